@@ -1,0 +1,17 @@
+# The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
+set(cpu_kernel_sources kernels/embed/cpu.c kernels/gemm/cpu_f32.c kernels/gemm/cpu_f64.c
+    kernels/move/cpu.c)
+
+function(add_cpu_kernels isa)
+  add_library(pumice_${isa} OBJECT ${cpu_kernel_sources})
+  target_link_libraries(pumice_${isa} PRIVATE pumice_base)
+  target_compile_options(pumice_${isa} PRIVATE -ffp-contract=fast -fno-strict-aliasing ${ARGN})
+  target_sources(pumice_core PRIVATE $<TARGET_OBJECTS:pumice_${isa}>)
+endfunction()
+
+add_cpu_kernels(generic)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_cpu_kernels(avx2 -DPUMICE_ISA_AVX2 -mavx2 -mfma -mf16c)
+  add_cpu_kernels(avx512 -DPUMICE_ISA_AVX512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq
+                  -mavx512vl)
+endif()

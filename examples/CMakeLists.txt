@@ -1,0 +1,10 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+add_executable(recommend recommend.c)
+target_link_libraries(recommend PRIVATE Pumice::pumice m)
+
+if(PUMICE_TARGETS MATCHES "all|cpu")
+  pumice_add_kernels(softmax.pmk softmax_kernel.c OPTIONS --quiet)
+  add_executable(softmax softmax.c softmax.pmk)
+  target_link_libraries(softmax PRIVATE Pumice::pumice m)
+endif()

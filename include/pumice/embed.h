@@ -1,0 +1,78 @@
+/* Embedding bags: gather rows of tables, and pool each bag's rows into one. */
+#ifndef PUMICE_EMBED_H
+#define PUMICE_EMBED_H
+
+#include "pumice/plan.h"
+#include "pumice/queue.h"
+#include "pumice/types.h"
+
+/* Sums are kept in fp32, in the order of the indices, and rounded once. An empty bag gives zeros
+ * in every mode. */
+typedef enum pumice_pooling {
+    PUMICE_POOL_SUM = 0,
+    PUMICE_POOL_MEAN = 1, /* the sum over the number of rows in it */
+    PUMICE_POOL_MAX = 2,  /* by column; as in PyTorch, only a greater value replaces the first */
+    PUMICE_POOL_NONE = 3, /* one output row for each index; the tables must be equally wide */
+} pumice_pooling;
+
+/* Features that share a table each have an entry, with the same `data`. */
+typedef struct pumice_table {
+    size_t size;
+    const void *data; /* in device, pinned or unified memory */
+    int64_t rows, columns;
+    int64_t stride;   /* elements from one row to the next; 0: `columns` */
+    pumice_type type; /* f32, f16 or bf16 */
+    /* Entries equal to `padding_index`, which may lie outside the table, are left out. */
+    bool has_padding;
+    int64_t padding_index;
+} pumice_table;
+
+/* The layout is FBGEMM's. One array holds all indices, table by table, and bag b of table t is
+ *
+ *     indices[offsets[t * batch + b] .. offsets[t * batch + b + 1])
+ *
+ * Output row b holds that sample's bags side by side, in the order of the tables. */
+typedef struct pumice_embed_params {
+    size_t size;
+    const pumice_table *tables; /* on the host; read before the call returns */
+    int64_t table_count;
+    int64_t batch; /* bags for each table */
+
+    const void *indices; /* each counts from its own table's first row */
+    int64_t index_count;
+    /* table_count * batch + 1 entries. With one fewer, as PyTorch has it, the last bag runs to
+     * `index_count`. With NULL, all bags have the same length. */
+    const void *offsets;
+    int64_t offset_count;
+    pumice_type index_type;  /* i32 or i64 */
+    pumice_type offset_type; /* i32 or i64; default: `index_type` */
+    const float *weights;    /* NULL, or a factor for each index; for sum and mean */
+
+    void *output;          /* `batch` rows; without pooling, `index_count` rows */
+    int64_t output_stride; /* elements from one row to the next; 0: no gaps */
+    pumice_type output_type; /* f32, f16 or bf16; default: the first table's */
+    pumice_pooling pooling;
+
+    const char *kernel; /* NULL, or a name from pumice_embed_kernel, to force that kernel */
+} pumice_embed_params;
+
+/* Enqueues the lookup: one launch for up to 64 tables of a type and alignment.
+ *
+ * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
+ * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is
+ * read, and no input is changed. Without pooling, only the offsets between tables are read. */
+PUMICE_API pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *params);
+
+/* Says which kernel pumice_embed would use. Pointers count only for their alignment. */
+PUMICE_API pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params,
+                                           pumice_plan *plan);
+
+/* Loads the kernels for such a call now, so that the first call is as quick as the rest. */
+PUMICE_API pumice_status pumice_embed_prepare(pumice_queue *queue,
+                                              const pumice_embed_params *params);
+
+/* The name of the device's `index`th embedding kernel, best first, or NULL past the last. The
+ * CPU's last is "reference", the plain loop that specifies the operation. */
+PUMICE_API const char *pumice_embed_kernel(const pumice_device *device, int index);
+
+#endif

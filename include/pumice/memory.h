@@ -1,0 +1,55 @@
+/* Allocating, copying and filling memory.
+ *
+ * Buffers are plain pointers. Every call also takes memory that the program got from CUDA or HIP
+ * itself, or through a framework, and uses it in place. */
+#ifndef PUMICE_MEMORY_H
+#define PUMICE_MEMORY_H
+
+#include "pumice/queue.h"
+
+typedef enum pumice_memory_class {
+    PUMICE_MEMORY_DEVICE = 0,  /* the device's own; the host must not touch it */
+    PUMICE_MEMORY_PINNED = 1,  /* on the host, for copies that overlap other work */
+    PUMICE_MEMORY_UNIFIED = 2, /* on the host, and read by kernels in place: for large tables */
+    PUMICE_MEMORY_MANAGED = 3, /* unified memory that the driver may move to the device */
+} pumice_memory_class;
+
+/* Allocates uninitialised memory, aligned to 256 bytes. Zero bytes give NULL. On the CPU every
+ * class is ordinary memory. Before it reports PUMICE_NO_MEMORY it takes back the scratch that the
+ * device's queues keep, waiting for their work, and tries again. */
+PUMICE_API pumice_status pumice_alloc(pumice_device *device, pumice_memory_class memory_class,
+                                      uint64_t bytes, void **memory);
+
+/* Frees what pumice_alloc returned, which no unfinished work may use. NULL is ignored. */
+PUMICE_API pumice_status pumice_free(pumice_device *device, void *memory);
+
+/* Makes the caller's own host memory pinned and unified, until pumice_unpin. */
+PUMICE_API pumice_status pumice_pin(pumice_device *device, void *memory, uint64_t bytes);
+PUMICE_API pumice_status pumice_unpin(pumice_device *device, void *memory);
+
+/* Device memory in the queue's order, drawn from its scratch. Work enqueued on `queue` after the
+ * allocation and before the free may use it; neither call waits for that work. */
+PUMICE_API pumice_status pumice_queue_alloc(pumice_queue *queue, uint64_t bytes, void **memory);
+PUMICE_API pumice_status pumice_queue_free(pumice_queue *queue, void *memory);
+
+/* Enqueues a copy between any two kinds of memory. The ranges must not overlap.
+ *
+ * Pageable memory (from malloc, mmap or the stack) is done with when the call returns, so the
+ * call may wait for the queue, and is refused under graph capture. */
+PUMICE_API pumice_status pumice_copy(pumice_queue *queue, void *to, const void *from,
+                                     uint64_t bytes);
+
+/* The same for `rows` runs of `row_bytes`, whose starts are a pitch, in bytes, apart. */
+PUMICE_API pumice_status pumice_copy_2d(pumice_queue *queue, void *to, uint64_t to_pitch,
+                                        const void *from, uint64_t from_pitch, uint64_t row_bytes,
+                                        uint64_t rows);
+
+/* Enqueues the filling of `bytes` with a repeated pattern of 1, 2, 4 or 8 bytes. `bytes` and the
+ * address must be multiples of the pattern's size. The pattern is read before the call returns. */
+PUMICE_API pumice_status pumice_fill(pumice_queue *queue, void *to, uint64_t bytes,
+                                     const void *pattern, int pattern_bytes);
+PUMICE_API pumice_status pumice_fill_2d(pumice_queue *queue, void *to, uint64_t pitch,
+                                        uint64_t row_bytes, uint64_t rows, const void *pattern,
+                                        int pattern_bytes);
+
+#endif

@@ -1,0 +1,138 @@
+/* Queues, signals and graphs.
+ *
+ * Work on one queue runs in order. On a GPU a call returns once the work is enqueued; on the CPU
+ * the calling thread takes part, and the call returns when the work is done. */
+#ifndef PUMICE_QUEUE_H
+#define PUMICE_QUEUE_H
+
+#include "pumice/device.h"
+
+typedef struct pumice_queue pumice_queue;
+
+/* ---- Queues ---- */
+
+typedef enum pumice_copy_policy {
+    PUMICE_COPY_DEFAULT = 0, /* $PUMICE_COPY, else auto */
+    PUMICE_COPY_AUTO = 1,    /* by size, direction and chip */
+    PUMICE_COPY_ENGINE = 2,  /* the driver's copy, by DMA where it can: overlaps kernels */
+    PUMICE_COPY_KERNEL = 3,  /* Pumice's copy kernel: takes compute units */
+} pumice_copy_policy;
+
+/* Scratch is the device memory that a queue lends to its operations and to pumice_queue_alloc.
+ * What the policy does not keep is given back by the first wait or check after its last use. */
+typedef enum pumice_scratch_policy {
+    PUMICE_SCRATCH_DEFAULT = 0, /* $PUMICE_SCRATCH, else keep */
+    PUMICE_SCRATCH_KEEP = 1,
+    PUMICE_SCRATCH_RECLAIM = 2,
+    PUMICE_SCRATCH_LIMIT = 3, /* keep up to scratch_limit */
+} pumice_scratch_policy;
+
+typedef struct pumice_queue_options {
+    size_t size;
+    const char *name; /* labels the queue in traces; copied */
+    /* The most driver events that the queue holds at once, 2 or more: ordinarily, and while a
+     * trace is being taken. The defaults are $PUMICE_SIGNAL_POOL_SIZE, else 64, and
+     * $PUMICE_SIGNAL_POOL_SIZE_PROFILE, else 1000. */
+    int32_t signal_pool_size;
+    int32_t signal_pool_size_profile;
+    pumice_copy_policy copy_policy;
+    pumice_scratch_policy scratch_policy;
+    uint64_t scratch_limit; /* bytes */
+} pumice_queue_options;
+
+/* Creates a queue; `options` may be NULL. There is no limit on queues: past the first few on a
+ * device they share its driver streams, and so take turns. */
+PUMICE_API pumice_status pumice_queue_create(pumice_device *device,
+                                             const pumice_queue_options *options,
+                                             pumice_queue **queue);
+
+/* The queue that puts its work on the caller's CUstream, cudaStream_t or hipStream_t; NULL is the
+ * default stream, and the only one on the CPU. A stream always gives the same queue, with its
+ * scratch and error record, and asking again is only a look-up. `options` counts the first time.
+ *
+ * The queue need not be destroyed while the stream lives, but must be before the stream is. */
+PUMICE_API pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
+                                           const pumice_queue_options *options,
+                                           pumice_queue **queue);
+
+/* Waits for the queue's work and destroys the queue, its signals and its pumice_queue_alloc
+ * memory, whatever it returns: that is what pumice_queue_wait would have. No other thread may be
+ * using the queue. NULL is ignored. */
+PUMICE_API pumice_status pumice_queue_destroy(pumice_queue *queue);
+
+PUMICE_API pumice_device *pumice_queue_device(const pumice_queue *queue);
+
+/* ---- Waiting ---- */
+
+#define PUMICE_FOREVER UINT64_MAX
+
+/* Blocks until the work enqueued so far is done, or `timeout_ns` has passed; 0 polls. A wait spins
+ * briefly and then sleeps. Any number of threads may wait at once.
+ *
+ * Bad data that a kernel met, such as an index out of range, is in the queue's error record. The
+ * wait returns it as PUMICE_BAD_DATA and clears the record. Of several faults the record holds
+ * one: a bad offset before a bad index, then the lowest position. */
+PUMICE_API pumice_status pumice_queue_wait(pumice_queue *queue, uint64_t timeout_ns);
+
+/* Returns and clears the error record, for callers who wait on their own stream. With a clean
+ * record it returns at once; otherwise it first lets the queue's work finish. */
+PUMICE_API pumice_status pumice_queue_check(pumice_queue *queue);
+
+/* A point in a queue's work. It is a plain value: copy it freely, and free nothing. */
+typedef struct pumice_signal {
+    pumice_queue *queue;
+    uint64_t sequence;
+} pumice_signal;
+
+/* Gives a signal that is raised once the work enqueued so far is done. Signals never run out: when
+ * driver events are short, neighbours share one, and the earlier is raised with the later. */
+PUMICE_API pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal *signal);
+
+/* As pumice_queue_wait, for the work before `signal`. If the error record is not clean, the wait
+ * extends to the end of the queue. A signal of all zeros is already raised. */
+PUMICE_API pumice_status pumice_signal_wait(pumice_signal signal, uint64_t timeout_ns);
+
+/* Holds back the queue's later work until `signal`, of any queue or device, is raised. Between
+ * GPUs of one vendor the host does not wait; otherwise the call does. */
+PUMICE_API pumice_status pumice_queue_after(pumice_queue *queue, pumice_signal signal);
+
+/* Sets how many driver events the process may use, those that HIP spends on each of Pumice's
+ * streams included. At least 512; the default is $PUMICE_SIGNAL_BUDGET, else 4094. It is refused
+ * while any GPU queue exists. */
+PUMICE_API pumice_status pumice_set_signal_budget(int32_t events);
+
+typedef struct pumice_counters {
+    size_t size;
+    int64_t events;        /* driver events held now */
+    int64_t peak_events;   /* and at most */
+    int64_t shared;        /* signals that shared an event because the pool was empty */
+    int64_t stalls;        /* times that a thread slept for an event */
+    int64_t scratch_bytes; /* scratch held now */
+    int64_t allocations;   /* calls to the device's allocator */
+} pumice_counters;
+
+/* The counters of a queue or, given NULL, of the process. The process's events include the
+ * streams' share, and are what the budget bounds. */
+PUMICE_API pumice_status pumice_read_counters(pumice_queue *queue, pumice_counters *counters);
+
+/* ---- Graphs ----
+ *
+ * A queue can be captured with the calls below or, if it wraps a stream, with the vendor's own.
+ * Under capture an operation neither allocates nor waits: one that needs a workspace takes the
+ * caller's, or scratch that the queue already has (see pumice_gemm_prepare). Signals and waits are
+ * refused. A graph shares its queue's scratch and error record, so it must replay in order with
+ * the queue's other work. Scratch that a graph uses is never reclaimed while the graph may live. */
+
+typedef struct pumice_graph pumice_graph;
+
+/* From here until pumice_capture_end the queue records work instead of running it. */
+PUMICE_API pumice_status pumice_capture_begin(pumice_queue *queue);
+PUMICE_API pumice_status pumice_capture_end(pumice_queue *queue, pumice_graph **graph);
+
+/* Enqueues the recorded work on the queue that recorded it. */
+PUMICE_API pumice_status pumice_graph_launch(pumice_graph *graph);
+
+/* Destroys a graph, which must go before its queue. Replays in flight finish. NULL is ignored. */
+PUMICE_API pumice_status pumice_graph_destroy(pumice_graph *graph);
+
+#endif

@@ -1,0 +1,50 @@
+/* Statuses, error messages and the version. */
+#ifndef PUMICE_STATUS_H
+#define PUMICE_STATUS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define PUMICE_VERSION "0.1.0"
+
+#ifdef __cplusplus
+#define PUMICE_API extern "C" __attribute__((visibility("default")))
+#else
+#define PUMICE_API __attribute__((visibility("default")))
+#endif
+
+typedef enum pumice_status {
+    PUMICE_OK = 0,
+    PUMICE_INVALID_ARGUMENT = 1, /* an argument or a setting is wrong; nothing was done */
+    PUMICE_BAD_DATA = 2,         /* a kernel met a bad index or offset: see pumice_bad_data */
+    PUMICE_NO_MEMORY = 3,
+    PUMICE_NO_DEVICE = 4,
+    PUMICE_UNSUPPORTED = 5,
+    PUMICE_TIMEOUT = 6,      /* the work is still running, and still uses its buffers */
+    PUMICE_FILE_ERROR = 7,   /* a file is missing, damaged, or cannot be written */
+    PUMICE_DRIVER_ERROR = 8, /* the vendor's library refused a call */
+    PUMICE_DEVICE_FAULT = 9, /* a kernel crashed; the only error that is permanent */
+} pumice_status;
+
+/* The cause of the calling thread's latest failure. Never NULL. The text is overwritten by the
+ * thread's next call into Pumice. */
+PUMICE_API const char *pumice_last_error(void);
+
+/* The version of the library in use, which may be newer than PUMICE_VERSION. */
+PUMICE_API const char *pumice_version(void);
+
+/* What a PUMICE_BAD_DATA status was about. */
+typedef struct pumice_bad_data {
+    size_t size;
+    enum { PUMICE_BAD_OFFSET = 1, PUMICE_BAD_INDEX = 2 } kind;
+    int32_t table;    /* the table being read */
+    int64_t position; /* the entry's place in the array of offsets or of indices */
+    int64_t value;    /* what the entry holds */
+    int64_t limit;    /* the number of indices for an offset, of rows for an index */
+} pumice_bad_data;
+
+/* Describes the latest PUMICE_BAD_DATA that the calling thread was given. Fails with
+ * PUMICE_INVALID_ARGUMENT if there has been none. */
+PUMICE_API pumice_status pumice_last_bad_data(pumice_bad_data *details);
+
+#endif

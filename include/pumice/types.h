@@ -1,0 +1,85 @@
+/* Element types, and scalar conversions for the two 16-bit ones. Usable in kernels too. */
+#ifndef PUMICE_TYPES_H
+#define PUMICE_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum pumice_type {
+    PUMICE_DEFAULT_TYPE = 0, /* each member that allows it says what it stands for */
+    PUMICE_F32 = 1,
+    PUMICE_F16 = 2, /* IEEE 754 binary16 */
+    PUMICE_BF16 = 3,
+    PUMICE_F64 = 4,
+    PUMICE_I32 = 5,
+    PUMICE_I64 = 6,
+} pumice_type;
+
+/* The bytes in one element, or 0 if `type` names none. */
+static inline int pumice_type_bytes(pumice_type type)
+{
+    switch (type) {
+    case PUMICE_F16:
+    case PUMICE_BF16: return 2;
+    case PUMICE_F32:
+    case PUMICE_I32:  return 4;
+    case PUMICE_F64:
+    case PUMICE_I64:  return 8;
+    default:          return 0;
+    }
+}
+
+static inline uint32_t pumice_float_bits(float value)
+{
+    uint32_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float pumice_float_from_bits(uint32_t bits)
+{
+    float value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float pumice_bf16_to_float(uint16_t bits)
+{
+    return pumice_float_from_bits((uint32_t)bits << 16);
+}
+
+/* Rounds to nearest, ties to even. A NaN stays a NaN. */
+static inline uint16_t pumice_bf16_from_float(float value)
+{
+    uint32_t bits = pumice_float_bits(value);
+    uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (uint16_t)(((bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000 : rounded) >> 16);
+}
+
+static inline float pumice_f16_to_float(uint16_t bits)
+{
+    uint32_t sign = (uint32_t)(bits & 0x8000) << 16, magnitude = bits & 0x7fff;
+    if (magnitude < 0x400) /* subnormal: a count of 2^-24 */
+        return pumice_float_from_bits(sign | pumice_float_bits((float)magnitude / 16777216.0F));
+    uint32_t bias = magnitude >= 0x7c00 ? 255 - 31 : 127 - 15;
+    return pumice_float_from_bits(sign | ((magnitude << 13) + (bias << 23)));
+}
+
+/* Rounds to nearest, ties to even; from 65520 up that is infinity. A NaN stays a NaN. */
+static inline uint16_t pumice_f16_from_float(float value)
+{
+    uint32_t bits = pumice_float_bits(value);
+    uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7fffffff;
+    if (magnitude > 0x7f800000)
+        return (uint16_t)(sign | 0x7e00);
+    if (magnitude >= 0x47800000)
+        return (uint16_t)(sign | 0x7c00);
+    if (magnitude < 0x38800000) { /* subnormal: floats near 0.5 are 2^-24 apart, so adding rounds */
+        uint32_t sum = pumice_float_bits(pumice_float_from_bits(magnitude) + 0.5F);
+        return (uint16_t)(sign | (sum - 0x3f000000));
+    }
+    uint32_t rebiased = magnitude - ((uint32_t)(127 - 15) << 23);
+    return (uint16_t)(sign | (rebiased + 0xfff + (rebiased >> 13 & 1)) >> 13);
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* The inner loops of GEMM on the CPU, for one type and one vector extension. */
+#pragma once
+
+#include "kernels/gemm/args.h"
+
+/* Copies `lines` lines of `depth` values into panels: a panel holds a few lines, k by k, in the
+ * order that the product reads them. The last is padded with zeros. */
+typedef void pack_lines(void *panels, struct gemm_operand from, int64_t lines, int64_t depth);
+
+struct packed_product {
+    int64_t m, n, depth;
+    const void *a, *b; /* panels */
+    void *c;
+    int64_t ldc;
+    double alpha, beta;
+};
+
+struct cpu_gemm {
+    int panel_rows, panel_columns; /* the lines in a panel of A, and of B */
+    pack_lines *pack_a, *pack_b;
+    void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
+    void (*finish_row)(void *row, int64_t count, const void *bias, bool one_bias, bool relu);
+};
+
+extern const struct cpu_gemm sgemm_generic, sgemm_avx2, sgemm_avx512;
+extern const struct cpu_gemm dgemm_generic, dgemm_avx2, dgemm_avx512;

@@ -1,0 +1,133 @@
+/* The functions of a struct cpu_gemm, for the type `real`, which the including file defines.
+ *
+ * A tile of C, ROWS by two vectors, stays in registers for a whole panel. Each step loads two
+ * vectors of B and broadcasts ROWS values of A. */
+#include "kernels/gemm/cpu.h"
+#include "kernels/simd/simd.h"
+
+typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+enum {
+    WIDTH = VECTOR_BYTES / sizeof(real),
+    COLUMNS = 2 * WIDTH,
+    ROWS = VECTOR_REGISTERS == 32 ? 12 : 6,
+};
+
+/* ---- Packing ---- */
+
+SIMD_INLINE void pack_panel_from_lines(real *restrict panel, int width, const real *restrict from,
+                                       int64_t stride, int64_t depth)
+{
+    for (int64_t k = 0; k < depth; k++) {
+        SIMD_UNROLL
+        for (int line = 0; line < width; line++)
+            panel[k * width + line] = from[line * stride + k];
+    }
+}
+
+SIMD_INLINE void pack(real *restrict panels, int width, struct gemm_operand operand, int64_t lines,
+                      int64_t depth)
+{
+    const real *from = operand.data;
+    int64_t stride = operand.stride, whole = lines / width * width;
+    if (operand.k_contiguous) {
+        for (int64_t line = 0; line < whole; line += width)
+            pack_panel_from_lines(panels + line * depth, width, from + line * stride, stride, depth);
+    } else {
+        /* A few k at a time, so that both the reads and the writes fill whole cache lines. */
+        enum { RUN = 8 };
+        for (int64_t first = 0; first < depth; first += RUN)
+            for (int64_t line = 0; line < whole; line += width)
+                for (int64_t k = first; k < first + RUN && k < depth; k++)
+                    memcpy(panels + line * depth + k * width, from + k * stride + line, (size_t)width * sizeof(real));
+    }
+    if (whole == lines)
+        return;
+    real *last = memset(panels + whole * depth, 0, (size_t)(width * depth) * sizeof(real));
+    int64_t line_step = operand.k_contiguous ? stride : 1, k_step = operand.k_contiguous ? 1 : stride;
+    for (int64_t line = whole; line < lines; line++)
+        for (int64_t k = 0; k < depth; k++)
+            last[k * width + line - whole] = from[line * line_step + k * k_step];
+}
+
+static void pack_a(void *panels, struct gemm_operand from, int64_t lines, int64_t depth)
+{
+    pack(panels, ROWS, from, lines, depth);
+}
+
+static void pack_b(void *panels, struct gemm_operand from, int64_t lines, int64_t depth)
+{
+    pack(panels, COLUMNS, from, lines, depth);
+}
+
+/* ---- Multiplying ---- */
+
+static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a, const vector *b,
+                                                    real *c, int64_t ldc, const real scale[2])
+{
+    vector sums[ROWS][2];
+    SIMD_UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        sums[row][0] = sums[row][1] = (vector){0};
+        __builtin_prefetch(c + row * ldc, 1);
+        __builtin_prefetch(c + row * ldc + COLUMNS - 1, 1);
+    }
+    _Pragma("GCC unroll 4")
+    for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2) {
+        SIMD_UNROLL
+        for (int row = 0; row < ROWS; row++) {
+            sums[row][0] += a[row] * b[0];
+            sums[row][1] += a[row] * b[1];
+        }
+    }
+    real alpha = scale[0], beta = scale[1];
+    SIMD_UNROLL
+    for (int i = 0; i < 2 * ROWS; i++) {
+        loose_vector *to = (loose_vector *)(c + i / 2 * ldc) + i % 2;
+        vector old = beta == 0 ? (vector){0} : *to * beta;
+        *to = sums[i / 2][i % 2] * alpha + old;
+    }
+}
+
+/* A tile at C's edge goes through a whole one, so it is rounded just as the others are. */
+static void multiply_edge(const struct packed_product *product, const real *a, const vector *b,
+                          real *c, int64_t rows, int64_t columns, const real scale[2])
+{
+    real tile[ROWS][COLUMNS] = {0};
+    size_t row_bytes = (size_t)columns * sizeof(real);
+    for (int64_t row = 0; row < rows && scale[1] != 0; row++)
+        memcpy(tile[row], c + row * product->ldc, row_bytes);
+    multiply_tile(product->depth, a, b, (real *)tile, COLUMNS, scale);
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(c + row * product->ldc, tile[row], row_bytes);
+}
+
+/* A panel of A stays in the first-level cache while B's panels stream past from the second. */
+static void multiply(const struct packed_product *product)
+{
+    const real scale[2] = {(real)product->alpha, (real)product->beta};
+    for (int64_t row = 0; row < product->m; row += ROWS) {
+        const real *a = (const real *)product->a + row * product->depth;
+        int64_t rows = product->m - row < ROWS ? product->m - row : ROWS;
+        for (int64_t column = 0; column < product->n; column += COLUMNS) {
+            const vector *b = (const vector *)product->b + column / WIDTH * product->depth;
+            real *c = (real *)product->c + row * product->ldc + column;
+            int64_t columns = product->n - column < COLUMNS ? product->n - column : COLUMNS;
+            if (rows == ROWS && columns == COLUMNS)
+                multiply_tile(product->depth, a, b, c, product->ldc, scale);
+            else
+                multiply_edge(product, a, b, c, rows, columns, scale);
+        }
+    }
+}
+
+static void finish_row(void *row, int64_t count, const void *bias, bool one_bias, bool relu)
+{
+    real *restrict values = row;
+    const real *restrict biases = bias;
+    for (int64_t i = 0; i < count && biases; i++)
+        values[i] += one_bias ? biases[0] : biases[i];
+    for (int64_t i = 0; i < count && relu; i++)
+        values[i] = values[i] < 0 ? 0 : values[i];
+}

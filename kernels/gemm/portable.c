@@ -1,0 +1,151 @@
+/* GEMM on any GPU, without matrix cores, for operands of type TYPE.
+ *
+ * A block of 256 threads owns a square tile of C, SIDE a side: 64 or 128. Each thread owns a 4 x 4
+ * square in each of its 64 x 64 parts. Slices of A and B, 16 cells deep, pass through two buffers
+ * of shared memory, so the next is fetched while this one is multiplied.
+ *
+ * A cell is one value, as the type of the sums. Where the chip has a dot product of f16 pairs into
+ * fp32, it is such a pair, along k, which doubles the rate. */
+#include "kernels/gemm/tile.h"
+
+#ifdef PUMICE_TARGET_DOT
+enum { CELL_VALUES = TYPE == PUMICE_F16 ? 2 : 1 };
+#else
+enum { CELL_VALUES = 1 };
+#endif
+
+enum {
+    PARTS = SIDE / 64, /* along a side; also the quads of cells that a thread fetches per operand */
+    DEPTH = 16,
+    PITCH = SIDE + 4, /* spreads a column of cells over the banks */
+};
+
+typedef PUMICE_IN_SHARED real (*slice)[PITCH];
+
+/* A thread's share of a slice, on its way from global memory. */
+struct fetched {
+    quad quads[PARTS][CELL_VALUES];
+};
+
+/* Where the thread's `part`th quad of cells lies in a slice. It runs along whichever of the two
+ * directions is contiguous in memory. */
+struct spot {
+    int line, depth;
+};
+
+PUMICE_INLINE struct spot find_spot(bool k_contiguous, int part)
+{
+    unsigned index = (unsigned)(pumice_thread() + part * PUMICE_BLOCK_THREADS);
+    if (k_contiguous)
+        return (struct spot){(int)(index / (DEPTH / 4)), (int)(index % (DEPTH / 4) * 4)};
+    return (struct spot){(int)(index % (SIDE / 4) * 4), (int)(index / (SIDE / 4))};
+}
+
+PUMICE_INLINE struct fetched fetch(const struct matrix *matrix, bool k_contiguous, int64_t line,
+                                   int64_t k)
+{
+    struct fetched fetched;
+    PUMICE_UNROLL
+    for (int part = 0; part < PARTS; part++) {
+        struct spot spot = find_spot(k_contiguous, part);
+        int64_t at_line = line + spot.line, at_k = k + spot.depth * CELL_VALUES;
+        PUMICE_UNROLL
+        for (int i = 0; i < CELL_VALUES; i++)
+            fetched.quads[part][i] = load_quad(matrix, k_contiguous ? at_line : at_k + i,
+                                               k_contiguous ? at_k + 4 * i : at_line);
+    }
+    return fetched;
+}
+
+PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], bool k_contiguous)
+{
+    if (CELL_VALUES == 1)
+        return widen(quads[0]);
+    typedef element octet __attribute__((ext_vector_type(8)));
+    octet both = __builtin_shufflevector(quads[0], quads[CELL_VALUES - 1], 0, 1, 2, 3, 4, 5, 6, 7);
+    octet pairs = k_contiguous ? both : both.s04152637;
+    real4 cells;
+    __builtin_memcpy(&cells, &pairs, sizeof cells);
+    return cells;
+}
+
+PUMICE_INLINE void deposit(slice cells, bool k_contiguous, const struct fetched *fetched)
+{
+    PUMICE_UNROLL
+    for (int part = 0; part < PARTS; part++) {
+        struct spot spot = find_spot(k_contiguous, part);
+        real4 four = make_cells(fetched->quads[part], k_contiguous);
+        if (k_contiguous) {
+            PUMICE_UNROLL
+            for (int i = 0; i < 4; i++)
+                cells[spot.depth + i][spot.line] = four[i];
+        } else {
+            *(PUMICE_IN_SHARED real4 *)&cells[spot.depth][spot.line] = four;
+        }
+    }
+}
+
+PUMICE_INLINE real multiply_add(real a, real b, real sum)
+{
+#ifdef PUMICE_TARGET_DOT
+    if (CELL_VALUES == 2)
+        return __builtin_amdgcn_fdot2(__builtin_bit_cast(pumice_f16x2, (float)a),
+                                      __builtin_bit_cast(pumice_f16x2, (float)b), (float)sum, false);
+#endif
+    return a * b + sum;
+}
+
+/* sums[r * PARTS + p] is the thread's quad in its rth row and the pth part along the columns. */
+PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *sums)
+{
+    PUMICE_UNROLL
+    for (int depth = 0; depth < DEPTH; depth++) {
+        real4 from_a[PARTS], from_b[PARTS];
+        PUMICE_UNROLL
+        for (int part = 0; part < PARTS; part++) {
+            from_a[part] = *(PUMICE_IN_SHARED real4 *)&a[depth][row + 64 * part];
+            from_b[part] = *(PUMICE_IN_SHARED real4 *)&b[depth][column + 64 * part];
+        }
+        PUMICE_UNROLL
+        for (int i = 0; i < 16 * PARTS * PARTS; i++) {
+            int r = i / (4 * PARTS), part = i / 4 % PARTS, c = i % 4;
+            sums[i / 4][c] = multiply_add(from_a[r / 4][r % 4], from_b[part][c], sums[i / 4][c]);
+        }
+    }
+}
+
+PUMICE_KERNEL(gemm_portable, gemm_args, args)
+{
+    PUMICE_SHARED __attribute__((aligned(32))) real cells[2][2][DEPTH][PITCH];
+    int64_t top, left;
+    if (!find_corner(args, SIDE, &top, &left))
+        return;
+    /* 32 neighbouring threads cover 16 rows by 32 columns, which shared memory serves at once. */
+    unsigned thread = (unsigned)pumice_thread();
+    int row = (int)(thread / 8 % 4 + thread / 64 * 4) * 4;
+    int column = (int)(thread % 8 + thread / 32 % 2 * 8) * 4;
+
+    struct matrix a = as_stored(args->a, args->m, args->k), b = as_stored(args->b, args->n, args->k);
+    struct fetched next_a, next_b;
+    real4 sums[4 * PARTS * PARTS] = {0};
+    int buffer = 0;
+    PUMICE_NO_UNROLL
+    for (int64_t k = 0;; k += (int64_t)DEPTH * CELL_VALUES, buffer ^= 1) {
+        next_a = fetch(&a, args->a.k_contiguous, top, k);
+        next_b = fetch(&b, args->b.k_contiguous, left, k);
+        if (k > 0)
+            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, sums);
+        if (k >= args->k)
+            break;
+        deposit(cells[buffer][0], args->a.k_contiguous, &next_a);
+        deposit(cells[buffer][1], args->b.k_contiguous, &next_b);
+        pumice_barrier();
+    }
+
+    PUMICE_NO_UNROLL
+    for (int i = 0; i < 4 * PARTS * PARTS; i++) {
+        int r = i / PARTS;
+        finish_quad(args, top + (row + r / 4 * 64 + r % 4), left + (column + i % PARTS * 64),
+                    shift_out(sums, 4 * PARTS * PARTS));
+    }
+}

@@ -1,0 +1,41 @@
+/* A queue's error record, and how a kernel or a CPU thread writes to it.
+ *
+ * A report is longer than any atomic, and a kernel may not wait on a lock. So each word of the
+ * record holds 16 bits of the report under a rank, which orders reports, and takes only a higher
+ * rank. Whatever the interleaving, every word ends up with its piece of the best report. */
+#pragma once
+
+#include <stdint.h>
+
+enum { REPORT_WORDS = 10, REPORT_PIECE_BITS = 16, REPORT_POSITION_BITS = 46 };
+
+enum report_kind { REPORT_INDEX = 1, REPORT_OFFSET = 2 }; /* the higher wins */
+
+#define REPORT_LAST_POSITION ((INT64_C(1) << REPORT_POSITION_BITS) - 1)
+
+struct report_sink {
+    uint64_t *record; /* REPORT_WORDS in device memory; zero is clean */
+    uint32_t *dirty;  /* in pinned memory, so that a wait can look without a copy */
+};
+
+/* Pieces 0 to 3 are the value, 4 to 7 the limit, and 8 and 9 the table. */
+static inline __attribute__((always_inline)) void report(struct report_sink sink,
+                                                         enum report_kind kind, int64_t position,
+                                                         int64_t value, int64_t limit, int table)
+{
+    uint64_t rank = (uint64_t)kind << REPORT_POSITION_BITS | (uint64_t)(REPORT_LAST_POSITION - position);
+#if defined(__clang__)
+#pragma nounroll
+#endif
+    for (int i = 0; i < REPORT_WORDS; i++) {
+        uint64_t field = i < 4 ? (uint64_t)value : i < 8 ? (uint64_t)limit : (uint64_t)table;
+        uint64_t word = rank << REPORT_PIECE_BITS | (uint16_t)(field >> i % 4 * REPORT_PIECE_BITS);
+        uint64_t old = __atomic_load_n(&sink.record[i], __ATOMIC_RELAXED);
+        do {
+            if (old >> REPORT_PIECE_BITS >= rank)
+                return; /* whoever wrote that writes the other words too */
+        } while (!__atomic_compare_exchange_n(&sink.record[i], &old, word, 0, __ATOMIC_RELAXED,
+                                              __ATOMIC_RELAXED));
+    }
+    __atomic_store_n(sink.dirty, 1, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,47 @@
+/* simd.h for AVX2 with FMA and F16C. */
+#pragma once
+
+#include <immintrin.h>
+
+#define VECTOR_BYTES 32
+#define VECTOR_REGISTERS 16
+#define FOR_THIS_ISA(name) name##_avx2
+
+typedef __m256 floats;
+
+SIMD_INLINE floats load_floats(const void *from, pumice_type type)
+{
+    if (type == PUMICE_F32)
+        return _mm256_loadu_ps(from);
+    __m128i halves = _mm_loadu_si128(from);
+    if (type == PUMICE_F16)
+        return _mm256_cvtph_ps(halves);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+/* pumice_bf16_from_float, eight at a time. */
+SIMD_INLINE __m128i round_to_bf16(floats values)
+{
+    __m256i bits = _mm256_castps_si256(values);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    __m256i rounded = _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
+    __m256i quiet = _mm256_or_si256(bits, _mm256_set1_epi32(0x400000));
+    __m256i is_nan = _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q));
+    __m256i high = _mm256_srli_epi32(_mm256_blendv_epi8(rounded, quiet, is_nan), 16);
+    return _mm_packus_epi32(_mm256_castsi256_si128(high), _mm256_extracti128_si256(high, 1));
+}
+
+SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
+{
+    if (type == PUMICE_F32)
+        _mm256_storeu_ps(to, values);
+    else if (type == PUMICE_F16)
+        _mm_storeu_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    else
+        _mm_storeu_si128(to, round_to_bf16(values));
+}
+
+SIMD_INLINE floats greater_of(floats a, floats b)
+{
+    return _mm256_max_ps(a, b);
+}

@@ -1,0 +1,46 @@
+/* simd.h for AVX-512. */
+#pragma once
+
+#include <immintrin.h>
+
+#define VECTOR_BYTES 64
+#define VECTOR_REGISTERS 32
+#define FOR_THIS_ISA(name) name##_avx512
+
+typedef __m512 floats;
+
+SIMD_INLINE floats load_floats(const void *from, pumice_type type)
+{
+    if (type == PUMICE_F32)
+        return _mm512_loadu_ps(from);
+    __m256i halves = _mm256_loadu_si256(from);
+    if (type == PUMICE_F16)
+        return _mm512_cvtph_ps(halves);
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+}
+
+/* pumice_bf16_from_float, sixteen at a time. */
+SIMD_INLINE __m256i round_to_bf16(floats values)
+{
+    __m512i bits = _mm512_castps_si512(values);
+    __m512i odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));
+    __m512i rounded = _mm512_add_epi32(bits, _mm512_add_epi32(odd, _mm512_set1_epi32(0x7fff)));
+    __mmask16 is_nan = _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q);
+    rounded = _mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x400000));
+    return _mm512_cvtepi32_epi16(_mm512_srli_epi32(rounded, 16));
+}
+
+SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
+{
+    if (type == PUMICE_F32)
+        _mm512_storeu_ps(to, values);
+    else if (type == PUMICE_F16)
+        _mm256_storeu_si256(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    else
+        _mm256_storeu_si256(to, round_to_bf16(values));
+}
+
+SIMD_INLINE floats greater_of(floats a, floats b)
+{
+    return _mm512_max_ps(a, b);
+}

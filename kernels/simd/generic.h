@@ -1,0 +1,41 @@
+/* simd.h for any processor, in the compiler's own 128-bit vectors. */
+#pragma once
+
+#define VECTOR_BYTES 16
+#define VECTOR_REGISTERS 16
+#define FOR_THIS_ISA(name) name##_generic
+
+typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
+
+SIMD_INLINE floats load_floats(const void *from, pumice_type type)
+{
+    floats values = {0};
+    uint16_t halves[4];
+    if (type == PUMICE_F32) {
+        memcpy(&values, from, sizeof values);
+        return values;
+    }
+    memcpy(halves, from, sizeof halves);
+    for (int i = 0; i < 4; i++)
+        values[i] = type == PUMICE_F16 ? pumice_f16_to_float(halves[i]) : pumice_bf16_to_float(halves[i]);
+    return values;
+}
+
+SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
+{
+    uint16_t halves[4];
+    if (type == PUMICE_F32) {
+        memcpy(to, &values, sizeof values);
+        return;
+    }
+    for (int i = 0; i < 4; i++)
+        halves[i] = type == PUMICE_F16 ? pumice_f16_from_float(values[i]) : pumice_bf16_from_float(values[i]);
+    memcpy(to, halves, sizeof halves);
+}
+
+SIMD_INLINE floats greater_of(floats a, floats b)
+{
+    for (int i = 0; i < 4; i++)
+        b[i] = a[i] > b[i] ? a[i] : b[i];
+    return b;
+}

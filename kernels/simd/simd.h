@@ -1,0 +1,56 @@
+/* Vectors of floats for the CPU's kernels, in the widest extension that the compiler's flags allow.
+ *
+ * Each extension's header supplies VECTOR_BYTES, VECTOR_REGISTERS, the type `floats`, and:
+ *
+ *     floats load_floats(const void *from, pumice_type type)     widens LANES values
+ *     void   store_floats(void *to, pumice_type type, floats)    rounds to nearest even
+ *     floats greater_of(floats a, floats b)                      a > b ? a : b
+ *     FOR_THIS_ISA(name)                                         name_generic, _avx2 or _avx512
+ *
+ * No pointer needs more than its element's alignment. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "pumice/types.h"
+
+#define SIMD_INLINE static inline __attribute__((always_inline, unused))
+#define SIMD_UNROLL _Pragma("GCC unroll 32")
+
+#if defined(PUMICE_ISA_AVX512)
+#include "kernels/simd/avx512.h"
+#elif defined(PUMICE_ISA_AVX2)
+#include "kernels/simd/avx2.h"
+#else
+#include "kernels/simd/generic.h"
+#endif
+
+enum { LANES = VECTOR_BYTES / sizeof(float) };
+
+/* Copies fewer than VECTOR_BYTES bytes, an even number, without a call. */
+SIMD_INLINE void copy_short(char *to, const char *from, int bytes)
+{
+    SIMD_UNROLL
+    for (int piece = VECTOR_BYTES / 2; piece >= 2; piece /= 2)
+        if (bytes & piece) {
+            memcpy(to, from, (size_t)piece);
+            to += piece;
+            from += piece;
+        }
+}
+
+/* The first `count` lanes only, fewer than LANES. Nothing past them is touched. */
+SIMD_INLINE floats load_some(const void *from, pumice_type type, int count)
+{
+    floats padded = {0};
+    copy_short((char *)&padded, from, count * pumice_type_bytes(type));
+    return load_floats(&padded, type);
+}
+
+SIMD_INLINE void store_some(void *to, pumice_type type, floats values, int count)
+{
+    floats padded = {0};
+    store_floats(&padded, type, values);
+    copy_short(to, (const char *)&padded, count * pumice_type_bytes(type));
+}

@@ -1,0 +1,118 @@
+/* What the runtime needs from a backend. There are two: the CPU, and GPUs of either vendor. */
+#pragma once
+
+#include "base/status.h"
+#include "pumice/memory.h"
+
+/* One processor, as its backend sees it. */
+struct chip {
+    const struct backend_ops *ops;
+    pumice_backend backend;
+    char product[256];
+    char target[64];  /* for people */
+    char code_id[64]; /* what code is matched against: see target_fit */
+    bool loads_generics;
+    bool integrated;
+    bool reads_pageable; /* kernels can use malloc's memory */
+    bool emulated;       /* the CPU, standing in for a GPU */
+    int compute_units, wave_size, driver_version;
+    uint64_t memory_bytes;
+};
+
+/* Where a pointer points, and what a kernel calls that place. */
+struct location {
+    enum { IN_PAGEABLE, IN_PINNED, IN_MANAGED, IN_DEVICE, IN_OTHER_DEVICE } place;
+    void *address;
+};
+
+struct copy {
+    void *to;
+    const void *from;
+    uint64_t to_pitch, from_pitch, row_bytes, rows;
+};
+
+static inline struct copy flat_copy(void *to, const void *from, uint64_t bytes)
+{
+    return (struct copy){to, from, bytes, bytes, bytes, 1};
+}
+
+struct launch {
+    void *function;
+    uint64_t blocks;
+    int threads;
+    const void *arguments;
+    size_t argument_bytes;
+    /* For Hopper kernels. */
+    int shared_bytes; /* dynamic shared memory */
+    int cluster;      /* blocks in a cluster; 0 for an ordinary launch */
+};
+
+/* A matrix of 16-bit values, and the box that one tensor copy moves with the 128-byte swizzle. */
+struct tensor_layout {
+    const void *data;
+    int64_t rows, columns, stride;
+    int box_rows, box_columns;
+};
+
+/* CPU code that an operation submits in place of a kernel. */
+typedef void host_function(const void *arguments);
+
+struct backend_ops {
+    pumice_status (*alloc)(struct chip *, pumice_memory_class, uint64_t bytes, void **memory);
+    pumice_status (*free)(struct chip *, void *memory);
+    pumice_status (*pin)(struct chip *, void *memory, uint64_t bytes);
+    pumice_status (*unpin)(struct chip *, void *memory);
+    pumice_status (*locate)(struct chip *, const void *pointer, struct location *);
+
+    /* The code must outlive the module. */
+    pumice_status (*module_load)(struct chip *, const char *code, size_t bytes, void **module);
+    pumice_status (*module_unload)(struct chip *, void *module);
+    pumice_status (*module_function)(struct chip *, void *module, const char *name, void **);
+
+    pumice_status (*launch)(struct chip *, void *stream, const struct launch *);
+    pumice_status (*copy)(struct chip *, void *stream, const struct copy *);
+    pumice_status (*clear)(struct chip *, void *stream, void *memory, uint64_t bytes);
+
+    /* A capture has a stream of its own, which ends with it. */
+    pumice_status (*capture_begin)(struct chip *, void **stream);
+    pumice_status (*capture_end)(struct chip *, void *stream, void **graph);
+    pumice_status (*graph_launch)(struct chip *, void *stream, void *graph);
+    pumice_status (*graph_destroy)(struct chip *, void *graph);
+
+    /* The CPU only. */
+    pumice_status (*run)(void *stream, host_function *, const void *arguments, size_t bytes);
+
+    /* GPUs only: the CPU's work is done when its call returns. */
+    pumice_status (*stream_create)(struct chip *, void **stream);
+    pumice_status (*stream_destroy)(struct chip *, void *stream);
+    pumice_status (*stream_synchronize)(struct chip *, void *stream);
+    pumice_status (*stream_capturing)(struct chip *, void *stream, bool *capturing);
+    pumice_status (*stream_wait)(struct chip *, void *stream, void *event);
+    pumice_status (*event_create)(struct chip *, bool timed, void **event);
+    pumice_status (*event_destroy)(struct chip *, void *event);
+    pumice_status (*event_record)(struct chip *, void *event, void *stream);
+    pumice_status (*event_done)(struct chip *, void *event, bool *done);
+    pumice_status (*event_interval)(struct chip *, void *from, void *to, double *ns);
+
+    /* Hopper only: fills in the 128 bytes of a tensor map. */
+    pumice_status (*tensor_map)(struct chip *, const struct tensor_layout *, void *map);
+};
+
+static inline bool chip_is_gpu(const struct chip *chip)
+{
+    return chip->backend != PUMICE_CPU;
+}
+
+enum { MOST_CHIPS = 128 };
+
+/* Both vendors' handle for the calling thread's own default stream. */
+#define PER_THREAD_STREAM ((void *)2)
+
+/* The processor itself, then its emulations of 32- and 64-lane waves. Called once. */
+pumice_status cpu_discover(struct chip *chips[MOST_CHIPS], int *count);
+
+/* Starts a vendor's driver and lists its GPUs, or says why there are none. Called once for each. */
+pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS], int *count);
+
+/* For the child of a fork(), in which a driver that the parent started is unusable. */
+void gpu_disown_drivers(void);

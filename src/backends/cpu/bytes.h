@@ -1,0 +1,6 @@
+/* Copying host memory with the pool's threads. */
+#pragma once
+
+#include "backends/backend.h"
+
+void host_copy(const struct copy *copy);

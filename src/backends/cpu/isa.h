@@ -1,0 +1,9 @@
+/* The vector extensions that the CPU's kernels are built for. */
+#pragma once
+
+enum isa { ISA_GENERIC, ISA_AVX2 /* with FMA and F16C */, ISA_AVX512 /* F, BW, DQ and VL */ };
+
+/* The best that this processor and its operating system support. */
+enum isa cpu_isa(void);
+
+const char *isa_name(enum isa isa);

@@ -1,0 +1,152 @@
+/* NVIDIA's function table, and what only CUDA does. */
+#include <stdio.h>
+
+#include "backends/gpu/cuda_abi.h"
+#include "backends/gpu/driver.h"
+#include "base/util.h"
+
+enum { EARLY_START_IN_GRAPHS = 12030 }; /* the first driver that can capture such a launch */
+
+static struct cuda_api cuda;
+
+#define COMMON(slot, name, need) {&cuda_driver.api.slot, #name, need},
+#define OWN(slot, name, need) {&cuda.slot, #name, need},
+static const struct symbol symbols[] = {CUDA_SYMBOLS(COMMON, OWN){0}};
+
+static const char *error_name(int code)
+{
+    const char *name = NULL;
+    return cuda.error_name(code, &name) == 0 && name ? name : "an unknown error";
+}
+
+static int identify(struct gpu *gpu)
+{
+    int major = 0, minor = 0;
+    int code = cuda_driver.api.device_attribute(&major, CUDA_ATTRIBUTE_MAJOR, gpu->handle);
+    if (!code)
+        code = cuda_driver.api.device_attribute(&minor, CUDA_ATTRIBUTE_MINOR, gpu->handle);
+    int sm = 10 * major + minor;
+    snprintf(gpu->chip.target, sizeof gpu->chip.target, "sm_%d", sm);
+    /* A driver from before CUDA 12 lacks what Hopper's own kernels need, and gets Ampere's. */
+    bool recent = cuda.launch && cuda.tensor_map;
+    snprintf(gpu->chip.code_id, sizeof gpu->chip.code_id, "sm_%d", recent ? sm : MIN(sm, 89));
+    return code;
+}
+
+/* Pumice works in the primary context, which it shares with the CUDA runtime and every framework.
+ * Two threads may both retain it, which is harmless, as it is never released. */
+static int enter(struct gpu *gpu, struct previous *previous)
+{
+    void *context = gpu->context;
+    int code = context ? 0 : cuda.retain_context(&context, gpu->handle);
+    if (code)
+        return code;
+    if (!gpu->context)
+        gpu->context = context;
+    code = cuda.get_context(&previous->context);
+    if (code || previous->context == context)
+        return code;
+    code = cuda.set_context(context);
+    previous->changed = code == 0;
+    return code;
+}
+
+static void leave(const struct previous *previous)
+{
+    cuda.set_context(previous->context);
+}
+
+/* The plural query succeeds on any pointer, leaving zeros for one that the driver does not know. */
+static int locate(const struct gpu *gpu, const void *pointer, struct location *location)
+{
+    static const int wanted[] = {CUDA_POINTER_MEMORY_TYPE, CUDA_POINTER_DEVICE_ADDRESS,
+                                 CUDA_POINTER_IS_MANAGED, CUDA_POINTER_ORDINAL};
+    int type = 0, managed = 0, ordinal = 0;
+    void *address = NULL, *values[] = {&type, (void *)&address, &managed, &ordinal};
+    int code = cuda.pointer_attributes(COUNT_OF(wanted), wanted, values, pointer);
+    *location = (struct location){IN_PAGEABLE, (void *)pointer};
+    if (managed)
+        location->place = IN_MANAGED;
+    else if (type == CUDA_MEMORY_DEVICE)
+        *location = (struct location){ordinal == gpu->ordinal ? IN_DEVICE : IN_OTHER_DEVICE, address};
+    else if (type == CUDA_MEMORY_HOST)
+        *location = (struct location){IN_PINNED, address};
+    return code;
+}
+
+static int copy(void *stream, const struct copy *copy)
+{
+    /* The driver's 2-D copy takes pitches below 2^31. */
+    if (copy->rows > 1 && MAX(copy->to_pitch, copy->from_pitch) <= INT32_MAX) {
+        struct cuda_copy_2d strided = {
+            .from = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->from, .pitch = copy->from_pitch},
+            .to = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->to, .pitch = copy->to_pitch},
+            .row_bytes = copy->row_bytes,
+            .rows = copy->rows,
+        };
+        return cuda.copy_2d(&strided, stream);
+    }
+    int code = 0;
+    for (uint64_t row = 0; row < copy->rows && !code; row++)
+        code = cuda.copy((char *)copy->to + row * copy->to_pitch,
+                         (const char *)copy->from + row * copy->from_pitch, copy->row_bytes, stream);
+    return code;
+}
+
+static int clear(void *stream, void *memory, size_t bytes)
+{
+    return cuda.set_bytes(memory, 0, bytes, stream);
+}
+
+/* The kernel may start while the one before it drains, so it must run griddepcontrol.wait before
+ * it touches global memory. */
+static int launch_clusters(void *stream, const struct launch *launch)
+{
+    struct cuda_launch_attribute attributes[] = {
+        {CUDA_LAUNCH_EARLY_START, {cuda_driver.version >= EARLY_START_IN_GRAPHS}},
+        {CUDA_LAUNCH_CLUSTER, {(unsigned)launch->cluster, 1, 1}},
+    };
+    struct cuda_launch configuration = {
+        .grid = {(unsigned)launch->blocks, 1, 1},
+        .block = {(unsigned)launch->threads, 1, 1},
+        .shared_bytes = (unsigned)launch->shared_bytes,
+        .stream = stream,
+        .attributes = attributes,
+        .attribute_count = COUNT_OF(attributes),
+    };
+    void *arguments[] = {(void *)launch->arguments};
+    int code = cuda.set_function_attribute(launch->function, CUDA_FUNCTION_DYNAMIC_SHARED,
+                                           launch->shared_bytes);
+    return code ? code : cuda.launch(&configuration, launch->function, arguments, NULL);
+}
+
+static int tensor_map(const struct tensor_layout *layout, void *map)
+{
+    const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows};
+    const uint64_t stride_bytes = (uint64_t)layout->stride * sizeof(uint16_t);
+    const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows};
+    const uint32_t steps[] = {1, 1};
+    return cuda.tensor_map(map, CUDA_TENSOR_UINT16, 2, layout->data, sizes, &stride_bytes, box,
+                           steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
+}
+
+struct driver cuda_driver = {
+    .name = "CUDA",
+    .library_setting = "PUMICE_CUDA_LIBRARY",
+    .libraries = (const char *const[]){"libcuda.so.1", NULL},
+    .symbols = symbols,
+    .attribute = {.compute_units = CUDA_ATTRIBUTE_MULTIPROCESSORS,
+                  .wave_size = CUDA_ATTRIBUTE_WARP_SIZE,
+                  .integrated = CUDA_ATTRIBUTE_INTEGRATED,
+                  .reads_pageable = CUDA_ATTRIBUTE_PAGEABLE_ACCESS},
+    .no_device_hint = "check CUDA_VISIBLE_DEVICES and nvidia-smi",
+    .error_name = error_name,
+    .identify = identify,
+    .enter = enter,
+    .leave = leave,
+    .locate = locate,
+    .copy = copy,
+    .clear = clear,
+    .launch_clusters = launch_clusters,
+    .tensor_map = tensor_map,
+};

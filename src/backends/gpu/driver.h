@@ -1,0 +1,116 @@
+/* A vendor's library, opened at run time. The CUDA driver API and HIP's module API are near twins,
+ * so one table of functions serves both, and gpu.c is written once against it. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "backends/backend.h"
+
+/* Numbers on which the vendors agree. */
+enum {
+    DRIVER_OUT_OF_MEMORY = 2,
+    DRIVER_NO_DEVICE = 100,
+    DRIVER_NOT_READY = 600,
+    STREAM_NON_BLOCKING = 1,
+    EVENT_NO_TIMING = 2,
+    HOST_PORTABLE = 1,
+    HOST_MAPPED = 2,
+    ATTACH_GLOBAL = 1,
+    CAPTURE_RELAXED = 2,
+};
+
+/* Every function returns 0 or the vendor's error code. */
+struct driver_api {
+    int (*init)(unsigned flags);
+    int (*version)(int *version);
+    int (*device_count)(int *count);
+    int (*device_get)(int *device, int ordinal);
+    int (*device_name)(char *name, int size, int device);
+    int (*device_memory)(size_t *bytes, int device);
+    int (*device_attribute)(int *value, int attribute, int device);
+
+    int (*alloc)(void **memory, size_t bytes);
+    int (*free)(void *memory);
+    int (*host_alloc)(void **memory, size_t bytes, unsigned flags);
+    int (*host_free)(void *memory);
+    int (*managed_alloc)(void **memory, size_t bytes, unsigned flags);
+    int (*host_register)(void *memory, size_t bytes, unsigned flags);
+    int (*host_unregister)(void *memory);
+
+    int (*stream_create)(void **stream, unsigned flags);
+    int (*stream_destroy)(void *stream);
+    int (*stream_synchronize)(void *stream);
+    int (*stream_wait)(void *stream, void *event, unsigned flags);
+    int (*event_create)(void **event, unsigned flags);
+    int (*event_destroy)(void *event);
+    int (*event_record)(void *event, void *stream);
+    int (*event_query)(void *event);
+    int (*event_interval)(float *ms, void *from, void *to);
+
+    int (*module_load)(void **module, const void *code);
+    int (*module_unload)(void *module);
+    int (*module_function)(void **function, void *module, const char *name);
+    int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                  unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                  void *stream, void **arguments, void **extra);
+
+    /* A library without graphs leaves these NULL. */
+    int (*stream_capturing)(void *stream, int *status);
+    int (*exchange_capture_mode)(int *mode);
+    int (*capture_begin)(void *stream, int mode);
+    int (*capture_end)(void *stream, void **graph);
+    int (*graph_instantiate)(void **executable, void *graph, unsigned long long flags);
+    int (*graph_destroy)(void *graph);
+    int (*executable_launch)(void *executable, void *stream);
+    int (*executable_destroy)(void *executable);
+};
+
+struct symbol {
+    void *slot; /* the function pointer to fill in */
+    const char *name;
+    enum { OPTIONAL, REQUIRED } need;
+};
+
+struct gpu {
+    struct chip chip; /* first, so that a chip is its gpu */
+    struct driver *driver;
+    int ordinal, handle;
+    _Atomic(void *) context; /* CUDA's primary context, retained at first use */
+    atomic_int fault;        /* the error that killed the device, or 0 */
+};
+
+/* The thread's device or context, as a call found it. */
+struct previous {
+    bool changed;
+    void *context;
+    int ordinal;
+};
+
+struct driver {
+    const char *name;
+    const char *library_setting;  /* the variable that names the library's path */
+    const char *const *libraries; /* otherwise these are tried; NULL ends the list */
+    const struct symbol *symbols; /* a NULL name ends the list */
+    struct {
+        int compute_units, wave_size, integrated, reads_pageable;
+    } attribute;
+    const char *no_device_hint;
+
+    /* Where the vendors differ. */
+    const char *(*error_name)(int code);
+    int (*identify)(struct gpu *); /* fills in the chip's target, code_id and loads_generics */
+    int (*enter)(struct gpu *, struct previous *);
+    void (*leave)(const struct previous *);
+    int (*locate)(const struct gpu *, const void *pointer, struct location *);
+    int (*copy)(void *stream, const struct copy *);
+    int (*clear)(void *stream, void *memory, size_t bytes);
+    int (*launch_clusters)(void *stream, const struct launch *);
+    int (*tensor_map)(const struct tensor_layout *, void *map);
+
+    struct driver_api api;
+    int version;
+    bool started, disowned;
+};
+
+extern struct driver cuda_driver, hip_driver;
+extern const struct backend_ops gpu_ops;

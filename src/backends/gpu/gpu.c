@@ -1,0 +1,374 @@
+/* The GPU backend, for both vendors.
+ *
+ * Each call makes its device current and then puts back what the thread had, so the host program
+ * never sees a change. */
+#include "backends/gpu/driver.h"
+#include "base/util.h"
+#include "pumice/kernel/abi.h"
+
+/* While any thread captures a graph, a driver refuses calls such as allocations and event queries
+ * from every thread, and spoils the capture, unless the calling thread's mode is relaxed. A call
+ * that puts work on a stream needs no such care. */
+enum manner {
+    ENQUEUE,
+    RELAXED,
+    RELEASE, /* relaxed, and made on a faulted device too */
+};
+
+struct call {
+    struct gpu *gpu;
+    const struct driver_api *api;
+    struct previous previous;
+    bool relaxed;
+    int capture_mode;
+    int code;
+};
+
+/* The errors after which a context is unusable; both vendors number them alike. */
+static bool is_fault(int code)
+{
+    static const int faults[] = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719};
+    for (int i = 0; i < COUNT_OF(faults); i++)
+        if (code == faults[i])
+            return true;
+    return false;
+}
+
+/* Returns whether to go on and make the call. Either way, end() follows. */
+static inline bool begin(struct call *call, struct chip *chip, enum manner manner)
+{
+    struct gpu *gpu = (struct gpu *)chip;
+    *call = (struct call){.gpu = gpu, .api = &gpu->driver->api, .capture_mode = CAPTURE_RELAXED};
+    if (gpu->driver->disowned)
+        return false;
+    call->code = manner == RELEASE ? 0 : gpu->fault;
+    if (!call->code && manner != ENQUEUE && call->api->exchange_capture_mode) {
+        call->code = call->api->exchange_capture_mode(&call->capture_mode);
+        call->relaxed = !call->code;
+    }
+    if (!call->code)
+        call->code = gpu->driver->enter(gpu, &call->previous);
+    return !call->code;
+}
+
+static pumice_status explain(struct gpu *gpu, int code, const char *doing)
+{
+    const struct driver *driver = gpu->driver;
+    if (driver->disowned)
+        return FAILURE(PUMICE_NO_DEVICE,
+                       "%s cannot be used after fork(): open the GPU only in the child, or exec",
+                       driver->name);
+    if (is_fault(code)) {
+        gpu->fault = code;
+        return FAILURE(PUMICE_DEVICE_FAULT,
+                       "%s GPU %d has faulted, with %s (%d), and is lost to this process",
+                       driver->name, gpu->ordinal, driver->error_name(code), code);
+    }
+    return FAILURE(code == DRIVER_OUT_OF_MEMORY ? PUMICE_NO_MEMORY : PUMICE_DRIVER_ERROR,
+                   "%s cannot %s: %s (%d)", driver->name, doing, driver->error_name(code), code);
+}
+
+static inline pumice_status end(struct call *call, const char *doing)
+{
+    if (call->previous.changed)
+        call->gpu->driver->leave(&call->previous);
+    if (call->relaxed)
+        call->api->exchange_capture_mode(&call->capture_mode);
+    if (call->code || call->gpu->driver->disowned)
+        return explain(call->gpu, call->code, doing);
+    return PUMICE_OK;
+}
+
+/* ---- Memory ---- */
+
+static pumice_status gpu_alloc(struct chip *chip, pumice_memory_class memory_class, uint64_t bytes,
+                               void **memory)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED)) {
+        if (memory_class == PUMICE_MEMORY_DEVICE)
+            call.code = call.api->alloc(memory, bytes);
+        else if (memory_class == PUMICE_MEMORY_MANAGED)
+            call.code = call.api->managed_alloc(memory, bytes, ATTACH_GLOBAL);
+        else /* on HIP, portable memory is coherent only if it is mapped as well */
+            call.code = call.api->host_alloc(memory, bytes, HOST_PORTABLE | HOST_MAPPED);
+    }
+    return end(&call, "allocate");
+}
+
+static pumice_status gpu_free(struct chip *chip, void *memory)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE)) {
+        struct location location;
+        call.code = call.gpu->driver->locate(call.gpu, memory, &location);
+        if (!call.code)
+            call.code = (location.place == IN_PINNED ? call.api->host_free : call.api->free)(memory);
+    }
+    return end(&call, "free memory");
+}
+
+static pumice_status gpu_pin(struct chip *chip, void *memory, uint64_t bytes)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->host_register(memory, bytes, HOST_PORTABLE | HOST_MAPPED);
+    return end(&call, "pin memory");
+}
+
+static pumice_status gpu_unpin(struct chip *chip, void *memory)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE))
+        call.code = call.api->host_unregister(memory);
+    return end(&call, "unpin memory");
+}
+
+static pumice_status gpu_locate(struct chip *chip, const void *pointer, struct location *location)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.gpu->driver->locate(call.gpu, pointer, location);
+    return end(&call, "look up a pointer");
+}
+
+/* ---- Modules ---- */
+
+static pumice_status gpu_module_load(struct chip *chip, const char *code, size_t bytes,
+                                     void **module)
+{
+    (void)bytes;
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->module_load(module, code);
+    return end(&call, "load kernels");
+}
+
+static pumice_status gpu_module_unload(struct chip *chip, void *module)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE))
+        call.code = call.api->module_unload(module);
+    return end(&call, "unload kernels");
+}
+
+static pumice_status gpu_module_function(struct chip *chip, void *module, const char *name,
+                                         void **function)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->module_function(function, module, name);
+    return end(&call, "find a kernel");
+}
+
+/* ---- Work ---- */
+
+static int launch_grid(const struct driver_api *api, void *stream, const struct launch *launch)
+{
+    int64_t blocks = (int64_t)launch->blocks;
+    void *arguments[] = {(void *)launch->arguments};
+    return api->launch(launch->function, (unsigned)MIN(blocks, PUMICE_GRID_WIDTH),
+                       (unsigned)divide_up(blocks, PUMICE_GRID_WIDTH), 1, (unsigned)launch->threads,
+                       1, 1, 0, stream, arguments, NULL);
+}
+
+static pumice_status gpu_launch(struct chip *chip, void *stream, const struct launch *launch)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = launch->cluster ? call.gpu->driver->launch_clusters(stream, launch)
+                                    : launch_grid(call.api, stream, launch);
+    return end(&call, "launch a kernel");
+}
+
+static pumice_status gpu_copy(struct chip *chip, void *stream, const struct copy *copy)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.gpu->driver->copy(stream, copy);
+    return end(&call, "copy");
+}
+
+static pumice_status gpu_clear(struct chip *chip, void *stream, void *memory, uint64_t bytes)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.gpu->driver->clear(stream, memory, bytes);
+    return end(&call, "clear memory");
+}
+
+static pumice_status gpu_tensor_map(struct chip *chip, const struct tensor_layout *layout,
+                                    void *map)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.gpu->driver->tensor_map(layout, map);
+    return end(&call, "describe a matrix to the tensor copy engine");
+}
+
+/* ---- Streams and events ---- */
+
+static pumice_status gpu_stream_create(struct chip *chip, void **stream)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->stream_create(stream, STREAM_NON_BLOCKING);
+    return end(&call, "create a stream");
+}
+
+static pumice_status gpu_stream_destroy(struct chip *chip, void *stream)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE))
+        call.code = call.api->stream_destroy(stream);
+    return end(&call, "destroy a stream");
+}
+
+static pumice_status gpu_stream_synchronize(struct chip *chip, void *stream)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->stream_synchronize(stream);
+    return end(&call, "wait for a stream");
+}
+
+static pumice_status gpu_stream_capturing(struct chip *chip, void *stream, bool *capturing)
+{
+    struct call call;
+    int status = 0;
+    if (begin(&call, chip, ENQUEUE) && call.api->stream_capturing)
+        call.code = call.api->stream_capturing(stream, &status);
+    *capturing = status != 0;
+    return end(&call, "use the stream");
+}
+
+static pumice_status gpu_stream_wait(struct chip *chip, void *stream, void *event)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.api->stream_wait(stream, event, 0);
+    return end(&call, "make a stream wait");
+}
+
+static pumice_status gpu_event_create(struct chip *chip, bool timed, void **event)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->event_create(event, timed ? 0 : EVENT_NO_TIMING);
+    return end(&call, "create an event");
+}
+
+static pumice_status gpu_event_destroy(struct chip *chip, void *event)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE))
+        call.code = call.api->event_destroy(event);
+    return end(&call, "destroy an event");
+}
+
+static pumice_status gpu_event_record(struct chip *chip, void *event, void *stream)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.api->event_record(event, stream);
+    return end(&call, "record an event");
+}
+
+static pumice_status gpu_event_done(struct chip *chip, void *event, bool *done)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->event_query(event);
+    *done = call.code == 0;
+    if (call.code == DRIVER_NOT_READY)
+        call.code = 0;
+    return end(&call, "query an event");
+}
+
+static pumice_status gpu_event_interval(struct chip *chip, void *from, void *to, double *ns)
+{
+    struct call call;
+    float ms = 0;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->event_interval(&ms, from, to);
+    *ns = ms * 1e6;
+    return end(&call, "time an event");
+}
+
+/* ---- Graphs ---- */
+
+static pumice_status gpu_capture_begin(struct chip *chip, void **stream)
+{
+    const struct driver *driver = ((struct gpu *)chip)->driver;
+    if (!driver->api.capture_begin || !driver->api.graph_instantiate)
+        return FAILURE(PUMICE_UNSUPPORTED, "this %s library has no graphs", driver->name);
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->stream_create(stream, STREAM_NON_BLOCKING);
+    if (!call.code && !driver->disowned) {
+        call.code = call.api->capture_begin(*stream, CAPTURE_RELAXED);
+        if (call.code)
+            call.api->stream_destroy(*stream);
+    }
+    return end(&call, "begin a capture");
+}
+
+static pumice_status gpu_capture_end(struct chip *chip, void *stream, void **executable)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE)) {
+        void *graph;
+        call.code = call.api->capture_end(stream, &graph);
+        if (!call.code) {
+            call.code = call.api->graph_instantiate(executable, graph, 0);
+            call.api->graph_destroy(graph);
+        }
+        call.api->stream_destroy(stream);
+    }
+    return end(&call, "end a capture");
+}
+
+static pumice_status gpu_graph_launch(struct chip *chip, void *stream, void *executable)
+{
+    struct call call;
+    if (begin(&call, chip, ENQUEUE))
+        call.code = call.api->executable_launch(executable, stream);
+    return end(&call, "launch a graph");
+}
+
+static pumice_status gpu_graph_destroy(struct chip *chip, void *executable)
+{
+    struct call call;
+    if (begin(&call, chip, RELEASE))
+        call.code = call.api->executable_destroy(executable);
+    return end(&call, "destroy a graph");
+}
+
+const struct backend_ops gpu_ops = {
+    .alloc = gpu_alloc,
+    .free = gpu_free,
+    .pin = gpu_pin,
+    .unpin = gpu_unpin,
+    .locate = gpu_locate,
+    .module_load = gpu_module_load,
+    .module_unload = gpu_module_unload,
+    .module_function = gpu_module_function,
+    .launch = gpu_launch,
+    .copy = gpu_copy,
+    .clear = gpu_clear,
+    .capture_begin = gpu_capture_begin,
+    .capture_end = gpu_capture_end,
+    .graph_launch = gpu_graph_launch,
+    .graph_destroy = gpu_graph_destroy,
+    .stream_create = gpu_stream_create,
+    .stream_destroy = gpu_stream_destroy,
+    .stream_synchronize = gpu_stream_synchronize,
+    .stream_capturing = gpu_stream_capturing,
+    .stream_wait = gpu_stream_wait,
+    .event_create = gpu_event_create,
+    .event_destroy = gpu_event_destroy,
+    .event_record = gpu_event_record,
+    .event_done = gpu_event_done,
+    .event_interval = gpu_event_interval,
+    .tensor_map = gpu_tensor_map,
+};

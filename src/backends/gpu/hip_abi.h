@@ -1,0 +1,98 @@
+/* The parts of hip_runtime_api.h that Pumice uses, for libamdhip64.so.5, .6 and .7.
+ * tests/test_driver_tables.py checks them against real headers. */
+#pragma once
+
+#include <stddef.h>
+
+enum {
+    HIP_ATTRIBUTE_INTEGRATED = 16,
+    HIP_ATTRIBUTE_MULTIPROCESSORS = 63,
+    HIP_ATTRIBUTE_PAGEABLE_ACCESS = 65,
+    HIP_ATTRIBUTE_WARP_SIZE = 87,
+    HIP_COPY_INFER = 4,
+    HIP_INVALID_VALUE = 1,
+
+    /* HIP 6 renumbered the memory types, and changed the struct of device properties. The old
+     * struct lives on under the plain symbol. */
+    HIP5_MEMORY_HOST = 0,
+    HIP5_MEMORY_DEVICE = 1,
+    HIP6_MEMORY_HOST = 1,
+    HIP6_MEMORY_DEVICE = 2,
+    HIP5_PROPERTIES_ARCH_OFFSET = 396,
+    HIP6_PROPERTIES_ARCH_OFFSET = 1160,
+    HIP_PROPERTIES_ROOM = 4096, /* more than either */
+
+    /* major * 10^7 + minor * 10^5 + patch */
+    HIP_VERSION_6 = 60000000,
+    HIP_VERSION_WITH_GENERICS = 60400000,
+};
+
+struct hip_pointer {
+    int memory_type, ordinal;
+    void *device_address, *host_address;
+    int is_managed;
+    unsigned flags;
+};
+
+/* The functions that have no twin in CUDA. */
+struct hip_api {
+    const char *(*error_name)(int code);
+    int (*take_last_error)(void);
+    int (*get_device)(int *ordinal);
+    int (*set_device)(int ordinal);
+    int (*properties_5)(void *properties, int ordinal);
+    int (*properties_6)(void *properties, int ordinal);
+    int (*pointer_attributes)(struct hip_pointer *attributes, const void *pointer);
+    int (*copy)(void *to, const void *from, size_t bytes, int kind, void *stream);
+    int (*copy_2d)(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes,
+                   size_t rows, int kind, void *stream);
+    int (*set_bytes)(void *memory, int value, size_t bytes, void *stream);
+};
+
+/* COMMON fills a member of driver_api, OWN one of hip_api. */
+#define HIP_SYMBOLS(COMMON, OWN)                                                 \
+    COMMON(init, hipInit, REQUIRED)                                              \
+    COMMON(version, hipRuntimeGetVersion, REQUIRED)                              \
+    COMMON(device_count, hipGetDeviceCount, REQUIRED)                            \
+    COMMON(device_get, hipDeviceGet, REQUIRED)                                   \
+    COMMON(device_name, hipDeviceGetName, REQUIRED)                              \
+    COMMON(device_memory, hipDeviceTotalMem, REQUIRED)                           \
+    COMMON(device_attribute, hipDeviceGetAttribute, REQUIRED)                    \
+    COMMON(alloc, hipMalloc, REQUIRED)                                           \
+    COMMON(free, hipFree, REQUIRED)                                              \
+    COMMON(host_alloc, hipHostMalloc, REQUIRED)                                  \
+    COMMON(host_free, hipHostFree, REQUIRED)                                     \
+    COMMON(managed_alloc, hipMallocManaged, REQUIRED)                            \
+    COMMON(host_register, hipHostRegister, REQUIRED)                             \
+    COMMON(host_unregister, hipHostUnregister, REQUIRED)                         \
+    COMMON(stream_create, hipStreamCreateWithFlags, REQUIRED)                    \
+    COMMON(stream_destroy, hipStreamDestroy, REQUIRED)                           \
+    COMMON(stream_synchronize, hipStreamSynchronize, REQUIRED)                   \
+    COMMON(stream_wait, hipStreamWaitEvent, REQUIRED)                            \
+    COMMON(event_create, hipEventCreateWithFlags, REQUIRED)                      \
+    COMMON(event_destroy, hipEventDestroy, REQUIRED)                             \
+    COMMON(event_record, hipEventRecord, REQUIRED)                               \
+    COMMON(event_query, hipEventQuery, REQUIRED)                                 \
+    COMMON(event_interval, hipEventElapsedTime, REQUIRED)                        \
+    COMMON(module_load, hipModuleLoadData, REQUIRED)                             \
+    COMMON(module_unload, hipModuleUnload, REQUIRED)                             \
+    COMMON(module_function, hipModuleGetFunction, REQUIRED)                      \
+    COMMON(launch, hipModuleLaunchKernel, REQUIRED)                              \
+    COMMON(stream_capturing, hipStreamIsCapturing, OPTIONAL)                     \
+    COMMON(exchange_capture_mode, hipThreadExchangeStreamCaptureMode, OPTIONAL)  \
+    COMMON(capture_begin, hipStreamBeginCapture, OPTIONAL)                       \
+    COMMON(capture_end, hipStreamEndCapture, OPTIONAL)                           \
+    COMMON(graph_instantiate, hipGraphInstantiateWithFlags, OPTIONAL)            \
+    COMMON(graph_destroy, hipGraphDestroy, OPTIONAL)                             \
+    COMMON(executable_launch, hipGraphLaunch, OPTIONAL)                          \
+    COMMON(executable_destroy, hipGraphExecDestroy, OPTIONAL)                    \
+    OWN(error_name, hipGetErrorName, REQUIRED)                                   \
+    OWN(take_last_error, hipGetLastError, REQUIRED)                              \
+    OWN(get_device, hipGetDevice, REQUIRED)                                      \
+    OWN(set_device, hipSetDevice, REQUIRED)                                      \
+    OWN(properties_5, hipGetDeviceProperties, REQUIRED)                          \
+    OWN(properties_6, hipGetDevicePropertiesR0600, OPTIONAL)                     \
+    OWN(pointer_attributes, hipPointerGetAttributes, REQUIRED)                   \
+    OWN(copy, hipMemcpyAsync, REQUIRED)                                          \
+    OWN(copy_2d, hipMemcpy2DAsync, OPTIONAL)                                     \
+    OWN(set_bytes, hipMemsetAsync, REQUIRED)

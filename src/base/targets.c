@@ -1,0 +1,176 @@
+#include "base/targets.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+#if defined(__x86_64__)
+#define CPU_TARGET "cpu-x86_64"
+#elif defined(__aarch64__)
+#define CPU_TARGET "cpu-aarch64"
+#else
+#error "Pumice runs on x86-64 and AArch64"
+#endif
+
+enum {
+    CDNA1 = FEATURE_DOT | FEATURE_MFMA,
+    CDNA2 = CDNA1 | FEATURE_MFMA_F64,
+    RDNA3 = FEATURE_DOT | FEATURE_WMMA,
+};
+
+/* clang-format off */
+const struct target targets[] = {
+    {CPU_TARGET, VENDOR_CPU, 32, "CPU", NULL, 0, "any"},
+
+    /* PTX, which the driver compiles for any later card too. Only sm_90a is tied to one. */
+    {"sm_75",  VENDOR_NVIDIA, 32, "Turing", NULL, 0,             "T4, RTX 20"},
+    {"sm_80",  VENDOR_NVIDIA, 32, "Ampere", NULL, 0,             "A100, RTX 30, and later"},
+    {"sm_90a", VENDOR_NVIDIA, 32, "Hopper", NULL, FEATURE_WGMMA, "H100, H200"},
+
+    {"gfx900",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Vega 56 and 64, MI25"},
+    {"gfx902",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Raven APUs"},
+    {"gfx904",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Vega 12"},
+    {"gfx906",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    FEATURE_DOT, "Radeon VII, MI50, MI60"},
+    {"gfx909",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Raven 2 APUs"},
+    {"gfx90c",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Renoir and Cezanne APUs"},
+    {"gfx908",  VENDOR_AMD, 64, "CDNA1",   NULL,              CDNA1,       "MI100"},
+    {"gfx90a",  VENDOR_AMD, 64, "CDNA2",   NULL,              CDNA2,       "MI210, MI250, MI250X"},
+    {"gfx940",  VENDOR_AMD, 64, "CDNA3",   NULL,              CDNA2,       "early MI300A"},
+    {"gfx941",  VENDOR_AMD, 64, "CDNA3",   NULL,              CDNA2,       "early MI300X"},
+    {"gfx942",  VENDOR_AMD, 64, "CDNA3",   "gfx9-4-generic",  CDNA2,       "MI300A, MI300X, MI325X"},
+    {"gfx950",  VENDOR_AMD, 64, "CDNA4",   "gfx9-4-generic",  CDNA2,       "MI350X, MI355X"},
+    {"gfx1010", VENDOR_AMD, 32, "RDNA1",   "gfx10-1-generic", 0,           "RX 5600, RX 5700"},
+    {"gfx1011", VENDOR_AMD, 32, "RDNA1",   "gfx10-1-generic", FEATURE_DOT, "Radeon Pro V520"},
+    {"gfx1012", VENDOR_AMD, 32, "RDNA1",   "gfx10-1-generic", FEATURE_DOT, "RX 5500"},
+    {"gfx1013", VENDOR_AMD, 32, "RDNA1",   "gfx10-1-generic", FEATURE_NO_ENGINE, "an APU"},
+    {"gfx1030", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "RX 6800, RX 6900"},
+    {"gfx1031", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "RX 6700"},
+    {"gfx1032", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "RX 6600"},
+    {"gfx1033", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "Van Gogh APUs"},
+    {"gfx1034", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "RX 6500"},
+    {"gfx1035", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "Radeon 680M"},
+    {"gfx1036", VENDOR_AMD, 32, "RDNA2",   "gfx10-3-generic", FEATURE_DOT, "Raphael APUs"},
+    {"gfx1100", VENDOR_AMD, 32, "RDNA3",   "gfx11-generic",   RDNA3,       "RX 7900"},
+    {"gfx1101", VENDOR_AMD, 32, "RDNA3",   "gfx11-generic",   RDNA3,       "RX 7700, RX 7800"},
+    {"gfx1102", VENDOR_AMD, 32, "RDNA3",   "gfx11-generic",   RDNA3,       "RX 7600"},
+    {"gfx1103", VENDOR_AMD, 32, "RDNA3",   "gfx11-generic",   RDNA3,       "Radeon 780M"},
+    {"gfx1150", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Strix Point APUs"},
+    {"gfx1151", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Strix Halo APUs"},
+    {"gfx1152", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Krackan APUs"},
+    {"gfx1153", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Radeon 820M"},
+    {"gfx1200", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA3,       "RX 9060"},
+    {"gfx1201", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA3,       "RX 9070"},
+
+    /* Generic targets carry the portable kernels only. */
+    {"gfx9-generic",    VENDOR_AMD, 64, "GCN5",  NULL, 0,           NULL},
+    {"gfx9-4-generic",  VENDOR_AMD, 64, "CDNA3", NULL, FEATURE_DOT, NULL},
+    {"gfx10-1-generic", VENDOR_AMD, 32, "RDNA1", NULL, 0,           NULL},
+    {"gfx10-3-generic", VENDOR_AMD, 32, "RDNA2", NULL, FEATURE_DOT, NULL},
+    {"gfx11-generic",   VENDOR_AMD, 32, "RDNA3", NULL, FEATURE_DOT, NULL},
+    {"gfx12-generic",   VENDOR_AMD, 32, "RDNA4", NULL, FEATURE_DOT, NULL},
+};
+/* clang-format on */
+
+const int target_count = COUNT_OF(targets);
+
+const struct target *cpu_target(void)
+{
+    return &targets[0];
+}
+
+/* The length of the processor's name in an id. */
+static size_t name_length(const char *id)
+{
+    return strcspn(id, ":");
+}
+
+static bool same_processor(const char *id, const char *other)
+{
+    return name_length(id) == name_length(other) && strncmp(id, other, name_length(id)) == 0;
+}
+
+const struct target *target_find(const char *id)
+{
+    for (int i = 0; i < target_count; i++)
+        if (same_processor(id, targets[i].name))
+            return &targets[i];
+    return NULL;
+}
+
+unsigned feature_from_name(const char *name)
+{
+    static const char *const names[] = {"dot", "mfma", "mfma_f64", "wmma", "wgmma"};
+    for (int bit = 0; bit < COUNT_OF(names); bit++)
+        if (strcmp(name, names[bit]) == 0)
+            return 1U << bit;
+    return 0;
+}
+
+/* A chip newer than the table is taken to be of the family of a chip that differs from it only in
+ * the last digit, its stepping. The runtime checks that when it loads the code. */
+static const char *generic_for(const char *device)
+{
+    const struct target *known = target_find(device);
+    if (known)
+        return known->generic;
+    size_t length = name_length(device);
+    for (int i = 0; i < target_count; i++)
+        if (targets[i].generic && strlen(targets[i].name) == length &&
+            strncmp(targets[i].name, device, length - 1) == 0)
+            return targets[i].generic;
+    return NULL;
+}
+
+/* '+' or '-' if the id names the feature, such as ":xnack", else 0. */
+static char feature_state(const char *id, const char *feature)
+{
+    const char *found = strstr(id, feature);
+    return found ? found[strlen(feature)] : '\0';
+}
+
+/* Code that leaves a feature out runs in either state. Code that names one needs that state, and is
+ * the better for it. */
+static int amd_fit(const char *code, const char *device, bool generics)
+{
+    static const char *const features[] = {":sramecc", ":xnack"};
+    const char *generic = generics ? generic_for(device) : NULL;
+    int fit;
+    if (same_processor(code, device))
+        fit = 2 + COUNT_OF(features);
+    else if (generic && same_processor(code, generic))
+        fit = 1;
+    else
+        return 0;
+    for (int i = 0; i < COUNT_OF(features); i++) {
+        char needed = feature_state(code, features[i]);
+        if (needed && needed != feature_state(device, features[i]))
+            return 0;
+        fit += needed != '\0';
+    }
+    return fit;
+}
+
+static int nvidia_fit(const char *code, const char *device)
+{
+    char *suffix;
+    long needed = strtol(code + strlen("sm_"), &suffix, 10);
+    long present = strtol(device + strlen("sm_"), NULL, 10);
+    bool runs = *suffix ? needed == present : needed <= present;
+    return runs ? (int)needed : 0;
+}
+
+static bool both_start_with(const char *code, const char *device, const char *prefix)
+{
+    return strncmp(code, prefix, strlen(prefix)) == 0 &&
+           strncmp(device, prefix, strlen(prefix)) == 0;
+}
+
+int target_fit(const char *code, const char *device, bool generics)
+{
+    if (both_start_with(code, device, "sm_"))
+        return nvidia_fit(code, device);
+    if (both_start_with(code, device, "gfx"))
+        return amd_fit(code, device, generics);
+    return strcmp(code, device) == 0;
+}

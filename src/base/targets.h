@@ -1,0 +1,49 @@
+/* The table of targets, which serves the build and the loader alike. A new chip is one row. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum vendor { VENDOR_CPU, VENDOR_NVIDIA, VENDOR_AMD };
+
+/* What a kernel may ask of a target. */
+enum feature {
+    FEATURE_DOT = 1 << 0,       /* v_dot2_f32_f16 */
+    FEATURE_MFMA = 1 << 1,      /* CDNA's matrix cores: f16, bf16 and f32 */
+    FEATURE_MFMA_F64 = 1 << 2,  /* and f64 */
+    FEATURE_WMMA = 1 << 3,      /* the matrix cores of RDNA3 and RDNA4 */
+    FEATURE_WGMMA = 1 << 4,     /* Hopper's warpgroup products and tensor copies */
+    FEATURE_NO_ENGINE = 1 << 5, /* ROCr does not use the chip's copy engines */
+};
+
+struct target {
+    const char *name;
+    enum vendor vendor;
+    int wave;
+    const char *family;
+    const char *generic; /* the generic target whose code the chip also runs, or NULL */
+    unsigned features;
+    const char *products; /* NULL for a generic target */
+};
+
+extern const struct target targets[];
+extern const int target_count;
+
+/* The target that stands for this machine's processor. */
+const struct target *cpu_target(void);
+
+/* The row for a name or an id such as "gfx90a:xnack-", or NULL. */
+const struct target *target_find(const char *id);
+
+/* The feature with a lower-case name such as "mfma", or 0. */
+unsigned feature_from_name(const char *name);
+
+static inline bool target_is_generic(const struct target *target)
+{
+    return !target->products;
+}
+
+/* How well code compiled for the id `code` suits the device with the id `device`: 0 if it cannot
+ * run there, else the higher the better. `generics` says whether the runtime loads AMD's generic
+ * targets, as ROCm does from 6.4. */
+int target_fit(const char *code, const char *device, bool generics);

@@ -1,0 +1,223 @@
+#include "compile/compile.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/pool.h"
+#include "base/settings.h"
+#include "base/text.h"
+#include "compile/clang.h"
+#include "compile/pack.h"
+
+struct build {
+    const struct compile_request *request;
+    struct clang clang;
+    char folder[PATH_MAX - 16];
+    char *left_out;
+    struct bundle_source bundle;
+    atomic_bool failed;
+    struct outcome outcome; /* written by the task that set `failed` */
+};
+
+static void scratch_path(const struct build *build, int number, char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s/%d", build->folder, number);
+}
+
+/* ---- Targets ---- */
+
+static pumice_status add_image(struct build *build, const char *id)
+{
+    struct bundle_source *bundle = &build->bundle;
+    unsigned needed = build->request->features;
+    if ((target_find(id)->features & needed) != needed)
+        return PUMICE_OK;
+    for (int i = 0; i < bundle->image_count; i++)
+        if (strcmp(bundle->images[i].target, id) == 0)
+            return PUMICE_OK;
+    if (bundle->image_count == BUNDLE_MOST_IMAGES || strlen(id) >= sizeof bundle->images[0].target)
+        return INVALID("target \"%s\" is too long, or one too many", id);
+    struct image_source *image = &bundle->images[bundle->image_count++];
+    snprintf(image->target, sizeof image->target, "%s", id);
+    return PUMICE_OK;
+}
+
+/* A chip that clang does not know gets its family's generic code. */
+static pumice_status add_chip(struct build *build, const char *id, bool by_name)
+{
+    const struct target *target = target_find(id);
+    if (clang_knows(&build->clang, target))
+        return add_image(build, id);
+    text_list(build->left_out, LEFT_OUT_BYTES, target->name);
+    if (target->generic && clang_knows(&build->clang, target_find(target->generic)))
+        return add_image(build, target->generic);
+    return by_name ? FAILURE(PUMICE_UNSUPPORTED, "%s does not know %s", build->clang.path, id) : PUMICE_OK;
+}
+
+static pumice_status add_targets(struct build *build, const char *word)
+{
+    static const char *const vendors[] = {[VENDOR_CPU] = "cpu", [VENDOR_NVIDIA] = "nvidia", [VENDOR_AMD] = "amd"};
+    if (target_find(word))
+        return add_chip(build, word, true);
+    bool matched = false;
+    for (int i = 0; i < target_count; i++)
+        if (strcmp(word, "all") == 0 || strcmp(word, vendors[targets[i].vendor]) == 0) {
+            TRY(add_chip(build, targets[i].name, false));
+            matched = true;
+        }
+    if (matched)
+        return PUMICE_OK;
+    char names[1024] = "all, amd, nvidia, cpu";
+    for (int i = 0; i < target_count; i++)
+        text_list(names, sizeof names, targets[i].name);
+    return INVALID("\"%s\" is not a target; there are %s", word, names);
+}
+
+static pumice_status choose_targets(struct build *build)
+{
+    static const char separators[] = ", ;";
+    const char *list = build->request->targets;
+    if (!list[strspn(list, separators)])
+        return INVALID("the list of targets is empty");
+    for (size_t length; list += strspn(list, separators), (length = strcspn(list, separators)); list += length) {
+        char word[128];
+        snprintf(word, sizeof word, "%.*s", (int)length, list);
+        TRY(add_targets(build, word));
+    }
+    return PUMICE_OK;
+}
+
+/* ---- Kernels ---- */
+
+static pumice_status add_kernel(struct bundle_source *bundle, const char *line)
+{
+    size_t length = strcspn(line, " ");
+    const char *array = strchr(line, '[');
+    long bytes = array ? strtol(array + 1, NULL, 10) : 0;
+    if (bundle->kernel_count == BUNDLE_MOST_KERNELS)
+        return INVALID("a bundle holds at most %d kernels", BUNDLE_MOST_KERNELS);
+    struct bundle_kernel *kernel = &bundle->kernels[bundle->kernel_count++];
+    if (length >= sizeof kernel->name)
+        return INVALID("kernel %.*s has a name of over %zu characters", (int)length, line, sizeof kernel->name - 1);
+    memcpy(kernel->name, line, length);
+    if (bytes < 1 || bytes > LARGEST_ARGUMENTS)
+        return INVALID("kernel %s has %ld bytes of arguments, and may have 1 to %d", kernel->name, bytes, LARGEST_ARGUMENTS);
+    kernel->argument_bytes = (uint32_t)bytes;
+    return PUMICE_OK;
+}
+
+static pumice_status list_kernels(struct build *build)
+{
+    static const char marker[] = "@pumice_kernel_";
+    char path[PATH_MAX];
+    scratch_path(build, 0, path);
+    TRY(clang_compile(&build->clang, build->request, build->bundle.images[0].target, true, path));
+    FILE *listing = fopen(path, "re");
+    if (!listing)
+        return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", path);
+    pumice_status status = PUMICE_OK;
+    char *line = NULL;
+    for (size_t size = 0; status == PUMICE_OK && getline(&line, &size, listing) > 0;)
+        if (strncmp(line, marker, strlen(marker)) == 0)
+            status = add_kernel(&build->bundle, line + strlen(marker));
+    free(line);
+    fclose(listing);
+    if (status == PUMICE_OK && !build->bundle.kernel_count)
+        return INVALID("%s has no PUMICE_KERNEL", build->request->source);
+    return status;
+}
+
+/* ---- Code ---- */
+
+/* C has no way to give a PTX kernel its block size, and without that the driver's compiler may use
+ * more registers than a block can have. So it is written in after each kernel's parameters. */
+static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx, const struct compile_request *request)
+{
+    const unsigned char *at = ptx->data, *end = at + ptx->bytes;
+    for (const unsigned char *entry; (entry = memmem(at, (size_t)(end - at), ".entry ", strlen(".entry ")));) {
+        const unsigned char *close = memchr(entry, ')', (size_t)(end - entry));
+        if (!close)
+            break;
+        fwrite(at, 1, (size_t)(close + 1 - at), out);
+        fprintf(out, "\n.maxntid %d, 1, 1", request->block_threads);
+        if (request->blocks_per_unit)
+            fprintf(out, "\n.minnctapersm %d", request->blocks_per_unit);
+        at = close + 1;
+    }
+    fwrite(at, 1, (size_t)(end - at), out);
+}
+
+static pumice_status compile_image(struct build *build, int number)
+{
+    struct image_source *image = &build->bundle.images[number];
+    char path[PATH_MAX];
+    scratch_path(build, number, path);
+    TRY(clang_compile(&build->clang, build->request, image->target, false, path));
+    struct mapped_file file;
+    TRY(file_map(path, &file));
+    FILE *code = open_memstream(&image->code, &image->bytes);
+    if (code && target_find(image->target)->vendor == VENDOR_NVIDIA)
+        write_bounded_ptx(code, &file, build->request);
+    else if (code)
+        fwrite(file.data, 1, file.bytes, code);
+    file_unmap(&file);
+    return code && fclose(code) == 0 ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+}
+
+static void compile_task(const void *context, int64_t number, int seat)
+{
+    (void)seat;
+    struct build *build = (struct build *)context;
+    pumice_status status = build->failed ? PUMICE_OK : compile_image(build, (int)number);
+    if (status != PUMICE_OK && !atomic_exchange(&build->failed, true))
+        outcome_note(&build->outcome, status);
+}
+
+static pumice_status run_build(struct build *build)
+{
+    const struct compile_request *request = build->request;
+    char scratch[PATH_MAX];
+    scratch_path(build, 0, scratch);
+    TRY(clang_find(request->clang, scratch, &build->clang));
+    TRY(choose_targets(build));
+    if (build->bundle.image_count)
+        TRY(list_kernels(build));
+    int threads;
+    TRY(pool_configure(&threads));
+    pool_run(request->jobs ? request->jobs : threads, build->bundle.image_count, compile_task, build);
+    TRY(outcome_return(&build->outcome));
+    return bundle_write(&build->bundle, request->output);
+}
+
+pumice_status compile_bundle(const struct compile_request *request, char left_out[LEFT_OUT_BYTES])
+{
+    int threads = request->block_threads;
+    if (threads < 64 || threads > LARGEST_BLOCK || threads % 64)
+        return INVALID("a block of %d threads: it must be a multiple of 64, up to %d", threads, LARGEST_BLOCK);
+    if (access(request->source, R_OK) != 0)
+        return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", request->source);
+    struct build *build = calloc(1, sizeof *build);
+    if (!build)
+        return OUT_OF_HOST_MEMORY();
+    build->request = request;
+    build->left_out = left_out;
+    build->bundle.block_threads = threads;
+    *left_out = '\0';
+
+    const char *temporary = setting_text("TMPDIR");
+    snprintf(build->folder, sizeof build->folder, "%s/pumice-cc-XXXXXX", temporary ? temporary : "/tmp");
+    pumice_status status = mkdtemp(build->folder) ? run_build(build)
+                                                  : FAILURE(PUMICE_FILE_ERROR, "cannot create %s: %m", build->folder);
+    for (int i = 0; i == 0 || i < build->bundle.image_count; i++) {
+        char path[PATH_MAX];
+        scratch_path(build, i, path);
+        unlink(path);
+        free(build->bundle.images[i].code);
+    }
+    rmdir(build->folder);
+    free(build);
+    return status;
+}

@@ -1,0 +1,91 @@
+#include "conformance/conformance.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "conformance/trial.h"
+
+/* A kernel may refuse this many cases for each that it is to pass. */
+enum { MOST_REFUSALS = 20 };
+
+static const char *copy_policy_name(const pumice_device *device, int index)
+{
+    (void)device;
+    static const char *const names[] = {"auto", "engine", "kernel"};
+    return index < COUNT_OF(names) ? names[index] : NULL;
+}
+
+static const char *only_kernel(const pumice_device *device, int index)
+{
+    (void)device;
+    return index == 0 ? "default" : NULL;
+}
+
+static const struct operation {
+    const char *name;
+    pumice_status (*run)(struct trial *);
+    const char *(*kernel)(const pumice_device *, int index);
+} operations[] = {
+    {"copy", trial_copy, copy_policy_name},      {"fill", trial_fill, only_kernel},
+    {"convert", trial_convert, only_kernel},     {"embed", trial_embed, pumice_embed_kernel},
+    {"gemm", trial_gemm, pumice_gemm_kernel},
+};
+
+static pumice_status run_cases(const struct operation *operation, struct trial *trial,
+                               struct conformance_options options, int *passed)
+{
+    for (int drawn = 0; *passed < options.cases; drawn++) {
+        if (drawn > MOST_REFUSALS * options.cases)
+            return MISMATCH("it refuses nearly every case");
+        uint64_t seed = options.first_seed + (uint64_t)drawn;
+        trial->random = (struct random){seed};
+        trial->tidy = random_one_in(&trial->random, 2);
+        trial->refused = false;
+        trial->description[0] = '\0';
+        struct outcome outcome = {0};
+        outcome_note(&outcome, operation->run(trial));
+        trial_release(trial);
+        if (outcome.status != PUMICE_OK)
+            return FAILURE(outcome.status, "seed %" PRIu64 " (%s): %s", seed, trial->description, outcome.message);
+        *passed += !trial->refused;
+    }
+    return PUMICE_OK;
+}
+
+static void run_kernel(pumice_device *device, const struct operation *operation, int index,
+                       struct conformance_options options, struct trial *trial, struct conformance_result *result)
+{
+    pumice_queue_options queue_options = {.size = sizeof queue_options, .name = operation->name};
+    if (operation->kernel == copy_policy_name)
+        queue_options.copy_policy = (pumice_copy_policy)(PUMICE_COPY_AUTO + index);
+    trial->kernel = result->kernel;
+    trial->longest = options.longest;
+    outcome_note(&result->outcome, pumice_queue_create(device, &queue_options, &trial->queue));
+    if (result->outcome.status != PUMICE_OK)
+        return;
+    outcome_note(&result->outcome, run_cases(operation, trial, options, &result->passed));
+    outcome_note(&result->outcome, pumice_queue_destroy(trial->queue));
+}
+
+pumice_status conformance_run(pumice_device *device, struct conformance_options options,
+                              conformance_listener *listener, void *context)
+{
+    TRY(pumice_device_supported(device));
+    struct trial *trial = calloc(1, sizeof *trial);
+    if (!trial)
+        return OUT_OF_HOST_MEMORY();
+    struct outcome first = {0};
+    for (const struct operation *operation = operations; operation < operations + COUNT_OF(operations); operation++) {
+        const char *kernel;
+        for (int index = 0; (kernel = operation->kernel(device, index)); index++) {
+            struct conformance_result result = {operation->name, kernel};
+            run_kernel(device, operation, index, options, trial, &result);
+            listener(&result, context);
+            if (result.outcome.status != PUMICE_OK)
+                outcome_note(&first, FAILURE(result.outcome.status, "%s kernel %s: %s", operation->name, kernel, result.outcome.message));
+        }
+    }
+    free(trial);
+    return outcome_return(&first);
+}

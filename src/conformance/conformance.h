@@ -1,0 +1,25 @@
+/* The conformance suite: seeded random calls, through the public interface, against float64. The
+ * tests run it on every device, and `pumice selftest` on a user's. */
+#pragma once
+
+#include "base/status.h"
+#include "pumice/pumice.h"
+
+struct conformance_options {
+    int cases;   /* for each kernel */
+    int longest; /* of a matrix's sides; other sizes follow it */
+    uint64_t first_seed;
+};
+
+/* How one of an operation's kernels did. A failure's message names its seed and shape. */
+struct conformance_result {
+    const char *operation, *kernel;
+    int passed;
+    struct outcome outcome;
+};
+
+typedef void conformance_listener(const struct conformance_result *result, void *context);
+
+/* Forces each of the device's kernels in turn, and reports on each. Returns the first failure. */
+pumice_status conformance_run(pumice_device *device, struct conformance_options options,
+                              conformance_listener *listener, void *context);

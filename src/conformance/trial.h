@@ -1,0 +1,72 @@
+/* One random case, and its arrays. */
+#pragma once
+
+#include "base/random.h"
+#include "base/status.h"
+#include "pumice/pumice.h"
+
+enum { MOST_ARRAYS = 160 };
+
+/* A matrix on the host and its twin on the device. Around its rows, and between them, lies poison
+ * that reads as NaN. An input ends where its allocation does, so that a sanitizer sees an overrun. */
+struct array {
+    const char *name;
+    pumice_type type;
+    int64_t rows, columns, stride;
+    bool is_output;
+    void *host, *device; /* the first element; `host` keeps what the call was given */
+    void *result;        /* the same for what the device held afterwards */
+    int64_t lead_bytes, bytes;
+    char *host_block, *result_block, *device_block;
+};
+
+struct trial {
+    pumice_queue *queue;
+    const char *kernel;
+    int longest;
+    struct random random;
+    char description[256];
+    bool refused; /* the kernel does not accept the case that was drawn */
+    bool tidy;    /* the arrays are aligned, as those on fast paths are */
+    int array_count;
+    struct array arrays[MOST_ARRAYS];
+};
+
+#define MISMATCH(...) FAILURE(PUMICE_BAD_DATA, __VA_ARGS__)
+
+/* From `least` to `most`, with small values and those next to multiples of 8 to 128 favoured. */
+int64_t trial_size(struct trial *trial, int64_t least, int64_t most);
+pumice_type trial_float_or_half(struct trial *trial);
+
+struct array_request {
+    const char *name;
+    pumice_type type;
+    int64_t rows, columns;
+    bool strided, is_output;
+    pumice_memory_class memory_class;
+};
+
+/* Adds an array that is all poison, at a random alignment unless the trial is tidy. */
+pumice_status trial_array(struct trial *trial, struct array_request request, struct array **array);
+
+/* Fills its elements with values of either sign, from 1/64 to 1 in size. There are no subnormals,
+ * which some of AMD's matrix instructions flush. */
+void array_randomise(struct trial *trial, struct array *array);
+
+double array_given(const struct array *array, int64_t row, int64_t column);
+
+pumice_status trial_upload(struct trial *trial);
+
+/* Fetches the results, and checks that nothing but the outputs' elements has changed. */
+pumice_status trial_download(struct trial *trial);
+
+/* Checks an output against a value that was computed to within `slack`, and then rounded. */
+pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected, double slack);
+
+void trial_release(struct trial *trial);
+
+pumice_status trial_copy(struct trial *trial);
+pumice_status trial_fill(struct trial *trial);
+pumice_status trial_convert(struct trial *trial);
+pumice_status trial_embed(struct trial *trial);
+pumice_status trial_gemm(struct trial *trial);

@@ -1,0 +1,104 @@
+/* From elements as a file stores them to arrays that operations take. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/util.h"
+#include "io/formats.h"
+
+struct stored_type stored_type_of(pumice_type type)
+{
+    struct stored_type stored = {STORED_FLOAT, pumice_type_bytes(type)};
+    if (type == PUMICE_BF16)
+        stored.kind = STORED_BFLOAT;
+    if (type == PUMICE_I32 || type == PUMICE_I64)
+        stored.kind = STORED_SIGNED;
+    return stored;
+}
+
+bool tensor_holds_integers(const struct tensor *tensor)
+{
+    return tensor->stored.kind == STORED_SIGNED || tensor->stored.kind == STORED_UNSIGNED;
+}
+
+pumice_type tensor_type(const struct tensor *tensor)
+{
+    int bytes = tensor->stored.bytes;
+    switch (tensor->stored.kind) {
+    case STORED_BFLOAT:   return PUMICE_BF16;
+    case STORED_SIGNED:   return bytes <= 4 ? PUMICE_I32 : PUMICE_I64;
+    case STORED_UNSIGNED: return bytes < 4 ? PUMICE_I32 : PUMICE_I64;
+    default:              return bytes == 2 ? PUMICE_F16 : bytes == 4 ? PUMICE_F32 : PUMICE_F64;
+    }
+}
+
+/* The bits of the element that comes `index`th in row-major order. */
+static uint64_t bits_at(const struct tensor *tensor, int64_t index)
+{
+    int64_t stored_at = index;
+    if (tensor->fortran_order) {
+        stored_at = 0;
+        for (int axis = tensor->rank - 1; axis >= 0; index /= tensor->shape[axis--])
+            stored_at = stored_at * tensor->shape[axis] + index % tensor->shape[axis];
+    }
+    int bytes = tensor->stored.bytes;
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)tensor->data + stored_at * bytes, (size_t)bytes);
+    return tensor->big_endian ? __builtin_bswap64(bits) >> (64 - 8 * bytes) : bits;
+}
+
+static double float_from_bits(uint64_t bits, pumice_type type)
+{
+    double wide;
+    memcpy(&wide, &bits, sizeof wide);
+    switch (type) {
+    case PUMICE_F16:  return pumice_f16_to_float((uint16_t)bits);
+    case PUMICE_BF16: return pumice_bf16_to_float((uint16_t)bits);
+    case PUMICE_F32:  return pumice_float_from_bits((uint32_t)bits);
+    default:          return wide;
+    }
+}
+
+static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type type, void *array)
+{
+    uint64_t bits = bits_at(tensor, index);
+    if (!tensor_holds_integers(tensor)) {
+        element_set(array, type, index, float_from_bits(bits, tensor_type(tensor)));
+        return PUMICE_OK;
+    }
+    int unused = 64 - 8 * tensor->stored.bytes;
+    bool is_signed = tensor->stored.kind == STORED_SIGNED;
+    int64_t value = is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
+    if (!is_signed && value < 0)
+        return BAD_FILE("element %" PRId64 " is %" PRIu64 ", which is over 2^63", index, bits);
+    if (type == PUMICE_I64)
+        ((int64_t *)array)[index] = value;
+    else
+        element_set(array, type, index, (double)value);
+    return PUMICE_OK;
+}
+
+pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
+{
+    struct stored_type wanted = stored_type_of(type);
+    if (wanted.kind == STORED_SIGNED && !tensor_holds_integers(tensor))
+        return BAD_FILE("it holds %s, not integers", type_name(tensor_type(tensor)));
+    if (wanted.kind == tensor->stored.kind && wanted.bytes == tensor->stored.bytes && !tensor->big_endian &&
+        !(tensor->fortran_order && tensor->rank > 1) && is_aligned(tensor->data, wanted.bytes))
+        return PUMICE_OK;
+
+    void *array = malloc((size_t)(MAX(tensor->count, 1) * wanted.bytes));
+    if (!array)
+        return OUT_OF_HOST_MEMORY();
+    for (int64_t i = 0; i < tensor->count; i++)
+        if (convert_element(tensor, i, type, array) != PUMICE_OK) {
+            free(array);
+            return PUMICE_FILE_ERROR;
+        }
+    free(tensor->converted);
+    tensor->data = tensor->converted = array;
+    tensor->stored = wanted;
+    tensor->big_endian = tensor->fortran_order = false;
+    return PUMICE_OK;
+}

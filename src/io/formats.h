@@ -1,0 +1,22 @@
+/* What each file format provides. Parsers fill in all of a tensor but its file. */
+#pragma once
+
+#include "io/tensor.h"
+
+#define BAD_FILE(...) FAILURE(PUMICE_FILE_ERROR, __VA_ARGS__)
+
+/* Sets `count` from the shape, and gives the bytes that the elements take. */
+pumice_status tensor_measure(struct tensor *tensor, int64_t *bytes);
+
+struct stored_type stored_type_of(pumice_type type);
+
+bool npy_recognise(const unsigned char *data, size_t bytes);
+pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *tensor);
+void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns);
+
+bool safetensors_recognise(const unsigned char *data, size_t bytes);
+pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name, struct tensor *tensor);
+pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows, int64_t columns);
+
+/* Whether the bytes are a safetensors file with a tensor that is not called `name`. */
+bool safetensors_holds_others(const unsigned char *data, size_t bytes, const char *name);

@@ -1,0 +1,183 @@
+/* safetensors: a 64-bit length, that much JSON, and the tensors' bytes, end to end. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/util.h"
+#include "io/formats.h"
+
+enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
+
+static const struct {
+    const char *name;
+    struct stored_type type;
+} types[] = {
+    {"F16", {STORED_FLOAT, 2}},    {"BF16", {STORED_BFLOAT, 2}},  {"F32", {STORED_FLOAT, 4}},
+    {"F64", {STORED_FLOAT, 8}},    {"I8", {STORED_SIGNED, 1}},    {"I16", {STORED_SIGNED, 2}},
+    {"I32", {STORED_SIGNED, 4}},   {"I64", {STORED_SIGNED, 8}},   {"U8", {STORED_UNSIGNED, 1}},
+    {"U16", {STORED_UNSIGNED, 2}}, {"U32", {STORED_UNSIGNED, 4}}, {"U64", {STORED_UNSIGNED, 8}},
+};
+
+struct range {
+    int64_t begin, end;
+};
+
+bool safetensors_recognise(const unsigned char *data, size_t bytes)
+{
+    return bytes > LENGTH_BYTES && data[LENGTH_BYTES] == '{' && data[LENGTH_BYTES - 1] == 0;
+}
+
+/* Gives the tensors by name, and where their bytes start. */
+static pumice_status read_header(const unsigned char *data, size_t bytes, json_t **tensors, size_t *start)
+{
+    uint64_t length;
+    memcpy(&length, data, sizeof length);
+    if (length > LONGEST_HEADER)
+        return BAD_FILE("its header claims %" PRIu64 " bytes, and the limit is %d", length, LONGEST_HEADER);
+    if (length > bytes - LENGTH_BYTES)
+        return BAD_FILE("it is truncated: its header claims %" PRIu64 " bytes, and %zu follow", length, bytes - LENGTH_BYTES);
+    json_error_t error;
+    *tensors = json_loadb((const char *)data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (!*tensors)
+        return BAD_FILE("its header is not valid JSON, at byte %d: %s", error.position, error.text);
+    json_object_del(*tensors, "__metadata__");
+    *start = LENGTH_BYTES + length;
+    return PUMICE_OK;
+}
+
+static bool read_range(json_t *entry, struct range *range)
+{
+    json_int_t begin, end;
+    if (json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) != 0)
+        return false;
+    *range = (struct range){begin, end};
+    return begin >= 0 && begin <= end;
+}
+
+static int by_position(const void *left, const void *right)
+{
+    const struct range *a = left, *b = right;
+    return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin) : (a->end > b->end) - (a->end < b->end);
+}
+
+static pumice_status check_sorted_ranges(json_t *tensors, struct range *ranges, int64_t present)
+{
+    size_t count = 0;
+    for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at))
+        if (!read_range(json_object_iter_value(at), &ranges[count++]))
+            return BAD_FILE("tensor \"%s\" has no valid data_offsets", json_object_iter_key(at));
+    qsort(ranges, count, sizeof *ranges, by_position);
+    int64_t end = 0;
+    for (size_t i = 0; i < count; end = ranges[i++].end)
+        if (ranges[i].begin != end)
+            return BAD_FILE("its tensors overlap or leave a gap, at byte %" PRId64 " of the data", end);
+    if (end != present)
+        return BAD_FILE("it is %s: its tensors take %" PRId64 " bytes, and there are %" PRId64,
+                        end > present ? "truncated" : "longer than its header says", end, present);
+    return PUMICE_OK;
+}
+
+/* The format requires the tensors to cover the data exactly. */
+static pumice_status check_ranges(json_t *tensors, int64_t present)
+{
+    struct range *ranges = calloc(json_object_size(tensors) + 1, sizeof *ranges);
+    if (!ranges)
+        return OUT_OF_HOST_MEMORY();
+    pumice_status status = check_sorted_ranges(tensors, ranges, present);
+    free(ranges);
+    return status;
+}
+
+/* Names that contain the one asked for come first, as a large model's list is cut short. */
+static pumice_status no_such_tensor(json_t *tensors, const char *name)
+{
+    char names[MESSAGE_BYTES - 512] = "";
+    for (int similar = 1; similar >= 0; similar--)
+        for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at))
+            if ((name && strstr(json_object_iter_key(at), name)) == similar)
+                text_list(names, sizeof names, json_object_iter_key(at));
+    size_t count = json_object_size(tensors);
+    if (name)
+        return BAD_FILE("it has no tensor \"%s\"; its %zu are: %s", name, count, names);
+    return BAD_FILE("it has %zu tensors, so add :NAME to choose one: %s", count, names);
+}
+
+static pumice_status read_tensor(json_t *entry, const unsigned char *data, struct tensor *tensor)
+{
+    const char *type;
+    json_t *shape;
+    if (json_unpack(entry, "{s:s,s:o}", "dtype", &type, "shape", &shape) != 0 || !json_is_array(shape) ||
+        json_array_size(shape) > MOST_DIMENSIONS)
+        return BAD_FILE("the tensor has no valid dtype and shape");
+    for (int i = 0; i < COUNT_OF(types); i++)
+        if (strcmp(type, types[i].name) == 0)
+            tensor->stored = types[i].type;
+    if (!tensor->stored.bytes)
+        return BAD_FILE("the tensor's type is %s; integers, F16, BF16, F32 and F64 are read", type);
+    for (; tensor->rank < (int)json_array_size(shape); tensor->rank++) {
+        json_t *size = json_array_get(shape, (size_t)tensor->rank);
+        if (!json_is_integer(size) || json_integer_value(size) < 0)
+            return BAD_FILE("the tensor's shape holds something that is not a size");
+        tensor->shape[tensor->rank] = json_integer_value(size);
+    }
+
+    struct range range = {0};
+    read_range(entry, &range);
+    int64_t needed;
+    TRY(tensor_measure(tensor, &needed));
+    if (needed != range.end - range.begin)
+        return BAD_FILE("the shape %s takes %" PRId64 " bytes, and the tensor has %" PRId64,
+                        tensor_shape_text(tensor).text, needed, range.end - range.begin);
+    tensor->data = data + range.begin;
+    return PUMICE_OK;
+}
+
+pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name, struct tensor *tensor)
+{
+    json_t *tensors;
+    size_t start;
+    TRY(read_header(data, bytes, &tensors, &start));
+    json_t *entry = name ? json_object_get(tensors, name) : NULL;
+    if (!name && json_object_size(tensors) == 1)
+        entry = json_object_iter_value(json_object_iter(tensors));
+    pumice_status status = check_ranges(tensors, (int64_t)(bytes - start));
+    if (status == PUMICE_OK)
+        status = entry ? read_tensor(entry, data + start, tensor) : no_such_tensor(tensors, name);
+    json_decref(tensors);
+    return status;
+}
+
+bool safetensors_holds_others(const unsigned char *data, size_t bytes, const char *name)
+{
+    json_t *tensors;
+    size_t start;
+    if (!safetensors_recognise(data, bytes) || read_header(data, bytes, &tensors, &start) != PUMICE_OK)
+        return false;
+    json_object_del(tensors, name);
+    bool others = json_object_size(tensors) > 0;
+    json_decref(tensors);
+    return others;
+}
+
+pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows, int64_t columns)
+{
+    struct stored_type stored = stored_type_of(type);
+    int found = 0;
+    while (types[found].type.kind != stored.kind || types[found].type.bytes != stored.bytes)
+        found++;
+    json_t *header = json_pack("{s:{s:s,s:[II],s:[iI]}}", name, "dtype", types[found].name, "shape", (json_int_t)rows,
+                               (json_int_t)columns, "data_offsets", 0, (json_int_t)(rows * columns * stored.bytes));
+    char *text = json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+    if (!text || strcmp(name, "__metadata__") == 0) {
+        free(text);
+        return INVALID("a tensor's name must be UTF-8, and not __metadata__");
+    }
+    uint64_t length = (uint64_t)round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
+    fwrite(&length, sizeof length, 1, out);
+    fprintf(out, "%-*s", (int)length, text);
+    free(text);
+    return PUMICE_OK;
+}

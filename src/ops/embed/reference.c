@@ -1,0 +1,47 @@
+/* What an embedding bag is, in the plainest terms. */
+#include "base/number.h"
+#include "ops/embed/embed.h"
+
+static float pool_column(const bag_args *args, const struct bag_table *table, struct positions bag,
+                         int64_t column)
+{
+    float result = 0;
+    int64_t used = 0;
+    for (int64_t at = bag.begin; at < bag.end; at++) {
+        int64_t index = index_at(args, at);
+        if (!is_row(table, index) || is_padding(table, index))
+            continue;
+        float value = (float)element_get(table->data + index * table->row_pitch, args->table_type, column);
+        if (args->mode == BAG_SUM || args->mode == BAG_MEAN)
+            result += args->weights ? args->weights[at] * value : value;
+        else if (!used || value > result)
+            result = value;
+        used++;
+    }
+    return args->mode == BAG_MEAN && used ? result / (float)used : result;
+}
+
+static void pool_bag(const bag_args *args, const struct bag_table *table, struct positions bag,
+                     int64_t output_row)
+{
+    for (int64_t column = 0; column < table->columns; column++)
+        element_set(args->output + output_row * args->output_pitch, args->output_type,
+                    table->output_column + column, pool_column(args, table, bag, column));
+    report_bad_index(args, table, bag);
+}
+
+/* A table's first task does all its work. */
+void bag_task_reference(const bag_args *args, int64_t block)
+{
+    const struct bag_table *table = &args->tables[table_of_block(args, block)];
+    if (block != table->first_block)
+        return;
+    if (args->mode == BAG_GATHER) {
+        struct positions all = find_bags(args, table, 0, args->batch, true);
+        for (int64_t at = all.begin; at < all.end; at++)
+            pool_bag(args, table, (struct positions){at, at + 1}, at);
+    } else {
+        for (int64_t bag = 0; bag < args->batch; bag++)
+            pool_bag(args, table, find_bags(args, table, bag, 1, true), bag);
+    }
+}

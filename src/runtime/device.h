@@ -1,0 +1,48 @@
+/* A device: a chip, and what the runtime keeps for it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "backends/backend.h"
+#include "base/targets.h"
+#include "runtime/errors.h"
+#include "runtime/events.h"
+#include "runtime/staging.h"
+#include "runtime/streams.h"
+
+/* Locks are taken in this order: a queue's, a device's, the event pool's, the trace's. */
+struct pumice_device {
+    struct chip *chip;
+    const struct backend_ops *ops;
+    char name[16];
+    int siblings; /* the devices of its backend, itself included */
+    const struct target *code; /* the target of the built-in kernels that it runs, or NULL */
+
+    pthread_mutex_t lock; /* guards the next three */
+    pumice_queue *queues;
+    struct streams streams;
+    struct error_slots error_slots;
+
+    struct event_pool events;
+    struct staging staging;
+
+    pthread_mutex_t loading;           /* held while a built-in module loads */
+    _Atomic(struct builtin *) modules; /* only ever grows */
+};
+
+static inline bool device_is_gpu(const pumice_device *device)
+{
+    return chip_is_gpu(device->chip);
+}
+
+/* Whether operations run on it as GPU kernels, which they do on an emulating CPU too. */
+static inline bool device_runs_kernels(const pumice_device *device)
+{
+    return device_is_gpu(device) || device->chip->emulated;
+}
+
+static inline bool device_has(const pumice_device *device, unsigned features)
+{
+    return device->code && (device->code->features & features) == features;
+}

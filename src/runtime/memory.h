@@ -1,0 +1,16 @@
+/* Allocation, and the pointers that callers hand to operations. */
+#pragma once
+
+#include "runtime/device.h"
+
+/* Allocates; if memory is short, takes back the queues' idle scratch and tries again. `locked` is
+ * the queue whose lock the caller holds, or NULL. */
+pumice_status memory_alloc(pumice_device *device, pumice_queue *locked,
+                           pumice_memory_class memory_class, uint64_t bytes, void **memory);
+
+/* The calls made to any device's allocator. */
+int64_t memory_allocations(void);
+
+/* Checks that the device's kernels can use `*pointer`, the argument called `name`, and replaces it
+ * with their address for it. A pointer that fails would have faulted the device for good. */
+pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer);

@@ -1,0 +1,68 @@
+/* A queue, as operations use it: lock it, enqueue, unlock. */
+#pragma once
+
+#include "runtime/device.h"
+#include "runtime/module.h"
+#include "runtime/scratch.h"
+#include "runtime/timeline.h"
+
+struct pumice_queue {
+    pumice_device *device;
+    pumice_queue *next;    /* under the device's lock */
+    atomic_int visitors;   /* threads that took it from that list, and keep it alive */
+    struct stream *shared; /* NULL on the CPU, and if the queue wraps a caller's stream */
+    bool wraps;
+    void *home_stream;
+    pthread_t wrapping_thread; /* tells apart the streams behind PER_THREAD_STREAM */
+    pumice_copy_policy copy_policy;
+    struct error_slot *errors;
+    struct trace_track track;
+    struct timeline timeline; /* only on a GPU */
+
+    pthread_mutex_t lock; /* guards the rest, and keeps one operation's launches together */
+    void *stream;         /* `home_stream`, or a capture's */
+    bool own_capture;     /* between pumice_capture_begin and _end */
+    bool capturing;       /* that, or the caller is capturing the stream */
+    bool foreign_graphs;  /* the caller has captured it, so graphs may live that we cannot see */
+    int graphs;
+    struct scratch scratch;
+};
+
+/* Locks the queue and finds out whether it is being captured. */
+pumice_status queue_lock(pumice_queue *queue);
+pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline);
+
+/* Unlocks the queue and passes `status` on. */
+static inline pumice_status queue_unlock(pumice_queue *queue, pumice_status status)
+{
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+/* The calls below need the lock. */
+
+/* Fails, naming `what`, under capture. */
+pumice_status queue_refuse_capture(const pumice_queue *queue, const char *what);
+
+/* Launches a kernel, which supplies the launch's function and threads. */
+pumice_status queue_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch);
+
+/* Runs CPU code in the order of a CPU queue. Under capture `arguments` is copied. */
+pumice_status queue_run(pumice_queue *queue, const char *name, host_function *function,
+                        const void *arguments, size_t bytes);
+
+/* Marks the end of the work so far, and gives its sequence number. */
+pumice_status queue_mark(pumice_queue *queue, uint64_t *sequence);
+
+/* Waits for the work so far, leaving the error record alone. */
+pumice_status queue_drain(pumice_queue *queue);
+
+/* A piece of work as the trace sees it. span_end passes `status` on, and records only success. */
+struct span {
+    bool traced;
+    uint64_t start_ns;
+};
+
+pumice_status span_begin(pumice_queue *queue, struct span *span);
+pumice_status span_end(pumice_queue *queue, const struct span *span, pumice_status status,
+                       enum trace_kind kind, const char *name, uint64_t bytes);

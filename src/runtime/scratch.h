@@ -1,0 +1,35 @@
+/* A queue's scratch: device memory lent out and taken back in the queue's order. A block that is
+ * given back can be lent again at once, since its next user runs after its last. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/status.h"
+#include "pumice/queue.h"
+
+struct scratch {
+    int64_t limit; /* the idle bytes that may be kept */
+    struct block *idle, *lent;
+    int64_t bytes, allocations;
+    atomic_bool over_limit; /* the next wait has something to trim */
+};
+
+/* These need the queue's lock. */
+
+pumice_status scratch_take(pumice_queue *queue, uint64_t bytes, void **memory);
+pumice_status scratch_give_back(pumice_queue *queue, void *memory);
+
+/* Frees the idle blocks that are over the limit and that finished work alone has used. */
+pumice_status scratch_trim(pumice_queue *queue);
+
+/* The queue's last graph has gone, so its blocks can be freed again. */
+void scratch_unhold(pumice_queue *queue);
+
+/* Frees all but what a caller's graph may use. The queue's work is done, and no thread has it. */
+pumice_status scratch_destroy(pumice_queue *queue);
+
+/* Waits for the device's queues and frees their idle scratch. See memory_alloc for `locked`. */
+pumice_status scratch_reclaim_all(pumice_device *device, pumice_queue *locked);
+
+/* The bytes of scratch in the process. */
+int64_t scratch_total(void);

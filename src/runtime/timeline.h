@@ -1,0 +1,49 @@
+/* A GPU queue's progress: the events that it has recorded and that are not known to be reached.
+ *
+ * Each has a sequence number. A signal is raised when an event with its number, or a later one, is
+ * reached, so an event can stand for many signals. Calls that record need the queue's lock. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "runtime/events.h"
+
+struct timeline {
+    struct event_pool *pool;
+    struct trace_track *track;
+    int pool_size, pool_size_profile;
+    atomic_uint_fast64_t issued, completed;
+
+    /* Under the events' lock. */
+    struct timeline *next; /* among all timelines */
+    struct event *oldest, *newest;
+    double last_ns; /* when the latest retired timed event was reached */
+    int64_t held, peak, shared, stalls;
+};
+
+void timeline_open(struct timeline *timeline);
+
+/* Gives back the timeline's events, reached or not. */
+void timeline_close(struct timeline *timeline);
+
+/* Marks the end of the work on `stream`, and gives its sequence number. */
+pumice_status timeline_signal(struct timeline *timeline, void *stream, uint64_t *sequence);
+
+/* Bracket work for the trace. If the stream is the queue's alone, and still busy, the end of the
+ * last piece of work serves as the start of the next. */
+pumice_status timeline_span_begin(struct timeline *timeline, void *stream, void *idle_stream,
+                                  bool exclusive);
+pumice_status timeline_span_end(struct timeline *timeline, void *stream,
+                                const struct trace_label *label);
+
+pumice_status timeline_wait(struct timeline *timeline, uint64_t sequence, uint64_t deadline);
+
+/* Makes a stream of `chip` wait for a sequence number, without the host. */
+pumice_status timeline_hold_stream(struct timeline *timeline, uint64_t sequence, struct chip *chip,
+                                   void *stream);
+
+/* Waits until every timed event of every timeline has been written to the trace. */
+pumice_status timelines_flush(void);
+
+/* Fills in the counters about events, for one timeline or, given NULL, the process. */
+void timeline_counters(const struct timeline *timeline, pumice_counters *counters);
