@@ -59,7 +59,7 @@ typedef void host_function(const void *arguments);
 
 struct backend_ops {
     pumice_status (*alloc)(struct chip *, pumice_memory_class, uint64_t bytes, void **memory);
-    pumice_status (*free)(struct chip *, void *memory);
+    pumice_status (*free)(struct chip *, bool pinned, void *memory); /* NULL is ignored */
     pumice_status (*pin)(struct chip *, void *memory, uint64_t bytes);
     pumice_status (*unpin)(struct chip *, void *memory);
     pumice_status (*locate)(struct chip *, const void *pointer, struct location *);

@@ -39,8 +39,8 @@ static pumice_status add_slab(pumice_device *device)
     struct outcome outcome = {0};
     outcome_note(&outcome, allocate_slab(device, slab, &mirrors));
     if (outcome.status != PUMICE_OK) {
-        pumice_free(device, slab->mirrors);
-        pumice_free(device, slab->records);
+        device->ops->free(device->chip, true, slab->mirrors);
+        device->ops->free(device->chip, false, slab->records);
         free(slab);
         return outcome_return(&outcome);
     }

@@ -55,7 +55,11 @@ pumice_status pumice_alloc(pumice_device *device, pumice_memory_class memory_cla
 pumice_status pumice_free(pumice_device *device, void *memory)
 {
     REQUIRE(device);
-    return memory ? device->ops->free(device->chip, memory) : PUMICE_OK;
+    if (!memory)
+        return PUMICE_OK;
+    struct location location;
+    TRY(device->ops->locate(device->chip, memory, &location));
+    return device->ops->free(device->chip, location.place == IN_PINNED, memory);
 }
 
 pumice_status pumice_pin(pumice_device *device, void *memory, uint64_t bytes)

@@ -41,7 +41,7 @@ static pumice_status free_block(pumice_queue *queue, struct block **link)
     *link = block->next;
     queue->scratch.bytes -= block->bytes;
     total -= block->bytes;
-    pumice_status status = pumice_free(queue->device, block->memory);
+    pumice_status status = queue->device->ops->free(queue->device->chip, false, block->memory);
     free(block);
     return status;
 }

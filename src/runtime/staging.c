@@ -114,5 +114,5 @@ pumice_status staging_close(pumice_device *device)
 {
     void *ring = device->staging.ring;
     device->staging.ring = NULL;
-    return pumice_free(device, ring);
+    return device->ops->free(device->chip, true, ring);
 }

@@ -35,9 +35,9 @@ static pumice_status cpu_alloc(struct chip *chip, pumice_memory_class memory_cla
     return PUMICE_OK;
 }
 
-static pumice_status cpu_free(struct chip *chip, void *memory)
+static pumice_status cpu_free(struct chip *chip, bool pinned, void *memory)
 {
-    (void)chip;
+    (void)chip, (void)pinned;
     free(memory);
     return PUMICE_OK;
 }

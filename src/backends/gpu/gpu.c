@@ -96,15 +96,13 @@ static pumice_status gpu_alloc(struct chip *chip, pumice_memory_class memory_cla
     return end(&call, "allocate");
 }
 
-static pumice_status gpu_free(struct chip *chip, void *memory)
+static pumice_status gpu_free(struct chip *chip, bool pinned, void *memory)
 {
+    if (!memory)
+        return PUMICE_OK;
     struct call call;
-    if (begin(&call, chip, RELEASE)) {
-        struct location location;
-        call.code = call.gpu->driver->locate(call.gpu, memory, &location);
-        if (!call.code)
-            call.code = (location.place == IN_PINNED ? call.api->host_free : call.api->free)(memory);
-    }
+    if (begin(&call, chip, RELEASE))
+        call.code = (pinned ? call.api->host_free : call.api->free)(memory);
     return end(&call, "free memory");
 }
 

@@ -166,8 +166,9 @@ static pumice_status enqueue_class(const struct call *call, int number_of_class,
         column += table.columns;
         if (class_number(call, &table) != number_of_class)
             continue;
-        if (memory_for_kernels(call->queue->device, "data", &table.data) != PUMICE_OK)
-            return INVALID("table %" PRId64 ": %s", number, pumice_last_error());
+        pumice_status status = memory_for_kernels(call->queue->device, "data", &table.data);
+        if (status != PUMICE_OK)
+            return FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
         args->tables[args->table_count++] = (struct bag_table){
             .data = table.data ? table.data : args->output, /* a table with no rows is not read */
             .rows = table.rows,

@@ -1,0 +1,79 @@
+# The short way in. CMake does the work; see README.md.
+
+JOBS ?= $(shell nproc)
+PUMICE_TARGETS ?= all
+PUMICE_TEST_DATA ?= $(abspath ../shared/data)
+export PUMICE_TEST_DATA
+export PYTHONDONTWRITEBYTECODE = 1
+COMMA = ,
+MAKEFLAGS += --no-print-directory
+
+PEERS = build/peers/bin
+LINTERS = build/linters/bin
+CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
+
+# $(call build,FOLDER,TARGETS,CMAKE OPTIONS,BUILD OPTIONS)
+define build
+	cmake -S . -B $1 --log-level=WARNING -DPUMICE_TARGETS='$2' $3 $(CMAKE_FLAGS)
+	cmake --build $1 -j $(JOBS) $4
+endef
+
+.PHONY: all run test test-sanitizers test-real bench lint format clean
+
+# Every target, or those in PUMICE_TARGETS.
+all:
+	@scripts/install-packages build $(if $(filter none,$(PUMICE_TARGETS)),,kernels)
+	$(call build,build,$(PUMICE_TARGETS))
+
+# Only the devices present, in a folder of its own, so that it never undoes a full build.
+run: LOCAL = $(shell scripts/local-targets)
+run:
+	@scripts/install-packages build $(if $(filter none,$(LOCAL)),,kernels)
+	$(call build,build/local,$(LOCAL),,--target recommend)
+	@build/local/examples/recommend
+
+test:
+	@scripts/install-packages build kernels tests
+	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python))
+	$(CTEST) build
+
+# Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
+SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) -DCMAKE_C_COMPILER=$$(scripts/find-llvm clang)
+test-sanitizers:
+	@scripts/install-packages build kernels tests sanitizers
+	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
+	$(CTEST) build/address
+	$(call build,build/thread,cpu sm_90a gfx942,$(SANITIZED) -DPUMICE_SANITIZE=thread)
+	PUMICE_DEVICE=cpu TSAN_OPTIONS=die_after_fork=0 $(CTEST) build/thread -E 'python|kernels'
+
+# PyTorch, FBGEMM and a real model take several gigabytes, so they are asked for by name.
+test-real: all $(PEERS)/pytest
+	$(PEERS)/python -m pytest -q -rs tests/real
+
+bench: all $(PEERS)/pytest
+	@scripts/install-packages bench
+	bench/run $(PEERS)/python
+
+lint: $(LINTERS)/ruff
+	@scripts/install-packages build kernels tests linters
+	scripts/lint $(LINTERS)
+
+format: $(LINTERS)/ruff
+	@scripts/install-packages linters
+	git ls-files -z '*.c' '*.h' | xargs -0 $$(scripts/find-llvm clang-format) -i
+	$(LINTERS)/ruff format .
+
+$(PEERS)/pytest: bench/requirements.txt
+	@scripts/install-packages venv
+	python3 -m venv build/peers
+	$(PEERS)/pip install -q -r $<
+	touch $@
+
+$(LINTERS)/ruff: .ci/requirements.txt
+	@scripts/install-packages venv
+	python3 -m venv build/linters
+	$(LINTERS)/pip install -q -r $<
+	touch $@
+
+clean:
+	rm -rf build

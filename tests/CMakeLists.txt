@@ -1,0 +1,55 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+set(PUMICE_PYTHON python3 CACHE STRING "The Python that has pytest and NumPy")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The tests find these beside themselves.
+pumice_add_kernels(probes.pmk kernels/probes.c DEPENDS kernels/probes.h ${kernel_api}
+                   OPTIONS ${kernel_options})
+add_custom_target(probes DEPENDS probes.pmk)
+add_library(standin MODULE standin/model.c standin/cuda.c standin/hip.c)
+target_include_directories(standin PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(standin PRIVATE _GNU_SOURCE)
+target_compile_options(standin PRIVATE -Wno-unused-parameter)
+target_link_libraries(standin PRIVATE Threads::Threads)
+set_target_properties(standin PROPERTIES C_VISIBILITY_PRESET default)
+
+add_library(test_support STATIC c/support.c)
+target_link_libraries(test_support PUBLIC pumice_conformance pumice_io ${CMOCKA_LIBRARY})
+target_compile_options(test_support PUBLIC -Wno-unused-parameter -Wno-shadow)
+
+file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c)
+foreach(source ${test_sources})
+  cmake_path(GET source STEM program)
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE test_support)
+  add_dependencies(${program} probes standin)
+  if(program MATCHES "^test_standin")
+    target_sources(${program} PRIVATE c/standin_support.c)
+    foreach(backend cuda hip)
+      add_test(${program}_${backend} ${program} ${backend})
+    endforeach()
+  else()
+    add_test(${program} ${program})
+  endif()
+endforeach()
+target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
+
+# Each reader is fuzzed for a fixed number of runs, from a fixed seed.
+if(PUMICE_SANITIZE MATCHES address)
+  foreach(library pumice_io pumice_base)
+    target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  foreach(reader tensor bundle)
+    add_executable(fuzz_${reader} fuzz/${reader}.c)
+    target_link_libraries(fuzz_${reader} PRIVATE pumice_io)
+    target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=500000 -max_len=512
+             -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
+  endforeach()
+endif()
+
+add_test(NAME python COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/python
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(python PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})

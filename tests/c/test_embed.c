@@ -1,0 +1,215 @@
+/* Embedding bags: faults that other libraries had in the field, and wrong arguments. Each runs with
+ * every kernel. */
+#include <math.h>
+#include <sys/mman.h>
+
+#include "tests/c/support.h"
+
+static const float four_rows[4][2] = {{1, -10}, {2, -20}, {4, -40}, {8, -80}};
+static const char *kernel;
+static pumice_table table;
+
+#define FOR_EACH_KERNEL for (int index = 0; (kernel = pumice_embed_kernel(device, index)); index++)
+
+/* Bags over `four_rows`, into an output that is all NaN. */
+static pumice_embed_params bags(const int64_t *indices, int64_t count, const int64_t *offsets, int64_t batch)
+{
+    table = (pumice_table){sizeof table, ON_DEVICE(four_rows), 4, 2, .type = PUMICE_F32};
+    return (pumice_embed_params){sizeof(pumice_embed_params), &table, 1, batch, on_device(indices, 8 * count), count,
+                                 on_device(offsets, 8 * (batch + 1)), batch + 1, PUMICE_I64,
+                                 .output = on_device(NULL, 8 * batch), .kernel = kernel};
+}
+
+static void expect_output(const pumice_embed_params *params, const float *expected)
+{
+    float found[16];
+    fetch(found, params->output, 8 * params->batch);
+    assert_memory_equal(found, expected, (size_t)(8 * params->batch));
+}
+
+static void expect_report(const char *message, pumice_bad_data expected)
+{
+    FAILS(PUMICE_BAD_DATA, message, pumice_queue_wait(queue, PUMICE_FOREVER));
+    pumice_bad_data found = {.size = sizeof found};
+    expected.size = sizeof expected;
+    OK(pumice_last_bad_data(&found));
+    assert_memory_equal(&found, &expected, sizeof found);
+    OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+}
+
+static void an_empty_bag_gives_zeros(void **state)
+{
+    static const float expected[3][8] = {{3, -30, 0, 0, 8, -80}, {1.5F, -15, 0, 0, 8, -80}, {2, -10, 0, 0, 8, -80}};
+    FOR_EACH_KERNEL
+    for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_MAX; pooling++) {
+        pumice_embed_params some = bags((int64_t[]){0, 1, 3}, 3, (int64_t[]){0, 2, 2, 3, 3}, 4);
+        pumice_embed_params none = bags(NULL, 0, (int64_t[]){0, 0, 0}, 2);
+        some.pooling = none.pooling = pooling;
+        OK(pumice_embed(queue, &some));
+        OK(pumice_embed(queue, &none));
+        expect_output(&some, expected[pooling]);
+        expect_output(&none, (float[4]){0});
+    }
+}
+
+static void a_bad_index_is_reported_and_adds_nothing(void **state)
+{
+    static const int64_t bad[] = {-1, 4, INT64_C(1) << 32, INT64_MIN};
+    FOR_EACH_KERNEL
+    for (int i = 0; i < COUNT_OF(bad); i++) {
+        pumice_embed_params params = bags((int64_t[]){0, 1, bad[i], 2, 99}, 5, (int64_t[]){0, 1, 4, 5}, 3);
+        OK(pumice_embed(queue, &params));
+        expect_report("indices[2] is ", (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 2, bad[i], 4});
+        expect_output(&params, (float[]){1, -10, 6, -60, 0, 0});
+    }
+}
+
+static void a_bad_offset_is_reported_and_empties_its_bag(void **state)
+{
+    static const struct {
+        int64_t offsets[4], position;
+        const char *message;
+        float output[6];
+    } cases[] = {
+        {{0, 2, 1, 3}, 2, "offsets[2] is 1, below the offset before it", {3, -30, 0, 0, 6, -60}},
+        {{0, 1, 2, 4}, 3, "offsets[3] is 4, outside the indices", {1, -10, 2, -20, 0, 0}},
+        {{-1, 1, 2, 3}, 0, "offsets[0] is -1, outside", {0, 0, 2, -20, 4, -40}},
+        {{0, INT64_MAX, 2, 3}, 1, "offsets[1] is 9223372036854775807", {0, 0, 0, 0, 4, -40}},
+    };
+    FOR_EACH_KERNEL
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        pumice_embed_params params = bags((int64_t[]){0, 1, 2}, 3, cases[i].offsets, 3);
+        OK(pumice_embed(queue, &params));
+        expect_report(cases[i].message, (pumice_bad_data){0, PUMICE_BAD_OFFSET, 0, cases[i].position, cases[i].offsets[cases[i].position], 3});
+        expect_output(&params, cases[i].output);
+    }
+}
+
+static void of_many_bad_indices_the_first_is_reported(void **state)
+{
+    enum { COUNT = 20000 };
+    static int32_t indices[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        indices[i] = i < 777 ? 0 : 1000 + i;
+    FOR_EACH_KERNEL
+    {
+        table = (pumice_table){sizeof table, ON_DEVICE(four_rows), 4, 2, .type = PUMICE_F32};
+        OK(pumice_embed(queue, &(pumice_embed_params){sizeof(pumice_embed_params), &table, 1, COUNT, ON_DEVICE(indices), COUNT,
+                                                      .index_type = PUMICE_I32, .output = on_device(NULL, INT64_C(8) * COUNT), .kernel = kernel}));
+        expect_report("indices[777] is 1777, but table 0 has 4 rows", (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 777, 1777, 4});
+    }
+}
+
+/* Only the last row is ever written, so on the CPU the table takes a page of memory. */
+static void the_last_row_of_over_two_billion_elements_comes_back(void **state)
+{
+    enum { ROWS = 262144, COLUMNS = 8960 };
+    uint64_t bytes = UINT64_C(2) * ROWS * COLUMNS;
+    SKIP_UNLESS(!on_gpu() || info.memory_bytes > bytes + GIB, "the GPU has too little memory");
+    uint16_t row[COLUMNS], found[COLUMNS], *data;
+    for (int i = 0; i < COLUMNS; i++)
+        row[i] = (uint16_t)(0x3000 + i);
+    if (on_gpu())
+        OK(pumice_alloc(device, PUMICE_MEMORY_DEVICE, bytes, (void **)&data));
+    else
+        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    OK(pumice_copy(queue, data + (int64_t)(ROWS - 1) * COLUMNS, row, sizeof row));
+    table = (pumice_table){sizeof table, data, ROWS, COLUMNS, .type = PUMICE_F16};
+    FOR_EACH_KERNEL
+    for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++) {
+        pumice_embed_params params = {sizeof params, &table, 1, 1, on_device(&(int32_t){ROWS - 1}, 4), 1, .index_type = PUMICE_I32,
+                                      .output = on_device(NULL, sizeof row), .pooling = pooling, .kernel = kernel};
+        OK(pumice_embed(queue, &params));
+        fetch(found, params.output, sizeof found);
+        assert_memory_equal(found, row, sizeof row);
+    }
+    if (on_gpu())
+        OK(pumice_free(device, data));
+    else
+        munmap(data, bytes);
+}
+
+static void a_table_one_column_wide_works(void **state)
+{
+    FOR_EACH_KERNEL
+    {
+        pumice_embed_params params = bags((int64_t[]){0, 2, 7}, 3, (int64_t[]){0, 2, 3}, 2);
+        table.rows = 8;
+        table.columns = 1;
+        float found[2];
+        OK(pumice_embed(queue, &params));
+        fetch(found, params.output, sizeof found);
+        assert_memory_equal(found, ((float[]){3, -80}), sizeof found);
+    }
+}
+
+/* In f16 the sum would stick at 32. 0.01 is 0.010002 in f16, so 12,500 make 125.03, nearest 125. */
+static void a_long_bag_is_summed_in_fp32(void **state)
+{
+    static int32_t zeros[12500];
+    uint16_t hundredth = pumice_f16_from_float(0.01F), sum;
+    table = (pumice_table){sizeof table, on_device(&hundredth, 2), 1, 1, .type = PUMICE_F16};
+    FOR_EACH_KERNEL
+    {
+        pumice_embed_params params = {sizeof params, &table, 1, 1, ON_DEVICE(zeros), COUNT_OF(zeros), .index_type = PUMICE_I32,
+                                      .output = on_device(NULL, 2), .kernel = kernel};
+        OK(pumice_embed(queue, &params));
+        fetch(&sum, params.output, 2);
+        assert_int_equal(sum, pumice_f16_from_float(125));
+    }
+}
+
+static void padding_is_left_out_whatever_its_weight(void **state)
+{
+    FOR_EACH_KERNEL
+    {
+        pumice_embed_params params = bags((int64_t[]){0, -1, 3, -1}, 4, (int64_t[]){0, 3, 4}, 2);
+        table.has_padding = true;
+        table.padding_index = -1;
+        params.weights = ON_DEVICE(((float[]){2, NAN, 1, INFINITY}));
+        params.pooling = PUMICE_POOL_MEAN;
+        OK(pumice_embed(queue, &params));
+        expect_output(&params, (float[]){5, -50, 0, 0});
+    }
+}
+
+static void wrong_arguments_are_named(void **state)
+{
+    kernel = NULL;
+    const pumice_embed_params good = bags((int64_t[]){0, 1, 2}, 3, (int64_t[]){0, 1, 3}, 2);
+    const pumice_table good_table = table;
+    pumice_embed_params params;
+#define REFUSED(change, message)                                         \
+    params = good, table = good_table, (change);                         \
+    FAILS(PUMICE_INVALID_ARGUMENT, message, pumice_embed(queue, &params))
+    REFUSED(params.size = 0, "set it to sizeof(pumice_embed_params)");
+    REFUSED(params.table_count = 0, "`table_count` is 0");
+    REFUSED(params.batch = -1, "`batch` is -1");
+    REFUSED(params.offset_count = 7, "`offset_count` is 7");
+    REFUSED((params.offsets = NULL, params.offset_count = 0), "3 indices do not make 2 equal bags");
+    REFUSED(params.index_type = PUMICE_F32, "`index_type` is f32");
+    REFUSED(params.indices = NULL, "`indices` is NULL");
+    REFUSED(params.indices = (const char *)good.indices + 4, "not aligned");
+    REFUSED(params.output_stride = 1, "`output` has a stride of 1");
+    REFUSED((params.pooling = PUMICE_POOL_MAX, params.weights = good.indices), "sum and mean");
+    REFUSED(params.kernel = "fastest", "no kernel \"fastest\", only ");
+    REFUSED(table.type = PUMICE_F64, "table 0: `type` is f64");
+    REFUSED(table.columns = 0, "table 0: it has 0 columns");
+    REFUSED(table.rows = INT64_MAX, "too large");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(an_empty_bag_gives_zeros),
+        DEVICE_TEST(a_bad_index_is_reported_and_adds_nothing),
+        DEVICE_TEST(a_bad_offset_is_reported_and_empties_its_bag),
+        DEVICE_TEST(of_many_bad_indices_the_first_is_reported),
+        DEVICE_TEST(the_last_row_of_over_two_billion_elements_comes_back),
+        DEVICE_TEST(a_table_one_column_wide_works),
+        DEVICE_TEST(a_long_bag_is_summed_in_fp32),
+        DEVICE_TEST(padding_is_left_out_whatever_its_weight),
+        DEVICE_TEST(wrong_arguments_are_named),
+    };
+    return run_on_devices(tests, COUNT_OF(tests));
+}

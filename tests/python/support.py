@@ -1,0 +1,119 @@
+"""What the Python tests share: the build, the command, and file formats read independently."""
+
+import json
+import os
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PUMICE_BUILD", ROOT / "build")).resolve()
+DATA = Path(os.environ.get("PUMICE_TEST_DATA", ROOT.parent / "shared" / "data"))
+PUMICE = BUILD / "bin" / "pumice"
+
+
+def run(*command, status=0, env=None, **options):
+    done = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={**os.environ, **(env or {})},
+        timeout=600,
+        check=False,
+        **options,
+    )
+    assert done.returncode == status, done.stderr + done.stdout
+    return done
+
+
+def pumice(*arguments, **options):
+    return run(PUMICE, *arguments, **options)
+
+
+def refusal(*arguments, status=1, **options):
+    """The message of a command that must fail."""
+    return pumice(*arguments, status=status, **options).stderr
+
+
+def devices():
+    return [d["name"] for d in json.loads(pumice("devices", "--json").stdout)["devices"]]
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is not in PUMICE_TEST_DATA")
+    return DATA / name
+
+
+def standin(gpus, **more):
+    """The environment in which the stand-in driver offers those GPUs, and no real driver starts."""
+    chosen, other = ("CUDA", "HIP") if gpus.startswith("sm_") else ("HIP", "CUDA")
+    return {
+        f"PUMICE_{chosen}_LIBRARY": str(BUILD / "tests" / "libstandin.so"),
+        f"PUMICE_{other}_LIBRARY": "absent.so",
+        "PUMICE_DEVICE": "",
+        "STANDIN_GPUS": gpus,
+        **more,
+    }
+
+
+def llvm(tool):
+    found = [shutil.which(f"{tool}{suffix}") for suffix in (*range(-30, -18), "")]
+    return next(path for path in found if path)
+
+
+def save(name, array, dtype=None):
+    np.save(name, np.asarray(array, dtype))
+    return f"{name}.npy"
+
+
+def safetensors_bytes(header, data):
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def read_safetensors(path):
+    """Each tensor by name, as float64."""
+    data = Path(path).read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    tensors = {}
+    for name, entry in json.loads(data[8:start]).items():
+        begin, end = entry["data_offsets"]
+        raw = data[start + begin : start + end]
+        if entry["dtype"] == "BF16":
+            values = (np.frombuffer(raw, "<u2").astype("<u4") << 16).view("<f4")
+        else:
+            values = np.frombuffer(raw, f"<f{int(entry['dtype'][1:]) // 8}")
+        tensors[name] = values.reshape(entry["shape"]).astype(np.float64)
+    return tensors
+
+
+def bundle_images(path):
+    """Each target's code in a bundle, read as docs/formats.md specifies."""
+    data = Path(path).read_bytes()
+    kernels, images = struct.unpack_from("<HH", data, 28)
+    codes = {}
+    for number in range(kernels, kernels + images):
+        target, offset, packed, _ = struct.unpack_from("<48sQII", data, 32 + 64 * number)
+        frame = data[offset : offset + packed]
+        unpacked = subprocess.run(["zstd", "-dc"], input=frame, capture_output=True, check=True)
+        codes[target.rstrip(b"\0").decode()] = unpacked.stdout
+    return codes
+
+
+def built_targets():
+    return list(bundle_images(BUILD / "kernels" / "move.pmk"))
+
+
+def ratings_as_bags():
+    """MovieTweetings: each user's movies, numbered from 0, the offsets, and the ratings."""
+    lines = data_file("clicks/movietweetings_100k_ratings.dat").read_text().splitlines()
+    table = np.array(sorted(tuple(map(int, line.split("::"))) for line in lines))
+    lengths = np.unique(table[:, 0], return_counts=True)[1]
+    movies = np.unique(table[:, 1], return_inverse=True)[1]
+    return movies, np.concatenate([[0], np.cumsum(lengths)]), table[:, 2].astype(np.float32)

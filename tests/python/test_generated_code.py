@@ -1,0 +1,123 @@
+"""Reads the PTX and the AMD code objects that the build made."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from support import BUILD, built_targets, bundle_images, llvm, run
+
+GPU_TARGETS = [target for target in built_targets() if not target.startswith("cpu")]
+AMD_TARGETS = [target for target in GPU_TARGETS if target.startswith("gfx")]
+PTX_ACCESS = re.compile(r"\b(ld|st)\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)")
+AMD_ACCESS = re.compile(r"\b(?:global|flat)_(load|store)_(\w+)")
+AMD_BYTES = {"byte": 1, "short": 2, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, "dword": 4}
+
+
+@pytest.fixture(scope="module")
+def modules():
+    bundles = [*(BUILD / "kernels").glob("*.pmk"), BUILD / "tests" / "probes.pmk"]
+    return {path.stem: bundle_images(path) for path in bundles}
+
+
+def kernels_of(code, target):
+    """Each kernel's instructions, by name."""
+    if target.startswith("sm_"):
+        parts = re.split(r"\.entry (\w+)", code.decode())
+    else:
+        Path("code").write_bytes(code)
+        listing = run(llvm("llvm-objdump"), "-d", "--no-show-raw-insn", "code").stdout
+        parts = re.split(r"^[0-9a-f]+ <(\w+)>:", listing, flags=re.M)
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def amd_bytes(form):
+    bits = re.search(r"(?:^|_)[bui](\d+)", form)
+    return int(bits[1]) // 8 if bits else next(n for key, n in AMD_BYTES.items() if key in form)
+
+
+def accesses(text):
+    """How often global memory is loaded and stored, by width in bytes."""
+    found = Counter(
+        ("load" if way == "ld" else "store", int(count or 1) * int(bits) // 8)
+        for way, count, bits in PTX_ACCESS.findall(text)
+    )
+    return found + Counter((way, amd_bytes(form)) for way, form in AMD_ACCESS.findall(text))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_vector_of_halves_is_one_access(modules, target):
+    kernels = kernels_of(modules["probes"][target], target)
+    for values in (2, 4, 8):
+        for name in ("copy", "f16_to_bf16", "bf16_to_f16"):
+            expected = {("load", 2 * values): 1, ("store", 2 * values): 1}
+            assert accesses(kernels[f"{name}_{values}"]) == expected, name
+    for name in ("copy_any_8", "f16_to_bf16_any_8"):
+        found = accesses(kernels[name])
+        assert (found["load", 16], found["store", 16]) == (1, 1), name
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_built_in_kernels_keep_their_wide_accesses(modules, target):
+    for module in ("embed_f16_16", "embed_bf16_16", "embed_f32_16"):
+        for name, text in kernels_of(modules[module][target], target).items():
+            found = accesses(text)
+            assert found["load", 16] >= (1 if name == "bag_gather" else 4), (module, name)
+            assert found["store", 16] >= 1, (module, name)
+    for module in ("move", "gemm_portable_f32_128"):
+        for name, text in kernels_of(modules[module][target], target).items():
+            found = accesses(text)
+            assert found["store", 16] >= 1, name
+            assert found["load", 16] >= (name != "fill"), name
+
+
+@pytest.mark.parametrize("target", AMD_TARGETS)
+def test_no_kernel_uses_scratch_or_passes_the_chips_limits(modules, target):
+    most_registers = 512 if re.match("gfx9(0a|4|5|-4)", target) else 256
+    checked = 0
+    for module, images in modules.items():
+        if target not in images:
+            continue
+        Path("code").write_bytes(images[target])
+        notes = run(llvm("llvm-readelf"), "--notes", "code").stdout
+        assert images[target][8] + 2 == (6 if "generic" in target else 5)  # the object's version
+        for kernel in re.split(r"^  - ", notes.split("amdhsa.target")[0], flags=re.M)[1:]:
+            facts = dict(re.findall(r"\.(\w+):\s+(\S+)$", kernel, flags=re.M))
+            where = (module, facts["name"])
+            assert facts["private_segment_fixed_size"] == "0", where
+            assert facts["uses_dynamic_stack"] == "false", where
+            assert int(facts["vgpr_count"]) <= most_registers, where
+            assert int(facts["sgpr_count"]) <= 108, where
+            assert int(facts["group_segment_fixed_size"]) <= 65536, where
+            assert int(facts["max_flat_workgroup_size"]) <= 256, where
+            checked += 1
+    assert checked >= 55
+
+
+@pytest.mark.parametrize("target", [t for t in GPU_TARGETS if t.startswith("sm_")])
+def test_no_ptx_kernel_uses_local_memory(modules, target):
+    for module, images in modules.items():
+        assert b".local" not in images.get(target, b""), module
+
+
+@pytest.mark.parametrize(
+    ("pattern", "module", "instruction"),
+    [
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_f16_128", r"v_mfma_f32_16x16x16_?f16"),
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_bf16_128", r"v_mfma_f32_16x16x(8|16)_?bf16"),
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_f32_128", r"v_mfma_f32_16x16x4_?f32"),
+        ("gfx9(0a|4.|50)", "gemm_mfma_f64_128", r"v_mfma_f64_16x16x4_?f64"),
+        (r"gfx1[12]\d\d", "gemm_wmma_f16_128", r"v_wmma_f32_16x16x16_f16"),
+        (r"gfx1[12]\d\d", "gemm_wmma_bf16_128", r"v_wmma_f32_16x16x16_bf16"),
+        (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_f16_128", r"dot2(c|acc)?_f32_f16"),
+        ("sm_90a", "gemm_hopper_bf16_nn_256", r"wgmma\.mma_async"),
+        ("sm_90a", "gemm_hopper_f16_tt_64", r"cp\.async\.bulk\.tensor"),
+    ],
+)
+def test_matrix_instructions_are_there(modules, pattern, module, instruction):
+    targets = [target for target in GPU_TARGETS if re.fullmatch(pattern, target)]
+    if not targets:
+        pytest.skip("PUMICE_TARGETS has no such chip")
+    for target in targets:
+        (text,) = kernels_of(modules[module][target], target).values()
+        assert re.search(instruction, text), target

@@ -1,0 +1,148 @@
+"""The library as a file, the examples, `pumice cc`, `pumice bench` and traces."""
+
+import json
+import re
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import BUILD, ROOT, built_targets, bundle_images, llvm, pumice, refusal, run, save, standin
+
+LIBRARY = BUILD / "lib" / "libpumice.so"
+EXAMPLES = BUILD / "examples"
+
+
+def test_the_library_exports_its_interface_and_needs_only_libc():
+    headers = "".join(path.read_text() for path in (ROOT / "include/pumice").glob("*.h"))
+    declared = set(re.findall(r"^PUMICE_API [^(]*?(pumice_\w+)\(", headers, flags=re.M))
+    exported = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", LIBRARY).stdout.split()
+    assert set(exported) == declared
+    needed = re.findall(r"Shared library: \[(\w+)", run(llvm("llvm-readelf"), "-d", LIBRARY).stdout)
+    assert set(needed) <= {"libc", "libm", "libpthread", "libdl", "ld", "libgcc_s"}
+    assert LIBRARY.stat().st_size < 25_000_000
+
+
+def test_the_header_is_strict_c_and_cxx():
+    for language, standard in (("c", "c11"), ("c++", "c++11")):
+        flags = ("-fsyntax-only", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-std={standard}")
+        header = "#include <pumice/pumice.h>\n"
+        run(llvm("clang"), *flags, f"-I{ROOT}/include", "-x", language, "-", input=header)
+
+
+def test_the_recommender_checks_itself():
+    assert "64 of 64 scores agree" in run(EXAMPLES / "recommend").stdout
+
+
+def test_a_users_kernel_runs_on_every_device(device):
+    said = run(EXAMPLES / "softmax", EXAMPLES / "softmax.pmk", env={"PUMICE_DEVICE": device}).stdout
+    assert "16000 of 16000 values are right" in said
+
+
+# ---- pumice cc ----
+
+KERNEL = """#include <pumice/kernel.h>
+typedef struct { int *x; } args_type;
+PUMICE_KERNEL(set, args_type, args) { args->x[pumice_global_thread()] = VALUE; }
+"""
+
+
+def test_cc_writes_a_versioned_checksummed_bundle():
+    Path("a $(b).c").write_text(KERNEL)
+    targets = "cpu,sm_80,gfx1010,gfx90a:xnack+,gfx11-generic"
+    pumice("cc", "a $(b).c", "-o", "k.pmk", "-DVALUE=7", "--targets", targets, "--block-threads=64")
+    data = Path("k.pmk").read_bytes()
+    header = struct.unpack_from("<8sIIQIHH", data)
+    assert header == (b"PUMICEKB", 1, zlib.crc32(data[16:]), len(data), 64, 1, 5)
+    assert struct.unpack_from("<60sI", data, 32) == (b"set".ljust(60, b"\0"), 8)
+    images = bundle_images("k.pmk")
+    assert b".maxntid 64" in images["sm_80"]
+    flags = [struct.unpack_from("<I", images[t], 48)[0] for t in targets.split(",")[2:]]
+    assert flags == [0x133, 0x73F, 0x01000054]
+
+
+def test_cc_explains_failures_and_keeps_the_old_bundle():
+    Path("k.c").write_text(KERNEL)
+    Path("none.c").write_text("int x;")
+    Path("k.pmk").write_text("old")
+    assert "undeclared identifier 'VALUE'" in refusal("cc", "k.c", "-o", "k.pmk")
+    assert "has no PUMICE_KERNEL" in refusal("cc", "none.c", "-o", "k.pmk")
+    assert '"gfx7" is not a target' in refusal("cc", "k.c", "-o", "k.pmk", "--targets", "gfx7")
+    assert "cannot run absent" in refusal("cc", "k.c", "-o", "k.pmk", "--clang", "absent")
+    assert "multiple of 64" in refusal("cc", "k.c", "-o", "k.pmk", "--block-threads", "100")
+    assert Path("k.pmk").read_text() == "old"
+
+
+def test_a_bundle_without_the_devices_code_lists_what_it_has():
+    pumice("cc", ROOT / "examples/softmax_kernel.c", "-o", "k.pmk", "--targets", "sm_80,gfx900")
+    said = run(EXAMPLES / "softmax", "k.pmk", env={"PUMICE_DEVICE": "cpu"}, status=1).stderr
+    assert "only for sm_80, gfx900" in said
+
+
+def test_the_cmake_function_works_in_another_project():
+    for name in ("softmax_kernel.c", "softmax.h"):
+        shutil.copy(ROOT / "examples" / name, name)
+    Path("CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.22)
+        project(Mine NONE)
+        include({ROOT}/cmake/PumiceKernels.cmake)
+        pumice_add_kernels(mine.pmk softmax_kernel.c TARGETS cpu,gfx1030)
+        add_custom_target(kernels ALL DEPENDS mine.pmk)""")
+    run("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={BUILD}")
+    run("cmake", "--build", "out")
+    run(EXAMPLES / "softmax", "out/mine.pmk", env={"PUMICE_DEVICE": "cpu"})
+
+
+# ---- pumice bench ----
+
+
+@pytest.mark.parametrize(
+    ("suite", "case"),
+    [("gemm", "f64 NN 64x64x64"), ("embed", "D=16 L=1 "), ("copy", "within"), ("queue", "trip")],
+)
+def test_bench_reports_json(suite, case):
+    report = json.loads(pumice("bench", suite, "--only", case, "--json", "--device", "cpu").stdout)
+    (result,) = report["results"]
+    assert result["suite"] == suite
+    assert case in result["case"]
+    assert result["value"] > 0
+
+
+# ---- Traces ----
+
+
+def traced_gemm(env, **options):
+    a = save("a", np.ones((600, 600), np.float32))
+    return pumice("gemm", a, a, "-o", "o.npy", env=env, **options)
+
+
+def spans(path):
+    events = json.loads(Path(path).read_text())["traceEvents"]
+    rows = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    return [(rows[e["tid"]], e["cat"], e["name"]) for e in events if e["ph"] == "X"]
+
+
+def test_a_cpu_run_is_traced_with_a_summary():
+    env = {"PUMICE_DEVICE": "cpu", "PUMICE_TRACE": "t-%p.json", "PUMICE_TRACE_SUMMARY": "1"}
+    assert re.search(r"^gemm +kernel +1 ", traced_gemm(env).stderr, flags=re.M)
+    (path,) = Path().glob("t-[0-9]*.json")
+    assert spans(path)[:2] == [("cpu queue 1", "kernel", "gemm"), ("cpu queue 1: host", "wait", "host wait")]
+
+
+def test_a_gpu_run_is_traced_by_queue():
+    if "gfx942" not in built_targets():
+        pytest.skip("PUMICE_TARGETS lacks gfx942")
+    traced_gemm(standin("gfx942", PUMICE_TRACE="t.json"))
+    assert [span[1:] for span in spans("t.json") if span[0] == "hip:0 queue 1"] == [
+        ("copy", "copy to device"),
+        ("copy", "copy to device"),
+        ("kernel", "gemm_mfma_f32_128/gemm_matrix"),
+        ("copy", "copy to host"),
+    ]
+
+
+def test_a_trace_that_cannot_be_written_is_refused_at_the_start():
+    said = traced_gemm({"PUMICE_TRACE": "no/t.json"}, status=1).stderr
+    assert "PUMICE_TRACE: cannot write no/t.json" in said
