@@ -156,7 +156,7 @@ def cpu_timer(calls: Sequence[Call]) -> Callable[[], float]:
 def race(sides: Sequence[Sequence[Call]], on_gpu: bool) -> list[float]:
     """Each side's median seconds a call, the sides taking turns."""
     timers = [(gpu_timer if on_gpu else cpu_timer)(calls) for calls in sides]
-    rounds = [[timer() for timer in timers] for _ in range(9)]
+    rounds = [[timer() for timer in timers] for _ in range(7)]
     return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 

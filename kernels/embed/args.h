@@ -30,7 +30,7 @@ typedef struct {
     const float *weights;
     char *output;
     int64_t batch, index_count, offset_count;
-    int64_t bag_length;   /* if there are no offsets */
+    int64_t bag_length;   /* the average, and every bag's if there are no offsets */
     int64_t output_pitch; /* bytes */
     int64_t blocks;
     struct report_sink errors;
@@ -86,6 +86,11 @@ struct positions {
     int64_t begin, end;
 };
 
+BAG_INLINE bool is_bag(struct positions bag, int64_t index_count)
+{
+    return (uint64_t)bag.begin <= (uint64_t)bag.end && (uint64_t)bag.end <= (uint64_t)index_count;
+}
+
 /* The positions of `count` of a table's bags. If an offset is bad there are none, and a caller
  * that `reports` does so. */
 BAG_INLINE struct positions find_bags(const bag_args *args, const struct bag_table *table,
@@ -93,7 +98,7 @@ BAG_INLINE struct positions find_bags(const bag_args *args, const struct bag_tab
 {
     int64_t first = table->number * args->batch + bag;
     int64_t begin = offset_at(args, first), end = offset_at(args, first + count);
-    if (begin >= 0 && begin <= end && end <= args->index_count)
+    if (is_bag((struct positions){begin, end}, args->index_count))
         return (struct positions){begin, end};
     bool begin_is_bad = begin < 0 || begin > args->index_count;
     if (reports)

@@ -1,170 +1,228 @@
 /* Embedding bags on the CPU. Compiled once for each vector extension.
  *
- * A task is a run of one table's bags. A bag's sums stay in registers, a strip of columns at a
- * time. The time goes in waiting for memory, so the rows of later entries are prefetched, across
- * the ends of bags. */
+ * A task is a run of one table's bags. It goes through them once for each strip of columns, with a
+ * bag's sums in registers. The time goes in waiting for memory, so the rows of later entries are
+ * prefetched, across the ends of bags. */
 #include "kernels/embed/args.h"
 #include "kernels/simd/simd.h"
 
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 4096
-#endif
-
-enum { WIDEST_STRIP = 16 /* vectors */, CACHE_LINE = 64, MOST_ROWS_AHEAD = 32 };
+enum {
+    WIDEST_STRIP = 16, /* vectors */
+    CACHE_LINE = 64,
+    LINES_AHEAD = 64,
+    MOST_ROWS_AHEAD = 32,
+    ENTRIES_IN_A_RUN = 16,
+};
 
 struct task {
     const bag_args *args;
-    struct bag_table table;
-    int64_t rows_ahead;
+    const struct bag_table *table;
+    struct positions rows; /* of the output: bags or, without pooling, indices */
 };
 
+/* All but `column` and `lanes` are constants, so each kind of strip gets its own loop. */
 struct strip {
-    int64_t column;
+    pumice_type type;
+    /* PLAIN is a sum with no weights, no padding and 32- or 64-bit offsets like its indices.
+     * GREATEST copies a bag of one entry exactly, and so serves for no pooling too. */
+    enum { PLAIN_32, PLAIN_64, ANY_SUM, GREATEST } form;
     int vectors;
-    int lanes; /* of a lone vector at the end of the row; otherwise LANES */
+    bool ragged; /* its one vector has only `lanes` lanes */
+    int lanes;
+    int64_t column;
 };
+
+/* What the loop over entries reads, where no store can be thought to change it. */
+struct source {
+    const char *first_row;
+    const void *indices;
+    const float *weights;
+    int64_t row_pitch, rows, last_position;
+    bool wide, straddles;
+};
+
+SIMD_INLINE int strip_bytes(struct strip strip)
+{
+    return strip.vectors * LANES * pumice_type_bytes(strip.type);
+}
 
 /* A prefetch cannot fault, so its index needs no check. */
-SIMD_INLINE void prefetch_strip(uintptr_t start, int bytes)
+SIMD_INLINE void prefetch_ahead(const struct source *source, struct strip strip, int64_t position)
 {
+    int bytes = strip_bytes(strip), ahead = LINES_AHEAD / ((bytes + CACHE_LINE - 1) / CACHE_LINE);
+    position += ahead < MOST_ROWS_AHEAD ? ahead : MOST_ROWS_AHEAD;
+    position = position < source->last_position ? position : source->last_position;
+    uintptr_t index = (uintptr_t)read_integer(source->indices, source->wide, position);
+    uintptr_t start = (uintptr_t)source->first_row + index * (uintptr_t)source->row_pitch;
     SIMD_UNROLL
     for (int at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch((const void *)(start + (uintptr_t)at));
-    __builtin_prefetch((const void *)(start + (uintptr_t)bytes - 1));
+    if (source->straddles)
+        __builtin_prefetch((const void *)(start + (uintptr_t)bytes - 1));
 }
 
-SIMD_INLINE void store_strip_as(char *row, int64_t column, struct strip strip, pumice_type type,
-                                const floats *values)
+/* Pools a bag's strip into `values`, and gives the number of entries used. */
+SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_table *table,
+                                 struct positions bag, struct strip strip, floats *values)
 {
-    int64_t bytes = pumice_type_bytes(type);
-    if (strip.vectors == 1 && strip.lanes < LANES) {
-        store_some(row + column * bytes, type, values[0], strip.lanes);
+    bool plain = strip.form <= PLAIN_64;
+    int64_t used = bag.end - bag.begin;
+    bool started = false;
+    for (int64_t at = bag.begin; at < bag.end; at++) {
+        prefetch_ahead(source, strip, at);
+        int64_t index = read_integer(source->indices, source->wide, at);
+        if (__builtin_expect((uint64_t)index >= (uint64_t)source->rows || (!plain && is_padding(table, index)), 0)) {
+            used--;
+            continue;
+        }
+        const char *row = source->first_row + index * source->row_pitch;
+        float weight = strip.form == ANY_SUM && source->weights ? source->weights[at] : 1;
+        SIMD_UNROLL
+        for (int64_t v = 0; v < strip.vectors; v++) {
+            floats next = strip.ragged ? load_some(row, strip.type, strip.lanes)
+                                       : load_floats(row + v * LANES * pumice_type_bytes(strip.type), strip.type);
+            if (strip.form == GREATEST)
+                values[v] = started ? greater_of(next, values[v]) : next;
+            else
+                values[v] += next * weight;
+        }
+        started = true;
+    }
+    return used;
+}
+
+SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip, const floats *values)
+{
+    if (strip.ragged) {
+        store_some(to, type, values[0], strip.lanes);
         return;
     }
     SIMD_UNROLL
     for (int64_t v = 0; v < strip.vectors; v++)
-        store_floats(row + (column + v * LANES) * bytes, type, values[v]);
+        store_floats(to + v * LANES * pumice_type_bytes(type), type, values[v]);
 }
 
-SIMD_INLINE void store_strip(const struct task *task, int64_t row, struct strip strip,
-                             const floats *values)
+SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, const floats *values)
 {
-    char *start = task->args->output + row * task->args->output_pitch;
-    int64_t column = task->table.output_column + strip.column;
-    switch (task->args->output_type) {
-    case PUMICE_F16:  store_strip_as(start, column, strip, PUMICE_F16, values); break;
-    case PUMICE_BF16: store_strip_as(start, column, strip, PUMICE_BF16, values); break;
-    default:          store_strip_as(start, column, strip, PUMICE_F32, values); break;
-    }
+    if (type == PUMICE_F16)
+        store_strip_as(to, PUMICE_F16, strip, values);
+    else if (type == PUMICE_BF16)
+        store_strip_as(to, PUMICE_BF16, strip, values);
+    else
+        store_strip_as(to, PUMICE_F32, strip, values);
 }
 
-/* Pools one strip of a bag into an output row, and says whether it used every entry. With
- * `maximum`, a bag of one entry is copied exactly, which serves for no pooling too. */
-SIMD_INLINE bool pool_strip(const struct task *task, struct positions bag, int64_t output_row,
-                            struct strip strip, pumice_type type, bool maximum)
+/* Kept out of line, where they do not take registers from the loops. */
+static __attribute__((noinline)) struct positions find_any_bag(const struct task *task, int64_t row)
+{
+    if (task->args->mode == BAG_GATHER)
+        return (struct positions){row, row + 1};
+    return find_bags(task->args, task->table, row, 1, true);
+}
+
+static __attribute__((noinline, cold)) void report_left_out(const struct task *task, struct positions bag)
+{
+    report_bad_index(task->args, task->table, bag);
+}
+
+SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 {
     const bag_args *args = task->args;
-    const struct bag_table *table = &task->table;
-    int64_t bytes = pumice_type_bytes(type), used = 0;
-    const char *first_row = table->data + strip.column * bytes;
-    floats values[WIDEST_STRIP];
-    SIMD_UNROLL
-    for (int v = 0; v < strip.vectors; v++)
-        values[v] = (floats){0};
+    const struct bag_table *table = task->table;
+    const bool plain = strip.form <= PLAIN_64, mean = args->mode == BAG_MEAN;
+    const char *first_row = table->data + strip.column * pumice_type_bytes(strip.type);
+    uintptr_t grain = (uintptr_t)(strip_bytes(strip) < CACHE_LINE ? strip_bytes(strip) : CACHE_LINE);
+    const struct source source = {first_row, args->indices, args->weights, table->row_pitch, table->rows, args->index_count - 1,
+                                  .wide = plain ? strip.form == PLAIN_64 : args->wide_indices,
+                                  .straddles = ((uintptr_t)first_row | (uintptr_t)table->row_pitch) % grain != 0};
+    const pumice_type output_type = args->output_type;
+    const int64_t pitch = args->output_pitch, first_bag = table->number * args->batch, end = task->rows.end;
+    char *output = args->output + task->rows.begin * pitch + (table->output_column + strip.column) * pumice_type_bytes(output_type);
+    /* The bags before this one have both their offsets in the array. */
+    const int64_t listed = plain && args->offsets ? args->offset_count - 1 - first_bag : 0;
+    const void *offsets = args->offsets;
 
-    for (int64_t at = bag.begin; at < bag.end; at++) {
-        if (at + task->rows_ahead < args->index_count)
-            prefetch_strip((uintptr_t)first_row + (uintptr_t)index_at(args, at + task->rows_ahead) *
-                                                      (uintptr_t)table->row_pitch,
-                           strip.vectors * LANES * (int)bytes);
-        int64_t index = index_at(args, at);
-        if (__builtin_expect(!is_row(table, index) || is_padding(table, index), 0))
-            continue;
-        const char *row = first_row + index * table->row_pitch;
-        float weight = args->weights ? args->weights[at] : 1;
-        SIMD_UNROLL
-        for (int64_t v = 0; v < strip.vectors; v++) {
-            floats next = strip.vectors == 1 && strip.lanes < LANES
-                              ? load_some(row, type, strip.lanes)
-                              : load_floats(row + v * LANES * bytes, type);
-            if (maximum)
-                values[v] = used ? greater_of(next, values[v]) : next;
-            else
-                values[v] += next * weight;
-        }
-        used++;
-    }
+    for (int64_t row = task->rows.begin; row < end; row++, output += pitch) {
+        struct positions bag = {-1, -1};
+        if (row < listed)
+            bag = (struct positions){read_integer(offsets, source.wide, first_bag + row), read_integer(offsets, source.wide, first_bag + row + 1)};
+        if (!is_bag(bag, source.last_position + 1))
+            bag = find_any_bag(task, row);
 
-    if (args->mode == BAG_MEAN && used > 1) {
+        floats values[WIDEST_STRIP];
         SIMD_UNROLL
         for (int v = 0; v < strip.vectors; v++)
-            values[v] /= (float)used;
+            values[v] = (floats){0};
+        int64_t used = pool_entries(&source, table, bag, strip, values);
+        if (mean && used > 1) {
+            SIMD_UNROLL
+            for (int v = 0; v < strip.vectors; v++)
+                values[v] /= (float)used;
+        }
+        store_strip(output, output_type, strip, values);
+        if (used != bag.end - bag.begin && strip.column == 0)
+            report_left_out(task, bag);
     }
-    store_strip(task, output_row, strip, values);
-    return used == bag.end - bag.begin;
 }
 
-/* Covers the row with the widest strips that fit, each a constant, so that it unrolls. */
-SIMD_INLINE void pool_bag(const struct task *task, struct positions bag, int64_t output_row,
-                          pumice_type type, bool maximum)
+/* Takes as many strips of this width as there is room for. */
+SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int vectors)
 {
-    bool whole = true;
-    int64_t column = 0, columns = task->table.columns;
-    for (; columns - column >= (int64_t)WIDEST_STRIP * LANES; column += (int64_t)WIDEST_STRIP * LANES)
-        whole = pool_strip(task, bag, output_row, (struct strip){column, WIDEST_STRIP, LANES}, type, maximum);
-#define STRIP_OF(vectors)                                                                          \
-    if (columns - column >= (int64_t)(vectors) * LANES) {                                          \
-        whole = pool_strip(task, bag, output_row, (struct strip){column, vectors, LANES}, type, maximum); \
-        column += (int64_t)(vectors) * LANES;                                                      \
-    }
-    STRIP_OF(8)
-    STRIP_OF(4)
-    STRIP_OF(2)
-#undef STRIP_OF
-    for (; column < columns; column += LANES) {
-        int lanes = columns - column < LANES ? (int)(columns - column) : LANES;
-        whole = pool_strip(task, bag, output_row, (struct strip){column, 1, lanes}, type, maximum);
-    }
-    if (!whole)
-        report_bad_index(task->args, &task->table, bag);
+    strip->vectors = vectors;
+    for (int64_t width = (int64_t)vectors * LANES; strip->column + width <= task->table->columns; strip->column += width)
+        pool_strip(task, *strip);
 }
 
-/* Runs part `part` of `parts` of a table's bags or, without pooling, of its indices. */
-SIMD_INLINE void pool_part(const struct task *task, int64_t part, int64_t parts, pumice_type type,
-                           bool maximum)
+SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
+{
+    pool_strips(task, &strip, WIDEST_STRIP);
+    pool_strips(task, &strip, 8);
+    pool_strips(task, &strip, 4);
+    pool_strips(task, &strip, 2);
+    pool_strips(task, &strip, 1);
+    strip.ragged = true;
+    strip.lanes = (int)(task->table->columns - strip.column);
+    if (strip.lanes)
+        pool_strip(task, strip);
+}
+
+SIMD_INLINE void pool_type(const struct task *task, pumice_type type)
 {
     const bag_args *args = task->args;
-    bool gather = maximum && args->mode == BAG_GATHER;
-    struct positions rows = gather ? find_bags(args, &task->table, 0, args->batch, part == 0)
-                                   : (struct positions){0, args->batch};
-    int64_t share = (rows.end - rows.begin + parts - 1) / parts, first = rows.begin + part * share;
-    for (int64_t row = first; row < first + share && row < rows.end; row++) {
-        struct positions bag = gather ? (struct positions){row, row + 1}
-                                      : find_bags(args, &task->table, row, 1, true);
-        pool_bag(task, bag, row, type, maximum);
-    }
+    if (args->mode == BAG_MAX || args->mode == BAG_GATHER)
+        pool_columns(task, (struct strip){type, GREATEST});
+    else if (args->weights || task->table->has_padding || args->wide_indices != args->wide_offsets)
+        pool_columns(task, (struct strip){type, ANY_SUM});
+    else if (args->wide_indices)
+        pool_columns(task, (struct strip){type, PLAIN_64});
+    else
+        pool_columns(task, (struct strip){type, PLAIN_32});
 }
 
-SIMD_INLINE void pool_part_of(const struct task *task, int64_t part, int64_t parts, pumice_type type)
+/* Where a row takes several strips, runs are short, so that its parts are fetched close in time. */
+SIMD_INLINE int64_t bags_in_a_run(const bag_args *args, const struct bag_table *table, int64_t bags)
 {
-    if (task->args->mode == BAG_MAX || task->args->mode == BAG_GATHER)
-        pool_part(task, part, parts, type, true);
-    else
-        pool_part(task, part, parts, type, false);
+    int columns = table->columns;
+    bool one_strip = columns <= LANES || (columns <= WIDEST_STRIP * LANES && (columns & (columns - 1)) == 0);
+    return one_strip ? bags : 1 + ENTRIES_IN_A_RUN / (args->bag_length + 1);
 }
 
 /* Defines bag_task_generic, bag_task_avx2 or bag_task_avx512. */
 void FOR_THIS_ISA(bag_task)(const bag_args *args, int64_t block)
 {
     int slot = table_of_block(args, block);
-    struct task task = {args, args->tables[slot]};
-    int64_t rows_ahead = 2 + PREFETCH_BYTES / ((int64_t)task.table.columns * pumice_type_bytes(args->table_type));
-    task.rows_ahead = rows_ahead < MOST_ROWS_AHEAD ? rows_ahead : MOST_ROWS_AHEAD;
-
-    int64_t part = block - task.table.first_block, parts = blocks_of_table(args, slot);
-    switch (args->table_type) {
-    case PUMICE_F16:  pool_part_of(&task, part, parts, PUMICE_F16); break;
-    case PUMICE_BF16: pool_part_of(&task, part, parts, PUMICE_BF16); break;
-    default:          pool_part_of(&task, part, parts, PUMICE_F32); break;
+    const struct bag_table *table = &args->tables[slot];
+    int64_t part = block - table->first_block, parts = blocks_of_table(args, slot);
+    struct positions all = args->mode == BAG_GATHER ? find_bags(args, table, 0, args->batch, part == 0)
+                                                    : (struct positions){0, args->batch};
+    int64_t share = (all.end - all.begin + parts - 1) / parts, first = all.begin + part * share;
+    int64_t end = first + share < all.end ? first + share : all.end, run = bags_in_a_run(args, table, share);
+    for (; first < end; first += run) {
+        struct task task = {args, table, {first, first + run < end ? first + run : end}};
+        switch (args->table_type) {
+        case PUMICE_F16:  pool_type(&task, PUMICE_F16); break;
+        case PUMICE_BF16: pool_type(&task, PUMICE_BF16); break;
+        default:          pool_type(&task, PUMICE_F32); break;
+        }
     }
 }

@@ -11,11 +11,7 @@
 
 #include "kernels/embed/args.h"
 
-#ifndef ROWS_IN_FLIGHT
-#define ROWS_IN_FLIGHT 4
-#endif
-
-enum { VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
+enum { ROWS_IN_FLIGHT = 4, VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
 
 /* A thread's place among those of its table. */
 struct seat {

@@ -126,6 +126,8 @@ static void add_amd_flags(struct command *command, const struct target *target, 
 {
     add_words(command, "--target=amdgcn-amd-amdhsa -nogpulib -Xclang -default-function-attr -Xclang");
     add(command, "amdgpu-flat-work-group-size=1,%d", request->block_threads);
+    /* Accesses stay as narrow as their alignment, so nothing hangs on the GPU's alignment mode. */
+    add_words(command, "-Xclang -target-feature -Xclang -unaligned-access-mode");
     add(command, "-mcpu=%s", id);
     add(command, "-mcode-object-version=%d", target_is_generic(target) ? 6 : 5);
     add(command, "-DPUMICE_TARGET_WAVE=%d", target->wave);
