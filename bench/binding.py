@@ -1,4 +1,4 @@
-"""Just enough of Pumice's C interface, through ctypes, to run embedding bags on PyTorch's tensors."""
+"""Just enough of the C interface, through ctypes, to run embedding bags on PyTorch tensors."""
 
 import ctypes
 from collections.abc import Callable, Sequence

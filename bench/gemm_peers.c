@@ -35,9 +35,10 @@ static struct {
     int (*create)(void **handle);
     int (*set_stream)(void *handle, void *stream);
     int (*set_workspace)(void *handle, void *memory, size_t bytes);
-    int (*gemm)(void *handle, int transpose_a, int transpose_b, int m, int n, int k, const void *alpha, const void *a,
-                int a_type, int lda, const void *b, int b_type, int ldb, const void *beta, void *c, int c_type, int ldc,
-                int compute_type, int algorithm);
+    int (*gemm)(void *handle, int transpose_a, int transpose_b, int m, int n, int k,
+                const void *alpha, const void *a, int a_type, int lda, const void *b, int b_type,
+                int ldb, const void *beta, void *c, int c_type, int ldc, int compute_type,
+                int algorithm);
     int (*version)(void *handle, int *version);
     void *handle, *workspace;
 } cublas;
@@ -45,7 +46,10 @@ static struct {
 /* cuBLAS is column-major, so it is given B'A'. */
 static pumice_status cublas_gemm(pumice_queue *queue, const pumice_gemm_params *p)
 {
-    static const int types[] = {[PUMICE_F32] = CUDA_R_32F, [PUMICE_F16] = CUDA_R_16F, [PUMICE_BF16] = CUDA_R_16BF, [PUMICE_F64] = CUDA_R_64F};
+    static const int types[] = {[PUMICE_F32] = CUDA_R_32F,
+                                [PUMICE_F16] = CUDA_R_16F,
+                                [PUMICE_BF16] = CUDA_R_16BF,
+                                [PUMICE_F64] = CUDA_R_64F};
     static const float one_f32 = 1;
     static const double one_f64 = 1, zero = 0;
     bool doubles = p->type == PUMICE_F64;
@@ -53,9 +57,10 @@ static pumice_status cublas_gemm(pumice_queue *queue, const pumice_gemm_params *
     if (!code)
         code = cublas.set_workspace(cublas.handle, cublas.workspace, CUBLAS_WORKSPACE);
     if (!code)
-        code = cublas.gemm(cublas.handle, p->transpose_b, p->transpose_a, (int)p->n, (int)p->m, (int)p->k,
-                           doubles ? (const void *)&one_f64 : &one_f32, p->b, type, (int)p->ldb, p->a, type, (int)p->lda,
-                           &zero, p->c, type, (int)p->ldc, doubles ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+        code = cublas.gemm(cublas.handle, p->transpose_b, p->transpose_a, (int)p->n, (int)p->m,
+                           (int)p->k, doubles ? (const void *)&one_f64 : &one_f32, p->b, type,
+                           (int)p->ldb, p->a, type, (int)p->lda, &zero, p->c, type, (int)p->ldc,
+                           doubles ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
     return code ? FAILURE(PUMICE_DRIVER_ERROR, "cuBLAS failed with status %d", code) : PUMICE_OK;
 }
 
@@ -63,7 +68,9 @@ static pumice_status start_cublas(struct bench *bench, struct gemm_peer *peer)
 {
     void *library;
     int version;
-    TRY(open_peer((const char *[]){"libcublas.so", "libcublas.so.13", "libcublas.so.12", "/usr/local/cuda/lib64/libcublas.so", NULL}, &library));
+    TRY(open_peer((const char *[]){"libcublas.so", "libcublas.so.13", "libcublas.so.12",
+                                   "/usr/local/cuda/lib64/libcublas.so", NULL},
+                  &library));
     TRY(find(library, "cublasCreate_v2", (void *)&cublas.create));
     TRY(find(library, "cublasSetStream_v2", (void *)&cublas.set_stream));
     TRY(find(library, "cublasSetWorkspace_v2", (void *)&cublas.set_workspace));
@@ -82,8 +89,10 @@ static pumice_status start_cublas(struct bench *bench, struct gemm_peer *peer)
 enum { CBLAS_ROW_MAJOR = 101, CBLAS_NO_TRANSPOSE = 111 };
 
 static struct {
-    void (*sgemm)(int, int, int, int, int, int, float, const void *, int, const void *, int, float, void *, int);
-    void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int, double, void *, int);
+    void (*sgemm)(int, int, int, int, int, int, float, const void *, int, const void *, int, float,
+                  void *, int);
+    void (*dgemm)(int, int, int, int, int, int, double, const void *, int, const void *, int,
+                  double, void *, int);
     void (*set_threads)(int);
     const char *(*configuration)(void);
 } openblas;
@@ -92,11 +101,14 @@ static pumice_status openblas_gemm(pumice_queue *queue, const pumice_gemm_params
 {
     (void)queue;
     int a_form = CBLAS_NO_TRANSPOSE + p->transpose_a, b_form = CBLAS_NO_TRANSPOSE + p->transpose_b;
-    int m = (int)p->m, n = (int)p->n, k = (int)p->k, lda = (int)p->lda, ldb = (int)p->ldb, ldc = (int)p->ldc;
+    int m = (int)p->m, n = (int)p->n, k = (int)p->k, lda = (int)p->lda, ldb = (int)p->ldb,
+        ldc = (int)p->ldc;
     if (p->type == PUMICE_F64)
-        openblas.dgemm(CBLAS_ROW_MAJOR, a_form, b_form, m, n, k, 1, p->a, lda, p->b, ldb, 0, p->c, ldc);
+        openblas.dgemm(CBLAS_ROW_MAJOR, a_form, b_form, m, n, k, 1, p->a, lda, p->b, ldb, 0, p->c,
+                       ldc);
     else
-        openblas.sgemm(CBLAS_ROW_MAJOR, a_form, b_form, m, n, k, 1, p->a, lda, p->b, ldb, 0, p->c, ldc);
+        openblas.sgemm(CBLAS_ROW_MAJOR, a_form, b_form, m, n, k, 1, p->a, lda, p->b, ldb, 0, p->c,
+                       ldc);
     return PUMICE_OK;
 }
 
@@ -122,8 +134,10 @@ static pumice_status run(struct bench *bench, const char *device)
     struct gemm_peer peer;
     TRY(bench_start(bench, device, false));
     if (bench->job.info.backend == PUMICE_HIP)
-        return FAILURE(PUMICE_UNSUPPORTED, "there is no peer for AMD GPUs; use `pumice bench gemm`");
-    TRY(bench->job.info.backend == PUMICE_CPU ? start_openblas(bench, &peer) : start_cublas(bench, &peer));
+        return FAILURE(PUMICE_UNSUPPORTED,
+                       "there is no peer for AMD GPUs; use `pumice bench gemm`");
+    TRY(bench->job.info.backend == PUMICE_CPU ? start_openblas(bench, &peer)
+                                              : start_cublas(bench, &peer));
     return bench_gemm_against(bench, &peer);
 }
 

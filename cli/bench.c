@@ -4,7 +4,8 @@
 #include "cli/progress.h"
 
 static const char *const names[] = {"embed", "gemm", "copy", "queue", NULL};
-static pumice_status (*const suites[])(struct bench *) = {bench_embed, bench_gemm, bench_copy, bench_queue};
+static pumice_status (*const suites[])(struct bench *) = {bench_embed, bench_gemm, bench_copy,
+                                                          bench_queue};
 
 /* Lines of text are their own progress. */
 static pumice_status run_suites(struct bench *bench, int chosen)

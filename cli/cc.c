@@ -36,15 +36,21 @@ static pumice_status run(int argc, char **argv)
     bool quiet = false;
     const struct flag flags[] = {
         {"output", 'o', "BUNDLE", "the bundle to write", .text = &request.output},
-        {"targets", 0, "LIST", "chips, or all, amd, nvidia, cpu; with commas (default: all)", .text = &request.targets},
-        {"block-threads", 0, "N", "threads in a block: a multiple of 64 (default: 256)", .text = &threads},
-        {"blocks-per-unit", 0, "N", "on NVIDIA, use few enough registers for N blocks at once", .text = &blocks},
-        {"requires", 0, "UNIT", "only targets with dot, mfma, mfma_f64, wmma or wgmma", .text = &feature},
+        {"targets", 0, "LIST", "chips, or all, amd, nvidia, cpu; with commas (default: all)",
+         .text = &request.targets},
+        {"block-threads", 0, "N", "threads in a block: a multiple of 64 (default: 256)",
+         .text = &threads},
+        {"blocks-per-unit", 0, "N", "on NVIDIA, use few enough registers for N blocks at once",
+         .text = &blocks},
+        {"requires", 0, "UNIT", "only targets with dot, mfma, mfma_f64, wmma or wgmma",
+         .text = &feature},
         {"define", 'D', "MACRO", "define NAME or NAME=VALUE", .repeated = &defines},
         {"include", 'I', "DIR", "look for headers there too", .repeated = &includes},
         {"flag", 0, "FLAG", "pass a flag to clang", .repeated = &others},
-        {"cpu-flags", 0, "FLAGS", "flags for the CPU's code only, such as a sanitizer's", .text = &request.cpu_flag},
-        {"clang", 0, "PATH", "the compiler (default: $PUMICE_CLANG, else the newest)", .text = &request.clang},
+        {"cpu-flags", 0, "FLAGS", "flags for the CPU's code only, such as a sanitizer's",
+         .text = &request.cpu_flag},
+        {"clang", 0, "PATH", "the compiler (default: $PUMICE_CLANG, else the newest)",
+         .text = &request.clang},
         {"jobs", 'j', "N", "compilers to run at once (default: one for each core)", .text = &jobs},
         {"quiet", 'q', NULL, "do not list the chips that clang lacks", .present = &quiet},
         {0},
@@ -63,7 +69,8 @@ static pumice_status run(int argc, char **argv)
     char headers[PATH_MAX], left_out[LEFT_OUT_BYTES];
     TRY(find_headers(headers));
     const char *clang_flags[5 * MOST_REPEATS + 3] = {"-I", headers};
-    append_all(append_all(append_all(clang_flags + 2, "-D", &defines), "-I", &includes), NULL, &others);
+    append_all(append_all(append_all(clang_flags + 2, "-D", &defines), "-I", &includes), NULL,
+               &others);
     request.flags = clang_flags;
     TRY(compile_bundle(&request, left_out));
     if (*left_out && !quiet)

@@ -23,7 +23,8 @@ void usage_error(const char *format, ...)
     fprintf(stderr, "pumice %s: ", current->name);
     vfprintf(stderr, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "\nusage: pumice %s %s\nSee `pumice %s --help`.\n", current->name, current->usage, current->name);
+    fprintf(stderr, "\nusage: pumice %s %s\nSee `pumice %s --help`.\n", current->name,
+            current->usage, current->name);
     exit(EXIT_USAGE);
 }
 
@@ -59,16 +60,19 @@ static void store(const struct flag *flag, const char *value)
         *flag->text = value;
 }
 
-struct words parse_arguments(const struct command *command, const struct flag *flags, int argc, char **argv, int least, int most)
+struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
+                             char **argv, int least, int most)
 {
     current = command;
     struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
     char letters[2 * MOST_FLAGS + 4] = "-:h";
     for (int i = 0; flags[i].name; i++) {
         int code = flags[i].letter ? flags[i].letter : FIRST_LONG_CODE + i;
-        options[i + 1] = (struct option){flags[i].name, flags[i].value ? required_argument : no_argument, NULL, code};
+        options[i + 1] = (struct option){
+            flags[i].name, flags[i].value ? required_argument : no_argument, NULL, code};
         if (flags[i].letter)
-            text_append(letters, sizeof letters, "%c%s", flags[i].letter, flags[i].value ? ":" : "");
+            text_append(letters, sizeof letters, "%c%s", flags[i].letter,
+                        flags[i].value ? ":" : "");
     }
 
     struct words operands = {0};
@@ -107,7 +111,8 @@ int choice_value(const char *flag, const char *text, const char *const *choices)
     usage_error("%s is \"%s\", and must be one of %s", flag, text, all);
 }
 
-int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t most, int64_t otherwise)
+int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t most,
+                      int64_t otherwise)
 {
     if (!text)
         return otherwise;

@@ -14,7 +14,8 @@ struct command {
     pumice_status (*run)(int argc, char **argv);
 };
 
-extern const struct command devices_command, embed_command, gemm_command, bench_command, cc_command, selftest_command;
+extern const struct command devices_command, embed_command, gemm_command, bench_command, cc_command,
+    selftest_command;
 
 struct words {
     const char *items[MOST_REPEATS + 1]; /* NULL ends them */
@@ -32,19 +33,22 @@ struct flag {
     struct words *repeated;
 };
 
-#define DEVICE_FLAG(destination) \
-    {"device", 0, "NAME", "cpu, cuda:N or hip:N (default: $PUMICE_DEVICE, else the best)", .text = (destination)}
+#define DEVICE_FLAG(destination)                                                           \
+    {"device", 0, "NAME", "cpu, cuda:N or hip:N (default: $PUMICE_DEVICE, else the best)", \
+     .text = (destination)}
 
 /* Fills in the flags' destinations, and gives the operands, of which there must be from `least` to
  * `most`. A flag without a name ends the list. It exits on --help and on wrong usage. */
-struct words parse_arguments(const struct command *command, const struct flag *flags, int argc, char **argv, int least, int most);
+struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
+                             char **argv, int least, int most);
 
 /* Exits, with a pointer to the help of the command whose arguments were parsed. */
 __attribute__((format(printf, 1, 2), noreturn)) void usage_error(const char *format, ...);
 
 /* These read a flag's value, or exit. NULL gives the default: `otherwise`, or the first choice. */
 int choice_value(const char *flag, const char *text, const char *const *choices);
-int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t most, int64_t otherwise);
+int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t most,
+                      int64_t otherwise);
 double real_value(const char *flag, const char *text, double otherwise);
 pumice_type type_value(const char *flag, const char *text, bool allow_f64);
 

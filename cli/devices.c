@@ -23,16 +23,19 @@ static pumice_status list_device(struct listing *listing, const char *backend, c
     TRY(pumice_device_describe(device, &info));
     const char *trouble = pumice_device_supported(device) == PUMICE_OK ? NULL : pumice_last_error();
     if (listing->devices) {
-        json_array_append_new(listing->devices,
-            json_pack("{s:s,s:s,s:o,s:o,s:i,s:i,s:I,s:b,s:b,s:o}", "name", info.name, "backend", backend,
-                      "product", json_text(info.product), "target", json_text(info.target),
+        json_array_append_new(
+            listing->devices,
+            json_pack("{s:s,s:s,s:o,s:o,s:i,s:i,s:I,s:b,s:b,s:o}", "name", info.name, "backend",
+                      backend, "product", json_text(info.product), "target", json_text(info.target),
                       "compute_units", info.compute_units, "wave_size", info.wave_size,
                       "memory_bytes", (json_int_t)info.memory_bytes, "integrated", info.integrated,
-                      "default", device == listing->best, "problem", trouble ? json_text(trouble) : json_null()));
+                      "default", device == listing->best, "problem",
+                      trouble ? json_text(trouble) : json_null()));
         return PUMICE_OK;
     }
-    printf("%c %-7s %s (%s), %d %s, %.1f GiB\n", device == listing->best ? '*' : ' ', info.name, info.product,
-           info.target, info.compute_units, info.backend == PUMICE_CPU ? "threads" : "compute units",
+    printf("%c %-7s %s (%s), %d %s, %.1f GiB\n", device == listing->best ? '*' : ' ', info.name,
+           info.product, info.target, info.compute_units,
+           info.backend == PUMICE_CPU ? "threads" : "compute units",
            (double)info.memory_bytes / GIB);
     if (trouble)
         printf("          unusable: %s\n", trouble);
@@ -42,10 +45,12 @@ static pumice_status list_device(struct listing *listing, const char *backend, c
 static pumice_status list_backend(struct listing *listing, pumice_backend backend, const char *name)
 {
     int count = 0;
-    const char *trouble = pumice_device_count(backend, &count) == PUMICE_OK ? NULL : pumice_last_error();
+    const char *trouble =
+        pumice_device_count(backend, &count) == PUMICE_OK ? NULL : pumice_last_error();
     if (listing->backends)
-        json_array_append_new(listing->backends, json_pack("{s:s,s:i,s:o}", "name", name, "devices", count, "problem",
-                                                           trouble ? json_text(trouble) : json_null()));
+        json_array_append_new(listing->backends,
+                              json_pack("{s:s,s:i,s:o}", "name", name, "devices", count, "problem",
+                                        trouble ? json_text(trouble) : json_null()));
     else if (trouble)
         printf("  %-7s none: %s\n", name, trouble);
     for (int i = 0; i < count; i++) {
@@ -70,7 +75,8 @@ static pumice_status run(int argc, char **argv)
     for (int i = 0; i < COUNT_OF(backends); i++)
         outcome_note(&outcome, list_backend(&listing, backends[i].backend, backends[i].name));
     if (json)
-        json_print(json_pack("{s:o,s:o}", "devices", listing.devices, "backends", listing.backends));
+        json_print(
+            json_pack("{s:o,s:o}", "devices", listing.devices, "backends", listing.backends));
     return outcome_return(&outcome);
 }
 
@@ -78,7 +84,8 @@ const struct command devices_command = {
     "devices",
     "list the devices, and say why any are missing",
     "[--json]",
-    "Lists the GPUs and the CPU, with a star on the default. Where a vendor's driver is missing or\n"
+    "Lists the GPUs and the CPU, with a star on the default. Where a vendor's driver is missing "
+    "or\n"
     "broken, it says why.",
     run,
 };

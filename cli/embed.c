@@ -35,20 +35,26 @@ static pumice_status open_table(struct job *job, struct request *request, int nu
     if (!is_float_or_half(table->type))
         return INVALID("%s holds %s, and a table is f32, f16 or bf16; --type f32 converts it", spec,
                        tensor_holds_integers(file) ? "integers" : type_name(table->type));
-    request->output_columns = table->columns + (request->params.pooling == PUMICE_POOL_NONE ? 0 : request->output_columns);
+    request->output_columns =
+        table->columns +
+        (request->params.pooling == PUMICE_POOL_NONE ? 0 : request->output_columns);
     return PUMICE_OK;
 }
 
-static pumice_status open_integers(struct job *job, const char *role, const char *spec, int most_dimensions, struct tensor **tensor)
+static pumice_status open_integers(struct job *job, const char *role, const char *spec,
+                                   int most_dimensions, struct tensor **tensor)
 {
     TRY(job_open(job, role, spec, 1, most_dimensions, tensor));
-    pumice_status status = tensor_convert(*tensor, tensor_holds_integers(*tensor) ? tensor_type(*tensor) : PUMICE_I64);
-    return status == PUMICE_OK ? status : FAILURE(status, "%s, %s: %s", role, spec, pumice_last_error());
+    pumice_status status =
+        tensor_convert(*tensor, tensor_holds_integers(*tensor) ? tensor_type(*tensor) : PUMICE_I64);
+    return status == PUMICE_OK ? status
+                               : FAILURE(status, "%s, %s: %s", role, spec, pumice_last_error());
 }
 
 static int64_t integer_at(const struct tensor *tensor, int64_t at)
 {
-    return tensor_type(tensor) == PUMICE_I64 ? ((const int64_t *)tensor->data)[at] : ((const int32_t *)tensor->data)[at];
+    return tensor_type(tensor) == PUMICE_I64 ? ((const int64_t *)tensor->data)[at]
+                                             : ((const int32_t *)tensor->data)[at];
 }
 
 /* The library lets offsets leave indices unused. In a file that is a mistake, mostly a mix-up of
@@ -62,7 +68,8 @@ static pumice_status count_bags_by_offsets(const struct request *request, int64_
     if (offsets->count && integer_at(offsets, 0) != 0)
         return INVALID("offsets[0] is %" PRId64 ", and must be 0", integer_at(offsets, 0));
     if (!request->starts && integer_at(offsets, last) != indices)
-        return INVALID("offsets[%" PRId64 "] is %" PRId64 ", and the last offset must be the number of indices, %" PRId64
+        return INVALID("offsets[%" PRId64 "] is %" PRId64
+                       ", and the last offset must be the number of indices, %" PRId64
                        "; if each offset is a bag's start, as in PyTorch, use --starts",
                        last, integer_at(offsets, last), indices);
     *bags = offsets->count - !request->starts;
@@ -72,7 +79,8 @@ static pumice_status count_bags_by_offsets(const struct request *request, int64_
 static pumice_status open_bags(struct job *job, struct request *request)
 {
     pumice_embed_params *params = &request->params;
-    TRY(open_integers(job, "the indices", request->index_spec, request->offset_spec ? 1 : 2, &request->indices));
+    TRY(open_integers(job, "the indices", request->index_spec, request->offset_spec ? 1 : 2,
+                      &request->indices));
     params->index_count = request->indices->count;
     params->index_type = tensor_type(request->indices);
     int64_t bags = request->indices->shape[0];
@@ -85,14 +93,17 @@ static pumice_status open_bags(struct job *job, struct request *request)
         return INVALID("the indices have one dimension, so --offsets must say where the bags are");
     }
     if (bags % params->table_count)
-        return INVALID("%" PRId64 " bags do not divide among %" PRId64 " tables", bags, params->table_count);
+        return INVALID("%" PRId64 " bags do not divide among %" PRId64 " tables", bags,
+                       params->table_count);
     params->batch = bags / params->table_count;
 
     if (request->weight_spec)
         TRY(job_open(job, "the weights", request->weight_spec, 1, 2, &request->weights));
     if (request->weights && (request->weights->count != params->index_count ||
-                             (request->weights->rank == request->indices->rank && request->weights->shape[0] != request->indices->shape[0])))
-        return INVALID("the weights have the shape %s, and the indices %s", tensor_shape_text(request->weights).text,
+                             (request->weights->rank == request->indices->rank &&
+                              request->weights->shape[0] != request->indices->shape[0])))
+        return INVALID("the weights have the shape %s, and the indices %s",
+                       tensor_shape_text(request->weights).text,
                        tensor_shape_text(request->indices).text);
     return PUMICE_OK;
 }
@@ -102,7 +113,8 @@ static pumice_status place_table(struct job *job, struct request *request, int n
     pumice_table *table = &request->tables[number];
     struct tensor *file = request->table_files[number];
     if (request->placement != PLACE_HOST) {
-        pumice_status status = job_place(job, file, table->type, PUMICE_MEMORY_DEVICE, &table->data);
+        pumice_status status =
+            job_place(job, file, table->type, PUMICE_MEMORY_DEVICE, &table->data);
         if (status != PUMICE_NO_MEMORY || request->placement == PLACE_DEVICE)
             return status;
     }
@@ -115,13 +127,18 @@ static pumice_status place_all(struct job *job, struct request *request)
     pumice_embed_params *params = &request->params;
     int bytes = pumice_type_bytes(params->output_type);
     if (!extent_fits(request->output_rows, request->output_columns, bytes))
-        return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large", request->output_rows, request->output_columns);
-    TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, request->output_rows * request->output_columns * bytes, &params->output));
-    TRY(job_place(job, request->indices, params->index_type, PUMICE_MEMORY_DEVICE, &params->indices));
+        return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large",
+                       request->output_rows, request->output_columns);
+    TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, request->output_rows * request->output_columns * bytes,
+                  &params->output));
+    TRY(job_place(job, request->indices, params->index_type, PUMICE_MEMORY_DEVICE,
+                  &params->indices));
     if (request->offsets)
-        TRY(job_place(job, request->offsets, params->offset_type, PUMICE_MEMORY_DEVICE, &params->offsets));
+        TRY(job_place(job, request->offsets, params->offset_type, PUMICE_MEMORY_DEVICE,
+                      &params->offsets));
     if (request->weights)
-        TRY(job_place(job, request->weights, PUMICE_F32, PUMICE_MEMORY_DEVICE, (const void **)&params->weights));
+        TRY(job_place(job, request->weights, PUMICE_F32, PUMICE_MEMORY_DEVICE,
+                      (const void **)&params->weights));
     for (int number = 0; number < params->table_count; number++)
         TRY(place_table(job, request, number));
     return PUMICE_OK;
@@ -134,7 +151,8 @@ static pumice_status look_up(struct job *job, struct request *request)
     for (int number = 0; number < params->table_count; number++)
         TRY(open_table(job, request, number));
     TRY(open_bags(job, request));
-    request->output_rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
+    request->output_rows =
+        params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
     if (!params->output_type)
         params->output_type = request->tables[0].type;
     TRY(tensor_check_destination(request->output, params->output_type));
@@ -148,7 +166,8 @@ static pumice_status look_up(struct job *job, struct request *request)
     }
     progress_step("pooling");
     TRY(pumice_embed(job->queue, params));
-    return job_save(job, request->output, params->output_type, request->output_rows, request->output_columns, params->output);
+    return job_save(job, request->output, params->output_type, request->output_rows,
+                    request->output_columns, params->output);
 }
 
 static pumice_status run(int argc, char **argv)
@@ -157,17 +176,22 @@ static pumice_status run(int argc, char **argv)
     pumice_embed_params *params = &request.params;
     const char *mode = NULL, *type = NULL, *out_type = NULL, *padding = NULL, *placement = NULL;
     const struct flag flags[] = {
-        {"table", 0, "T", "rows x columns; repeat it for many tables", .repeated = &request.table_specs},
-        {"indices", 0, "I", "row numbers; with two dimensions, a bag in each row", .text = &request.index_spec},
-        {"offsets", 0, "O", "where each bag starts, and then the number of indices", .text = &request.offset_spec},
-        {"starts", 0, NULL, "the offsets lack that last entry, as in PyTorch", .present = &request.starts},
+        {"table", 0, "T", "rows x columns; repeat it for many tables",
+         .repeated = &request.table_specs},
+        {"indices", 0, "I", "row numbers; with two dimensions, a bag in each row",
+         .text = &request.index_spec},
+        {"offsets", 0, "O", "where each bag starts, and then the number of indices",
+         .text = &request.offset_spec},
+        {"starts", 0, NULL, "the offsets lack that last entry, as in PyTorch",
+         .present = &request.starts},
         {"weights", 0, "W", "a factor for each index", .text = &request.weight_spec},
         {"mode", 0, "MODE", "sum (default), mean, max, or none for a row per index", .text = &mode},
         {"padding-index", 0, "N", "leave out the entries equal to N", .text = &padding},
         {"output", 'o', "OUT", "where to write the result", .text = &request.output},
         {"out-type", 0, "TYPE", "f32, f16 or bf16 (default: the table's)", .text = &out_type},
         {"type", 0, "TYPE", "convert the tables to f32, f16 or bf16 first", .text = &type},
-        {"placement", 0, "WHERE", "of the tables: auto (the device if they fit), device or host", .text = &placement},
+        {"placement", 0, "WHERE", "of the tables: auto (the device if they fit), device or host",
+         .text = &placement},
         {"explain", 0, NULL, "say which kernel runs, and why", .present = &request.explain},
         {"kernel", 0, "NAME", "force a kernel", .text = &params->kernel},
         DEVICE_FLAG(&request.device),
@@ -181,14 +205,18 @@ static pumice_status run(int argc, char **argv)
     params->size = sizeof *params;
     params->tables = request.tables;
     params->table_count = request.table_specs.count;
-    params->pooling = (pumice_pooling)choice_value("--mode", mode, (const char *[]){"sum", "mean", "max", "none", NULL});
+    params->pooling = (pumice_pooling)choice_value(
+        "--mode", mode, (const char *[]){"sum", "mean", "max", "none", NULL});
     params->output_type = type_value("--out-type", out_type, false);
     if (request.weight_spec && params->pooling > PUMICE_POOL_MEAN)
         usage_error("--weights goes with --mode sum or mean");
     request.table_type = type_value("--type", type, false);
-    request.placement = (enum placement)choice_value("--placement", placement, (const char *[]){"auto", "device", "host", NULL});
-    request.model = (pumice_table){.size = sizeof request.model, .has_padding = padding,
-                                   .padding_index = integer_value("--padding-index", padding, INT64_MIN, INT64_MAX, 0)};
+    request.placement = (enum placement)choice_value(
+        "--placement", placement, (const char *[]){"auto", "device", "host", NULL});
+    request.model = (pumice_table){
+        .size = sizeof request.model,
+        .has_padding = padding,
+        .padding_index = integer_value("--padding-index", padding, INT64_MIN, INT64_MAX, 0)};
 
     struct job job = {0};
     return job_end(&job, look_up(&job, &request));

@@ -13,34 +13,42 @@ struct request {
     pumice_gemm_params params;
 };
 
-static pumice_status settle_type(const struct tensor *a, const struct tensor *b, pumice_gemm_params *params)
+static pumice_status settle_type(const struct tensor *a, const struct tensor *b,
+                                 pumice_gemm_params *params)
 {
     if (!params->type && (tensor_holds_integers(a) || tensor_holds_integers(b)))
-        return INVALID("%s holds integers; choose a type to multiply in with --type", tensor_holds_integers(a) ? "A" : "B");
+        return INVALID("%s holds integers; choose a type to multiply in with --type",
+                       tensor_holds_integers(a) ? "A" : "B");
     if (!params->type && tensor_type(a) != tensor_type(b))
-        return INVALID("A is %s and B is %s; choose one type for both with --type", type_name(tensor_type(a)), type_name(tensor_type(b)));
+        return INVALID("A is %s and B is %s; choose one type for both with --type",
+                       type_name(tensor_type(a)), type_name(tensor_type(b)));
     if (!params->type)
         params->type = tensor_type(a);
     if (!params->c_type)
         params->c_type = params->type;
     if (params->c_type != params->type && !(is_half(params->type) && params->c_type == PUMICE_F32))
-        return INVALID("%s operands cannot give %s; --out-type widens f16 and bf16 to f32, and --type converts the operands",
+        return INVALID("%s operands cannot give %s; --out-type widens f16 and bf16 to f32, and "
+                       "--type converts the operands",
                        type_name(params->type), type_name(params->c_type));
     return PUMICE_OK;
 }
 
-static pumice_status settle_shape(const struct tensor *a, const struct tensor *b, pumice_gemm_params *params)
+static pumice_status settle_shape(const struct tensor *a, const struct tensor *b,
+                                  pumice_gemm_params *params)
 {
     params->m = a->shape[params->transpose_a];
     params->k = a->shape[!params->transpose_a];
     params->n = b->shape[!params->transpose_b];
     int64_t b_rows = b->shape[params->transpose_b];
     if (b_rows != params->k)
-        return INVALID("op(A) is %" PRId64 " x %" PRId64 " and op(B) is %" PRId64 " x %" PRId64 ", so the inner sizes differ%s",
-                       params->m, params->k, b_rows, params->n,
-                       params->n == params->k ? "; they would agree with the other setting of --trans-b" : "");
+        return INVALID(
+            "op(A) is %" PRId64 " x %" PRId64 " and op(B) is %" PRId64 " x %" PRId64
+            ", so the inner sizes differ%s",
+            params->m, params->k, b_rows, params->n,
+            params->n == params->k ? "; they would agree with the other setting of --trans-b" : "");
     if (!extent_fits(params->m, params->n, pumice_type_bytes(params->c_type)))
-        return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large", params->m, params->n);
+        return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large", params->m,
+                       params->n);
     return PUMICE_OK;
 }
 
@@ -54,7 +62,8 @@ static pumice_status place_c(struct job *job, const char *spec, pumice_gemm_para
     struct tensor *c;
     TRY(job_open(job, "C", spec, 2, 2, &c));
     if (c->shape[0] != params->m || c->shape[1] != params->n)
-        return INVALID("C has the shape %s, and the product is %" PRId64 " x %" PRId64, tensor_shape_text(c).text, params->m, params->n);
+        return INVALID("C has the shape %s, and the product is %" PRId64 " x %" PRId64,
+                       tensor_shape_text(c).text, params->m, params->n);
     TRY(tensor_convert(c, params->c_type));
     return pumice_copy(job->queue, params->c, c->data, (uint64_t)bytes);
 }
@@ -95,7 +104,8 @@ static pumice_status run(int argc, char **argv)
         {"alpha", 0, "X", "the product's factor (default: 1)", .text = &alpha},
         {"beta", 0, "X", "C's factor (default: 1 with --c)", .text = &beta},
         {"trans-a", 0, NULL, "use A's transpose", .present = &params->transpose_a},
-        {"trans-b", 0, NULL, "use B's transpose, as a linear layer does", .present = &params->transpose_b},
+        {"trans-b", 0, NULL, "use B's transpose, as a linear layer does",
+         .present = &params->transpose_b},
         {"type", 0, "TYPE", "convert A and B to f16, bf16, f32 or f64 first", .text = &type},
         {"out-type", 0, "TYPE", "f32, to keep the sums of f16 or bf16 whole", .text = &out_type},
         {"explain", 0, NULL, "say which kernel runs, and why", .present = &request.explain},

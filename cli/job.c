@@ -55,7 +55,8 @@ pumice_status job_end(struct job *job, pumice_status status)
     return outcome_return(&outcome);
 }
 
-pumice_status job_alloc(struct job *job, pumice_memory_class memory_class, int64_t bytes, void **memory)
+pumice_status job_alloc(struct job *job, pumice_memory_class memory_class, int64_t bytes,
+                        void **memory)
 {
     TRY(add_possession(job));
     TRY(pumice_alloc(job->device, memory_class, (uint64_t)MAX(bytes, 1), memory));
@@ -63,7 +64,8 @@ pumice_status job_alloc(struct job *job, pumice_memory_class memory_class, int64
     return PUMICE_OK;
 }
 
-pumice_status job_open(struct job *job, const char *role, const char *spec, int least, int most, struct tensor **tensor)
+pumice_status job_open(struct job *job, const char *role, const char *spec, int least, int most,
+                       struct tensor **tensor)
 {
     TRY(add_possession(job));
     *tensor = &job->possessions->tensor;
@@ -71,12 +73,13 @@ pumice_status job_open(struct job *job, const char *role, const char *spec, int 
     int rank = (*tensor)->rank;
     if (rank < least || rank > most)
         return INVALID("%s, %s, has the shape %s, and must have at %s %d dimension%s", role, spec,
-                       tensor_shape_text(*tensor).text, rank < least ? "least" : "most", rank < least ? least : most,
-                       (rank < least ? least : most) == 1 ? "" : "s");
+                       tensor_shape_text(*tensor).text, rank < least ? "least" : "most",
+                       rank < least ? least : most, (rank < least ? least : most) == 1 ? "" : "s");
     return PUMICE_OK;
 }
 
-pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type, pumice_memory_class memory_class, const void **data)
+pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type,
+                        pumice_memory_class memory_class, const void **data)
 {
     TRY(tensor_convert(tensor, type));
     *data = tensor->data;
@@ -89,7 +92,8 @@ pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type
     return pumice_copy(job->queue, copy, tensor->data, (uint64_t)bytes);
 }
 
-pumice_status job_save(struct job *job, const char *spec, pumice_type type, int64_t rows, int64_t columns, const void *data)
+pumice_status job_save(struct job *job, const char *spec, pumice_type type, int64_t rows,
+                       int64_t columns, const void *data)
 {
     TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
     progress_step("writing the result");
@@ -108,6 +112,7 @@ pumice_status job_save(struct job *job, const char *spec, pumice_type type, int6
 
 void job_explain(const struct job *job, const pumice_plan *plan)
 {
-    printf("device:    %s, %s (%s)\nkernel:    %s\nwhy:       %s\nworkspace: %" PRIu64 " bytes\n", job->info.name,
-           job->info.product, job->info.target, plan->kernel, plan->reason, plan->workspace_bytes);
+    printf("device:    %s, %s (%s)\nkernel:    %s\nwhy:       %s\nworkspace: %" PRIu64 " bytes\n",
+           job->info.name, job->info.product, job->info.target, plan->kernel, plan->reason,
+           plan->workspace_bytes);
 }

@@ -24,7 +24,8 @@ static void print_setting(const pumice_device *device)
     printf("Pumice   %s\n", pumice_version());
     printf("System   %s %s %s\n", system.sysname, system.release, system.machine);
     printf("Device   %s, %s\n", device->name, chip->product);
-    printf("Target   %s, %d compute units, waves of %d\n", chip->target, chip->compute_units, chip->wave_size);
+    printf("Target   %s, %d compute units, waves of %d\n", chip->target, chip->compute_units,
+           chip->wave_size);
     if (device_is_gpu(device))
         printf("Driver   %d\n", chip->driver_version);
     if (device_runs_kernels(device))

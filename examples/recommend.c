@@ -65,8 +65,11 @@ static void build(struct model *model, pumice_device *device, int64_t batch, con
 
     static int32_t indices[INDICES]; /* table by table, then user by user */
     for (int64_t t = 0; t < TABLES; t++) {
-        model->tables[t] = (pumice_table){.size = sizeof(pumice_table), .data = random_halves(queue, (int64_t)ROWS * WIDTH, 0.5),
-                                          .rows = ROWS, .columns = WIDTH, .type = PUMICE_F16};
+        model->tables[t] = (pumice_table){.size = sizeof(pumice_table),
+                                          .data = random_halves(queue, (int64_t)ROWS * WIDTH, 0.5),
+                                          .rows = ROWS,
+                                          .columns = WIDTH,
+                                          .type = PUMICE_F16};
         for (int64_t i = 0; i < (int64_t)BATCH * BAG; i++)
             indices[t * batch * BAG + i] = (int32_t)(lrand48() % ROWS);
     }
@@ -160,7 +163,8 @@ int main(void)
     score(&reference, expected, 1);
     int wrong = 0;
     for (int i = 0; i < CHECKED; i++)
-        wrong += !(fabsf(pumice_f16_to_float(scores[i]) - pumice_f16_to_float(expected[i])) < 0.01F);
+        wrong +=
+            !(fabsf(pumice_f16_to_float(scores[i]) - pumice_f16_to_float(expected[i])) < 0.01F);
     printf("check    %d of %d scores agree with the reference loops\n", CHECKED - wrong, CHECKED);
 
     check(pumice_queue_destroy(model.queue));

@@ -37,7 +37,8 @@ int main(int argc, char **argv)
 
     /* Unified memory is the host's, and kernels use it in place. */
     softmax_args args = {.rows = ROWS, .columns = COLUMNS};
-    check(pumice_alloc(device, PUMICE_MEMORY_UNIFIED, sizeof(float[ROWS][COLUMNS]), (void **)&args.values));
+    check(pumice_alloc(device, PUMICE_MEMORY_UNIFIED, sizeof(float[ROWS][COLUMNS]),
+                       (void **)&args.values));
     for (int i = 0; i < ROWS * COLUMNS; i++)
         args.values[i] = (float)input(i / COLUMNS, i % COLUMNS);
 
@@ -50,9 +51,11 @@ int main(int argc, char **argv)
         for (int column = 0; column < COLUMNS; column++)
             sum += exp(input(row, column));
         for (int column = 0; column < COLUMNS; column++)
-            wrong += !(fabs(args.values[row * COLUMNS + column] * sum / exp(input(row, column)) - 1) < 1e-5);
+            wrong += !(fabs(args.values[row * COLUMNS + column] * sum / exp(input(row, column)) -
+                            1) < 1e-5);
     }
-    printf("%d of %d values are right; the first is %.6e\n", ROWS * COLUMNS - wrong, ROWS * COLUMNS, args.values[0]);
+    printf("%d of %d values are right; the first is %.6e\n", ROWS * COLUMNS - wrong, ROWS * COLUMNS,
+           args.values[0]);
 
     check(pumice_free(device, args.values));
     check(pumice_queue_destroy(queue));

@@ -23,7 +23,8 @@ static inline __attribute__((always_inline)) void report(struct report_sink sink
                                                          enum report_kind kind, int64_t position,
                                                          int64_t value, int64_t limit, int table)
 {
-    uint64_t rank = (uint64_t)kind << REPORT_POSITION_BITS | (uint64_t)(REPORT_LAST_POSITION - position);
+    uint64_t rank =
+        (uint64_t)kind << REPORT_POSITION_BITS | (uint64_t)(REPORT_LAST_POSITION - position);
 #if defined(__clang__)
 #pragma nounroll
 #endif

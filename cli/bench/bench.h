@@ -7,9 +7,9 @@
 struct bench {
     struct job job;
     const char *suite;
-    const char *only; /* run only the cases whose names contain this */
+    const char *only;   /* run only the cases whose names contain this */
     const char *kernel; /* forced, or NULL */
-    json_t *results;  /* NULL when printing text */
+    json_t *results;    /* NULL when printing text */
 };
 
 bool bench_wants(const struct bench *bench, const char *name);
@@ -60,11 +60,13 @@ struct noise {
 };
 
 pumice_status noise_create(struct bench *bench, pumice_type type, struct noise *noise);
-pumice_status noise_array(struct bench *bench, const struct noise *noise, int64_t count, void **array);
+pumice_status noise_array(struct bench *bench, const struct noise *noise, int64_t count,
+                          void **array);
 double noise_at(const struct noise *noise, int64_t index);
 
 /* Reads one element of an array in device memory. */
-pumice_status fetch_element(struct bench *bench, const void *array, pumice_type type, int64_t index, double *value);
+pumice_status fetch_element(struct bench *bench, const void *array, pumice_type type, int64_t index,
+                            double *value);
 
 /* ---- Suites ---- */
 

@@ -29,13 +29,15 @@ static pumice_status enqueue_copy(void *context, int set)
 
 pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second)
 {
-    int64_t bytes = MIN(bench->job.info.backend == PUMICE_CPU ? LARGE_COPY : 2 * GIB, (int64_t)bench->job.info.memory_bytes / 16 / MIB * MIB);
+    int64_t bytes = MIN(bench->job.info.backend == PUMICE_CPU ? LARGE_COPY : 2 * GIB,
+                        (int64_t)bench->job.info.memory_bytes / 16 / MIB * MIB);
     struct noise noise;
     void *from, *to;
     TRY(noise_create(bench, PUMICE_F16, &noise));
     TRY(noise_array(bench, &noise, bytes / 2, &from));
     TRY(noise_array(bench, &noise, bytes / 2, &to));
-    struct copies copies = {.queue = bench->job.queue, .copy = flat_copy(to, from, (uint64_t)bytes)};
+    struct copies copies = {.queue = bench->job.queue,
+                            .copy = flat_copy(to, from, (uint64_t)bytes)};
     struct contender contender = {enqueue_copy, &copies};
     TRY(race(bench, &contender, 1, 1));
     *bytes_per_second = 2 * (double)bytes / contender.seconds;
@@ -62,15 +64,18 @@ static pumice_status drivers_copy(void *context)
     return bare_wait(&copies->bare);
 }
 
-static pumice_status compare(struct copies *copies, const char *name, pumice_queue *queue, void *to, const void *from, int64_t bytes)
+static pumice_status compare(struct copies *copies, const char *name, pumice_queue *queue, void *to,
+                             const void *from, int64_t bytes)
 {
     if (!bench_wants(copies->bench, name))
         return PUMICE_OK;
     copies->queue = queue;
     copies->copy = flat_copy(to, from, (uint64_t)bytes);
     double seconds[2];
-    TRY(time_laps((lap_function *[]){our_copy, drivers_copy}, 2, NULL, copies, bytes > 16 * MIB ? LAPS : SHORT_LAPS, seconds));
-    bench_report(copies->bench, (struct figure){name, (double)bytes / seconds[0] / 1e9, "GB/s", "driver", (double)bytes / seconds[1] / 1e9});
+    TRY(time_laps((lap_function *[]){our_copy, drivers_copy}, 2, NULL, copies,
+                  bytes > 16 * MIB ? LAPS : SHORT_LAPS, seconds));
+    bench_report(copies->bench, (struct figure){name, (double)bytes / seconds[0] / 1e9, "GB/s",
+                                                "driver", (double)bytes / seconds[1] / 1e9});
     return PUMICE_OK;
 }
 
@@ -95,8 +100,10 @@ static pumice_status compare_policies(struct copies *copies)
         int route = i / COUNT_OF(sizes), size = i % COUNT_OF(sizes);
         for (int kernel = 0; kernel <= routes[route].has_kernel; kernel++) {
             char name[64];
-            snprintf(name, sizeof name, "%s, %s, %s", routes[route].name, sizes[size].name, kernel ? "kernel" : "auto");
-            TRY(compare(copies, name, kernel ? copies->by_kernel : copies->bench->job.queue, routes[route].to, routes[route].from, sizes[size].bytes));
+            snprintf(name, sizeof name, "%s, %s, %s", routes[route].name, sizes[size].name,
+                     kernel ? "kernel" : "auto");
+            TRY(compare(copies, name, kernel ? copies->by_kernel : copies->bench->job.queue,
+                        routes[route].to, routes[route].from, sizes[size].bytes));
         }
     }
     return PUMICE_OK;
@@ -139,7 +146,8 @@ static pumice_status compare_overlap(struct copies *copies, const char *name, pu
     TRY(time_laps(functions, 2, NULL, copies, 3, seconds));
     copies->gemms = (int)MAX(1, seconds[0] / seconds[1] + 0.5);
     TRY(time_laps(functions, 3, NULL, copies, LAPS, seconds));
-    bench_report(copies->bench, (struct figure){name, seconds[2] * 1e3, "ms", "the longer alone", MAX(seconds[0], seconds[1]) * 1e3});
+    bench_report(copies->bench, (struct figure){name, seconds[2] * 1e3, "ms", "the longer alone",
+                                                MAX(seconds[0], seconds[1]) * 1e3});
     return PUMICE_OK;
 }
 
@@ -155,7 +163,8 @@ static pumice_status run_on_gpu(struct copies *copies)
 
     struct noise noise;
     int64_t square = (int64_t)GEMM_SIDE * GEMM_SIDE;
-    copies->gemm = (pumice_gemm_params){sizeof copies->gemm, GEMM_SIDE, GEMM_SIDE, GEMM_SIDE, PUMICE_BF16};
+    copies->gemm =
+        (pumice_gemm_params){sizeof copies->gemm, GEMM_SIDE, GEMM_SIDE, GEMM_SIDE, PUMICE_BF16};
     TRY(noise_create(bench, PUMICE_BF16, &noise));
     TRY(noise_array(bench, &noise, square, (void **)&copies->gemm.a));
     TRY(noise_array(bench, &noise, square, (void **)&copies->gemm.b));

@@ -18,12 +18,16 @@ static inline pumice_status bare_open(pumice_queue *queue, struct bare *bare)
     struct gpu *gpu = (struct gpu *)queue->device->chip;
     *bare = (struct bare){gpu, gpu->driver, &gpu->driver->api, queue->stream};
     struct previous previous = {0};
-    return gpu->driver->enter(gpu, &previous) ? FAILURE(PUMICE_DRIVER_ERROR, "cannot make the GPU current") : PUMICE_OK;
+    return gpu->driver->enter(gpu, &previous)
+               ? FAILURE(PUMICE_DRIVER_ERROR, "cannot make the GPU current")
+               : PUMICE_OK;
 }
 
 static inline pumice_status bare_status(const struct bare *bare, int code)
 {
-    return code ? FAILURE(PUMICE_DRIVER_ERROR, "the driver failed: %s", bare->driver->error_name(code)) : PUMICE_OK;
+    return code ? FAILURE(PUMICE_DRIVER_ERROR, "the driver failed: %s",
+                          bare->driver->error_name(code))
+                : PUMICE_OK;
 }
 
 /* The driver's own wait, which spins. */

@@ -25,7 +25,8 @@ static pumice_status enqueue_set(void *context, int set)
     return pumice_embed(lookup->queue, &params);
 }
 
-static pumice_status check(struct bench *bench, struct lookup *lookup, const struct noise *noise, int64_t length)
+static pumice_status check(struct bench *bench, struct lookup *lookup, const struct noise *noise,
+                           int64_t length)
 {
     int64_t columns = lookup->table.columns;
     struct random random = {0};
@@ -34,10 +35,12 @@ static pumice_status check(struct bench *bench, struct lookup *lookup, const str
         int64_t at = random_between(&random, 0, lookup->params.batch * columns - 1);
         double expected = 0, found;
         for (int64_t i = 0; i < length; i++)
-            expected += noise_at(noise, lookup->host_indices[at / columns * length + i] * columns + at % columns);
+            expected += noise_at(noise, lookup->host_indices[at / columns * length + i] * columns +
+                                            at % columns);
         TRY(fetch_element(bench, lookup->params.output, PUMICE_F16, at, &found));
         if (!(fabs(found - expected) <= 1e-3 * (fabs(expected) + 1)))
-            return FAILURE(PUMICE_BAD_DATA, "output[%" PRId64 "] is %g, and should be %g", at, found, expected);
+            return FAILURE(PUMICE_BAD_DATA, "output[%" PRId64 "] is %g, and should be %g", at,
+                           found, expected);
     }
     return PUMICE_OK;
 }
@@ -45,7 +48,8 @@ static pumice_status check(struct bench *bench, struct lookup *lookup, const str
 static pumice_status draw_bags(struct job *job, struct lookup *lookup, int64_t length)
 {
     pumice_embed_params *params = &lookup->params;
-    int64_t indices = SETS * params->index_count, bytes = (indices + params->offset_count) * (int64_t)sizeof(int32_t);
+    int64_t indices = SETS * params->index_count,
+            bytes = (indices + params->offset_count) * (int64_t)sizeof(int32_t);
     void *on_device;
     TRY(job_alloc(job, PUMICE_MEMORY_PINNED, bytes, (void **)&lookup->host_indices));
     TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, bytes, &on_device));
@@ -59,15 +63,24 @@ static pumice_status draw_bags(struct job *job, struct lookup *lookup, int64_t l
     return pumice_copy(job->queue, on_device, lookup->host_indices, (uint64_t)bytes);
 }
 
-static pumice_status measure(struct bench *bench, const char *name, int64_t columns, int64_t length, double ceiling)
+static pumice_status measure(struct bench *bench, const char *name, int64_t columns, int64_t length,
+                             double ceiling)
 {
     struct job *job = &bench->job;
     bool gpu = job->info.backend != PUMICE_CPU;
     int64_t batch = gpu ? 65536 : 8192;
-    int64_t rows = MIN(gpu ? 10000000 : 1000000, (int64_t)job->info.memory_bytes / 4 / (2 * columns));
-    struct lookup lookup = {job->queue, {sizeof lookup.table, .rows = rows, .columns = columns, .type = PUMICE_F16}};
-    lookup.params = (pumice_embed_params){sizeof lookup.params, &lookup.table, 1, batch, .index_count = batch * length,
-                                          .offset_count = batch + 1, .index_type = PUMICE_I32, .kernel = bench->kernel};
+    int64_t rows =
+        MIN(gpu ? 10000000 : 1000000, (int64_t)job->info.memory_bytes / 4 / (2 * columns));
+    struct lookup lookup = {
+        job->queue, {sizeof lookup.table, .rows = rows, .columns = columns, .type = PUMICE_F16}};
+    lookup.params = (pumice_embed_params){sizeof lookup.params,
+                                          &lookup.table,
+                                          1,
+                                          batch,
+                                          .index_count = batch * length,
+                                          .offset_count = batch + 1,
+                                          .index_type = PUMICE_I32,
+                                          .kernel = bench->kernel};
     struct noise noise;
     TRY(noise_create(bench, PUMICE_F16, &noise));
     TRY(noise_array(bench, &noise, rows * columns, (void **)&lookup.table.data));
@@ -80,7 +93,8 @@ static pumice_status measure(struct bench *bench, const char *name, int64_t colu
     TRY(pumice_embed_plan(job->queue, &lookup.params, &plan));
     TRY(race(bench, &contender, 1, SETS));
     double bytes = (double)(batch * (length * (2 * columns + 4) + 2 * columns));
-    bench_report(bench, (struct figure){name, bytes / contender.seconds / 1e9, "GB/s", "copy", ceiling / 1e9, plan.kernel});
+    bench_report(bench, (struct figure){name, bytes / contender.seconds / 1e9, "GB/s", "copy",
+                                        ceiling / 1e9, plan.kernel});
     return job_release(job);
 }
 

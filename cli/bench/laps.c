@@ -3,7 +3,8 @@
 #include "base/clock.h"
 #include "cli/bench/bench.h"
 
-pumice_status time_laps(lap_function *const *functions, int count, lap_function *between, void *context, int laps, double *seconds)
+pumice_status time_laps(lap_function *const *functions, int count, lap_function *between,
+                        void *context, int laps, double *seconds)
 {
     double times[MOST_LAP_FUNCTIONS][MOST_LAPS + 1];
     for (int lap = 0; lap <= laps; lap++)

@@ -35,7 +35,8 @@ static pumice_status bare_launches(void *context)
     void *arguments[] = {&waits->spin};
     int code = 0;
     for (int i = 0; i < waits->launches && !code; i++)
-        code = waits->bare.api->launch(waits->kernel->function, 1, 1, 1, (unsigned)waits->kernel->threads, 1, 1, 0,
+        code = waits->bare.api->launch(waits->kernel->function, 1, 1, 1,
+                                       (unsigned)waits->kernel->threads, 1, 1, 0,
                                        waits->bare.stream, arguments, NULL);
     return bare_status(&waits->bare, code);
 }
@@ -73,13 +74,15 @@ static pumice_status calibrate(struct waits *waits)
     return PUMICE_OK;
 }
 
-static pumice_status compare(struct waits *waits, const char *name, lap_function *ours, lap_function *theirs, const char *peer, int laps)
+static pumice_status compare(struct waits *waits, const char *name, lap_function *ours,
+                             lap_function *theirs, const char *peer, int laps)
 {
     if (!bench_wants(waits->bench, name))
         return PUMICE_OK;
     double seconds[2], scale = 1e6 / waits->launches;
     TRY(time_laps((lap_function *[]){ours, theirs}, 2, spinning_wait, waits, laps, seconds));
-    bench_report(waits->bench, (struct figure){name, seconds[0] * scale, "us", peer, seconds[1] * scale});
+    bench_report(waits->bench,
+                 (struct figure){name, seconds[0] * scale, "us", peer, seconds[1] * scale});
     return PUMICE_OK;
 }
 
@@ -100,7 +103,8 @@ static pumice_status compare_cpu_use(struct waits *waits)
     TRY(our_trip(waits));
     double middle = process_seconds();
     TRY(bare_trip(waits));
-    bench_report(waits->bench, (struct figure){name, 100 * (middle - start), "% core", "spinning", 100 * (process_seconds() - middle)});
+    bench_report(waits->bench, (struct figure){name, 100 * (middle - start), "% core", "spinning",
+                                               100 * (process_seconds() - middle)});
     return PUMICE_OK;
 }
 
@@ -152,7 +156,8 @@ static pumice_status run_on_gpu(struct waits *waits)
     TRY(compare(waits, "enqueue a kernel", our_launches, bare_launches, "bare launch", 101));
     set_work(waits, 1, 0);
     TRY(compare(waits, "round trip, empty kernel", our_trip, bare_trip, "spinning", MOST_LAPS));
-    TRY(compare(waits, "round trip with 256 MiB scratch, reclaim", with_reclaim, with_keep, "keep", 51));
+    TRY(compare(waits, "round trip with 256 MiB scratch, reclaim", with_reclaim, with_keep, "keep",
+                51));
     static const double milliseconds[] = {0.02, 0.2, 1, 10, 100};
     for (int i = 0; i < COUNT_OF(milliseconds); i++) {
         char name[64];
@@ -162,7 +167,9 @@ static pumice_status run_on_gpu(struct waits *waits)
     }
     TRY(compare_cpu_use(waits));
     set_work(waits, TRACED_LAUNCHES, 200e-6);
-    return trace_active() ? PUMICE_OK : compare(waits, "200 us kernels, traced", traced_stream, untraced_stream, "untraced", 5);
+    return trace_active() ? PUMICE_OK
+                          : compare(waits, "200 us kernels, traced", traced_stream, untraced_stream,
+                                    "untraced", 5);
 }
 
 /* ---- The CPU has no driver to compare with ---- */

@@ -52,7 +52,8 @@ static pumice_status enqueue_calls(const struct turn *turn)
     return PUMICE_OK;
 }
 
-static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn, void *events[2], double *ns)
+static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn, void *events[2],
+                                    double *ns)
 {
     const struct backend_ops *ops = queue->device->ops;
     struct chip *chip = queue->device->chip;
@@ -106,7 +107,8 @@ static pumice_status prepare_turn(pumice_queue *queue, struct turn *turn)
 }
 
 /* The order is reversed every round, so that neither side always follows the other's heat. */
-static pumice_status run_turns(pumice_queue *queue, struct turn *turns, struct contender *contenders, int count)
+static pumice_status run_turns(pumice_queue *queue, struct turn *turns,
+                               struct contender *contenders, int count)
 {
     bool gpu = device_is_gpu(queue->device);
     int rounds = gpu ? GPU_ROUNDS : CPU_ROUNDS;

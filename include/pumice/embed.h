@@ -48,8 +48,8 @@ typedef struct pumice_embed_params {
     pumice_type offset_type; /* i32 or i64; default: `index_type` */
     const float *weights;    /* NULL, or a factor for each index; for sum and mean */
 
-    void *output;          /* `batch` rows; without pooling, `index_count` rows */
-    int64_t output_stride; /* elements from one row to the next; 0: no gaps */
+    void *output;            /* `batch` rows; without pooling, `index_count` rows */
+    int64_t output_stride;   /* elements from one row to the next; 0: no gaps */
     pumice_type output_type; /* f32, f16 or bf16; default: the first table's */
     pumice_pooling pooling;
 

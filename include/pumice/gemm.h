@@ -32,7 +32,8 @@ typedef struct pumice_gemm_params {
     const void *bias; /* NULL, or n values: one for each column of C */
     pumice_activation activation;
 
-    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch. */
+    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
+     */
     void *workspace;
     uint64_t workspace_bytes;
 

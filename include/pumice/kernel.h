@@ -54,7 +54,7 @@
 /* Opens the kernel `name`, whose body sees its arguments through `const type *args`. The array is
  * how `pumice cc` learns the kernel's name and the size of its arguments. */
 #ifdef PUMICE_LISTING_KERNELS
-#define PUMICE_KERNEL(name, type, args)                   \
+#define PUMICE_KERNEL(name, type, args)                  \
     const char pumice_kernel_##name[sizeof(type)] = {0}; \
     PUMICE_INLINE void name##_body(const type *args)
 #else

@@ -1,4 +1,5 @@
-/* The arguments of the embedding kernels, and the rules about indices and offsets that all share. */
+/* The arguments of the embedding kernels, and the rules about indices and offsets that all share.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -59,7 +60,8 @@ BAG_INLINE int table_of_block(const bag_args *args, int64_t block)
 
 BAG_INLINE int64_t blocks_of_table(const bag_args *args, int table)
 {
-    int64_t end = table + 1 < args->table_count ? args->tables[table + 1].first_block : args->blocks;
+    int64_t end =
+        table + 1 < args->table_count ? args->tables[table + 1].first_block : args->blocks;
     return end - args->tables[table].first_block;
 }
 

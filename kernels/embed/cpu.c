@@ -71,7 +71,9 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
     for (int64_t at = bag.begin; at < bag.end; at++) {
         prefetch_ahead(source, strip, at);
         int64_t index = read_integer(source->indices, source->wide, at);
-        if (__builtin_expect((uint64_t)index >= (uint64_t)source->rows || (!plain && is_padding(table, index)), 0)) {
+        if (__builtin_expect((uint64_t)index >= (uint64_t)source->rows ||
+                                 (!plain && is_padding(table, index)),
+                             0)) {
             used--;
             continue;
         }
@@ -79,8 +81,10 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
         float weight = strip.form == ANY_SUM && source->weights ? source->weights[at] : 1;
         SIMD_UNROLL
         for (int64_t v = 0; v < strip.vectors; v++) {
-            floats next = strip.ragged ? load_some(row, strip.type, strip.lanes)
-                                       : load_floats(row + v * LANES * pumice_type_bytes(strip.type), strip.type);
+            floats next =
+                strip.ragged
+                    ? load_some(row, strip.type, strip.lanes)
+                    : load_floats(row + v * LANES * pumice_type_bytes(strip.type), strip.type);
             if (strip.form == GREATEST)
                 values[v] = started ? greater_of(next, values[v]) : next;
             else
@@ -91,7 +95,8 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
     return used;
 }
 
-SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip, const floats *values)
+SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip,
+                                const floats *values)
 {
     if (strip.ragged) {
         store_some(to, type, values[0], strip.lanes);
@@ -120,7 +125,8 @@ static __attribute__((noinline)) struct positions find_any_bag(const struct task
     return find_bags(task->args, task->table, row, 1, true);
 }
 
-static __attribute__((noinline, cold)) void report_left_out(const struct task *task, struct positions bag)
+static __attribute__((noinline, cold)) void report_left_out(const struct task *task,
+                                                            struct positions bag)
 {
     report_bad_index(task->args, task->table, bag);
 }
@@ -131,13 +137,22 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
     const struct bag_table *table = task->table;
     const bool plain = strip.form <= PLAIN_64, mean = args->mode == BAG_MEAN;
     const char *first_row = table->data + strip.column * pumice_type_bytes(strip.type);
-    uintptr_t grain = (uintptr_t)(strip_bytes(strip) < CACHE_LINE ? strip_bytes(strip) : CACHE_LINE);
-    const struct source source = {first_row, args->indices, args->weights, table->row_pitch, table->rows, args->index_count - 1,
-                                  .wide = plain ? strip.form == PLAIN_64 : args->wide_indices,
-                                  .straddles = ((uintptr_t)first_row | (uintptr_t)table->row_pitch) % grain != 0};
+    uintptr_t grain =
+        (uintptr_t)(strip_bytes(strip) < CACHE_LINE ? strip_bytes(strip) : CACHE_LINE);
+    const struct source source = {
+        first_row,
+        args->indices,
+        args->weights,
+        table->row_pitch,
+        table->rows,
+        args->index_count - 1,
+        .wide = plain ? strip.form == PLAIN_64 : args->wide_indices,
+        .straddles = ((uintptr_t)first_row | (uintptr_t)table->row_pitch) % grain != 0};
     const pumice_type output_type = args->output_type;
-    const int64_t pitch = args->output_pitch, first_bag = table->number * args->batch, end = task->rows.end;
-    char *output = args->output + task->rows.begin * pitch + (table->output_column + strip.column) * pumice_type_bytes(output_type);
+    const int64_t pitch = args->output_pitch, first_bag = table->number * args->batch,
+                  end = task->rows.end;
+    char *output = args->output + task->rows.begin * pitch +
+                   (table->output_column + strip.column) * pumice_type_bytes(output_type);
     /* The bags before this one have both their offsets in the array. */
     const int64_t listed = plain && args->offsets ? args->offset_count - 1 - first_bag : 0;
     const void *offsets = args->offsets;
@@ -145,7 +160,8 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
     for (int64_t row = task->rows.begin; row < end; row++, output += pitch) {
         struct positions bag = {-1, -1};
         if (row < listed)
-            bag = (struct positions){read_integer(offsets, source.wide, first_bag + row), read_integer(offsets, source.wide, first_bag + row + 1)};
+            bag = (struct positions){read_integer(offsets, source.wide, first_bag + row),
+                                     read_integer(offsets, source.wide, first_bag + row + 1)};
         if (!is_bag(bag, source.last_position + 1))
             bag = find_any_bag(task, row);
 
@@ -169,7 +185,8 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int vectors)
 {
     strip->vectors = vectors;
-    for (int64_t width = (int64_t)vectors * LANES; strip->column + width <= task->table->columns; strip->column += width)
+    for (int64_t width = (int64_t)vectors * LANES; strip->column + width <= task->table->columns;
+         strip->column += width)
         pool_strip(task, *strip);
 }
 
@@ -203,7 +220,8 @@ SIMD_INLINE void pool_type(const struct task *task, pumice_type type)
 SIMD_INLINE int64_t bags_in_a_run(const bag_args *args, const struct bag_table *table, int64_t bags)
 {
     int columns = table->columns;
-    bool one_strip = columns <= LANES || (columns <= WIDEST_STRIP * LANES && (columns & (columns - 1)) == 0);
+    bool one_strip =
+        columns <= LANES || (columns <= WIDEST_STRIP * LANES && (columns & (columns - 1)) == 0);
     return one_strip ? bags : 1 + ENTRIES_IN_A_RUN / (args->bag_length + 1);
 }
 
@@ -213,10 +231,12 @@ void FOR_THIS_ISA(bag_task)(const bag_args *args, int64_t block)
     int slot = table_of_block(args, block);
     const struct bag_table *table = &args->tables[slot];
     int64_t part = block - table->first_block, parts = blocks_of_table(args, slot);
-    struct positions all = args->mode == BAG_GATHER ? find_bags(args, table, 0, args->batch, part == 0)
-                                                    : (struct positions){0, args->batch};
+    struct positions all = args->mode == BAG_GATHER
+                               ? find_bags(args, table, 0, args->batch, part == 0)
+                               : (struct positions){0, args->batch};
     int64_t share = (all.end - all.begin + parts - 1) / parts, first = all.begin + part * share;
-    int64_t end = first + share < all.end ? first + share : all.end, run = bags_in_a_run(args, table, share);
+    int64_t end = first + share < all.end ? first + share : all.end,
+            run = bags_in_a_run(args, table, share);
     for (; first < end; first += run) {
         struct task task = {args, table, {first, first + run < end ? first + run : end}};
         switch (args->table_type) {

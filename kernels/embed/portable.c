@@ -23,7 +23,8 @@ struct seat {
 PUMICE_INLINE struct seat find_seat(const bag_args *args)
 {
     int slot = table_of_block(args, pumice_block());
-    uint64_t id = (uint64_t)(pumice_global_thread() - args->tables[slot].first_block * PUMICE_BLOCK_THREADS);
+    uint64_t id =
+        (uint64_t)(pumice_global_thread() - args->tables[slot].first_block * PUMICE_BLOCK_THREADS);
     uint32_t vectors = (uint32_t)args->tables[slot].columns / VALUES;
     uint64_t row = id >> 32 ? id / vectors : (uint32_t)id / vectors;
     return (struct seat){slot, (int64_t)row, (int)(id - row * vectors)};
@@ -121,21 +122,25 @@ PUMICE_KERNEL(bag_max, bag_args, args)
     pool_bag(args, true, false);
 }
 
-/* No pooling. Only the device knows how many indices a table has, so its threads stride over them. */
+/* No pooling. Only the device knows how many indices a table has, so its threads stride over them.
+ */
 PUMICE_KERNEL(bag_gather, bag_args, args)
 {
     struct seat seat = find_seat(args);
     const struct bag_table table = args->tables[seat.slot];
-    int64_t step = blocks_of_table(args, seat.slot) * PUMICE_BLOCK_THREADS / (table.columns / VALUES);
+    int64_t step =
+        blocks_of_table(args, seat.slot) * PUMICE_BLOCK_THREADS / (table.columns / VALUES);
     if (seat.row >= step)
         return;
-    struct positions all = find_bags(args, &table, 0, args->batch, seat.row == 0 && seat.vector == 0);
+    struct positions all =
+        find_bags(args, &table, 0, args->batch, seat.row == 0 && seat.vector == 0);
     PUMICE_NO_UNROLL
     for (int64_t at = all.begin + seat.row; at < all.end; at += step) {
         int64_t index = index_at(args, at);
         pumice_f32x8 row = 0;
         if (is_row(&table, index) && !is_padding(&table, index))
-            row = pumice_load(table.data + index * table.row_pitch + (int64_t)seat.vector * BYTES, TYPE, VALUES);
+            row = pumice_load(table.data + index * table.row_pitch + (int64_t)seat.vector * BYTES,
+                              TYPE, VALUES);
         else if (seat.vector == 0)
             report_bad_index(args, &table, (struct positions){at, at + 1});
         store_output(args, at, (int64_t)seat.vector * VALUES, row);

@@ -81,7 +81,8 @@ PUMICE_INLINE void multiply(slices lines, int row, int column, real4 *sums)
             b[j] = *(PUMICE_IN_SHARED fragment *)&lines[1][column + 16 * j + b_line()][k];
         PUMICE_UNROLL
         for (int i = 0; i < ROW_STEPS; i++) {
-            fragment a = *(PUMICE_IN_SHARED fragment *)&lines[0][row + 16 * i + pumice_lane() % 16][k];
+            fragment a =
+                *(PUMICE_IN_SHARED fragment *)&lines[0][row + 16 * i + pumice_lane() % 16][k];
             PUMICE_UNROLL
             for (int j = 0; j < COLUMN_STEPS; j++)
                 multiply_fragments(a, b[j], &sums[i * ROW_QUADS + j * SUM_QUADS]);

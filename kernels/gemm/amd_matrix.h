@@ -55,7 +55,8 @@ PUMICE_INLINE void multiply_fragments(fragment a, fragment b, real4 sums[SUM_QUA
     if (TYPE == PUMICE_F32) {
         PUMICE_UNROLL
         for (int i = 0; i < 4; i++)
-            d = __builtin_amdgcn_mfma_f32_16x16x4f32((float)widen(b)[i], (float)widen(a)[i], d, 0, 0, 0);
+            d = __builtin_amdgcn_mfma_f32_16x16x4f32((float)widen(b)[i], (float)widen(a)[i], d, 0,
+                                                     0, 0);
     } else if (TYPE == PUMICE_F16) {
         d = __builtin_amdgcn_mfma_f32_16x16x16f16(AS_F16(b), AS_F16(a), d, 0, 0, 0);
     } else {
@@ -78,8 +79,9 @@ PUMICE_INLINE void multiply_fragments(fragment a, fragment b, real4 sums[SUM_QUA
     d = TYPE == PUMICE_F16 ? __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(AS_F16(b), AS_F16(a), d)
                            : __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(AS_BF16(b), AS_BF16(a), d);
 #else
-    d = TYPE == PUMICE_F16 ? __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(AS_F16(b), AS_F16(a), d)
-                           : __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(AS_BF16(b), AS_BF16(a), d);
+    d = TYPE == PUMICE_F16
+            ? __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(AS_F16(b), AS_F16(a), d)
+            : __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(AS_BF16(b), AS_BF16(a), d);
 #endif
     sums[0] = d.lo;
     sums[1] = d.hi;

@@ -33,19 +33,22 @@ SIMD_INLINE void pack(real *restrict panels, int width, struct gemm_operand oper
     int64_t stride = operand.stride, whole = lines / width * width;
     if (operand.k_contiguous) {
         for (int64_t line = 0; line < whole; line += width)
-            pack_panel_from_lines(panels + line * depth, width, from + line * stride, stride, depth);
+            pack_panel_from_lines(panels + line * depth, width, from + line * stride, stride,
+                                  depth);
     } else {
         /* A few k at a time, so that both the reads and the writes fill whole cache lines. */
         enum { RUN = 8 };
         for (int64_t first = 0; first < depth; first += RUN)
             for (int64_t line = 0; line < whole; line += width)
                 for (int64_t k = first; k < first + RUN && k < depth; k++)
-                    memcpy(panels + line * depth + k * width, from + k * stride + line, (size_t)width * sizeof(real));
+                    memcpy(panels + line * depth + k * width, from + k * stride + line,
+                           (size_t)width * sizeof(real));
     }
     if (whole == lines)
         return;
     real *last = memset(panels + whole * depth, 0, (size_t)(width * depth) * sizeof(real));
-    int64_t line_step = operand.k_contiguous ? stride : 1, k_step = operand.k_contiguous ? 1 : stride;
+    int64_t line_step = operand.k_contiguous ? stride : 1,
+            k_step = operand.k_contiguous ? 1 : stride;
     for (int64_t line = whole; line < lines; line++)
         for (int64_t k = 0; k < depth; k++)
             last[k * width + line - whole] = from[line * line_step + k * k_step];
@@ -73,8 +76,8 @@ static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a
         __builtin_prefetch(c + row * ldc, 1);
         __builtin_prefetch(c + row * ldc + COLUMNS - 1, 1);
     }
-    _Pragma("GCC unroll 4")
-    for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2) {
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2)
+    {
         SIMD_UNROLL
         for (int row = 0; row < ROWS; row++) {
             sums[row][0] += a[row] * b[0];

@@ -89,13 +89,15 @@ PUMICE_INLINE bool walk_next(const hopper_args *args, struct walk *walk)
 
 PUMICE_INLINE void load_stage(struct ring ring, struct walk walk, int k)
 {
-    uint64_t a = map_address(offsetof(hopper_args, a_map)), b = map_address(offsetof(hopper_args, b_map));
+    uint64_t a = map_address(offsetof(hopper_args, a_map)),
+             b = map_address(offsetof(hopper_args, b_map));
     uint32_t filled = filled_barrier(ring);
     barrier_expect(filled, STAGE_BYTES);
     PUMICE_UNROLL
     for (uint32_t box = 0; box < A_BOXES; box++) {
         int line = walk.top + (int)box * HOPPER_BOX;
-        box_load(box_address(ring, box), a, A_K_CONTIGUOUS ? k : line, A_K_CONTIGUOUS ? line : k, filled);
+        box_load(box_address(ring, box), a, A_K_CONTIGUOUS ? k : line, A_K_CONTIGUOUS ? line : k,
+                 filled);
     }
     PUMICE_UNROLL
     for (uint32_t box = 0; box < B_BOXES; box++) {
@@ -128,7 +130,8 @@ PUMICE_INLINE void release(uint32_t drained)
         barrier_arrive_at(drained, (uint32_t)pumice_lane());
 }
 
-/* One stage's products run while the next stage's are issued, so a stage is released a step late. */
+/* One stage's products run while the next stage's are issued, so a stage is released a step late.
+ */
 PUMICE_INLINE void multiply_tile(int depth, struct ring *ring, uint32_t half, float *sums)
 {
     /* 16 k on, in a descriptor's units of 16 bytes. */
@@ -159,7 +162,8 @@ PUMICE_INLINE void multiply_tile(int depth, struct ring *ring, uint32_t half, fl
 
 /* ---- Storing ----
  * A warp has 16 rows. Of each 8 columns, lane l holds two, from 2 * (l % 4), in row l / 4 and then
- * in row l / 4 + 8. They go through the warp's patch, 64 columns at a time, to be written as rows. */
+ * in row l / 4 + 8. They go through the warp's patch, 64 columns at a time, to be written as rows.
+ */
 
 /* The patch's halves take turns, so that one fills while the other is copied out. */
 PUMICE_INLINE void store_plain(float alpha, const float *sums, int row, int left, uint32_t patch,
@@ -176,12 +180,14 @@ PUMICE_INLINE void store_plain(float alpha, const float *sums, int row, int left
             const float *s = &sums[32 * box + 8 * (int)i];
             pumice_f32x8 values = {s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]};
             uint32_t swizzled = (2 * i + lane / 16) ^ lane % 8;
-            matrices_store(patch + *turn + lane % 16 * 128 + swizzled * 16, pumice_pack(TYPE, values * alpha));
+            matrices_store(patch + *turn + lane % 16 * 128 + swizzled * 16,
+                           pumice_pack(TYPE, values * alpha));
         }
         __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
         warp_barrier();
         if (lane == 0)
-            box_store(map_address(offsetof(hopper_args, c_map)), left + box * HOPPER_BOX, row, patch + *turn);
+            box_store(map_address(offsetof(hopper_args, c_map)), left + box * HOPPER_BOX, row,
+                      patch + *turn);
     }
 }
 
@@ -200,14 +206,17 @@ PUMICE_INLINE void store_general(const gemm_args *args, const float *sums, int r
         warp_barrier();
         PUMICE_UNROLL
         for (int i = 0; i < TILE_N / 2; i += 2) {
-            PUMICE_IN_SHARED real4 *to = patch_quad(patch, lane / 4 + i % 4 * 4, i % 32 / 4 * 2 + lane % 4 / 2);
+            PUMICE_IN_SHARED real4 *to =
+                patch_quad(patch, lane / 4 + i % 4 * 4, i % 32 / 4 * 2 + lane % 4 / 2);
             if (i / 32 == box)
-                ((PUMICE_IN_SHARED pumice_f32x2 *)to)[lane % 2] = (pumice_f32x2){sums[i], sums[i + 1]};
+                ((PUMICE_IN_SHARED pumice_f32x2 *)to)[lane % 2] =
+                    (pumice_f32x2){sums[i], sums[i + 1]};
         }
         warp_barrier();
         PUMICE_NO_UNROLL
         for (int r = lane / 16; r < HOPPER_STORE_ROWS; r += 2)
-            finish_quad(args, row + r, left + box * HOPPER_BOX + lane % 16 * 4, *patch_quad(patch, r, lane % 16));
+            finish_quad(args, row + r, left + box * HOPPER_BOX + lane % 16 * 4,
+                        *patch_quad(patch, r, lane % 16));
     }
     warp_barrier();
 }
@@ -237,7 +246,8 @@ PUMICE_KERNEL(gemm_hopper, hopper_args, args)
         __asm__ volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     if (pumice_thread() >= 32 && pumice_thread() < 34) /* A's and B's */
-        __asm__ volatile("prefetch.tensormap [%0];" ::"l"(map_address((size_t)(pumice_thread() - 32) * sizeof(struct tensor_map))));
+        __asm__ volatile("prefetch.tensormap [%0];" ::"l"(
+            map_address((size_t)(pumice_thread() - 32) * sizeof(struct tensor_map))));
     pumice_barrier();
     cluster_barrier();
     /* All of that may overlap the kernel before this one, and the next may now do likewise. */

@@ -30,27 +30,34 @@ PUMICE_INLINE void warp_barrier(void)
 
 PUMICE_INLINE void barrier_init(uint32_t barrier, uint32_t arrivals)
 {
-    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                     : "memory");
 }
 
 /* Arrives, and makes the phase wait for `bytes` of tensor copies as well. */
 PUMICE_INLINE void barrier_expect(uint32_t barrier, uint32_t bytes)
 {
-    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+                     "r"(bytes)
+                     : "memory");
 }
 
 /* Arrives at the barrier's twin in block `rank` of the cluster. */
 PUMICE_INLINE void barrier_arrive_at(uint32_t barrier, uint32_t rank)
 {
     __asm__ volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
-                     "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(barrier), "r"(rank) : "memory");
+                     "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(barrier),
+                     "r"(rank)
+                     : "memory");
 }
 
 PUMICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
 {
     __asm__ volatile("{ .reg .pred done; again: "
                      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                     "@!done bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+                     "@!done bra again; }" ::"r"(barrier),
+                     "r"(parity)
+                     : "memory");
 }
 
 /* ---- Tensor copies. x counts a matrix's columns, and y its rows. ---- */
@@ -58,29 +65,38 @@ PUMICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
 PUMICE_INLINE void box_load(uint32_t to, uint64_t map, int x, int y, uint32_t barrier)
 {
     __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(barrier) : "memory");
+                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
+                     "l"(map), "r"(x), "r"(y), "r"(barrier)
+                     : "memory");
 }
 
 /* Loads the box into both blocks of a cluster of two. */
 PUMICE_INLINE void box_load_both(uint32_t to, uint64_t map, int x, int y, uint32_t barrier)
 {
     __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(map), "r"(x), "r"(y), "r"(barrier), "h"((uint16_t)3) : "memory");
+                     ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+                     "l"(map), "r"(x), "r"(y), "r"(barrier), "h"((uint16_t)3)
+                     : "memory");
 }
 
 PUMICE_INLINE void box_store(uint64_t map, int x, int y, uint32_t from)
 {
     __asm__ volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                     "cp.async.bulk.commit_group;" ::"l"(map), "r"(x), "r"(y), "r"(from) : "memory");
+                     "cp.async.bulk.commit_group;" ::"l"(map),
+                     "r"(x), "r"(y), "r"(from)
+                     : "memory");
 }
 
 /* Waits until all but the thread's latest `pending` stores have read their shared memory. */
-#define BOX_STORES_WAIT(pending) __asm__ volatile("cp.async.bulk.wait_group.read " #pending ";" ::: "memory")
+#define BOX_STORES_WAIT(pending) \
+    __asm__ volatile("cp.async.bulk.wait_group.read " #pending ";" ::: "memory")
 
 /* Stores four 8 x 8 matrices of halves. Lane l gives the address of row l % 8 of matrix l / 8. */
 PUMICE_INLINE void matrices_store(uint32_t row, pumice_u32x4 words)
 {
-    __asm__ volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w) : "memory");
+    __asm__ volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                     "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+                     : "memory");
 }
 
 /* ---- Warpgroup products ---- */
@@ -95,7 +111,8 @@ PUMICE_INLINE uint64_t operand_descriptor(uint32_t address)
 
 #define PRODUCTS_BEGIN() __asm__ volatile("wgmma.fence.sync.aligned;" ::: "memory")
 #define PRODUCTS_COMMIT() __asm__ volatile("wgmma.commit_group.sync.aligned;" ::: "memory")
-#define PRODUCTS_WAIT(pending) __asm__ volatile("wgmma.wait_group.sync.aligned " #pending ";" ::: "memory")
+#define PRODUCTS_WAIT(pending) \
+    __asm__ volatile("wgmma.wait_group.sync.aligned " #pending ";" ::: "memory")
 
 /* clang-format off */
 #define REGISTERS_0 \

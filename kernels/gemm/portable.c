@@ -90,7 +90,8 @@ PUMICE_INLINE real multiply_add(real a, real b, real sum)
 #ifdef PUMICE_TARGET_DOT
     if (CELL_VALUES == 2)
         return __builtin_amdgcn_fdot2(__builtin_bit_cast(pumice_f16x2, (float)a),
-                                      __builtin_bit_cast(pumice_f16x2, (float)b), (float)sum, false);
+                                      __builtin_bit_cast(pumice_f16x2, (float)b), (float)sum,
+                                      false);
 #endif
     return a * b + sum;
 }
@@ -125,7 +126,8 @@ PUMICE_KERNEL(gemm_portable, gemm_args, args)
     int row = (int)(thread / 8 % 4 + thread / 64 * 4) * 4;
     int column = (int)(thread % 8 + thread / 32 % 2 * 8) * 4;
 
-    struct matrix a = as_stored(args->a, args->m, args->k), b = as_stored(args->b, args->n, args->k);
+    struct matrix a = as_stored(args->a, args->m, args->k),
+                  b = as_stored(args->b, args->n, args->k);
     struct fetched next_a, next_b;
     real4 sums[4 * PARTS * PARTS] = {0};
     int buffer = 0;

@@ -27,11 +27,13 @@ PUMICE_INLINE void write_unit(const move_args *args, bool filling)
     struct unit unit = find_unit(args);
     if (!unit.exists)
         return;
-    int64_t start = unit.index * MOVE_UNIT_BYTES - (int64_t)((uintptr_t)unit.to_row % MOVE_UNIT_BYTES);
+    int64_t start =
+        unit.index * MOVE_UNIT_BYTES - (int64_t)((uintptr_t)unit.to_row % MOVE_UNIT_BYTES);
     int64_t end = start + MOVE_UNIT_BYTES;
     if (start >= 0 && end <= args->row_length) {
-        pumice_u32x4 bits = filling ? __builtin_bit_cast(pumice_u32x2, args->pattern).xyxy
-                                    : pumice_load_bits_any(unit.from_row + start, MOVE_UNIT_BYTES, 1);
+        pumice_u32x4 bits = filling
+                                ? __builtin_bit_cast(pumice_u32x2, args->pattern).xyxy
+                                : pumice_load_bits_any(unit.from_row + start, MOVE_UNIT_BYTES, 1);
         pumice_store_bits(unit.to_row + start, MOVE_UNIT_BYTES, bits);
         return;
     }

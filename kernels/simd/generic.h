@@ -17,7 +17,8 @@ SIMD_INLINE floats load_floats(const void *from, pumice_type type)
     }
     memcpy(halves, from, sizeof halves);
     for (int i = 0; i < 4; i++)
-        values[i] = type == PUMICE_F16 ? pumice_f16_to_float(halves[i]) : pumice_bf16_to_float(halves[i]);
+        values[i] =
+            type == PUMICE_F16 ? pumice_f16_to_float(halves[i]) : pumice_bf16_to_float(halves[i]);
     return values;
 }
 
@@ -29,7 +30,8 @@ SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
         return;
     }
     for (int i = 0; i < 4; i++)
-        halves[i] = type == PUMICE_F16 ? pumice_f16_from_float(values[i]) : pumice_bf16_from_float(values[i]);
+        halves[i] = type == PUMICE_F16 ? pumice_f16_from_float(values[i])
+                                       : pumice_bf16_from_float(values[i]);
     memcpy(to, halves, sizeof halves);
 }
 

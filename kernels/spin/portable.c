@@ -1,4 +1,5 @@
-/* Keeps one block busy for a time that grows with `steps`. Benchmarks and tests of queues use it. */
+/* Keeps one block busy for a time that grows with `steps`. Benchmarks and tests of queues use it.
+ */
 #include <pumice/kernel.h>
 
 #include "kernels/spin/args.h"

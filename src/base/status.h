@@ -25,9 +25,9 @@ __attribute__((format(printf, 1, 2), cold)) void set_message(const char *format,
     } while (0)
 
 /* Returns from the caller if a required argument is NULL. */
-#define REQUIRE(pointer)                                           \
-    do {                                                           \
-        if (!(pointer))                                            \
+#define REQUIRE(pointer)                                            \
+    do {                                                            \
+        if (!(pointer))                                             \
             return INVALID("%s: `%s` is NULL", __func__, #pointer); \
     } while (0)
 

@@ -22,11 +22,13 @@ struct command {
     bool overflowed;
 };
 
-__attribute__((format(printf, 2, 3))) static void add(struct command *command, const char *format, ...)
+__attribute__((format(printf, 2, 3))) static void add(struct command *command, const char *format,
+                                                      ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    if (command->count < MOST_WORDS && vasprintf(&command->words[command->count], format, arguments) >= 0)
+    if (command->count < MOST_WORDS &&
+        vasprintf(&command->words[command->count], format, arguments) >= 0)
         command->count++;
     else
         command->overflowed = true;
@@ -48,17 +50,20 @@ static pumice_status spawn(const struct command *command, const char *log)
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     if (log) {
-        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_TRUNC,
+                                         0600);
         posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     }
     pid_t child;
-    int exit_status = 0, error = posix_spawnp(&child, command->words[0], &actions, NULL, command->words, environ);
+    int exit_status = 0,
+        error = posix_spawnp(&child, command->words[0], &actions, NULL, command->words, environ);
     posix_spawn_file_actions_destroy(&actions);
     if (error)
         return FAILURE(PUMICE_UNSUPPORTED, "cannot run %s: %s", command->words[0], strerror(error));
     while (waitpid(child, &exit_status, 0) < 0 && errno == EINTR)
         continue;
-    return exit_status == 0 ? PUMICE_OK : FAILURE(PUMICE_FILE_ERROR, "%s failed", command->words[0]);
+    return exit_status == 0 ? PUMICE_OK
+                            : FAILURE(PUMICE_FILE_ERROR, "%s failed", command->words[0]);
 }
 
 /* Runs the command and frees it. Its output goes to the file `log`, or to ours. */
@@ -99,8 +104,10 @@ pumice_status clang_find(const char *given, const char *scratch, struct clang *c
     }
     if (try_clang("clang", scratch, clang) == PUMICE_OK)
         return PUMICE_OK;
-    return FAILURE(PUMICE_UNSUPPORTED, "kernels need clang and lld, version %d or later: install them, "
-                                       "or name a clang in PUMICE_CLANG", OLDEST_CLANG);
+    return FAILURE(PUMICE_UNSUPPORTED,
+                   "kernels need clang and lld, version %d or later: install them, "
+                   "or name a clang in PUMICE_CLANG",
+                   OLDEST_CLANG);
 }
 
 bool clang_knows(const struct clang *clang, const struct target *target)
@@ -113,7 +120,8 @@ bool clang_knows(const struct clang *clang, const struct target *target)
 /* The oldest PTX that each target allows, so that old drivers load it. No SDK is looked for. */
 static void add_nvidia_flags(struct command *command, const struct target *target)
 {
-    add_words(command, "--target=nvptx64-nvidia-cuda -nogpulib --cuda-path=/nonexistent -S -Xclang -target-feature -Xclang");
+    add_words(command, "--target=nvptx64-nvidia-cuda -nogpulib --cuda-path=/nonexistent -S -Xclang "
+                       "-target-feature -Xclang");
     add_words(command, target->features & FEATURE_WGMMA ? "+ptx80" : "+ptx70");
     add(command, "-march=%s", target->name);
     add(command, "-DPUMICE_TARGET_SM=%ld", strtol(target->name + strlen("sm_"), NULL, 10));
@@ -124,7 +132,8 @@ static void add_nvidia_flags(struct command *command, const struct target *targe
 static void add_amd_flags(struct command *command, const struct target *target, const char *id,
                           const struct compile_request *request, bool listing)
 {
-    add_words(command, "--target=amdgcn-amd-amdhsa -nogpulib -Xclang -default-function-attr -Xclang");
+    add_words(command,
+              "--target=amdgcn-amd-amdhsa -nogpulib -Xclang -default-function-attr -Xclang");
     add(command, "amdgpu-flat-work-group-size=1,%d", request->block_threads);
     /* Accesses stay as narrow as their alignment, so nothing hangs on the GPU's alignment mode. */
     add_words(command, "-Xclang -target-feature -Xclang -unaligned-access-mode");
@@ -145,7 +154,8 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
     const struct target *target = target_find(id);
     struct command command = {0};
     add(&command, "%s", clang->path);
-    add_words(&command, "-std=gnu11 -O3 -ffreestanding -fno-strict-aliasing -Wno-psabi -Wno-unused-command-line-argument");
+    add_words(&command, "-std=gnu11 -O3 -ffreestanding -fno-strict-aliasing -Wno-psabi "
+                        "-Wno-unused-command-line-argument");
     add(&command, "-DPUMICE_BLOCK_THREADS=%d", request->block_threads);
     if (target->vendor == VENDOR_NVIDIA)
         add_nvidia_flags(&command, target);
@@ -165,6 +175,7 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
     add(&command, "%s", output);
     pumice_status status = run(&command, NULL);
     if (status != PUMICE_OK)
-        return FAILURE(status, "cannot compile %s for %s: %s", request->source, id, pumice_last_error());
+        return FAILURE(status, "cannot compile %s for %s: %s", request->source, id,
+                       pumice_last_error());
     return PUMICE_OK;
 }

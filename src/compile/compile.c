@@ -54,12 +54,14 @@ static pumice_status add_chip(struct build *build, const char *id, bool by_name)
     text_list(build->left_out, LEFT_OUT_BYTES, target->name);
     if (target->generic && clang_knows(&build->clang, target_find(target->generic)))
         return add_image(build, target->generic);
-    return by_name ? FAILURE(PUMICE_UNSUPPORTED, "%s does not know %s", build->clang.path, id) : PUMICE_OK;
+    return by_name ? FAILURE(PUMICE_UNSUPPORTED, "%s does not know %s", build->clang.path, id)
+                   : PUMICE_OK;
 }
 
 static pumice_status add_targets(struct build *build, const char *word)
 {
-    static const char *const vendors[] = {[VENDOR_CPU] = "cpu", [VENDOR_NVIDIA] = "nvidia", [VENDOR_AMD] = "amd"};
+    static const char *const vendors[] = {
+        [VENDOR_CPU] = "cpu", [VENDOR_NVIDIA] = "nvidia", [VENDOR_AMD] = "amd"};
     if (target_find(word))
         return add_chip(build, word, true);
     bool matched = false;
@@ -82,7 +84,8 @@ static pumice_status choose_targets(struct build *build)
     const char *list = build->request->targets;
     if (!list[strspn(list, separators)])
         return INVALID("the list of targets is empty");
-    for (size_t length; list += strspn(list, separators), (length = strcspn(list, separators)); list += length) {
+    for (size_t length; list += strspn(list, separators), (length = strcspn(list, separators));
+         list += length) {
         char word[128];
         snprintf(word, sizeof word, "%.*s", (int)length, list);
         TRY(add_targets(build, word));
@@ -101,10 +104,12 @@ static pumice_status add_kernel(struct bundle_source *bundle, const char *line)
         return INVALID("a bundle holds at most %d kernels", BUNDLE_MOST_KERNELS);
     struct bundle_kernel *kernel = &bundle->kernels[bundle->kernel_count++];
     if (length >= sizeof kernel->name)
-        return INVALID("kernel %.*s has a name of over %zu characters", (int)length, line, sizeof kernel->name - 1);
+        return INVALID("kernel %.*s has a name of over %zu characters", (int)length, line,
+                       sizeof kernel->name - 1);
     memcpy(kernel->name, line, length);
     if (bytes < 1 || bytes > LARGEST_ARGUMENTS)
-        return INVALID("kernel %s has %ld bytes of arguments, and may have 1 to %d", kernel->name, bytes, LARGEST_ARGUMENTS);
+        return INVALID("kernel %s has %ld bytes of arguments, and may have 1 to %d", kernel->name,
+                       bytes, LARGEST_ARGUMENTS);
     kernel->argument_bytes = (uint32_t)bytes;
     return PUMICE_OK;
 }
@@ -134,10 +139,12 @@ static pumice_status list_kernels(struct build *build)
 
 /* C has no way to give a PTX kernel its block size, and without that the driver's compiler may use
  * more registers than a block can have. So it is written in after each kernel's parameters. */
-static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx, const struct compile_request *request)
+static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
+                              const struct compile_request *request)
 {
     const unsigned char *at = ptx->data, *end = at + ptx->bytes;
-    for (const unsigned char *entry; (entry = memmem(at, (size_t)(end - at), ".entry ", strlen(".entry ")));) {
+    for (const unsigned char *entry;
+         (entry = memmem(at, (size_t)(end - at), ".entry ", strlen(".entry ")));) {
         const unsigned char *close = memchr(entry, ')', (size_t)(end - entry));
         if (!close)
             break;
@@ -187,7 +194,8 @@ static pumice_status run_build(struct build *build)
         TRY(list_kernels(build));
     int threads;
     TRY(pool_configure(&threads));
-    pool_run(request->jobs ? request->jobs : threads, build->bundle.image_count, compile_task, build);
+    pool_run(request->jobs ? request->jobs : threads, build->bundle.image_count, compile_task,
+             build);
     TRY(outcome_return(&build->outcome));
     return bundle_write(&build->bundle, request->output);
 }
@@ -196,7 +204,8 @@ pumice_status compile_bundle(const struct compile_request *request, char left_ou
 {
     int threads = request->block_threads;
     if (threads < 64 || threads > LARGEST_BLOCK || threads % 64)
-        return INVALID("a block of %d threads: it must be a multiple of 64, up to %d", threads, LARGEST_BLOCK);
+        return INVALID("a block of %d threads: it must be a multiple of 64, up to %d", threads,
+                       LARGEST_BLOCK);
     if (access(request->source, R_OK) != 0)
         return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", request->source);
     struct build *build = calloc(1, sizeof *build);
@@ -208,9 +217,11 @@ pumice_status compile_bundle(const struct compile_request *request, char left_ou
     *left_out = '\0';
 
     const char *temporary = setting_text("TMPDIR");
-    snprintf(build->folder, sizeof build->folder, "%s/pumice-cc-XXXXXX", temporary ? temporary : "/tmp");
-    pumice_status status = mkdtemp(build->folder) ? run_build(build)
-                                                  : FAILURE(PUMICE_FILE_ERROR, "cannot create %s: %m", build->folder);
+    snprintf(build->folder, sizeof build->folder, "%s/pumice-cc-XXXXXX",
+             temporary ? temporary : "/tmp");
+    pumice_status status = mkdtemp(build->folder)
+                               ? run_build(build)
+                               : FAILURE(PUMICE_FILE_ERROR, "cannot create %s: %m", build->folder);
     for (int i = 0; i == 0 || i < build->bundle.image_count; i++) {
         char path[PATH_MAX];
         scratch_path(build, i, path);

@@ -9,7 +9,8 @@
 enum { COMPRESSION_LEVEL = 12 };
 
 /* Fills `data`, which has `room` bytes, and gives the number used. */
-static pumice_status lay_out(const struct bundle_source *source, unsigned char *data, size_t room, size_t *used)
+static pumice_status lay_out(const struct bundle_source *source, unsigned char *data, size_t room,
+                             size_t *used)
 {
     struct bundle_header header = {.version = BUNDLE_VERSION,
                                    .block_threads = (uint32_t)source->block_threads,
@@ -18,16 +19,20 @@ static pumice_status lay_out(const struct bundle_source *source, unsigned char *
     size_t kernel_bytes = (size_t)source->kernel_count * sizeof(struct bundle_kernel);
     memcpy(data + sizeof header, source->kernels, kernel_bytes);
     unsigned char *entries = data + sizeof header + kernel_bytes;
-    size_t end = (size_t)(entries - data) + (size_t)source->image_count * sizeof(struct bundle_image);
+    size_t end =
+        (size_t)(entries - data) + (size_t)source->image_count * sizeof(struct bundle_image);
 
     for (size_t i = 0; i < header.image_count; i++) {
         const struct image_source *image = &source->images[i];
         if (image->bytes > BUNDLE_LARGEST_IMAGE)
-            return INVALID("the code for %s has %zu bytes, and the limit is 256 MiB", image->target, image->bytes);
-        size_t packed = ZSTD_compress(data + end, room - end, image->code, image->bytes, COMPRESSION_LEVEL);
+            return INVALID("the code for %s has %zu bytes, and the limit is 256 MiB", image->target,
+                           image->bytes);
+        size_t packed =
+            ZSTD_compress(data + end, room - end, image->code, image->bytes, COMPRESSION_LEVEL);
         if (ZSTD_isError(packed))
             return FAILURE(PUMICE_NO_MEMORY, "cannot compress: %s", ZSTD_getErrorName(packed));
-        struct bundle_image entry = {.offset = end, .packed_bytes = (uint32_t)packed, .bytes = (uint32_t)image->bytes};
+        struct bundle_image entry = {
+            .offset = end, .packed_bytes = (uint32_t)packed, .bytes = (uint32_t)image->bytes};
         memcpy(entry.target, image->target, sizeof entry.target);
         memcpy(entries + i * sizeof entry, &entry, sizeof entry);
         end += packed;
@@ -44,7 +49,8 @@ static pumice_status lay_out(const struct bundle_source *source, unsigned char *
 
 pumice_status bundle_write(const struct bundle_source *source, const char *path)
 {
-    size_t room = sizeof(struct bundle_header) + (size_t)source->kernel_count * sizeof(struct bundle_kernel);
+    size_t room =
+        sizeof(struct bundle_header) + (size_t)source->kernel_count * sizeof(struct bundle_kernel);
     for (int i = 0; i < source->image_count; i++)
         room += sizeof(struct bundle_image) + ZSTD_compressBound(source->images[i].bytes);
     unsigned char *data = malloc(room);

@@ -27,8 +27,8 @@ static const struct operation {
     pumice_status (*run)(struct trial *);
     const char *(*kernel)(const pumice_device *, int index);
 } operations[] = {
-    {"copy", trial_copy, copy_policy_name},      {"fill", trial_fill, only_kernel},
-    {"convert", trial_convert, only_kernel},     {"embed", trial_embed, pumice_embed_kernel},
+    {"copy", trial_copy, copy_policy_name},   {"fill", trial_fill, only_kernel},
+    {"convert", trial_convert, only_kernel},  {"embed", trial_embed, pumice_embed_kernel},
     {"gemm", trial_gemm, pumice_gemm_kernel},
 };
 
@@ -47,14 +47,16 @@ static pumice_status run_cases(const struct operation *operation, struct trial *
         outcome_note(&outcome, operation->run(trial));
         trial_release(trial);
         if (outcome.status != PUMICE_OK)
-            return FAILURE(outcome.status, "seed %" PRIu64 " (%s): %s", seed, trial->description, outcome.message);
+            return FAILURE(outcome.status, "seed %" PRIu64 " (%s): %s", seed, trial->description,
+                           outcome.message);
         *passed += !trial->refused;
     }
     return PUMICE_OK;
 }
 
 static void run_kernel(pumice_device *device, const struct operation *operation, int index,
-                       struct conformance_options options, struct trial *trial, struct conformance_result *result)
+                       struct conformance_options options, struct trial *trial,
+                       struct conformance_result *result)
 {
     pumice_queue_options queue_options = {.size = sizeof queue_options, .name = operation->name};
     if (operation->kernel == copy_policy_name)
@@ -76,14 +78,16 @@ pumice_status conformance_run(pumice_device *device, struct conformance_options 
     if (!trial)
         return OUT_OF_HOST_MEMORY();
     struct outcome first = {0};
-    for (const struct operation *operation = operations; operation < operations + COUNT_OF(operations); operation++) {
+    for (const struct operation *operation = operations;
+         operation < operations + COUNT_OF(operations); operation++) {
         const char *kernel;
         for (int index = 0; (kernel = operation->kernel(device, index)); index++) {
             struct conformance_result result = {operation->name, kernel};
             run_kernel(device, operation, index, options, trial, &result);
             listener(&result, context);
             if (result.outcome.status != PUMICE_OK)
-                outcome_note(&first, FAILURE(result.outcome.status, "%s kernel %s: %s", operation->name, kernel, result.outcome.message));
+                outcome_note(&first, FAILURE(result.outcome.status, "%s kernel %s: %s",
+                                             operation->name, kernel, result.outcome.message));
         }
     }
     free(trial);

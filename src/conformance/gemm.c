@@ -30,13 +30,15 @@ static void draw_parameters(struct trial *trial, struct product *product)
     p->beta = random_one_in(random, 3) ? (double)random_between(random, -2, 2) / 2 : 0;
     p->activation = (pumice_activation)random_one_in(random, 6);
     text_append(trial->description, sizeof trial->description,
-                "%" PRId64 " x %" PRId64 " x %" PRId64 ", %s into %s, %c%c, %s-major, alpha %g, beta %g", p->m, p->n, p->k,
-                type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a], "NT"[p->transpose_b],
-                p->layout ? "column" : "row", product->alpha, p->beta);
+                "%" PRId64 " x %" PRId64 " x %" PRId64
+                ", %s into %s, %c%c, %s-major, alpha %g, beta %g",
+                p->m, p->n, p->k, type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a],
+                "NT"[p->transpose_b], p->layout ? "column" : "row", product->alpha, p->beta);
 }
 
 /* `flipped` says that the rows x columns matrix is stored as its transpose. */
-static pumice_status draw_matrix(struct trial *trial, struct array_request request, bool flipped, bool read, struct array **array)
+static pumice_status draw_matrix(struct trial *trial, struct array_request request, bool flipped,
+                                 bool read, struct array **array)
 {
     int64_t rows = request.rows;
     if (flipped) {
@@ -54,11 +56,15 @@ static pumice_status draw_arrays(struct trial *trial, struct product *product)
 {
     pumice_gemm_params *p = &product->params;
     bool by_columns = p->layout == PUMICE_COLUMN_MAJOR, read = product->alpha != 0;
-    TRY(draw_matrix(trial, (struct array_request){"A", p->type, p->m, p->k}, by_columns != p->transpose_a, read, &product->a));
-    TRY(draw_matrix(trial, (struct array_request){"B", p->type, p->k, p->n}, by_columns != p->transpose_b, read, &product->b));
-    TRY(draw_matrix(trial, (struct array_request){"C", p->c_type, p->m, p->n, .is_output = true}, by_columns, p->beta != 0, &product->c));
+    TRY(draw_matrix(trial, (struct array_request){"A", p->type, p->m, p->k},
+                    by_columns != p->transpose_a, read, &product->a));
+    TRY(draw_matrix(trial, (struct array_request){"B", p->type, p->k, p->n},
+                    by_columns != p->transpose_b, read, &product->b));
+    TRY(draw_matrix(trial, (struct array_request){"C", p->c_type, p->m, p->n, .is_output = true},
+                    by_columns, p->beta != 0, &product->c));
     if (random_one_in(&trial->random, 5)) {
-        TRY(draw_matrix(trial, (struct array_request){"the bias", p->c_type, 1, p->n}, false, true, &product->bias));
+        TRY(draw_matrix(trial, (struct array_request){"the bias", p->c_type, 1, p->n}, false, true,
+                        &product->bias));
         p->bias = product->bias->device;
     }
     p->a = product->a->device;
@@ -76,12 +82,14 @@ static double *lines_of(const struct array *array, bool stored_as_lines, int64_t
     double *lines = calloc((size_t)(count * k + 1), sizeof *lines);
     for (int64_t line = 0; line < count && lines; line++)
         for (int64_t i = 0; i < k; i++)
-            lines[line * k + i] = stored_as_lines ? array_given(array, line, i) : array_given(array, i, line);
+            lines[line * k + i] =
+                stored_as_lines ? array_given(array, line, i) : array_given(array, i, line);
     return lines;
 }
 
 /* The slack is the classic bound for k roundings, doubled, as tensor cores round toward zero. */
-static pumice_status check_element(const struct product *product, const double *a, const double *b, int64_t row, int64_t column)
+static pumice_status check_element(const struct product *product, const double *a, const double *b,
+                                   int64_t row, int64_t column)
 {
     const pumice_gemm_params *p = &product->params;
     double sum = 0, magnitude = 0;
@@ -95,7 +103,8 @@ static pumice_status check_element(const struct product *product, const double *
     double expected = product->alpha * sum + old + bias;
     double slack = (double)(p->k + 4) * (p->type == PUMICE_F64 ? 0x1p-52 : 0x1p-23) *
                    (fabs(product->alpha) * magnitude + fabs(old) + fabs(bias));
-    return array_expect(product->c, major, minor, p->activation == PUMICE_RELU ? fmax(expected, 0) : expected, slack);
+    return array_expect(product->c, major, minor,
+                        p->activation == PUMICE_RELU ? fmax(expected, 0) : expected, slack);
 }
 
 static pumice_status check_result(const struct product *product)
@@ -106,7 +115,8 @@ static pumice_status check_result(const struct product *product)
     double *b = lines_of(product->b, by_columns != p->transpose_b, p->n, p->k);
     pumice_status status = a && b ? PUMICE_OK : OUT_OF_HOST_MEMORY();
     for (int64_t i = 0; i < p->m * p->n && status == PUMICE_OK; i++)
-        status = check_element(product, a + i / p->n * p->k, b + i % p->n * p->k, i / p->n, i % p->n);
+        status =
+            check_element(product, a + i / p->n * p->k, b + i % p->n * p->k, i / p->n, i % p->n);
     free(a);
     free(b);
     return status;

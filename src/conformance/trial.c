@@ -17,7 +17,8 @@ int64_t trial_size(struct trial *trial, int64_t least, int64_t most)
     if (random_one_in(random, 6))
         size = random_between(random, least, least + 4);
     else if (random_one_in(random, 2))
-        size = round_up(size, 8 << random_between(random, 0, 4)) + (trial->tidy ? 0 : random_between(random, -1, 1));
+        size = round_up(size, 8 << random_between(random, 0, 4)) +
+               (trial->tidy ? 0 : random_between(random, -1, 1));
     return MAX(least, MIN(size, most));
 }
 
@@ -31,18 +32,28 @@ pumice_status trial_array(struct trial *trial, struct array_request request, str
     struct random *random = &trial->random;
     int64_t element = pumice_type_bytes(request.type), stride = request.columns;
     if (request.strided)
-        stride = trial->tidy ? round_up(stride, 8 << random_between(random, 0, 1)) : stride + random_between(random, 0, 5);
-    int64_t elements = request.rows && request.columns ? (request.rows - 1) * stride + request.columns : 0;
+        stride = trial->tidy ? round_up(stride, 8 << random_between(random, 0, 1))
+                             : stride + random_between(random, 0, 5);
+    int64_t elements =
+        request.rows && request.columns ? (request.rows - 1) * stride + request.columns : 0;
     int64_t lead = GUARD_BYTES + (trial->tidy ? 0 : random_between(random, 0, 8) * element);
     int64_t bytes = lead + elements * element + (request.is_output ? GUARD_BYTES : 0);
 
     struct array *array = &trial->arrays[trial->array_count++];
-    *array = (struct array){request.name, request.type, request.rows, request.columns, stride, request.is_output,
-                            .lead_bytes = lead, .bytes = bytes,
-                            .host_block = malloc((size_t)bytes), .result_block = malloc((size_t)bytes)};
+    *array = (struct array){request.name,
+                            request.type,
+                            request.rows,
+                            request.columns,
+                            stride,
+                            request.is_output,
+                            .lead_bytes = lead,
+                            .bytes = bytes,
+                            .host_block = malloc((size_t)bytes),
+                            .result_block = malloc((size_t)bytes)};
     if (!array->host_block || !array->result_block)
         return OUT_OF_HOST_MEMORY();
-    TRY(pumice_alloc(pumice_queue_device(trial->queue), request.memory_class, (uint64_t)bytes, (void **)&array->device_block));
+    TRY(pumice_alloc(pumice_queue_device(trial->queue), request.memory_class, (uint64_t)bytes,
+                     (void **)&array->device_block));
     memset(array->host_block, POISON, (size_t)bytes);
     array->host = array->host_block + lead;
     array->result = array->result_block + lead;
@@ -69,7 +80,8 @@ double array_given(const struct array *array, int64_t row, int64_t column)
 pumice_status trial_upload(struct trial *trial)
 {
     for (struct array *array = trial->arrays; array < trial->arrays + trial->array_count; array++)
-        TRY(pumice_copy(trial->queue, array->device_block, array->host_block, (uint64_t)array->bytes));
+        TRY(pumice_copy(trial->queue, array->device_block, array->host_block,
+                        (uint64_t)array->bytes));
     return PUMICE_OK;
 }
 
@@ -80,9 +92,11 @@ static pumice_status check_untouched(const struct array *array)
         if (array->host_block[at] == array->result_block[at])
             continue;
         int64_t index = (at - array->lead_bytes) / element;
-        bool inside = at >= array->lead_bytes && index < array->rows * array->stride && index % array->stride < array->columns;
+        bool inside = at >= array->lead_bytes && index < array->rows * array->stride &&
+                      index % array->stride < array->columns;
         if (!inside || !array->is_output)
-            return MISMATCH("byte %" PRId64 " of %s was changed", at - array->lead_bytes, array->name);
+            return MISMATCH("byte %" PRId64 " of %s was changed", at - array->lead_bytes,
+                            array->name);
     }
     return PUMICE_OK;
 }
@@ -90,14 +104,16 @@ static pumice_status check_untouched(const struct array *array)
 pumice_status trial_download(struct trial *trial)
 {
     for (struct array *array = trial->arrays; array < trial->arrays + trial->array_count; array++) {
-        TRY(pumice_copy(trial->queue, array->result_block, array->device_block, (uint64_t)array->bytes));
+        TRY(pumice_copy(trial->queue, array->result_block, array->device_block,
+                        (uint64_t)array->bytes));
         TRY(check_untouched(array));
     }
     return pumice_queue_wait(trial->queue, PUMICE_FOREVER);
 }
 
 /* Rounding is monotonic, so the result must lie between the roundings of the range's ends. */
-pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected, double slack)
+pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected,
+                           double slack)
 {
     union {
         uint16_t halves[2];
@@ -109,7 +125,8 @@ pumice_status array_expect(const struct array *array, int64_t row, int64_t colum
     double found = element_get(array->result, array->type, row * array->stride + column);
     if (found >= element_get(&ends, array->type, 0) && found <= element_get(&ends, array->type, 1))
         return PUMICE_OK;
-    return MISMATCH("%s[%" PRId64 "][%" PRId64 "] is %.10g, and should be %.10g", array->name, row, column, found, expected);
+    return MISMATCH("%s[%" PRId64 "][%" PRId64 "] is %.10g, and should be %.10g", array->name, row,
+                    column, found, expected);
 }
 
 void trial_release(struct trial *trial)

@@ -8,7 +8,8 @@
 enum { MOST_ARRAYS = 160 };
 
 /* A matrix on the host and its twin on the device. Around its rows, and between them, lies poison
- * that reads as NaN. An input ends where its allocation does, so that a sanitizer sees an overrun. */
+ * that reads as NaN. An input ends where its allocation does, so that a sanitizer sees an overrun.
+ */
 struct array {
     const char *name;
     pumice_type type;
@@ -61,7 +62,8 @@ pumice_status trial_upload(struct trial *trial);
 pumice_status trial_download(struct trial *trial);
 
 /* Checks an output against a value that was computed to within `slack`, and then rounded. */
-pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected, double slack);
+pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected,
+                           double slack);
 
 void trial_release(struct trial *trial);
 

@@ -60,7 +60,8 @@ static double float_from_bits(uint64_t bits, pumice_type type)
     }
 }
 
-static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type type, void *array)
+static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type type,
+                                     void *array)
 {
     uint64_t bits = bits_at(tensor, index);
     if (!tensor_holds_integers(tensor)) {
@@ -84,8 +85,9 @@ pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
     struct stored_type wanted = stored_type_of(type);
     if (wanted.kind == STORED_SIGNED && !tensor_holds_integers(tensor))
         return BAD_FILE("it holds %s, not integers", type_name(tensor_type(tensor)));
-    if (wanted.kind == tensor->stored.kind && wanted.bytes == tensor->stored.bytes && !tensor->big_endian &&
-        !(tensor->fortran_order && tensor->rank > 1) && is_aligned(tensor->data, wanted.bytes))
+    if (wanted.kind == tensor->stored.kind && wanted.bytes == tensor->stored.bytes &&
+        !tensor->big_endian && !(tensor->fortran_order && tensor->rank > 1) &&
+        is_aligned(tensor->data, wanted.bytes))
         return PUMICE_OK;
 
     void *array = malloc((size_t)(MAX(tensor->count, 1) * wanted.bytes));

@@ -47,7 +47,8 @@ static bool read_size(struct cursor *cursor, int64_t *size)
     accept(cursor, "");
     const unsigned char *start = cursor->at;
     for (*size = 0; cursor->at < cursor->end && isdigit(*cursor->at); cursor->at++)
-        if (__builtin_mul_overflow(*size, 10, size) || __builtin_add_overflow(*size, *cursor->at - '0', size))
+        if (__builtin_mul_overflow(*size, 10, size) ||
+            __builtin_add_overflow(*size, *cursor->at - '0', size))
             return false;
     bool found = cursor->at > start;
     accept(cursor, "L"); /* Python 2 */
@@ -92,11 +93,13 @@ static pumice_status read_type(struct cursor *cursor, struct tensor *tensor)
     const char *code = word + (word[0] && strchr("<>|=", word[0]));
     bool sized = code[0] && code[1] && !code[2] && strchr(code[0] == 'f' ? "248" : "1248", code[1]);
     if (!sized || !strchr("fiu", code[0]))
-        return BAD_FILE("its type is '%s' (%s); integers, float16, float32 and float64 are read", word,
-                        describe_kind(code[0]));
+        return BAD_FILE("its type is '%s' (%s); integers, float16, float32 and float64 are read",
+                        word, describe_kind(code[0]));
     tensor->big_endian = word[0] == '>';
     tensor->stored.bytes = code[1] - '0';
-    tensor->stored.kind = code[0] == 'f' ? STORED_FLOAT : code[0] == 'i' ? STORED_SIGNED : STORED_UNSIGNED;
+    tensor->stored.kind = code[0] == 'f'   ? STORED_FLOAT
+                          : code[0] == 'i' ? STORED_SIGNED
+                                           : STORED_UNSIGNED;
     return PUMICE_OK;
 }
 
@@ -148,7 +151,8 @@ pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *
     size_t length_bytes = version == 1 ? 2 : 4, start = MAGIC_BYTES + 2 + length_bytes, length = 0;
     memcpy(&length, data + MAGIC_BYTES + 2, length_bytes);
     if (length > bytes - start)
-        return BAD_FILE("it is truncated: its header claims %zu bytes, and %zu follow", length, bytes - start);
+        return BAD_FILE("it is truncated: its header claims %zu bytes, and %zu follow", length,
+                        bytes - start);
     TRY(read_header(&(struct cursor){data + start, data + start + length}, tensor));
 
     int64_t needed, present = (int64_t)(bytes - start - length);
@@ -165,8 +169,11 @@ void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns
 {
     char dict[128];
     struct stored_type stored = stored_type_of(type);
-    int length = snprintf(dict, sizeof dict, "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64 ", %" PRId64 "), }",
+    int length = snprintf(dict, sizeof dict,
+                          "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64
+                          ", %" PRId64 "), }",
                           stored.kind == STORED_FLOAT ? 'f' : 'i', stored.bytes, rows, columns);
-    int start = MAGIC_BYTES + 4, padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
+    int start = MAGIC_BYTES + 4,
+        padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
     fprintf(out, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);
 }

@@ -30,16 +30,20 @@ bool safetensors_recognise(const unsigned char *data, size_t bytes)
 }
 
 /* Gives the tensors by name, and where their bytes start. */
-static pumice_status read_header(const unsigned char *data, size_t bytes, json_t **tensors, size_t *start)
+static pumice_status read_header(const unsigned char *data, size_t bytes, json_t **tensors,
+                                 size_t *start)
 {
     uint64_t length;
     memcpy(&length, data, sizeof length);
     if (length > LONGEST_HEADER)
-        return BAD_FILE("its header claims %" PRIu64 " bytes, and the limit is %d", length, LONGEST_HEADER);
+        return BAD_FILE("its header claims %" PRIu64 " bytes, and the limit is %d", length,
+                        LONGEST_HEADER);
     if (length > bytes - LENGTH_BYTES)
-        return BAD_FILE("it is truncated: its header claims %" PRIu64 " bytes, and %zu follow", length, bytes - LENGTH_BYTES);
+        return BAD_FILE("it is truncated: its header claims %" PRIu64 " bytes, and %zu follow",
+                        length, bytes - LENGTH_BYTES);
     json_error_t error;
-    *tensors = json_loadb((const char *)data + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    *tensors = json_loadb((const char *)data + LENGTH_BYTES, length,
+                          JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!*tensors)
         return BAD_FILE("its header is not valid JSON, at byte %d: %s", error.position, error.text);
     json_object_del(*tensors, "__metadata__");
@@ -59,7 +63,8 @@ static bool read_range(json_t *entry, struct range *range)
 static int by_position(const void *left, const void *right)
 {
     const struct range *a = left, *b = right;
-    return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin) : (a->end > b->end) - (a->end < b->end);
+    return a->begin != b->begin ? (a->begin > b->begin) - (a->begin < b->begin)
+                                : (a->end > b->end) - (a->end < b->end);
 }
 
 static pumice_status check_sorted_ranges(json_t *tensors, struct range *ranges, int64_t present)
@@ -72,7 +77,8 @@ static pumice_status check_sorted_ranges(json_t *tensors, struct range *ranges, 
     int64_t end = 0;
     for (size_t i = 0; i < count; end = ranges[i++].end)
         if (ranges[i].begin != end)
-            return BAD_FILE("its tensors overlap or leave a gap, at byte %" PRId64 " of the data", end);
+            return BAD_FILE("its tensors overlap or leave a gap, at byte %" PRId64 " of the data",
+                            end);
     if (end != present)
         return BAD_FILE("it is %s: its tensors take %" PRId64 " bytes, and there are %" PRId64,
                         end > present ? "truncated" : "longer than its header says", end, present);
@@ -108,8 +114,8 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
 {
     const char *type;
     json_t *shape;
-    if (json_unpack(entry, "{s:s,s:o}", "dtype", &type, "shape", &shape) != 0 || !json_is_array(shape) ||
-        json_array_size(shape) > MOST_DIMENSIONS)
+    if (json_unpack(entry, "{s:s,s:o}", "dtype", &type, "shape", &shape) != 0 ||
+        !json_is_array(shape) || json_array_size(shape) > MOST_DIMENSIONS)
         return BAD_FILE("the tensor has no valid dtype and shape");
     for (int i = 0; i < COUNT_OF(types); i++)
         if (strcmp(type, types[i].name) == 0)
@@ -134,7 +140,8 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
     return PUMICE_OK;
 }
 
-pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name, struct tensor *tensor)
+pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name,
+                                struct tensor *tensor)
 {
     json_t *tensors;
     size_t start;
@@ -153,7 +160,8 @@ bool safetensors_holds_others(const unsigned char *data, size_t bytes, const cha
 {
     json_t *tensors;
     size_t start;
-    if (!safetensors_recognise(data, bytes) || read_header(data, bytes, &tensors, &start) != PUMICE_OK)
+    if (!safetensors_recognise(data, bytes) ||
+        read_header(data, bytes, &tensors, &start) != PUMICE_OK)
         return false;
     json_object_del(tensors, name);
     bool others = json_object_size(tensors) > 0;
@@ -161,14 +169,16 @@ bool safetensors_holds_others(const unsigned char *data, size_t bytes, const cha
     return others;
 }
 
-pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows, int64_t columns)
+pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows,
+                                       int64_t columns)
 {
     struct stored_type stored = stored_type_of(type);
     int found = 0;
     while (types[found].type.kind != stored.kind || types[found].type.bytes != stored.bytes)
         found++;
-    json_t *header = json_pack("{s:{s:s,s:[II],s:[iI]}}", name, "dtype", types[found].name, "shape", (json_int_t)rows,
-                               (json_int_t)columns, "data_offsets", 0, (json_int_t)(rows * columns * stored.bytes));
+    json_t *header = json_pack("{s:{s:s,s:[II],s:[iI]}}", name, "dtype", types[found].name, "shape",
+                               (json_int_t)rows, (json_int_t)columns, "data_offsets", 0,
+                               (json_int_t)(rows * columns * stored.bytes));
     char *text = json_dumps(header, JSON_COMPACT);
     json_decref(header);
     if (!text || strcmp(name, "__metadata__") == 0) {

@@ -38,7 +38,8 @@ static bool starts_with(const unsigned char *data, size_t bytes, const char *pre
     return bytes >= strlen(prefix) && memcmp(data, prefix, strlen(prefix)) == 0;
 }
 
-pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *name, struct tensor *tensor)
+pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *name,
+                           struct tensor *tensor)
 {
     *tensor = (struct tensor){0};
     if (npy_recognise(data, bytes))
@@ -46,7 +47,8 @@ pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *
     if (safetensors_recognise(data, bytes))
         return safetensors_parse(data, bytes, name, tensor);
     if (starts_with(data, bytes, "PK\3\4"))
-        return BAD_FILE("it is a zip archive, such as .npz or .pt; save the tensor as .npy or safetensors");
+        return BAD_FILE(
+            "it is a zip archive, such as .npz or .pt; save the tensor as .npy or safetensors");
     if (starts_with(data, bytes, "version https://git-lfs"))
         return BAD_FILE("it is only a Git LFS pointer; fetch the file with `git lfs pull`");
     return BAD_FILE("it is %s", bytes ? "neither a .npy nor a safetensors file" : "empty");
@@ -115,17 +117,23 @@ pumice_status tensor_check_destination(const char *text, pumice_type type)
         return BAD_FILE("cannot write %s: %m", spec.path);
     if (!names_safetensors(&spec))
         return type == PUMICE_BF16
-                   ? BAD_FILE("%s: .npy has no bf16; write a .safetensors file, or use --out-type f32", text)
+                   ? BAD_FILE(
+                         "%s: .npy has no bf16; write a .safetensors file, or use --out-type f32",
+                         text)
                    : PUMICE_OK;
     struct mapped_file old;
     if (file_map(spec.path, &old) != PUMICE_OK)
         return PUMICE_OK;
-    bool others = safetensors_holds_others(old.data, old.bytes, spec.name ? spec.name : DEFAULT_NAME);
+    bool others =
+        safetensors_holds_others(old.data, old.bytes, spec.name ? spec.name : DEFAULT_NAME);
     file_unmap(&old);
-    return others ? BAD_FILE("%s holds other tensors, which would be lost; choose another file", spec.path) : PUMICE_OK;
+    return others ? BAD_FILE("%s holds other tensors, which would be lost; choose another file",
+                             spec.path)
+                  : PUMICE_OK;
 }
 
-pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int64_t columns, const void *data)
+pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int64_t columns,
+                          const void *data)
 {
     struct spec spec;
     struct new_file file;
@@ -134,7 +142,8 @@ pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int6
     TRY(new_file_open(spec.path, &file));
     pumice_status status = PUMICE_OK;
     if (names_safetensors(&spec))
-        status = safetensors_write_header(file.stream, spec.name ? spec.name : DEFAULT_NAME, type, rows, columns);
+        status = safetensors_write_header(file.stream, spec.name ? spec.name : DEFAULT_NAME, type,
+                                          rows, columns);
     else
         npy_write_header(file.stream, type, rows, columns);
     if (status != PUMICE_OK) {

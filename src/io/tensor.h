@@ -28,7 +28,8 @@ pumice_status tensor_open(const char *spec, struct tensor *tensor);
 void tensor_close(struct tensor *tensor);
 
 /* Reads a file's bytes, of either format. `name` may be NULL. */
-pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *name, struct tensor *tensor);
+pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *name,
+                           struct tensor *tensor);
 
 bool tensor_holds_integers(const struct tensor *tensor);
 
@@ -50,4 +51,5 @@ struct shape_text tensor_shape_text(const struct tensor *tensor);
 pumice_status tensor_check_destination(const char *spec, pumice_type type);
 
 /* Saves a row-major matrix, by rename. */
-pumice_status tensor_save(const char *spec, pumice_type type, int64_t rows, int64_t columns, const void *data);
+pumice_status tensor_save(const char *spec, pumice_type type, int64_t rows, int64_t columns,
+                          const void *data);

@@ -16,11 +16,12 @@ pumice_status check_matrix(const char *name, const void *data, pumice_type type,
     if (!*stride)
         *stride = columns;
     if (*stride < columns)
-        return INVALID("`%s` has a stride of %" PRId64 ", below the %" PRId64 " elements it must span",
+        return INVALID("`%s` has a stride of %" PRId64 ", below the %" PRId64
+                       " elements it must span",
                        name, *stride, columns);
     if (!extent_fits(MAX(rows, 1), MAX(*stride, 1), bytes))
-        return INVALID("`%s` is too large: %" PRId64 " x %" PRId64 " elements pass 2^56 bytes", name,
-                       rows, *stride);
+        return INVALID("`%s` is too large: %" PRId64 " x %" PRId64 " elements pass 2^56 bytes",
+                       name, rows, *stride);
     if (!data && rows && columns)
         return INVALID("`%s` is NULL", name);
     if (!is_aligned(data, bytes))

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "runtime/builtin.h"
-#include "runtime/queue.h"
 #include "runtime/profiler.h"
+#include "runtime/queue.h"
 #include "runtime/trace.h"
 
 /* A backend is started once, and remembers how that went. */
@@ -158,7 +158,8 @@ static pumice_status open_named(const char *name, pumice_device **device)
 {
     size_t length = strcspn(name, ":");
     for (int kind = PUMICE_CPU; kind < COUNT_OF(backends); kind++)
-        if (strlen(backends[kind].name) == length && strncmp(name, backends[kind].name, length) == 0)
+        if (strlen(backends[kind].name) == length &&
+            strncmp(name, backends[kind].name, length) == 0)
             return open_in((pumice_backend)kind, name, device);
     return INVALID("\"%s\" is not a device: use cpu, cuda:N or hip:N", name);
 }

@@ -16,7 +16,7 @@ struct pumice_device {
     struct chip *chip;
     const struct backend_ops *ops;
     char name[16];
-    int siblings; /* the devices of its backend, itself included */
+    int siblings;              /* the devices of its backend, itself included */
     const struct target *code; /* the target of the built-in kernels that it runs, or NULL */
 
     pthread_mutex_t lock; /* guards the next three */

@@ -27,7 +27,8 @@ static pumice_status allocate_slab(pumice_device *device, struct error_slab *sla
     slab->mirrors = memset(memory, 0, mirror_bytes);
     TRY(ops->locate(chip, slab->mirrors, mirrors));
     TRY(ops->clear(chip, device->streams.chores, slab->records, record_bytes));
-    return device_is_gpu(device) ? ops->stream_synchronize(chip, device->streams.chores) : PUMICE_OK;
+    return device_is_gpu(device) ? ops->stream_synchronize(chip, device->streams.chores)
+                                 : PUMICE_OK;
 }
 
 static pumice_status add_slab(pumice_device *device)
@@ -105,7 +106,8 @@ pumice_status errors_collect(pumice_queue *queue)
     if (!rank)
         return PUMICE_OK;
     return bad_data_failure(&(pumice_bad_data){
-        .kind = rank >> REPORT_POSITION_BITS == REPORT_OFFSET ? PUMICE_BAD_OFFSET : PUMICE_BAD_INDEX,
+        .kind =
+            rank >> REPORT_POSITION_BITS == REPORT_OFFSET ? PUMICE_BAD_OFFSET : PUMICE_BAD_INDEX,
         .position = REPORT_LAST_POSITION - (int64_t)(rank & REPORT_LAST_POSITION),
         .value = join_pieces(mirror->record, 4),
         .limit = join_pieces(mirror->record + 4, 4),

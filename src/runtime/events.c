@@ -138,7 +138,8 @@ pumice_status event_pool_calibrate(struct event_pool *pool, void *stream)
 pumice_status event_time(struct event_pool *pool, struct event **event, double *ns)
 {
     double since;
-    TRY(pool->chip->ops->event_interval(pool->chip, pool->anchor->handle, (*event)->handle, &since));
+    TRY(pool->chip->ops->event_interval(pool->chip, pool->anchor->handle, (*event)->handle,
+                                        &since));
     *ns = pool->anchor_ns + since;
     if (since > FARTHEST_FROM_ANCHOR_NS) {
         struct event *old = pool->anchor;

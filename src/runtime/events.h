@@ -1,4 +1,5 @@
-/* The driver events of all GPUs, kept within the budget. One lock guards them, and every timeline. */
+/* The driver events of all GPUs, kept within the budget. One lock guards them, and every timeline.
+ */
 #pragma once
 
 #include "backends/backend.h"

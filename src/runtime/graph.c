@@ -73,7 +73,8 @@ static pumice_status replay(pumice_queue *queue, void *handle)
     TRY(queue_refuse_capture(queue, "launching a graph"));
     struct span span;
     TRY(span_begin(queue, &span));
-    pumice_status status = queue->device->ops->graph_launch(queue->device->chip, queue->stream, handle);
+    pumice_status status =
+        queue->device->ops->graph_launch(queue->device->chip, queue->stream, handle);
     return span_end(queue, &span, status, TRACE_GRAPH, "graph", 0);
 }
 

@@ -114,7 +114,8 @@ pumice_status scratch_give_back(pumice_queue *queue, void *memory)
     while (*link && (*link)->memory != memory)
         link = &(*link)->next;
     if (!*link)
-        return INVALID("%p is not from pumice_queue_alloc on this queue, or is already free", memory);
+        return INVALID("%p is not from pumice_queue_alloc on this queue, or is already free",
+                       memory);
     move(link, &scratch->idle);
     scratch->idle->held |= queue->capturing;
     scratch->idle->sequence = queue->timeline.issued + 1;

@@ -232,7 +232,8 @@ pumice_status timeline_hold_stream(struct timeline *timeline, uint64_t sequence,
     for (; timeline->completed < sequence; backoff_pause(&backoff)) {
         events_lock();
         struct event *event = event_for(timeline, sequence);
-        pumice_status status = event ? chip->ops->stream_wait(chip, stream, event->handle) : PUMICE_OK;
+        pumice_status status =
+            event ? chip->ops->stream_wait(chip, stream, event->handle) : PUMICE_OK;
         events_unlock();
         if (event)
             return status;

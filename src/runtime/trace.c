@@ -78,8 +78,10 @@ static void name_rows(struct trace_track *track)
     for (int host = 0; host < 2; host++) {
         char name[sizeof track->name + 16];
         snprintf(name, sizeof name, "%s%s", track->name, host ? ": host" : "");
-        fprintf(out, ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":",
-                trace.process, row_of(track, host));
+        fprintf(
+            out,
+            ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":",
+            trace.process, row_of(track, host));
         write_json_string(out, name);
         fputs("}}", out);
     }

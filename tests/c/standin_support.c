@@ -27,7 +27,8 @@ void use_standin(int argc, char **argv)
     const char *backend = argc > 1 ? argv[1] : "cuda", *path = beside_program("libstandin.so");
     bool cuda = strcmp(backend, "cuda") == 0;
     setenv(cuda ? "PUMICE_CUDA_LIBRARY" : "PUMICE_HIP_LIBRARY", path, 1);
-    setenv("STANDIN_GPUS", cuda ? "sm_90,sm_90" : "gfx942:sramecc+:xnack-,gfx942:sramecc+:xnack-", 1);
+    setenv("STANDIN_GPUS", cuda ? "sm_90,sm_90" : "gfx942:sramecc+:xnack-,gfx942:sramecc+:xnack-",
+           1);
     library = dlopen(path, RTLD_NOW);
     if (!library)
         abort();

@@ -44,7 +44,8 @@ int close_queue(void **state)
 
 static int run_on(const char *name, const struct CMUnitTest *tests, size_t count)
 {
-    if (pumice_device_open(name, &device) != PUMICE_OK || pumice_device_describe(device, &info) != PUMICE_OK ||
+    if (pumice_device_open(name, &device) != PUMICE_OK ||
+        pumice_device_describe(device, &info) != PUMICE_OK ||
         pumice_device_supported(device) != PUMICE_OK) {
         print_error("%s\n", pumice_last_error());
         return 1;
@@ -58,11 +59,13 @@ int run_on_devices(const struct CMUnitTest *tests, size_t count)
     const char *chosen = getenv("PUMICE_DEVICE");
     if (chosen)
         return run_on(chosen, tests, count);
-    int failed = run_on("cpu", tests, count) | run_on("cpu:wave32", tests, count) | run_on("cpu:wave64", tests, count);
+    int failed = run_on("cpu", tests, count) | run_on("cpu:wave32", tests, count) |
+                 run_on("cpu:wave64", tests, count);
     for (pumice_backend backend = PUMICE_CUDA; backend <= PUMICE_HIP; backend++) {
         int gpus = 0;
         if (pumice_device_count(backend, &gpus) != PUMICE_OK)
-            print_message("Not run on %s: %s\n", backend == PUMICE_CUDA ? "NVIDIA" : "AMD", pumice_last_error());
+            print_message("Not run on %s: %s\n", backend == PUMICE_CUDA ? "NVIDIA" : "AMD",
+                          pumice_last_error());
         for (int i = 0; i < gpus; i++) {
             char name[32];
             snprintf(name, sizeof name, "%s:%d", backend == PUMICE_CUDA ? "cuda" : "hip", i);
@@ -86,7 +89,8 @@ void *on_device(const void *host, int64_t bytes)
 {
     void *memory;
     OK(pumice_queue_alloc(queue, (uint64_t)bytes, &memory));
-    OK(host ? pumice_copy(queue, memory, host, (uint64_t)bytes) : pumice_fill(queue, memory, (uint64_t)bytes, "\xff", 1));
+    OK(host ? pumice_copy(queue, memory, host, (uint64_t)bytes)
+            : pumice_fill(queue, memory, (uint64_t)bytes, "\xff", 1));
     return memory;
 }
 

@@ -14,13 +14,14 @@
 #include "pumice/pumice.h"
 
 /* The status is checked in a function of its own, which static analysis knows not to return. */
-__attribute__((noreturn)) void wrong_status(const char *call, pumice_status status, const char *file, int line);
+__attribute__((noreturn)) void wrong_status(const char *call, pumice_status status,
+                                            const char *file, int line);
 void expect_message(const char *part, const char *file, int line);
 
-#define GIVES(expected, call)                              \
-    do {                                                   \
-        pumice_status given = (call);                      \
-        if (given != (expected))                           \
+#define GIVES(expected, call)                               \
+    do {                                                    \
+        pumice_status given = (call);                       \
+        if (given != (expected))                            \
             wrong_status(#call, given, __FILE__, __LINE__); \
     } while (0)
 
@@ -33,12 +34,12 @@ void expect_message(const char *part, const char *file, int line);
         expect_message(part, __FILE__, __LINE__); \
     } while (0)
 
-#define SKIP_UNLESS(condition, why)             \
-    do {                                        \
-        if (!(condition)) {                     \
+#define SKIP_UNLESS(condition, why)              \
+    do {                                         \
+        if (!(condition)) {                      \
             print_message("skipped: %s\n", why); \
-            skip();                             \
-        }                                       \
+            skip();                              \
+        }                                        \
     } while (0)
 
 /* The device under test, and a queue on it that is new for each test. */

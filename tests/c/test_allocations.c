@@ -29,8 +29,11 @@ static void repeated_calls_allocate_nothing(void **state)
     static const int32_t indices[4096];
     void *halves = on_device(NULL, MIB), *output = on_device(NULL, MIB);
     pumice_table table = {sizeof table, halves, 1, 128, .type = PUMICE_F16};
-    pumice_embed_params lookup = {sizeof lookup, &table, 1, 1024, ON_DEVICE(indices), 4096, .index_type = PUMICE_I32, .output = output};
-    pumice_gemm_params product = {sizeof product, 133, 135, 137, PUMICE_BF16, .a = halves, .b = halves, .c = output};
+    pumice_embed_params lookup = {
+        sizeof lookup,   &table, 1, 1024, ON_DEVICE(indices), 4096, .index_type = PUMICE_I32,
+        .output = output};
+    pumice_gemm_params product = {sizeof product, 133,         135,         137,
+                                  PUMICE_BF16,    .a = halves, .b = halves, .c = output};
     OK(pumice_embed_prepare(queue, &lookup));
     OK(pumice_gemm_prepare(queue, &product));
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));

@@ -32,7 +32,8 @@ static void check_format(pumice_type type, int fraction_bits, int bias, uint16_t
     for (uint16_t bits = 0; bits < infinity; bits++) {
         int exponent = bits >> fraction_bits, fraction = bits & ((1 << fraction_bits) - 1);
         double step = ldexp(1, MAX(exponent, 1) - bias - fraction_bits);
-        double value = (fraction + (exponent ? 1 << fraction_bits : 0)) * step, middle = value + step / 2;
+        double value = (fraction + (exponent ? 1 << fraction_bits : 0)) * step,
+               middle = value + step / 2;
         assert_true(element_get(&bits, type, 0) == value);
         assert_int_equal(rounded(type, -value), bits | 0x8000);
         assert_int_equal(rounded(type, nextafter(middle, 0)), bits);
@@ -55,7 +56,8 @@ static void sizes_are_read_with_units(void **state)
     static const struct {
         const char *text;
         int64_t bytes;
-    } good[] = {{"0", 0}, {" 12 ", 12}, {"3k", 3 * KIB}, {"256M", 256 * MIB}, {"2 GiB", 2 * GIB}, {"1TB\r", KIB * GIB}, {"7B", 7}};
+    } good[] = {{"0", 0},           {" 12 ", 12},         {"3k", 3 * KIB}, {"256M", 256 * MIB},
+                {"2 GiB", 2 * GIB}, {"1TB\r", KIB * GIB}, {"7B", 7}};
     static const char *const bad[] = {"", "M", "-1", "1.5G", "1 2", "5X", "1Gi", "99999999999T"};
     int64_t bytes;
     for (int i = 0; i < COUNT_OF(good); i++) {
@@ -145,7 +147,8 @@ static int write_past_the_size_limit(void)
     if (new_file_open("kept", &file) != PUMICE_OK)
         return 1;
     fwrite(zeros, 1, sizeof zeros, file.stream);
-    return new_file_commit(&file) != PUMICE_FILE_ERROR || !strstr(pumice_last_error(), "File too large");
+    return new_file_commit(&file) != PUMICE_FILE_ERROR ||
+           !strstr(pumice_last_error(), "File too large");
 }
 
 static void a_failed_write_leaves_the_old_file(void **state)
@@ -175,7 +178,8 @@ static int count_on_one_core(void)
     setenv("PUMICE_THREADS", "5", 1);
     cpu_count(&threads[2]);
     setenv("PUMICE_THREADS", "many", 1);
-    bool refused = cpu_count(&threads[3]) == PUMICE_INVALID_ARGUMENT && strstr(pumice_last_error(), "PUMICE_THREADS is \"many\"");
+    bool refused = cpu_count(&threads[3]) == PUMICE_INVALID_ARGUMENT &&
+                   strstr(pumice_last_error(), "PUMICE_THREADS is \"many\"");
     return !(threads[0] == 1 && threads[1] == 1 && threads[2] == 5 && refused);
 }
 
@@ -223,8 +227,10 @@ int main(void)
         cmocka_unit_test(halves_round_to_nearest_even),
         cmocka_unit_test(sizes_are_read_with_units),
         cmocka_unit_test(any_bytes_make_a_json_string),
-        cmocka_unit_test_setup_teardown(the_tightest_cgroup_quota_counts, enter_folder, remove_folder),
-        cmocka_unit_test_setup_teardown(a_failed_write_leaves_the_old_file, enter_folder, remove_folder),
+        cmocka_unit_test_setup_teardown(the_tightest_cgroup_quota_counts, enter_folder,
+                                        remove_folder),
+        cmocka_unit_test_setup_teardown(a_failed_write_leaves_the_old_file, enter_folder,
+                                        remove_folder),
         cmocka_unit_test(the_thread_count_follows_affinity_and_settings),
         cmocka_unit_test(the_pool_starts_late_and_survives_fork),
     };

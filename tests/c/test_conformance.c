@@ -17,17 +17,21 @@ static void run(struct conformance_options options)
 
 static void many_small_cases(void **state)
 {
-    run((struct conformance_options){.cases = is_emulated() ? 100 : 300, .longest = 80, .first_seed = 1000});
+    run((struct conformance_options){
+        .cases = is_emulated() ? 100 : 300, .longest = 80, .first_seed = 1000});
 }
 
 /* Past a CPU's slice of k, and several of a GPU's tiles each way. */
 static void fewer_large_cases(void **state)
 {
-    run((struct conformance_options){.cases = is_emulated() ? 10 : 24, .longest = is_emulated() ? 300 : 700, .first_seed = 2000});
+    run((struct conformance_options){.cases = is_emulated() ? 10 : 24,
+                                     .longest = is_emulated() ? 300 : 700,
+                                     .first_seed = 2000});
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(many_small_cases), cmocka_unit_test(fewer_large_cases)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(many_small_cases),
+                                       cmocka_unit_test(fewer_large_cases)};
     return run_on_devices(tests, COUNT_OF(tests));
 }

@@ -12,12 +12,21 @@ static pumice_table table;
 #define FOR_EACH_KERNEL for (int index = 0; (kernel = pumice_embed_kernel(device, index)); index++)
 
 /* Bags over `four_rows`, into an output that is all NaN. */
-static pumice_embed_params bags(const int64_t *indices, int64_t count, const int64_t *offsets, int64_t batch)
+static pumice_embed_params bags(const int64_t *indices, int64_t count, const int64_t *offsets,
+                                int64_t batch)
 {
     table = (pumice_table){sizeof table, ON_DEVICE(four_rows), 4, 2, .type = PUMICE_F32};
-    return (pumice_embed_params){sizeof(pumice_embed_params), &table, 1, batch, on_device(indices, 8 * count), count,
-                                 on_device(offsets, 8 * (batch + 1)), batch + 1, PUMICE_I64,
-                                 .output = on_device(NULL, 8 * batch), .kernel = kernel};
+    return (pumice_embed_params){sizeof(pumice_embed_params),
+                                 &table,
+                                 1,
+                                 batch,
+                                 on_device(indices, 8 * count),
+                                 count,
+                                 on_device(offsets, 8 * (batch + 1)),
+                                 batch + 1,
+                                 PUMICE_I64,
+                                 .output = on_device(NULL, 8 * batch),
+                                 .kernel = kernel};
 }
 
 static void expect_output(const pumice_embed_params *params, const float *expected)
@@ -39,7 +48,8 @@ static void expect_report(const char *message, pumice_bad_data expected)
 
 static void an_empty_bag_gives_zeros(void **state)
 {
-    static const float expected[3][8] = {{3, -30, 0, 0, 8, -80}, {1.5F, -15, 0, 0, 8, -80}, {2, -10, 0, 0, 8, -80}};
+    static const float expected[3][8] = {
+        {3, -30, 0, 0, 8, -80}, {1.5F, -15, 0, 0, 8, -80}, {2, -10, 0, 0, 8, -80}};
     FOR_EACH_KERNEL
     for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_MAX; pooling++) {
         pumice_embed_params some = bags((int64_t[]){0, 1, 3}, 3, (int64_t[]){0, 2, 2, 3, 3}, 4);
@@ -57,7 +67,8 @@ static void a_bad_index_is_reported_and_adds_nothing(void **state)
     static const int64_t bad[] = {-1, 4, INT64_C(1) << 32, INT64_MIN};
     FOR_EACH_KERNEL
     for (int i = 0; i < COUNT_OF(bad); i++) {
-        pumice_embed_params params = bags((int64_t[]){0, 1, bad[i], 2, 99}, 5, (int64_t[]){0, 1, 4, 5}, 3);
+        pumice_embed_params params =
+            bags((int64_t[]){0, 1, bad[i], 2, 99}, 5, (int64_t[]){0, 1, 4, 5}, 3);
         OK(pumice_embed(queue, &params));
         expect_report("indices[2] is ", (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 2, bad[i], 4});
         expect_output(&params, (float[]){1, -10, 6, -60, 0, 0});
@@ -80,7 +91,9 @@ static void a_bad_offset_is_reported_and_empties_its_bag(void **state)
     for (int i = 0; i < COUNT_OF(cases); i++) {
         pumice_embed_params params = bags((int64_t[]){0, 1, 2}, 3, cases[i].offsets, 3);
         OK(pumice_embed(queue, &params));
-        expect_report(cases[i].message, (pumice_bad_data){0, PUMICE_BAD_OFFSET, 0, cases[i].position, cases[i].offsets[cases[i].position], 3});
+        expect_report(cases[i].message,
+                      (pumice_bad_data){0, PUMICE_BAD_OFFSET, 0, cases[i].position,
+                                        cases[i].offsets[cases[i].position], 3});
         expect_output(&params, cases[i].output);
     }
 }
@@ -94,9 +107,13 @@ static void of_many_bad_indices_the_first_is_reported(void **state)
     FOR_EACH_KERNEL
     {
         table = (pumice_table){sizeof table, ON_DEVICE(four_rows), 4, 2, .type = PUMICE_F32};
-        OK(pumice_embed(queue, &(pumice_embed_params){sizeof(pumice_embed_params), &table, 1, COUNT, ON_DEVICE(indices), COUNT,
-                                                      .index_type = PUMICE_I32, .output = on_device(NULL, INT64_C(8) * COUNT), .kernel = kernel}));
-        expect_report("indices[777] is 1777, but table 0 has 4 rows", (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 777, 1777, 4});
+        OK(pumice_embed(queue,
+                        &(pumice_embed_params){sizeof(pumice_embed_params), &table, 1, COUNT,
+                                               ON_DEVICE(indices), COUNT, .index_type = PUMICE_I32,
+                                               .output = on_device(NULL, INT64_C(8) * COUNT),
+                                               .kernel = kernel}));
+        expect_report("indices[777] is 1777, but table 0 has 4 rows",
+                      (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 777, 1777, 4});
     }
 }
 
@@ -112,13 +129,22 @@ static void the_last_row_of_over_two_billion_elements_comes_back(void **state)
     if (on_gpu())
         OK(pumice_alloc(device, PUMICE_MEMORY_DEVICE, bytes, (void **)&data));
     else
-        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        data = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     OK(pumice_copy(queue, data + (int64_t)(ROWS - 1) * COLUMNS, row, sizeof row));
     table = (pumice_table){sizeof table, data, ROWS, COLUMNS, .type = PUMICE_F16};
     FOR_EACH_KERNEL
     for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++) {
-        pumice_embed_params params = {sizeof params, &table, 1, 1, on_device(&(int32_t){ROWS - 1}, 4), 1, .index_type = PUMICE_I32,
-                                      .output = on_device(NULL, sizeof row), .pooling = pooling, .kernel = kernel};
+        pumice_embed_params params = {sizeof params,
+                                      &table,
+                                      1,
+                                      1,
+                                      on_device(&(int32_t){ROWS - 1}, 4),
+                                      1,
+                                      .index_type = PUMICE_I32,
+                                      .output = on_device(NULL, sizeof row),
+                                      .pooling = pooling,
+                                      .kernel = kernel};
         OK(pumice_embed(queue, &params));
         fetch(found, params.output, sizeof found);
         assert_memory_equal(found, row, sizeof row);
@@ -151,8 +177,15 @@ static void a_long_bag_is_summed_in_fp32(void **state)
     table = (pumice_table){sizeof table, on_device(&hundredth, 2), 1, 1, .type = PUMICE_F16};
     FOR_EACH_KERNEL
     {
-        pumice_embed_params params = {sizeof params, &table, 1, 1, ON_DEVICE(zeros), COUNT_OF(zeros), .index_type = PUMICE_I32,
-                                      .output = on_device(NULL, 2), .kernel = kernel};
+        pumice_embed_params params = {sizeof params,
+                                      &table,
+                                      1,
+                                      1,
+                                      ON_DEVICE(zeros),
+                                      COUNT_OF(zeros),
+                                      .index_type = PUMICE_I32,
+                                      .output = on_device(NULL, 2),
+                                      .kernel = kernel};
         OK(pumice_embed(queue, &params));
         fetch(&sum, params.output, 2);
         assert_int_equal(sum, pumice_f16_from_float(125));
@@ -179,8 +212,8 @@ static void wrong_arguments_are_named(void **state)
     const pumice_embed_params good = bags((int64_t[]){0, 1, 2}, 3, (int64_t[]){0, 1, 3}, 2);
     const pumice_table good_table = table;
     pumice_embed_params params;
-#define REFUSED(change, message)                                         \
-    params = good, table = good_table, (change);                         \
+#define REFUSED(change, message)                 \
+    params = good, table = good_table, (change); \
     FAILS(PUMICE_INVALID_ARGUMENT, message, pumice_embed(queue, &params))
     REFUSED(params.size = 0, "set it to sizeof(pumice_embed_params)");
     REFUSED(params.table_count = 0, "`table_count` is 0");

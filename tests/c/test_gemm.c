@@ -16,7 +16,13 @@ static void *filled(pumice_type type, int64_t count, double value)
 /* A and B are all ones, and C all NaN. */
 static pumice_gemm_params ones(pumice_type type, int64_t m, int64_t n, int64_t k)
 {
-    return (pumice_gemm_params){sizeof(pumice_gemm_params), m, n, k, type, .a = filled(type, m * k, 1), .b = filled(type, k * n, 1),
+    return (pumice_gemm_params){sizeof(pumice_gemm_params),
+                                m,
+                                n,
+                                k,
+                                type,
+                                .a = filled(type, m * k, 1),
+                                .b = filled(type, k * n, 1),
                                 .c = on_device(NULL, m * n * pumice_type_bytes(type))};
 }
 
@@ -72,7 +78,8 @@ static void with_beta_zero_nans_in_c_are_not_read(void **state)
         for (int index = 0; force(&params, index, &accepts); index++) {
             if (!accepts)
                 continue;
-            OK(pumice_fill(queue, params.c, (uint64_t)(params.m * params.n * pumice_type_bytes(type)), "\xff", 1));
+            OK(pumice_fill(queue, params.c,
+                           (uint64_t)(params.m * params.n * pumice_type_bytes(type)), "\xff", 1));
             OK(pumice_gemm(queue, &params));
             expect_all(&params, 7);
         }
@@ -95,8 +102,10 @@ static void a_large_product_has_the_right_row_sums(void **state)
         b_sums[i / N] += element_get(b, PUMICE_F16, i) * (i % N % 5 + 1);
     }
     bool accepts;
-    pumice_gemm_params params = {sizeof params, M, N, K, PUMICE_F16, .a = ON_DEVICE(a), .b = ON_DEVICE(b)};
-    for (int index = 0; force(&params, index, &accepts) && strcmp(params.kernel, "reference") != 0; index++) {
+    pumice_gemm_params params = {sizeof params,    M, N, K, PUMICE_F16, .a = ON_DEVICE(a),
+                                 .b = ON_DEVICE(b)};
+    for (int index = 0; force(&params, index, &accepts) && strcmp(params.kernel, "reference") != 0;
+         index++) {
         params.c = on_device(NULL, INT64_C(2) * M * N);
         OK(pumice_gemm(queue, &params));
         void *c = fetch_c(&params);
@@ -106,7 +115,8 @@ static void a_large_product_has_the_right_row_sums(void **state)
             for (int64_t k = 0; k < K; k++)
                 difference += element_get(a, PUMICE_F16, row * K + k) * b_sums[k];
             for (int64_t column = 0; column < N; column++)
-                difference -= element_get(c, PUMICE_F16, row * N + column) * (double)(column % 5 + 1);
+                difference -=
+                    element_get(c, PUMICE_F16, row * N + column) * (double)(column % 5 + 1);
             wrong += difference != 0;
         }
         free(c);
@@ -144,7 +154,8 @@ static void a_prepared_product_can_be_captured(void **state)
     pumice_graph *graph;
     pumice_gemm_params params = needing_workspace(&plan);
     OK(pumice_capture_begin(queue));
-    FAILS(PUMICE_INVALID_ARGUMENT, "prepare or run the operation first", pumice_gemm(queue, &params));
+    FAILS(PUMICE_INVALID_ARGUMENT, "prepare or run the operation first",
+          pumice_gemm(queue, &params));
     OK(pumice_capture_end(queue, &graph));
     OK(pumice_graph_destroy(graph));
 

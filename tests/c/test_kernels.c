@@ -30,7 +30,9 @@ static void threads_know_their_places_and_reach_each_other(void **state)
     int wave = info.wave_size, sum = wave * (wave - 1) / 2;
     for (int i = 0; i < COUNT_OF(found); i++) {
         int thread = i % 256, lane = thread % wave;
-        struct identity expected = {i / 256, thread, lane, thread / wave, wave, thread - lane + (lane + 1) % wave, 255 - thread, (float)sum};
+        struct identity expected = {i / 256,       thread,    lane,
+                                    thread / wave, wave,      thread - lane + (lane + 1) % wave,
+                                    255 - thread,  (float)sum};
         assert_memory_equal(&found[i], &expected, sizeof expected);
     }
 }
@@ -72,10 +74,12 @@ static void expect_converted(const uint16_t *memory, pumice_type to, pumice_type
     }
 }
 
-static void run_on_halves(const char *name, int values, pumice_type to, pumice_type from, int to_shift, int from_shift)
+static void run_on_halves(const char *name, int values, pumice_type to, pumice_type from,
+                          int to_shift, int from_shift)
 {
     uint16_t *output = (uint16_t *)on_device(NULL, INT64_C(2) * (HALVES + 8)) + to_shift;
-    run_probe(name, (uint64_t)(HALVES / values / 256), (probe_args){output, every_half(from_shift), HALVES / values});
+    run_probe(name, (uint64_t)(HALVES / values / 256),
+              (probe_args){output, every_half(from_shift), HALVES / values});
     expect_converted(output, to, from);
 }
 
@@ -104,7 +108,13 @@ static void the_conversion_operation_rounds_every_half(void **state)
 {
     for (pumice_type from = PUMICE_F16; from <= PUMICE_BF16; from++) {
         pumice_type to = from == PUMICE_F16 ? PUMICE_BF16 : PUMICE_F16;
-        pumice_convert_params params = {sizeof params, 1, HALVES, every_half(0), on_device(NULL, INT64_C(2) * HALVES), .from_type = from, .to_type = to};
+        pumice_convert_params params = {sizeof params,
+                                        1,
+                                        HALVES,
+                                        every_half(0),
+                                        on_device(NULL, INT64_C(2) * HALVES),
+                                        .from_type = from,
+                                        .to_type = to};
         OK(pumice_convert(queue, &params));
         expect_converted(params.to, to, from);
     }
@@ -115,10 +125,13 @@ static void a_wrong_name_or_size_is_refused(void **state)
     pumice_module *module;
     const pumice_kernel *kernel;
     OK(pumice_module_load_file(device, beside_program("probes.pmk"), &module));
-    FAILS(PUMICE_INVALID_ARGUMENT, "only identify, number_far_blocks", pumice_module_kernel(module, "nope", &kernel));
+    FAILS(PUMICE_INVALID_ARGUMENT, "only identify, number_far_blocks",
+          pumice_module_kernel(module, "nope", &kernel));
     OK(pumice_module_kernel(module, "identify", &kernel));
-    FAILS(PUMICE_INVALID_ARGUMENT, "takes 24 bytes of arguments, not 8", pumice_launch(queue, kernel, 1, "1234567", 8));
-    FAILS(PUMICE_INVALID_ARGUMENT, "a launch has at most", pumice_launch(queue, kernel, UINT64_MAX, &(probe_args){0}, sizeof(probe_args)));
+    FAILS(PUMICE_INVALID_ARGUMENT, "takes 24 bytes of arguments, not 8",
+          pumice_launch(queue, kernel, 1, "1234567", 8));
+    FAILS(PUMICE_INVALID_ARGUMENT, "a launch has at most",
+          pumice_launch(queue, kernel, UINT64_MAX, &(probe_args){0}, sizeof(probe_args)));
     OK(pumice_module_unload(module));
 }
 
@@ -135,10 +148,13 @@ static void a_damaged_bundle_is_refused(void **state)
         copy[at] ^= 0x10;
         GIVES(PUMICE_FILE_ERROR, pumice_module_load(device, copy, at, &module));
     }
-    FAILS(PUMICE_FILE_ERROR, "should have", pumice_module_load(device, copy, file.bytes - 1, &module));
+    FAILS(PUMICE_FILE_ERROR, "should have",
+          pumice_module_load(device, copy, file.bytes - 1, &module));
     copy[offsetof(struct bundle_header, version)] = 2;
-    FAILS(PUMICE_FILE_ERROR, "format version 2", pumice_module_load(device, copy, file.bytes, &module));
-    FAILS(PUMICE_FILE_ERROR, "No such file", pumice_module_load_file(device, "absent.pmk", &module));
+    FAILS(PUMICE_FILE_ERROR, "format version 2",
+          pumice_module_load(device, copy, file.bytes, &module));
+    FAILS(PUMICE_FILE_ERROR, "No such file",
+          pumice_module_load_file(device, "absent.pmk", &module));
     free(copy);
     file_unmap(&file);
 }

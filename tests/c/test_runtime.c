@@ -14,7 +14,8 @@ static void skip_without_graphs(void)
 
 static void kernels_reach_every_class_of_memory(void **state)
 {
-    for (pumice_memory_class class = PUMICE_MEMORY_DEVICE; class <= PUMICE_MEMORY_MANAGED; class++) {
+    for (pumice_memory_class class = PUMICE_MEMORY_DEVICE; class <= PUMICE_MEMORY_MANAGED;
+         class++) {
         uint32_t *memory, pattern = 0xabcd0000 + class, found[1000];
         OK(pumice_alloc(device, class, sizeof found, (void **)&memory));
         assert_true(is_aligned(memory, 256));
@@ -29,7 +30,8 @@ static void a_callers_own_memory_works_once_pinned(void **state)
 {
     uint16_t *own = aligned_alloc(4096, 4096);
     if (on_gpu() && !device->chip->reads_pageable)
-        FAILS(PUMICE_INVALID_ARGUMENT, "pageable host memory", pumice_fill(queue, own, 4096, "ab", 2));
+        FAILS(PUMICE_INVALID_ARGUMENT, "pageable host memory",
+              pumice_fill(queue, own, 4096, "ab", 2));
     OK(pumice_pin(device, own, 4096));
     OK(pumice_fill(queue, own, 4096, "ab", 2));
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));
@@ -41,10 +43,12 @@ static void a_callers_own_memory_works_once_pinned(void **state)
 static void an_impossible_allocation_names_its_size(void **state)
 {
     void *memory = &memory;
-    FAILS(PUMICE_NO_MEMORY, "18446744073709551615 bytes of device memory", pumice_alloc(device, PUMICE_MEMORY_DEVICE, UINT64_MAX, &memory));
+    FAILS(PUMICE_NO_MEMORY, "18446744073709551615 bytes of device memory",
+          pumice_alloc(device, PUMICE_MEMORY_DEVICE, UINT64_MAX, &memory));
     GIVES(PUMICE_NO_MEMORY, pumice_queue_alloc(queue, UINT64_MAX, &memory));
     if (on_gpu())
-        GIVES(PUMICE_NO_MEMORY, pumice_alloc(device, PUMICE_MEMORY_DEVICE, 2 * info.memory_bytes, &memory));
+        GIVES(PUMICE_NO_MEMORY,
+              pumice_alloc(device, PUMICE_MEMORY_DEVICE, 2 * info.memory_bytes, &memory));
     assert_ptr_equal(memory, &memory);
 }
 
@@ -112,7 +116,11 @@ static int64_t scratch_left_by(pumice_scratch_policy policy, uint64_t limit)
 {
     pumice_queue *own;
     void *first, *second;
-    OK(pumice_queue_create(device, &(pumice_queue_options){sizeof(pumice_queue_options), .scratch_policy = policy, .scratch_limit = limit}, &own));
+    OK(pumice_queue_create(device,
+                           &(pumice_queue_options){sizeof(pumice_queue_options),
+                                                   .scratch_policy = policy,
+                                                   .scratch_limit = limit},
+                           &own));
     OK(pumice_queue_alloc(own, MIB, &first));
     OK(pumice_queue_alloc(own, MIB, &second));
     assert_ptr_not_equal(first, second);
@@ -152,7 +160,10 @@ static void a_graph_replays_after_scratch_has_grown_and_been_reclaimed(void **st
     uint64_t *output = on_device(NULL, 8), found;
     void *scratch;
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));
-    OK(pumice_queue_create(device, &(pumice_queue_options){sizeof(pumice_queue_options), .scratch_policy = PUMICE_SCRATCH_RECLAIM}, &own));
+    OK(pumice_queue_create(device,
+                           &(pumice_queue_options){sizeof(pumice_queue_options),
+                                                   .scratch_policy = PUMICE_SCRATCH_RECLAIM},
+                           &own));
     OK(pumice_queue_alloc(own, MIB, &scratch));
     OK(pumice_queue_free(own, scratch));
 
@@ -182,7 +193,9 @@ static void a_graph_replays_after_scratch_has_grown_and_been_reclaimed(void **st
 static pumice_embed_params one_lookup(pumice_table *table, const int32_t *index)
 {
     *table = (pumice_table){sizeof *table, ON_DEVICE(((float[]){5, 6})), 2, 1, .type = PUMICE_F32};
-    return (pumice_embed_params){sizeof(pumice_embed_params), table, 1, 1, index, 1, .index_type = PUMICE_I32, .output = on_device(NULL, 4)};
+    return (pumice_embed_params){
+        sizeof(pumice_embed_params), table, 1, 1, index, 1, .index_type = PUMICE_I32,
+        .output = on_device(NULL, 4)};
 }
 
 static void a_replay_reports_bad_data_each_time(void **state)
@@ -201,7 +214,8 @@ static void a_replay_reports_bad_data_each_time(void **state)
         OK(pumice_fill(queue, index, 4, &value, 4));
         OK(pumice_graph_launch(graph));
     }
-    FAILS(PUMICE_BAD_DATA, "indices[0] is 7, but table 0 has 2 rows", pumice_queue_wait(queue, PUMICE_FOREVER));
+    FAILS(PUMICE_BAD_DATA, "indices[0] is 7, but table 0 has 2 rows",
+          pumice_queue_wait(queue, PUMICE_FOREVER));
     OK(pumice_graph_launch(graph));
     OK(queue_lock(queue));
     OK(queue_unlock(queue, queue_drain(queue))); /* as a caller waits on their own stream */
@@ -215,13 +229,16 @@ static void *multiply_repeatedly(void *shared)
     pumice_queue *own = shared;
     float *c = NULL, *a = NULL;
     bool right = (own || pumice_queue_create(device, NULL, &own) == PUMICE_OK) &&
-                 pumice_alloc(device, PUMICE_MEMORY_UNIFIED, sizeof(float[2][96][96]), (void **)&c) == PUMICE_OK;
+                 pumice_alloc(device, PUMICE_MEMORY_UNIFIED, sizeof(float[2][96][96]),
+                              (void **)&c) == PUMICE_OK;
     for (int round = 1; round <= 6 && right; round++) {
         a = c + (ptrdiff_t)96 * 96;
         pumice_gemm_params params = {sizeof params, 96, 96, 96, PUMICE_F32, .a = a, .b = a, .c = c};
-        right = pumice_fill(own, a, sizeof(float[96][96]), &(float){(float)round}, 4) == PUMICE_OK &&
-                pumice_gemm(own, &params) == PUMICE_OK && pumice_queue_wait(own, PUMICE_FOREVER) == PUMICE_OK &&
-                c[96 * 96 - 1] == (float)(96 * round * round);
+        right =
+            pumice_fill(own, a, sizeof(float[96][96]), &(float){(float)round}, 4) == PUMICE_OK &&
+            pumice_gemm(own, &params) == PUMICE_OK &&
+            pumice_queue_wait(own, PUMICE_FOREVER) == PUMICE_OK &&
+            c[96 * 96 - 1] == (float)(96 * round * round);
     }
     pumice_free(device, c);
     if (!shared)

@@ -21,9 +21,13 @@ static pumice_status tour_work(struct tour *tour)
 {
     pumice_queue *on = tour->queues[0];
     void *matrix = tour->memory[PUMICE_MEMORY_DEVICE];
-    pumice_gemm_params product = {sizeof product, 301, 301, 301, PUMICE_F16, .a = matrix, .b = matrix, .c = tour->memory[PUMICE_MEMORY_MANAGED]};
-    pumice_table table = {sizeof table, tour->memory[PUMICE_MEMORY_UNIFIED], 4, 8, .type = PUMICE_F16};
-    pumice_embed_params lookup = {sizeof lookup, &table, 1, 1, matrix, 1, .index_type = PUMICE_I32, .output = product.c};
+    pumice_gemm_params product = {
+        sizeof product, 301,         301,         301,
+        PUMICE_F16,     .a = matrix, .b = matrix, .c = tour->memory[PUMICE_MEMORY_MANAGED]};
+    pumice_table table = {sizeof table, tour->memory[PUMICE_MEMORY_UNIFIED], 4, 8,
+                          .type = PUMICE_F16};
+    pumice_embed_params lookup = {
+        sizeof lookup, &table, 1, 1, matrix, 1, .index_type = PUMICE_I32, .output = product.c};
     pumice_signal signal;
     TRY(pumice_copy(on, matrix, pageable, sizeof pageable));
     TRY(pumice_copy(on, pageable, matrix, sizeof pageable));
@@ -48,7 +52,8 @@ static pumice_status tour_start(struct tour *tour)
     TRY(pumice_queue_wrap(device, NULL, NULL, &tour->queues[1]));
     TRY(pumice_module_load_file(device, beside_program("probes.pmk"), &tour->module));
     for (int class = 0; class < COUNT_OF(tour->memory); class++)
-        TRY(pumice_alloc(device, (pumice_memory_class) class, sizeof pageable, &tour->memory[class]));
+        TRY(pumice_alloc(device, (pumice_memory_class)class, sizeof pageable,
+                         &tour->memory[class]));
     TRY(pumice_pin(device, tour, sizeof *tour));
     tour->pinned = true;
     return tour_work(tour);
@@ -93,8 +98,10 @@ static void each_driver_call_fails_in_turn(void **state)
         pumice_status status = run_tour();
         if (!standin->failed_call)
             break;
-        if (!may_go_unreported(standin->failed_call) && (status != PUMICE_DRIVER_ERROR || !strstr(pumice_last_error(), "STANDIN_ERROR (999)")))
-            fail_msg("call %d, %s, gave %d: %s", turn, standin->failed_call, status, pumice_last_error());
+        if (!may_go_unreported(standin->failed_call) &&
+            (status != PUMICE_DRIVER_ERROR || !strstr(pumice_last_error(), "STANDIN_ERROR (999)")))
+            fail_msg("call %d, %s, gave %d: %s", turn, standin->failed_call, status,
+                     pumice_last_error());
         check_standin(state);
         assert_int_equal(standin->modules, modules);
         failures++;
@@ -108,7 +115,8 @@ static void each_driver_call_fails_in_turn(void **state)
 
 static void kept_scratch_is_given_back_before_memory_runs_out(void **state)
 {
-    pumice_queue *hoarder = queue_with(device, (pumice_queue_options){0}), *other = queue_with(device, (pumice_queue_options){0});
+    pumice_queue *hoarder = queue_with(device, (pumice_queue_options){0}),
+                 *other = queue_with(device, (pumice_queue_options){0});
     void *memory;
     standin->device_capacity = standin->device_bytes + 10 * MIB;
     standin->kernel_ns = 5000000;
@@ -118,20 +126,23 @@ static void kept_scratch_is_given_back_before_memory_runs_out(void **state)
         OK(enqueue_spin(hoarder, 0));
         OK(pumice_queue_signal(hoarder, &used));
         OK(pumice_queue_free(hoarder, memory));
-        OK(round ? pumice_queue_alloc(other, 8 * MIB, &memory) : pumice_alloc(device, PUMICE_MEMORY_DEVICE, 8 * MIB, &memory));
+        OK(round ? pumice_queue_alloc(other, 8 * MIB, &memory)
+                 : pumice_alloc(device, PUMICE_MEMORY_DEVICE, 8 * MIB, &memory));
         OK(pumice_signal_wait(used, 0));
         assert_int_equal(counters_of(hoarder).scratch_bytes, 0);
         if (!round)
             OK(pumice_free(device, memory));
     }
-    FAILS(PUMICE_NO_MEMORY, "8388608 bytes of device memory", pumice_queue_alloc(hoarder, 8 * MIB, &memory));
+    FAILS(PUMICE_NO_MEMORY, "8388608 bytes of device memory",
+          pumice_queue_alloc(hoarder, 8 * MIB, &memory));
     OK(pumice_queue_destroy(hoarder));
     OK(pumice_queue_destroy(other));
 }
 
 static void reclaimed_scratch_outlives_the_work_that_uses_it(void **state)
 {
-    pumice_queue *own = queue_with(device, (pumice_queue_options){.scratch_policy = PUMICE_SCRATCH_RECLAIM});
+    pumice_queue *own =
+        queue_with(device, (pumice_queue_options){.scratch_policy = PUMICE_SCRATCH_RECLAIM});
     void *memory;
     standin->paused = true;
     OK(pumice_queue_alloc(own, MIB, &memory));
@@ -146,7 +157,8 @@ static void reclaimed_scratch_outlives_the_work_that_uses_it(void **state)
     OK(pumice_queue_destroy(own));
 }
 
-static bool goes_by_kernel(pumice_copy_policy policy, pumice_memory_class from_class, uint64_t row_bytes, uint64_t rows)
+static bool goes_by_kernel(pumice_copy_policy policy, pumice_memory_class from_class,
+                           uint64_t row_bytes, uint64_t rows)
 {
     pumice_queue *own = queue_with(device, (pumice_queue_options){.copy_policy = policy});
     void *to, *from;
@@ -185,7 +197,8 @@ static void a_pointer_that_would_fault_is_refused(void **state)
 
 static void the_threads_device_is_left_as_it_was(void **state)
 {
-    int (*current)(void) = (int (*)(void))standin_function("standin_current_device", "standin_current_device");
+    int (*current)(void) =
+        (int (*)(void))standin_function("standin_current_device", "standin_current_device");
     int before = current();
     OK(pumice_queue_destroy(queue_with(second_device, (pumice_queue_options){0})));
     assert_int_equal(current(), before);
@@ -195,20 +208,28 @@ static void a_callers_capture_keeps_its_scratch_for_good(void **state)
 {
     pumice_queue *owner = queue_with(device, (pumice_queue_options){0}), *wrapped;
     void *stream = owner->stream, *memory, *graph;
-    OK(pumice_queue_wrap(device, stream, &(pumice_queue_options){sizeof(pumice_queue_options), .scratch_policy = PUMICE_SCRATCH_RECLAIM}, &wrapped));
+    OK(pumice_queue_wrap(device, stream,
+                         &(pumice_queue_options){sizeof(pumice_queue_options),
+                                                 .scratch_policy = PUMICE_SCRATCH_RECLAIM},
+                         &wrapped));
     OK(pumice_queue_alloc(wrapped, MIB, &memory));
     OK(pumice_queue_free(wrapped, memory));
 
     if (info.backend == PUMICE_CUDA)
         ((int (*)(void *))standin_function("cuCtxSetCurrent", NULL))((void *)1);
-    assert_int_equal(((int (*)(void *, int))standin_function("cuStreamBeginCapture_v2", "hipStreamBeginCapture"))(stream, 0), 0);
+    assert_int_equal(((int (*)(void *, int))standin_function("cuStreamBeginCapture_v2",
+                                                             "hipStreamBeginCapture"))(stream, 0),
+                     0);
     int64_t launches = standin->launches, allocations = standin->allocations;
     OK(pumice_queue_alloc(wrapped, MIB, &memory));
     OK(pumice_fill(wrapped, memory, MIB, "", 1));
-    FAILS(PUMICE_INVALID_ARGUMENT, "a copy of pageable memory", pumice_copy(wrapped, memory, pageable, 8));
+    FAILS(PUMICE_INVALID_ARGUMENT, "a copy of pageable memory",
+          pumice_copy(wrapped, memory, pageable, 8));
     OK(pumice_queue_free(wrapped, memory));
     OK(pumice_queue_destroy(queue_with(device, (pumice_queue_options){0}))); /* must not spoil it */
-    assert_int_equal(((int (*)(void *, void **))standin_function("cuStreamEndCapture", "hipStreamEndCapture"))(stream, &graph), 0);
+    assert_int_equal(((int (*)(void *, void **))standin_function(
+                         "cuStreamEndCapture", "hipStreamEndCapture"))(stream, &graph),
+                     0);
     assert_int_equal(standin->launches, launches);
 
     OK(pumice_queue_destroy(wrapped));
@@ -221,10 +242,13 @@ static void a_callers_capture_keeps_its_scratch_for_good(void **state)
 static int use_the_parents_gpu(void)
 {
     pumice_queue *own;
-    bool refused = enqueue_spin(queue, 0) == PUMICE_NO_DEVICE && strstr(pumice_last_error(), "after fork()") &&
-                   pumice_queue_wait(queue, PUMICE_FOREVER) == PUMICE_NO_DEVICE && pumice_queue_create(device, NULL, &own) == PUMICE_NO_DEVICE;
+    bool refused = enqueue_spin(queue, 0) == PUMICE_NO_DEVICE &&
+                   strstr(pumice_last_error(), "after fork()") &&
+                   pumice_queue_wait(queue, PUMICE_FOREVER) == PUMICE_NO_DEVICE &&
+                   pumice_queue_create(device, NULL, &own) == PUMICE_NO_DEVICE;
     pumice_device *cpu;
-    bool cpu_works = pumice_device_open("cpu", &cpu) == PUMICE_OK && pumice_queue_create(cpu, NULL, &own) == PUMICE_OK &&
+    bool cpu_works = pumice_device_open("cpu", &cpu) == PUMICE_OK &&
+                     pumice_queue_create(cpu, NULL, &own) == PUMICE_OK &&
                      pumice_fill(own, pageable, 8, "x", 1) == PUMICE_OK && pageable[7] == 'x';
     return refused && cpu_works ? 0 : 1;
 }
@@ -241,9 +265,13 @@ static void a_forked_child_gets_an_error_from_the_gpu(void **state)
 static void a_bad_setting_is_refused_by_name(void **state)
 {
     static const char *const settings[][2] = {
-        {"PUMICE_SIGNAL_POOL_SIZE", "0"},    {"PUMICE_SIGNAL_POOL_SIZE", "64k"}, {"PUMICE_SIGNAL_POOL_SIZE_PROFILE", "-5"},
-        {"PUMICE_SIGNAL_BUDGET", "12"},      {"PUMICE_SIGNAL_BUDGET", "99999999999999999999"},
-        {"PUMICE_COPY", "sdma"},             {"PUMICE_SCRATCH", "1.5G"},
+        {"PUMICE_SIGNAL_POOL_SIZE", "0"},
+        {"PUMICE_SIGNAL_POOL_SIZE", "64k"},
+        {"PUMICE_SIGNAL_POOL_SIZE_PROFILE", "-5"},
+        {"PUMICE_SIGNAL_BUDGET", "12"},
+        {"PUMICE_SIGNAL_BUDGET", "99999999999999999999"},
+        {"PUMICE_COPY", "sdma"},
+        {"PUMICE_SCRATCH", "1.5G"},
     };
     pumice_queue *own;
     for (int i = 0; i < COUNT_OF(settings); i++) {
@@ -254,7 +282,9 @@ static void a_bad_setting_is_refused_by_name(void **state)
         unsetenv(settings[i][0]);
     }
     FAILS(PUMICE_INVALID_ARGUMENT, "signal_pool_size is 1",
-          pumice_queue_create(device, &(pumice_queue_options){sizeof(pumice_queue_options), .signal_pool_size = 1}, &own));
+          pumice_queue_create(
+              device, &(pumice_queue_options){sizeof(pumice_queue_options), .signal_pool_size = 1},
+              &own));
     FAILS(PUMICE_INVALID_ARGUMENT, "from 512", pumice_set_signal_budget(100));
 }
 

@@ -53,12 +53,14 @@ static void greedy_queues_starve_no_other(void **state)
     pumice_queue *queues[24];
     standin->paused = true;
     for (int i = 0; i < COUNT_OF(queues); i++) {
-        queues[i] = queue_with(i % 2 ? device : second_device, (pumice_queue_options){.signal_pool_size = 10000});
+        queues[i] = queue_with(i % 2 ? device : second_device,
+                               (pumice_queue_options){.signal_pool_size = 10000});
         for (int j = 0; j < 2000; j++)
             spin_and_signal(queues[i]);
     }
     assert_true(standin->peak_events > 512 && standin->peak_events <= 1024);
-    assert_true(counters_of(NULL).peak_events >= standin->peak_events && counters_of(NULL).peak_events <= 1024);
+    assert_true(counters_of(NULL).peak_events >= standin->peak_events &&
+                counters_of(NULL).peak_events <= 1024);
     FAILS(PUMICE_INVALID_ARGUMENT, "while a GPU queue exists", pumice_set_signal_budget(4094));
     standin->paused = false;
     for (int i = 0; i < COUNT_OF(queues); i++)
@@ -80,7 +82,8 @@ static void a_long_wait_polls_seldom(void **state)
 
 static void a_gpu_queue_waits_for_another_without_the_host(void **state)
 {
-    pumice_queue *first = queue_with(device, (pumice_queue_options){0}), *second = queue_with(second_device, (pumice_queue_options){0});
+    pumice_queue *first = queue_with(device, (pumice_queue_options){0}),
+                 *second = queue_with(second_device, (pumice_queue_options){0});
     pumice_queue *on_cpu;
     pumice_device *cpu;
     standin->paused = true;

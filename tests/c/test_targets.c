@@ -34,8 +34,10 @@ static const char *const families[][10] = {
     {"gfx9-generic", "gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"},
     {"none", "gfx908", "gfx90a", "gfx940", "gfx941"},
     {"gfx9-4-generic", "gfx942", "gfx950"},
-    {"gfx10-3-generic", "gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"},
-    {"gfx11-generic", "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"},
+    {"gfx10-3-generic", "gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035",
+     "gfx1036"},
+    {"gfx11-generic", "gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152",
+     "gfx1153"},
     {"gfx12-generic", "gfx1200", "gfx1201"},
 };
 
@@ -67,7 +69,8 @@ static void a_new_stepping_gets_its_familys_code(void **state)
 
 static void xnack_and_sramecc_are_matched(void **state)
 {
-    static const char *const codes[] = {"gfx90a:xnack+", "gfx90a", "gfx90a:sramecc-:xnack-", "gfx942:xnack+", "gfx9-4-generic", NULL};
+    static const char *const codes[] = {"gfx90a:xnack+", "gfx90a",         "gfx90a:sramecc-:xnack-",
+                                        "gfx942:xnack+", "gfx9-4-generic", NULL};
     assert_string_equal(choose(codes, "gfx90a:sramecc+:xnack+", true), "gfx90a:xnack+");
     assert_string_equal(choose(codes, "gfx90a:sramecc+:xnack-", true), "gfx90a");
     assert_string_equal(choose(codes, "gfx90a:sramecc-:xnack-", true), "gfx90a:sramecc-:xnack-");
@@ -77,8 +80,9 @@ static void xnack_and_sramecc_are_matched(void **state)
 
 static void nvidia_cards_get_the_newest_ptx_that_they_run(void **state)
 {
-    static const char *const expected[][2] = {{"sm_70", "none"},   {"sm_75", "sm_75"},  {"sm_80", "sm_80"}, {"sm_89", "sm_80"},
-                                              {"sm_90", "sm_90a"}, {"sm_100", "sm_80"}, {"sm_120", "sm_80"}};
+    static const char *const expected[][2] = {
+        {"sm_70", "none"},   {"sm_75", "sm_75"},  {"sm_80", "sm_80"}, {"sm_89", "sm_80"},
+        {"sm_90", "sm_90a"}, {"sm_100", "sm_80"}, {"sm_120", "sm_80"}};
     for (int i = 0; i < COUNT_OF(expected); i++)
         assert_string_equal(choose(all_but(""), expected[i][0], false), expected[i][1]);
 }

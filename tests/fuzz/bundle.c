@@ -1,4 +1,5 @@
-/* Fuzzes the bundle reader. Inputs get a right magic, size and checksum, to reach what lies behind. */
+/* Fuzzes the bundle reader. Inputs get a right magic, size and checksum, to reach what lies behind.
+ */
 #include <stdlib.h>
 #include <string.h>
 

@@ -34,7 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (size == 0)
         return 0;
     uint64_t length = size - 1;
-    const unsigned char npy[] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, (uint8_t)length, (uint8_t)(length >> 8)};
+    const unsigned char npy[] = {
+        0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, (uint8_t)length, (uint8_t)(length >> 8)};
     try_header(npy, sizeof npy, input, size);
     try_header(&length, sizeof length, input, size);
     return 0;

@@ -13,7 +13,9 @@ from support import ROOT, llvm, pumice, run
 
 HIP_PREFIXES = ["/usr", "/opt/rocm", *filter(None, os.getenv("PUMICE_TEST_HIP", "").split(":"))]
 HIP_INSTALLS = [Path(p) for p in HIP_PREFIXES if Path(p, "include/hip/hip_runtime_api.h").exists()]
-CUDA_HEADERS = [p for p in ("/usr/local/cuda/include", "/usr/include") if Path(p, "cuda.h").exists()]
+CUDA_HEADERS = [
+    p for p in ("/usr/local/cuda/include", "/usr/include") if Path(p, "cuda.h").exists()
+]
 
 
 def signatures(vendor, *flags):
@@ -47,7 +49,9 @@ def test_the_hip_table_matches_real_headers(prefix):
 
 @pytest.mark.parametrize("prefix", HIP_INSTALLS, ids=str)
 def test_a_real_hip_library_has_every_symbol_and_ends_well(prefix):
-    library = next(prefix.glob("lib/libamdhip64.so"), None) or next(prefix.glob("lib/*/libamdhip64.so"))
+    library = next(prefix.glob("lib/libamdhip64.so"), None) or next(
+        prefix.glob("lib/*/libamdhip64.so")
+    )
     exported = run(llvm("llvm-nm"), "-D", "--defined-only", library).stdout
     table = (ROOT / "src/backends/gpu/hip_abi.h").read_text()
     wanted = set(re.findall(r"\(\w+, (hip\w+), \w+\)", table))

@@ -9,7 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, ROOT, built_targets, bundle_images, llvm, pumice, refusal, run, save, standin
+from support import (
+    BUILD,
+    ROOT,
+    built_targets,
+    bundle_images,
+    llvm,
+    pumice,
+    refusal,
+    run,
+    save,
+    standin,
+)
 
 LIBRARY = BUILD / "lib" / "libpumice.so"
 EXAMPLES = BUILD / "examples"
@@ -128,7 +139,10 @@ def test_a_cpu_run_is_traced_with_a_summary():
     env = {"PUMICE_DEVICE": "cpu", "PUMICE_TRACE": "t-%p.json", "PUMICE_TRACE_SUMMARY": "1"}
     assert re.search(r"^gemm +kernel +1 ", traced_gemm(env).stderr, flags=re.M)
     (path,) = Path().glob("t-[0-9]*.json")
-    assert spans(path)[:2] == [("cpu queue 1", "kernel", "gemm"), ("cpu queue 1: host", "wait", "host wait")]
+    assert spans(path)[:2] == [
+        ("cpu queue 1", "kernel", "gemm"),
+        ("cpu queue 1: host", "wait", "host wait"),
+    ]
 
 
 def test_a_gpu_run_is_traced_by_queue():

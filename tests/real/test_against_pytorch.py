@@ -39,7 +39,9 @@ def sentences():
     """Token numbers, and where each line starts. Blank lines make empty bags."""
     tokenizer = Tokenizer.from_file(str(model_file("tokenizer.json")))
     tokenizer.no_padding()
-    lines = "".join(path.read_text() for path in sorted(ROOT.glob("include/pumice/*.h"))).splitlines()
+    lines = "".join(
+        path.read_text() for path in sorted(ROOT.glob("include/pumice/*.h"))
+    ).splitlines()
     tokens = [tokenizer.encode(line, add_special_tokens=False).ids for line in lines]
     assert sum(map(len, tokens)) > 1000
     return np.concatenate(tokens).astype(np.int64), np.cumsum([0, *map(len, tokens)])[:-1]

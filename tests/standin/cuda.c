@@ -54,17 +54,20 @@ int cuCtxSetCurrent(void *context)
     return 0;
 }
 
-int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, const void *pointer)
+int cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
+                           const void *pointer)
 {
     int ordinal;
     enum kind kind = model_memory_kind(pointer, &ordinal);
     for (unsigned i = 0; i < count && kind; i++) {
         if (attributes[i] == CUDA_POINTER_DEVICE_ADDRESS)
-            *(const void **)values[i] = kind == DEVICE_MEMORY && ordinal != current_device ? NULL : pointer;
+            *(const void **)values[i] =
+                kind == DEVICE_MEMORY && ordinal != current_device ? NULL : pointer;
         else if (attributes[i] == CUDA_POINTER_MEMORY_TYPE)
             *(int *)values[i] = kind == HOST_MEMORY ? CUDA_MEMORY_HOST : CUDA_MEMORY_DEVICE;
         else
-            *(int *)values[i] = attributes[i] == CUDA_POINTER_ORDINAL ? ordinal : kind == MANAGED_MEMORY;
+            *(int *)values[i] =
+                attributes[i] == CUDA_POINTER_ORDINAL ? ordinal : kind == MANAGED_MEMORY;
     }
     return model_plain(__func__);
 }
@@ -76,7 +79,8 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
 
 int cuMemcpy2DAsync_v2(const struct cuda_copy_2d *copy, void *stream)
 {
-    return model_copy(__func__, stream, (void *)copy->to.device, copy->to.pitch, copy->from.device, copy->from.pitch, copy->row_bytes, copy->rows);
+    return model_copy(__func__, stream, (void *)copy->to.device, copy->to.pitch, copy->from.device,
+                      copy->from.pitch, copy->row_bytes, copy->rows);
 }
 
 int cuMemsetD8Async(void *memory, unsigned char value, size_t bytes, void *stream)
@@ -97,13 +101,17 @@ int cuFuncSetAttribute(void *function, int attribute, int value)
     return model_plain(__func__);
 }
 
-int cuLaunchKernelEx(const struct cuda_launch *launch, void *function, void **arguments, void **extra)
+int cuLaunchKernelEx(const struct cuda_launch *launch, void *function, void **arguments,
+                     void **extra)
 {
     return model_launch(__func__, launch->stream, NULL);
 }
 
-int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, const void *data, const uint64_t *sizes, const uint64_t *strides,
-                           const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, int fill)
+int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, const void *data,
+                           const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                           const uint32_t *steps, int interleave, int swizzle, int promotion,
+                           int fill)
 {
-    return (uintptr_t)map % 64 || (uintptr_t)data % 16 || strides[0] % 16 ? INVALID_VALUE : model_plain(__func__);
+    return (uintptr_t)map % 64 || (uintptr_t)data % 16 || strides[0] % 16 ? INVALID_VALUE
+                                                                          : model_plain(__func__);
 }

@@ -86,7 +86,8 @@ int hipMemcpyAsync(void *to, const void *from, size_t bytes, int kind, void *str
     return model_copy(__func__, stream, to, 0, from, 0, bytes, 1);
 }
 
-int hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes, size_t rows, int kind, void *stream)
+int hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                     size_t row_bytes, size_t rows, int kind, void *stream)
 {
     return model_copy(__func__, stream, to, to_pitch, from, from_pitch, row_bytes, rows);
 }

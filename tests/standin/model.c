@@ -55,12 +55,14 @@ static int64_t now(void)
 static int by_address(const void *left, const void *right)
 {
     const struct object *a = left, *b = right;
-    return ((uintptr_t)a->start >= (uintptr_t)b->start + b->size) - ((uintptr_t)b->start >= (uintptr_t)a->start + a->size);
+    return ((uintptr_t)a->start >= (uintptr_t)b->start + b->size) -
+           ((uintptr_t)b->start >= (uintptr_t)a->start + a->size);
 }
 
 static struct object *find(const void *pointer)
 {
-    struct object **found = tfind(&(struct object){.start = (char *)pointer, .size = 1}, &objects, by_address);
+    struct object **found =
+        tfind(&(struct object){.start = (char *)pointer, .size = 1}, &objects, by_address);
     return found ? *found : NULL;
 }
 
@@ -98,7 +100,8 @@ static int leave(int code)
 
 static int look_up(const char *call, void *handle, enum kind kind, struct object **object)
 {
-    *object = kind == STREAM && (uintptr_t)handle <= 2 ? &default_streams[current_device] : find(handle);
+    *object =
+        kind == STREAM && (uintptr_t)handle <= 2 ? &default_streams[current_device] : find(handle);
     if (kind == STREAM && (uintptr_t)handle <= 2)
         return state.fault;
     if (!*object || (*object)->kind != kind)
@@ -159,7 +162,10 @@ static void charge(int events)
 
 static void account(const struct object *object, int sign)
 {
-    int64_t *counts[] = {[STREAM] = &state.streams, [EVENT] = &state.events, [GRAPH] = &state.graphs, [MODULE] = &state.modules};
+    int64_t *counts[] = {[STREAM] = &state.streams,
+                         [EVENT] = &state.events,
+                         [GRAPH] = &state.graphs,
+                         [MODULE] = &state.modules};
     *(object->kind >= STREAM ? counts[object->kind] : &state.allocations) += sign;
     if (object->kind == DEVICE_MEMORY)
         state.device_bytes += sign * (int64_t)object->size;
@@ -171,15 +177,19 @@ static void account(const struct object *object, int sign)
 
 static int create(enum kind kind, size_t size_or_flags, void **handle)
 {
-    if (kind == DEVICE_MEMORY && (int64_t)size_or_flags > state.device_capacity - state.device_bytes)
+    if (kind == DEVICE_MEMORY &&
+        (int64_t)size_or_flags > state.device_capacity - state.device_bytes)
         return OUT_OF_MEMORY;
     struct object *object = calloc(1, sizeof *object);
     if (!object)
         return OUT_OF_MEMORY;
-    *object = (struct object){kind, current_device, (char *)object, 1, .timed = !(size_or_flags & NO_TIMING)};
+    *object = (struct object){kind, current_device, (char *)object, 1,
+                              .timed = !(size_or_flags & NO_TIMING)};
     if (kind < STREAM) {
         object->size = size_or_flags;
-        object->start = kind == REGISTERED_MEMORY ? *handle : aligned_alloc(256, (size_or_flags + 255) / 256 * 256);
+        object->start = kind == REGISTERED_MEMORY
+                            ? *handle
+                            : aligned_alloc(256, (size_or_flags + 255) / 256 * 256);
     }
     tsearch(object, &objects, by_address);
     account(object, 1);
@@ -248,7 +258,8 @@ int model_launch(const char *call, void *handle, void *graph_handle)
 }
 
 /* With no `from`, it clears. */
-int model_copy(const char *call, void *handle, void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes, size_t rows)
+int model_copy(const char *call, void *handle, void *to, size_t to_pitch, const void *from,
+               size_t from_pitch, size_t row_bytes, size_t rows)
 {
     struct object *stream;
     int code = enter_stream(call, handle, &stream);

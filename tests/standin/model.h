@@ -16,7 +16,16 @@ enum {
     INJECTED = 999,
 };
 
-enum kind { HOST_MEMORY = 1, DEVICE_MEMORY, MANAGED_MEMORY, REGISTERED_MEMORY, STREAM, EVENT, GRAPH, MODULE };
+enum kind {
+    HOST_MEMORY = 1,
+    DEVICE_MEMORY,
+    MANAGED_MEMORY,
+    REGISTERED_MEMORY,
+    STREAM,
+    EVENT,
+    GRAPH,
+    MODULE
+};
 
 struct standin_gpu {
     char target[64];
@@ -37,7 +46,8 @@ int model_destroy(const char *call, enum kind kind, enum kind other_kind, void *
 enum kind model_memory_kind(const void *pointer, int *ordinal);
 
 int model_launch(const char *call, void *stream, void *graph);
-int model_copy(const char *call, void *stream, void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes, size_t rows);
+int model_copy(const char *call, void *stream, void *to, size_t to_pitch, const void *from,
+               size_t from_pitch, size_t row_bytes, size_t rows);
 int model_synchronize(const char *call, void *stream);
 int model_record(const char *call, void *event, void *stream);
 int model_wait(const char *call, void *stream, void *event);

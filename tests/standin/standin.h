@@ -15,7 +15,7 @@ struct standin {
     /* Set by tests, between calls. */
     int64_t kernel_ns;
     int64_t device_capacity;
-    int64_t fail_at; /* the call with this number fails */
+    int64_t fail_at;     /* the call with this number fails */
     _Atomic bool paused; /* no stream makes progress */
     _Atomic int fault;   /* what every call on a stream returns */
 
@@ -25,7 +25,7 @@ struct standin {
     int64_t events_used, peak_events, events_missed;
     int64_t misuses; /* such as a stale handle, or a call without the device current */
     const char *failed_call;
-    uint32_t loaded_flags; /* e_flags of the latest AMD code object */
+    uint32_t loaded_flags;  /* e_flags of the latest AMD code object */
     char loaded_target[16]; /* .target of the latest PTX */
 };
 

@@ -1,4 +1,5 @@
-/* What a compiled kernel and the library agree on. Stored bundles depend on it, so it only grows. */
+/* What a compiled kernel and the library agree on. Stored bundles depend on it, so it only grows.
+ */
 #ifndef PUMICE_KERNEL_ABI_H
 #define PUMICE_KERNEL_ABI_H
 

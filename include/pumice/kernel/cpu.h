@@ -6,11 +6,11 @@
 
 static _Thread_local __attribute__((unused)) pumice_cpu_block *pumice_running_block;
 
-#define PUMICE_ENTRY(name, type)                                                          \
+#define PUMICE_ENTRY(name, type)                                                                \
     __attribute__((visibility("default"))) void name(pumice_cpu_block *block, const void *args) \
-    {                                                                                     \
-        pumice_running_block = block;                                                     \
-        name##_body(args);                                                                \
+    {                                                                                           \
+        pumice_running_block = block;                                                           \
+        name##_body(args);                                                                      \
     }
 
 #define PUMICE_IN_GLOBAL

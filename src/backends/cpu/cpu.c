@@ -87,7 +87,8 @@ static pumice_status cpu_module_load(struct chip *chip, const char *code, size_t
     if (!module)
         return OUT_OF_HOST_MEMORY();
     module->descriptor = memfd_create("pumice-kernels", MFD_CLOEXEC);
-    bool written = module->descriptor >= 0 && write(module->descriptor, code, bytes) == (ssize_t)bytes;
+    bool written =
+        module->descriptor >= 0 && write(module->descriptor, code, bytes) == (ssize_t)bytes;
     char path[64];
     snprintf(path, sizeof path, "/proc/self/fd/%d", module->descriptor);
     if (written)
@@ -240,7 +241,8 @@ static const struct backend_ops cpu_ops = {
 static void read_product(char *product, size_t size)
 {
     char text[2048];
-    const char *line = file_read_text("/proc/cpuinfo", text, sizeof text) ? strstr(text, "model name") : NULL;
+    const char *line =
+        file_read_text("/proc/cpuinfo", text, sizeof text) ? strstr(text, "model name") : NULL;
     const char *colon = line ? strstr(line, ": ") : NULL;
     const char *name = colon ? colon + 2 : "CPU";
     snprintf(product, size, "%.*s", (int)strcspn(name, "\n"), name);

@@ -227,7 +227,8 @@ static void run_blocks(const void *context, int64_t task, int seat)
     runner->block =
         (pumice_cpu_block){.wave_size = job->wave_size, .barrier = barrier, .shuffle = shuffle};
     running = runner;
-    for (uint64_t block; !*job->out_of_memory && (block = (*job->next_block)++) < job->launch->blocks;) {
+    for (uint64_t block;
+         !*job->out_of_memory && (block = (*job->next_block)++) < job->launch->blocks;) {
         runner->block.block = (int64_t)block;
         if (!run_block(runner))
             *job->out_of_memory = true;

@@ -1,4 +1,5 @@
-/* Runs a GPU kernel on the CPU: blocks are spread over the pool, and a block's threads are fibers. */
+/* Runs a GPU kernel on the CPU: blocks are spread over the pool, and a block's threads are fibers.
+ */
 #pragma once
 
 #include "backends/backend.h"

@@ -68,7 +68,8 @@ static int locate(const struct gpu *gpu, const void *pointer, struct location *l
     if (managed)
         location->place = IN_MANAGED;
     else if (type == CUDA_MEMORY_DEVICE)
-        *location = (struct location){ordinal == gpu->ordinal ? IN_DEVICE : IN_OTHER_DEVICE, address};
+        *location =
+            (struct location){ordinal == gpu->ordinal ? IN_DEVICE : IN_OTHER_DEVICE, address};
     else if (type == CUDA_MEMORY_HOST)
         *location = (struct location){IN_PINNED, address};
     return code;
@@ -79,7 +80,9 @@ static int copy(void *stream, const struct copy *copy)
     /* The driver's 2-D copy takes pitches below 2^31. */
     if (copy->rows > 1 && MAX(copy->to_pitch, copy->from_pitch) <= INT32_MAX) {
         struct cuda_copy_2d strided = {
-            .from = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->from, .pitch = copy->from_pitch},
+            .from = {.memory_type = CUDA_MEMORY_UNIFIED,
+                     .device = copy->from,
+                     .pitch = copy->from_pitch},
             .to = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->to, .pitch = copy->to_pitch},
             .row_bytes = copy->row_bytes,
             .rows = copy->rows,
@@ -88,8 +91,9 @@ static int copy(void *stream, const struct copy *copy)
     }
     int code = 0;
     for (uint64_t row = 0; row < copy->rows && !code; row++)
-        code = cuda.copy((char *)copy->to + row * copy->to_pitch,
-                         (const char *)copy->from + row * copy->from_pitch, copy->row_bytes, stream);
+        code =
+            cuda.copy((char *)copy->to + row * copy->to_pitch,
+                      (const char *)copy->from + row * copy->from_pitch, copy->row_bytes, stream);
     return code;
 }
 

@@ -47,7 +47,8 @@ const char *pumice_embed_kernel(const pumice_device *device, int index)
     return info ? info->name : NULL;
 }
 
-static pumice_status start_call(pumice_queue *queue, const pumice_embed_params *given, struct call *call)
+static pumice_status start_call(pumice_queue *queue, const pumice_embed_params *given,
+                                struct call *call)
 {
     REQUIRE(queue);
     call->queue = queue;
@@ -68,14 +69,16 @@ enum { ACCESS_WIDTHS = 4 }; /* 2, 4, 8 and 16 bytes */
 static int class_number(const struct call *call, const pumice_table *table)
 {
     uint64_t bytes = (uint64_t)pumice_type_bytes(table->type);
-    uint64_t all = (uintptr_t)table->data | (uint64_t)table->stride * bytes | (uint64_t)table->columns * bytes;
+    uint64_t all =
+        (uintptr_t)table->data | (uint64_t)table->stride * bytes | (uint64_t)table->columns * bytes;
     int width = call->kernel->task ? 0 : __builtin_ctzll(all | 16) - 1;
     return (int)(table->type - PUMICE_F32) * ACCESS_WIDTHS + width;
 }
 
 static struct class class_of(int number)
 {
-    return (struct class){(pumice_type)(PUMICE_F32 + number / ACCESS_WIDTHS), 2 << number % ACCESS_WIDTHS};
+    return (struct class){(pumice_type)(PUMICE_F32 + number / ACCESS_WIDTHS),
+                          2 << number % ACCESS_WIDTHS};
 }
 
 /* A bit for each class that the call has. */
@@ -89,7 +92,8 @@ static unsigned classes_present(const struct call *call)
     return present;
 }
 
-static pumice_status find_gpu_kernel(const struct call *call, struct class class, const pumice_kernel **kernel)
+static pumice_status find_gpu_kernel(const struct call *call, struct class class,
+                                     const pumice_kernel **kernel)
 {
     const char *name = call->params.weights ? "bag_weighted" : "bag_sum";
     if (call->params.pooling == PUMICE_POOL_MAX)
@@ -122,14 +126,17 @@ static void run_on_cpu(const void *arguments)
 }
 
 /* Enqueues the tables gathered so far, and empties the launch. */
-static pumice_status flush(const struct call *call, const pumice_kernel *kernel, struct cpu_launch *launch)
+static pumice_status flush(const struct call *call, const pumice_kernel *kernel,
+                           struct cpu_launch *launch)
 {
     bag_args *args = &launch->args;
     if (!args->table_count)
         return PUMICE_OK;
     if (kernel)
         TRY(queue_launch(call->queue, kernel,
-                         (struct launch){.blocks = (uint64_t)args->blocks, .arguments = args, .argument_bytes = sizeof *args}));
+                         (struct launch){.blocks = (uint64_t)args->blocks,
+                                         .arguments = args,
+                                         .argument_bytes = sizeof *args}));
     else
         TRY(queue_run(call->queue, "embed", run_on_cpu, launch, sizeof *launch));
     args->table_count = 0;
@@ -150,7 +157,8 @@ static int64_t blocks_for(const struct call *call, const pumice_table *table, st
     return MIN(rows, divide_up(entries + rows, rows_per_task));
 }
 
-static pumice_status enqueue_class(const struct call *call, int number_of_class, struct cpu_launch *launch)
+static pumice_status enqueue_class(const struct call *call, int number_of_class,
+                                   struct cpu_launch *launch)
 {
     const pumice_embed_params *params = &call->params;
     struct class class = class_of(number_of_class);
@@ -236,21 +244,25 @@ pumice_status pumice_embed_prepare(pumice_queue *queue, const pumice_embed_param
     struct call call;
     TRY(start_call(queue, params, &call));
     const pumice_kernel *kernel;
-    for (unsigned present = classes_present(&call); present && !call.kernel->task; present &= present - 1)
+    for (unsigned present = classes_present(&call); present && !call.kernel->task;
+         present &= present - 1)
         TRY(find_gpu_kernel(&call, class_of(__builtin_ctz(present)), &kernel));
     return PUMICE_OK;
 }
 
-pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params, pumice_plan *plan)
+pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params,
+                                pumice_plan *plan)
 {
     struct call call;
     TRY(start_call(queue, params, &call));
     pumice_plan ours = {.kernel = call.kernel->info.name};
     text_append(ours.reason, sizeof ours.reason, "%s; %s", call.kernel->info.about,
                 call.params.kernel ? "asked for by name" : "the best that this device runs");
-    for (unsigned present = classes_present(&call); present && !call.kernel->task; present &= present - 1) {
+    for (unsigned present = classes_present(&call); present && !call.kernel->task;
+         present &= present - 1) {
         struct class class = class_of(__builtin_ctz(present));
-        text_append(ours.reason, sizeof ours.reason, "; %s rows in %d-byte loads", type_name(class.type), class.access_bytes);
+        text_append(ours.reason, sizeof ours.reason, "; %s rows in %d-byte loads",
+                    type_name(class.type), class.access_bytes);
     }
     return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }

@@ -11,7 +11,8 @@ static float pool_column(const bag_args *args, const struct bag_table *table, st
         int64_t index = index_at(args, at);
         if (!is_row(table, index) || is_padding(table, index))
             continue;
-        float value = (float)element_get(table->data + index * table->row_pitch, args->table_type, column);
+        float value =
+            (float)element_get(table->data + index * table->row_pitch, args->table_type, column);
         if (args->mode == BAG_SUM || args->mode == BAG_MEAN)
             result += args->weights ? args->weights[at] * value : value;
         else if (!used || value > result)

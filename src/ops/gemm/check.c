@@ -17,7 +17,8 @@ static pumice_status check_kinds(pumice_gemm_params *p)
     if ((unsigned)p->activation > PUMICE_RELU)
         return INVALID("`activation` is %d, which is not a pumice_activation", p->activation);
     if (p->m < 0 || p->n < 0 || p->k < 0)
-        return INVALID("m, n and k are %" PRId64 ", %" PRId64 " and %" PRId64 ": none may be negative",
+        return INVALID("m, n and k are %" PRId64 ", %" PRId64 " and %" PRId64
+                       ": none may be negative",
                        p->m, p->n, p->k);
     return PUMICE_OK;
 }

@@ -1,8 +1,8 @@
 /* GEMM on the CPU: the blocking around kernels/gemm/cpu_loops.h.
  *
- * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B. That
- * packs more than a shared scheme would, but no thread ever waits for another, and the result does
- * not depend on their number. f16 and bf16 are widened to f32 on the way in. */
+ * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B.
+ * That packs more than a shared scheme would, but no thread ever waits for another, and the result
+ * does not depend on their number. f16 and bf16 are widened to f32 on the way in. */
 #include <string.h>
 #include <unistd.h>
 
@@ -14,9 +14,9 @@
 #include "ops/move/move.h"
 
 enum {
-    MOST_DEPTH = 256,          /* of a slice: a panel of A and one of B then fit the first cache */
-    LONGEST_BLOCK = 2048,      /* its slice of A stays in the last cache */
-    LONGEST_HALF_BLOCK = 512,  /* its f32 sums are kept until the end */
+    MOST_DEPTH = 256,         /* of a slice: a panel of A and one of B then fit the first cache */
+    LONGEST_BLOCK = 2048,     /* its slice of A stays in the last cache */
+    LONGEST_HALF_BLOCK = 512, /* its f32 sums are kept until the end */
     PRODUCTS_PER_THREAD = 1 << 18, /* fewer multiplications than this are not worth a thread */
 };
 
@@ -63,7 +63,8 @@ static int64_t second_cache_bytes(void)
     return known;
 }
 
-/* The length of equal pieces of `total`, at least `pieces` of them, and none much over `longest`. */
+/* The length of equal pieces of `total`, at least `pieces` of them, and none much over `longest`.
+ */
 static int64_t piece_length(int64_t total, int64_t pieces, int64_t longest, int64_t multiple)
 {
     pieces *= divide_up(divide_up(total, pieces), longest);
@@ -78,9 +79,11 @@ static void cut_into_blocks(struct job *job)
     int64_t longest = is_half(args->c_type) ? LONGEST_HALF_BLOCK : LONGEST_BLOCK, least = INT64_MAX;
     for (int down = 1; down <= job->threads; down++) {
         int64_t rows = piece_length(args->m, down, longest, job->loops->panel_rows);
-        int64_t columns = piece_length(args->n, job->threads / down, longest, job->loops->panel_columns);
+        int64_t columns =
+            piece_length(args->n, job->threads / down, longest, job->loops->panel_columns);
         int64_t across = divide_up(args->n, columns), blocks = divide_up(args->m, rows) * across;
-        int64_t time = divide_up(blocks, job->threads) * (rows * columns + PACKING_COST * (rows + columns));
+        int64_t time =
+            divide_up(blocks, job->threads) * (rows * columns + PACKING_COST * (rows + columns));
         if (time < least) {
             least = time;
             job->block_rows = rows;
@@ -96,7 +99,8 @@ static struct job plan_job(const struct gemm_call *call)
     const gemm_args *args = &call->args;
     enum isa isa = call->kernel->info.isa;
     bool doubles = args->type == PUMICE_F64;
-    double worthwhile = (double)args->m * (double)args->n * (double)MAX(args->k, 1) / PRODUCTS_PER_THREAD;
+    double worthwhile =
+        (double)args->m * (double)args->n * (double)MAX(args->k, 1) / PRODUCTS_PER_THREAD;
     struct job job = {
         .args = *args,
         .loops = loops_for(isa, doubles),
@@ -108,12 +112,14 @@ static struct job plan_job(const struct gemm_call *call)
     };
     cut_into_blocks(&job);
     int64_t line_bytes = job.depth * job.real_bytes;
-    job.strip_columns = piece_length(job.block_columns, 1, second_cache_bytes() / 2 / line_bytes, job.loops->panel_columns);
+    job.strip_columns = piece_length(job.block_columns, 1, second_cache_bytes() / 2 / line_bytes,
+                                     job.loops->panel_columns);
 
     int64_t widened = MAX(MAX(job.block_rows, job.strip_columns) * job.depth, job.block_columns);
     job.b_at = round_up(job.block_rows * line_bytes, 256);
     job.widened_at = job.b_at + round_up(job.strip_columns * line_bytes, 256);
-    job.sums_at = job.widened_at + (is_half(args->type) ? round_up(widened * job.real_bytes, 256) : 0);
+    job.sums_at =
+        job.widened_at + (is_half(args->type) ? round_up(widened * job.real_bytes, 256) : 0);
     int64_t sums = is_half(args->c_type) ? job.block_rows * job.block_columns : 0;
     job.seat_bytes = job.sums_at + round_up(sums * job.real_bytes, 256);
     return job;
@@ -122,18 +128,21 @@ static struct job plan_job(const struct gemm_call *call)
 /* ---- One block ---- */
 
 /* The part of an operand that starts at `line` and `k`, in the type of the sums. */
-static struct gemm_operand slice_of(const struct job *job, const struct block *block, struct gemm_operand operand,
-                                    int64_t line, int64_t lines, int64_t k, int64_t depth)
+static struct gemm_operand slice_of(const struct job *job, const struct block *block,
+                                    struct gemm_operand operand, int64_t line, int64_t lines,
+                                    int64_t k, int64_t depth)
 {
     bool by_line = operand.k_contiguous;
     int64_t bytes = pumice_type_bytes(job->args.type);
-    const char *start = (const char *)operand.data + (by_line ? line * operand.stride + k : k * operand.stride + line) * bytes;
+    const char *start = (const char *)operand.data +
+                        (by_line ? line * operand.stride + k : k * operand.stride + line) * bytes;
     if (!is_half(job->args.type))
         return (struct gemm_operand){start, operand.stride, by_line};
     float *widened = (float *)(block->seat + job->widened_at);
     int64_t rows = by_line ? lines : depth, columns = by_line ? depth : lines;
     for (int64_t row = 0; row < rows; row++)
-        job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes, job->args.type, columns);
+        job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
+                     job->args.type, columns);
     return (struct gemm_operand){widened, columns, by_line};
 }
 
@@ -143,21 +152,25 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
     const gemm_args *args = &job->args;
     char *a = block->seat, *b = block->seat + job->b_at;
     if (depth)
-        job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth), block->rows, depth);
+        job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth),
+                           block->rows, depth);
     for (int64_t column = 0; column < block->columns; column += job->strip_columns) {
         int64_t columns = MIN(job->strip_columns, block->columns - column);
         if (depth)
-            job->loops->pack_b(b, slice_of(job, block, args->b, block->left + column, columns, k, depth), columns, depth);
-        job->loops->multiply(&(struct packed_product){block->rows, columns, depth, a, b,
-                                                      block->sums + column * job->real_bytes, block->sums_stride,
-                                                      args->alpha, k ? 1 : args->beta});
+            job->loops->pack_b(
+                b, slice_of(job, block, args->b, block->left + column, columns, k, depth), columns,
+                depth);
+        job->loops->multiply(&(struct packed_product){
+            block->rows, columns, depth, a, b, block->sums + column * job->real_bytes,
+            block->sums_stride, args->alpha, k ? 1 : args->beta});
     }
 }
 
 static char *c_row(const struct job *job, const struct block *block, int64_t row)
 {
     const gemm_args *args = &job->args;
-    return (char *)args->c + ((block->top + row) * args->ldc + block->left) * pumice_type_bytes(args->c_type);
+    return (char *)args->c +
+           ((block->top + row) * args->ldc + block->left) * pumice_type_bytes(args->c_type);
 }
 
 static char *sums_row(const struct job *job, const struct block *block, int64_t row)
@@ -171,11 +184,13 @@ static const char *bias_of(const struct job *job, const struct block *block)
     const gemm_args *args = &job->args;
     if (!args->bias)
         return NULL;
-    const char *bias = (const char *)args->bias + (args->bias_by_row ? block->top : block->left) * pumice_type_bytes(args->c_type);
+    const char *bias = (const char *)args->bias + (args->bias_by_row ? block->top : block->left) *
+                                                      pumice_type_bytes(args->c_type);
     if (!is_half(args->c_type))
         return bias;
     char *widened = block->seat + job->widened_at;
-    job->convert(widened, PUMICE_F32, bias, args->c_type, args->bias_by_row ? block->rows : block->columns);
+    job->convert(widened, PUMICE_F32, bias, args->c_type,
+                 args->bias_by_row ? block->rows : block->columns);
     return widened;
 }
 
@@ -186,7 +201,8 @@ static void finish_block(const struct job *job, const struct block *block)
     for (int64_t row = 0; row < block->rows; row++) {
         char *sums = sums_row(job, block, row);
         if (bias || args->relu)
-            job->loops->finish_row(sums, block->columns, bias && args->bias_by_row ? bias + row * job->real_bytes : bias,
+            job->loops->finish_row(sums, block->columns,
+                                   bias && args->bias_by_row ? bias + row * job->real_bytes : bias,
                                    args->bias_by_row, args->relu);
         if (is_half(args->c_type))
             job->convert(c_row(job, block, row), args->c_type, sums, PUMICE_F32, block->columns);
@@ -207,7 +223,8 @@ static void run_block(const void *context, int64_t index, int seat)
     block.sums_stride = halves ? job->block_columns : args->ldc;
 
     for (int64_t row = 0; row < block.rows && halves && args->beta != 0; row++)
-        job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(job, &block, row), args->c_type, block.columns);
+        job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(job, &block, row), args->c_type,
+                     block.columns);
     for (int64_t k = 0; k == 0 || k < args->k; k += job->depth)
         add_slice(job, &block, k, MIN(job->depth, args->k - k));
     finish_block(job, &block);

@@ -9,7 +9,8 @@
 enum { WORKSPACE_ALIGNMENT = 256 };
 
 static pumice_status start_call(pumice_queue *queue, const pumice_gemm_params *given,
-                                pumice_gemm_params *params, struct gemm_call *call, pumice_plan *plan)
+                                pumice_gemm_params *params, struct gemm_call *call,
+                                pumice_plan *plan)
 {
     REQUIRE(queue);
     *call = (struct gemm_call){.queue = queue};
@@ -53,15 +54,19 @@ pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *given)
         return PUMICE_OK;
     uint64_t needed = workspace_bytes(&call);
     call.workspace = needed ? params.workspace : NULL;
-    if (call.workspace && (params.workspace_bytes < needed || !is_aligned(call.workspace, WORKSPACE_ALIGNMENT)))
-        return INVALID("the workspace is %" PRIu64 " bytes at %p, and kernel %s needs %" PRIu64 ", aligned to %d",
-                       params.workspace_bytes, params.workspace, call.kernel->info.name, needed, WORKSPACE_ALIGNMENT);
+    if (call.workspace &&
+        (params.workspace_bytes < needed || !is_aligned(call.workspace, WORKSPACE_ALIGNMENT)))
+        return INVALID("the workspace is %" PRIu64 " bytes at %p, and kernel %s needs %" PRIu64
+                       ", aligned to %d",
+                       params.workspace_bytes, params.workspace, call.kernel->info.name, needed,
+                       WORKSPACE_ALIGNMENT);
     TRY(find_addresses(&call));
     TRY(queue_lock(queue));
     return queue_unlock(queue, enqueue(&call, needed));
 }
 
-pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *given, pumice_plan *plan)
+pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *given,
+                               pumice_plan *plan)
 {
     pumice_gemm_params params;
     struct gemm_call call;

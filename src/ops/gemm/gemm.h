@@ -29,10 +29,12 @@ struct gemm_family {
     pumice_status (*enqueue)(const struct gemm_call *); /* with the queue's lock */
 };
 
-extern const struct gemm_family hopper_family, amd_family, portable_family, cpu_family, reference_family;
+extern const struct gemm_family hopper_family, amd_family, portable_family, cpu_family,
+    reference_family;
 
 /* Checks a caller's parameters, and restates the product for the kernels. */
-pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params, gemm_args *args);
+pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params,
+                         gemm_args *args);
 
 /* Sets `call->kernel` to the one called `name` or, given NULL, to the fastest that accepts the
  * product. `plan`, if not NULL, gets the reason. */

@@ -1,4 +1,5 @@
-/* The host's side of kernels/gemm/hopper.c: tensor maps, and repacking what they cannot describe. */
+/* The host's side of kernels/gemm/hopper.c: tensor maps, and repacking what they cannot describe.
+ */
 #include "base/number.h"
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
@@ -25,31 +26,39 @@ static const char *refusal(const struct gemm_call *call)
 
 static bool can_map(const struct tensor_layout *layout)
 {
-    return is_aligned(layout->data, MAP_ALIGNMENT) && layout->stride * HALF_BYTES % MAP_ALIGNMENT == 0 &&
-           layout->stride < LONGEST_STRIDE;
+    return is_aligned(layout->data, MAP_ALIGNMENT) &&
+           layout->stride * HALF_BYTES % MAP_ALIGNMENT == 0 && layout->stride < LONGEST_STRIDE;
 }
 
 static struct tensor_layout layout_of(struct gemm_operand operand, int64_t lines, int64_t k)
 {
-    return (struct tensor_layout){operand.data, operand.k_contiguous ? lines : k,
-                                  operand.k_contiguous ? k : lines, operand.stride, HOPPER_BOX, HOPPER_BOX};
+    return (struct tensor_layout){operand.data,
+                                  operand.k_contiguous ? lines : k,
+                                  operand.k_contiguous ? k : lines,
+                                  operand.stride,
+                                  HOPPER_BOX,
+                                  HOPPER_BOX};
 }
 
 /* Repacked rows start on a cache line, unless they are shorter than one. */
 static int64_t packed_stride(const struct tensor_layout *layout)
 {
-    return round_up(layout->columns, layout->columns < HOPPER_BOX ? MAP_ALIGNMENT / HALF_BYTES : HOPPER_BOX);
+    return round_up(layout->columns,
+                    layout->columns < HOPPER_BOX ? MAP_ALIGNMENT / HALF_BYTES : HOPPER_BOX);
 }
 
 static int64_t packed_bytes(struct tensor_layout layout)
 {
-    return can_map(&layout) ? 0 : round_up(layout.rows * packed_stride(&layout) * HALF_BYTES, PACKED_ALIGNMENT);
+    return can_map(&layout)
+               ? 0
+               : round_up(layout.rows * packed_stride(&layout) * HALF_BYTES, PACKED_ALIGNMENT);
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)
 {
     const gemm_args *args = &call->args;
-    return packed_bytes(layout_of(args->a, args->m, args->k)) + packed_bytes(layout_of(args->b, args->n, args->k));
+    return packed_bytes(layout_of(args->a, args->m, args->k)) +
+           packed_bytes(layout_of(args->b, args->n, args->k));
 }
 
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
@@ -57,7 +66,8 @@ static pumice_status find_kernel(const struct gemm_call *call, const pumice_kern
     const gemm_args *args = &call->args;
     char module[48];
     snprintf(module, sizeof module, "gemm_hopper_%s_%c%c_%d", type_name(args->type),
-             args->a.k_contiguous ? 'n' : 't', args->b.k_contiguous ? 't' : 'n', call->kernel->tile_n);
+             args->a.k_contiguous ? 'n' : 't', args->b.k_contiguous ? 't' : 'n',
+             call->kernel->tile_n);
     return builtin_kernel(call->queue->device, module, "gemm_hopper", kernel);
 }
 
@@ -78,7 +88,8 @@ static pumice_status map_operand(pumice_queue *queue, struct tensor_layout layou
         int64_t stride = packed_stride(&layout);
         TRY(move_copy(queue, &(struct copy){*workspace, layout.data, (uint64_t)stride * HALF_BYTES,
                                             (uint64_t)layout.stride * HALF_BYTES,
-                                            (uint64_t)layout.columns * HALF_BYTES, (uint64_t)layout.rows}));
+                                            (uint64_t)layout.columns * HALF_BYTES,
+                                            (uint64_t)layout.rows}));
         layout.data = *workspace;
         layout.stride = stride;
         *workspace += bytes;
@@ -90,9 +101,10 @@ static pumice_status map_output(pumice_device *device, hopper_args *launch)
 {
     const gemm_args *args = &launch->gemm;
     struct tensor_layout c = {args->c, args->m, args->n, args->ldc, HOPPER_STORE_ROWS, HOPPER_BOX};
-    launch->plain_store = args->c_type == args->type && args->beta == 0 && !args->bias && !args->relu &&
-                          can_map(&c) && args->n * HALF_BYTES % MAP_ALIGNMENT == 0;
-    return launch->plain_store ? device->ops->tensor_map(device->chip, &c, &launch->c_map) : PUMICE_OK;
+    launch->plain_store = args->c_type == args->type && args->beta == 0 && !args->bias &&
+                          !args->relu && can_map(&c) && args->n * HALF_BYTES % MAP_ALIGNMENT == 0;
+    return launch->plain_store ? device->ops->tensor_map(device->chip, &c, &launch->c_map)
+                               : PUMICE_OK;
 }
 
 /* Pairs halve the traffic for B. They are used unless an odd row of tiles would cost a round. */
@@ -117,7 +129,8 @@ static pumice_status enqueue(const struct gemm_call *call)
     TRY(map_output(device, &launch));
 
     int units = device->chip->compute_units;
-    int64_t rows = divide_up(args->m, HOPPER_TILE_M), columns = divide_up(args->n, call->kernel->tile_n);
+    int64_t rows = divide_up(args->m, HOPPER_TILE_M),
+            columns = divide_up(args->n, call->kernel->tile_n);
     int cluster = cluster_size(rows, columns, units);
     launch.tile_rows = (int32_t)divide_up(rows, cluster);
     launch.tile_columns = (int32_t)columns;

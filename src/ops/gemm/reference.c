@@ -4,7 +4,8 @@
 #include "base/pool.h"
 #include "ops/gemm/gemm.h"
 
-static double operand_at(const gemm_args *args, struct gemm_operand operand, int64_t line, int64_t k)
+static double operand_at(const gemm_args *args, struct gemm_operand operand, int64_t line,
+                         int64_t k)
 {
     int64_t at = operand.k_contiguous ? line * operand.stride + k : k * operand.stride + line;
     return element_get(operand.data, args->type, at);

@@ -36,7 +36,8 @@ const char *pumice_gemm_kernel(const pumice_device *device, int index)
 
 int64_t gemm_tiles(const struct gemm_call *call)
 {
-    return divide_up(call->args.m, call->kernel->tile_m) * divide_up(call->args.n, call->kernel->tile_n);
+    return divide_up(call->args.m, call->kernel->tile_m) *
+           divide_up(call->args.n, call->kernel->tile_n);
 }
 
 static const char *refusal(const struct gemm_call *call)
@@ -58,13 +59,15 @@ static void explain(const struct gemm_call *chosen, pumice_plan *plan)
 {
     const pumice_device *device = chosen->queue->device;
     if (chosen->kernel->info.runs == ON_CPU) {
-        text_append(plan->reason, sizeof plan->reason, "; the widest vectors that this processor has");
+        text_append(plan->reason, sizeof plan->reason,
+                    "; the widest vectors that this processor has");
         return;
     }
     text_append(plan->reason, sizeof plan->reason, "; %" PRId64 " tiles on %d compute units",
                 gemm_tiles(chosen), device->chip->compute_units);
     struct gemm_call other = *chosen;
-    for (int i = 0; (other.kernel = kernel_present(KERNEL_LIST(kernels), device, i)) != chosen->kernel; i++) {
+    for (int i = 0;
+         (other.kernel = kernel_present(KERNEL_LIST(kernels), device, i)) != chosen->kernel; i++) {
         const char *why = refusal(&other);
         if (why)
             text_append(plan->reason, sizeof plan->reason, "; %s %s", other.kernel->info.name, why);
@@ -87,14 +90,16 @@ static pumice_status select_fastest(struct gemm_call *call)
 {
     const struct gemm_kernel *best = NULL;
     double least = 0;
-    for (int i = 0; (call->kernel = kernel_present(KERNEL_LIST(kernels), call->queue->device, i)); i++)
+    for (int i = 0; (call->kernel = kernel_present(KERNEL_LIST(kernels), call->queue->device, i));
+         i++)
         if (!refusal(call) && (!best || cost(call) < least)) {
             best = call->kernel;
             least = cost(call);
         }
     call->kernel = best;
     return best ? PUMICE_OK
-                : INVALID("C is %" PRId64 " x %" PRId64 ", and the limit on a GPU is 2^31 tiles of 64 x 64",
+                : INVALID("C is %" PRId64 " x %" PRId64
+                          ", and the limit on a GPU is 2^31 tiles of 64 x 64",
                           call->args.m, call->args.n);
 }
 

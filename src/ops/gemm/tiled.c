@@ -1,4 +1,5 @@
-/* The families that launch one block for each tile: the portable kernels, and AMD's matrix cores. */
+/* The families that launch one block for each tile: the portable kernels, and AMD's matrix cores.
+ */
 #include <string.h>
 
 #include "base/number.h"
@@ -34,7 +35,8 @@ static pumice_status find_kernel(const struct gemm_call *call, const pumice_kern
     const char *name = call->kernel->info.name; /* such as "mfma-128" */
     snprintf(module, sizeof module, "gemm_%.*s_%s_%d", (int)strcspn(name, "-"), name,
              type_name(call->args.type), call->kernel->tile_m);
-    return builtin_kernel(call->queue->device, module, portable ? "gemm_portable" : "gemm_matrix", kernel);
+    return builtin_kernel(call->queue->device, module, portable ? "gemm_portable" : "gemm_matrix",
+                          kernel);
 }
 
 static pumice_status load(const struct gemm_call *call)
@@ -48,8 +50,11 @@ static pumice_status enqueue(const struct gemm_call *call)
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));
     return queue_launch(call->queue, kernel,
-                        (struct launch){.blocks = (uint64_t)gemm_tiles(call), .arguments = &call->args, .argument_bytes = sizeof call->args});
+                        (struct launch){.blocks = (uint64_t)gemm_tiles(call),
+                                        .arguments = &call->args,
+                                        .argument_bytes = sizeof call->args});
 }
 
-const struct gemm_family portable_family = {.refusal = portable_refusal, .load = load, .enqueue = enqueue};
+const struct gemm_family portable_family = {
+    .refusal = portable_refusal, .load = load, .enqueue = enqueue};
 const struct gemm_family amd_family = {.refusal = amd_refusal, .load = load, .enqueue = enqueue};

@@ -15,11 +15,15 @@ static void convert_piece(const void *context, int64_t piece, int seat)
     (void)seat;
     const move_args *args = context;
     convert_row *convert = convert_row_for(cpu_isa());
-    int64_t start = piece * PIECE_VALUES, left = MIN(PIECE_VALUES, args->rows * args->row_length - start);
-    for (int64_t row = start / args->row_length, at = start % args->row_length; left; row++, at = 0) {
+    int64_t start = piece * PIECE_VALUES,
+            left = MIN(PIECE_VALUES, args->rows * args->row_length - start);
+    for (int64_t row = start / args->row_length, at = start % args->row_length; left;
+         row++, at = 0) {
         int64_t count = MIN(left, args->row_length - at);
-        convert((char *)args->to + row * args->to_pitch + at * pumice_type_bytes(args->to_type), args->to_type,
-                (const char *)args->from + row * args->from_pitch + at * pumice_type_bytes(args->from_type),
+        convert((char *)args->to + row * args->to_pitch + at * pumice_type_bytes(args->to_type),
+                args->to_type,
+                (const char *)args->from + row * args->from_pitch +
+                    at * pumice_type_bytes(args->from_type),
                 args->from_type, count);
         left -= count;
     }
@@ -28,7 +32,8 @@ static void convert_piece(const void *context, int64_t piece, int seat)
 static void convert_on_cpu(const void *arguments)
 {
     const move_args *args = arguments;
-    pool_run(MOST_THREADS, divide_up(args->rows * args->row_length, PIECE_VALUES), convert_piece, args);
+    pool_run(MOST_THREADS, divide_up(args->rows * args->row_length, PIECE_VALUES), convert_piece,
+             args);
 }
 
 static pumice_status enqueue(pumice_queue *queue, move_args args)

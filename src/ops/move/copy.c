@@ -21,10 +21,12 @@ static pumice_status check_rows(const char *name, const void *start, uint64_t pi
     if (!start)
         return INVALID("`%s` is NULL", name);
     if (pitch < row_bytes)
-        return INVALID("`%s` has a pitch of %" PRIu64 " bytes, below its rows' %" PRIu64, name, pitch,
-                       row_bytes);
-    if (MAX(rows, pitch) > (uint64_t)LARGEST_ARRAY || !extent_fits((int64_t)rows, (int64_t)pitch, 1))
-        return INVALID("`%s` is too large: %" PRIu64 " x %" PRIu64 " bytes pass 2^56", name, rows, pitch);
+        return INVALID("`%s` has a pitch of %" PRIu64 " bytes, below its rows' %" PRIu64, name,
+                       pitch, row_bytes);
+    if (MAX(rows, pitch) > (uint64_t)LARGEST_ARRAY ||
+        !extent_fits((int64_t)rows, (int64_t)pitch, 1))
+        return INVALID("`%s` is too large: %" PRIu64 " x %" PRIu64 " bytes pass 2^56", name, rows,
+                       pitch);
     return PUMICE_OK;
 }
 
@@ -51,24 +53,27 @@ static bool use_kernel(const pumice_queue *queue, const struct copy *copy, struc
         return queue->copy_policy == PUMICE_COPY_KERNEL;
     if (!device_is_gpu(device))
         return false;
-    if (copy->rows * copy->row_bytes <= SMALL_COPY || (copy->rows > 1 && copy->row_bytes < SHORT_ROW))
+    if (copy->rows * copy->row_bytes <= SMALL_COPY ||
+        (copy->rows > 1 && copy->row_bytes < SHORT_ROW))
         return true;
     bool crosses_link = to.place == IN_PINNED || from.place == IN_PINNED;
     return crosses_link && !has_good_engine(device);
 }
 
-static pumice_status copy_by_engine(pumice_queue *queue, const struct copy *copy, struct location to,
-                                    struct location from)
+static pumice_status copy_by_engine(pumice_queue *queue, const struct copy *copy,
+                                    struct location to, struct location from)
 {
     bool pageable = to.place == IN_PAGEABLE || from.place == IN_PAGEABLE;
     if (pageable)
         TRY(queue_refuse_capture(queue, "a copy of pageable memory"));
     bool upload = to.place == IN_DEVICE;
-    if (pageable && (upload || from.place == IN_DEVICE) && copy->rows * copy->row_bytes >= STAGED_COPY)
+    if (pageable && (upload || from.place == IN_DEVICE) &&
+        copy->rows * copy->row_bytes >= STAGED_COPY)
         return staging_copy(queue, copy, upload);
     TRY(queue->device->ops->copy(queue->device->chip, queue->stream, copy));
     /* Of such copies, only CUDA's flat upload is documented to be done with the caller's memory. */
-    bool staged_by_driver = upload && copy->rows == 1 && queue->device->chip->backend == PUMICE_CUDA;
+    bool staged_by_driver =
+        upload && copy->rows == 1 && queue->device->chip->backend == PUMICE_CUDA;
     return pageable && !staged_by_driver ? queue_drain(queue) : PUMICE_OK;
 }
 
@@ -129,8 +134,10 @@ static void fill_piece(const void *context, int64_t piece, int seat)
 {
     (void)seat;
     const move_args *fill = context;
-    int64_t start = piece * FILL_PIECE, left = MIN(FILL_PIECE, fill->rows * fill->row_length - start);
-    for (int64_t row = start / fill->row_length, at = start % fill->row_length; left; row++, at = 0) {
+    int64_t start = piece * FILL_PIECE,
+            left = MIN(FILL_PIECE, fill->rows * fill->row_length - start);
+    for (int64_t row = start / fill->row_length, at = start % fill->row_length; left;
+         row++, at = 0) {
         char *to = (char *)fill->to + row * fill->to_pitch + at;
         int64_t bytes = MIN(left, fill->row_length - at), whole = bytes / 8 * 8;
         uint64_t pattern = fill->pattern;
@@ -170,7 +177,10 @@ pumice_status pumice_fill_2d(pumice_queue *queue, void *to, uint64_t pitch, uint
         return INVALID("a fill's address (%p), pitch (%" PRIu64 ") and length (%" PRIu64
                        ") must be multiples of its pattern's %d bytes",
                        to, pitch, row_bytes, pattern_bytes);
-    move_args fill = {.to = to, .to_pitch = (int64_t)pitch, .rows = (int64_t)rows, .row_length = (int64_t)row_bytes};
+    move_args fill = {.to = to,
+                      .to_pitch = (int64_t)pitch,
+                      .rows = (int64_t)rows,
+                      .row_length = (int64_t)row_bytes};
     for (int at = 0; at < 8; at += pattern_bytes)
         memcpy((char *)&fill.pattern + at, pattern, (size_t)pattern_bytes);
     TRY(queue_lock(queue));

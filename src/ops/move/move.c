@@ -18,7 +18,9 @@ pumice_status move_launch(pumice_queue *queue, const char *name, move_args args)
     }
     int64_t blocks = divide_up(args.rows * args.units_per_row, kernel->threads);
     return queue_launch(queue, kernel,
-                        (struct launch){.blocks = (uint64_t)blocks, .arguments = &args, .argument_bytes = sizeof args});
+                        (struct launch){.blocks = (uint64_t)blocks,
+                                        .arguments = &args,
+                                        .argument_bytes = sizeof args});
 }
 
 pumice_status move_copy(pumice_queue *queue, const struct copy *copy)
