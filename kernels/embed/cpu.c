@@ -7,7 +7,8 @@
 #include "kernels/simd/simd.h"
 
 enum {
-    WIDEST_STRIP = 16, /* vectors */
+    /* In vectors. With AVX2 some sums spill, which costs less than a second pass over the rows. */
+    WIDEST_STRIP = LANES > 4 ? 256 / LANES : 2,
     CACHE_LINE = 64,
     LINES_AHEAD = 64,
     MOST_ROWS_AHEAD = 32,
@@ -102,13 +103,14 @@ SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip,
         store_some(to, type, values[0], strip.lanes);
         return;
     }
-    SIMD_UNROLL
     for (int64_t v = 0; v < strip.vectors; v++)
         store_floats(to + v * LANES * pumice_type_bytes(type), type, values[v]);
 }
 
-SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, const floats *values)
+SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int64_t divisor, floats *values)
 {
+    for (int v = 0; v < strip.vectors && divisor > 1; v++)
+        values[v] /= (float)divisor;
     if (type == PUMICE_F16)
         store_strip_as(to, PUMICE_F16, strip, values);
     else if (type == PUMICE_BF16)
@@ -117,7 +119,12 @@ SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, con
         store_strip_as(to, PUMICE_F32, strip, values);
 }
 
-/* Kept out of line, where they do not take registers from the loops. */
+/* Kept out of line, where they take no registers from the loops, and are compiled only once. */
+static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type, const struct strip *strip, int64_t divisor, floats *values)
+{
+    store_strip(to, type, *strip, divisor, values);
+}
+
 static __attribute__((noinline)) struct positions find_any_bag(const struct task *task, int64_t row)
 {
     if (task->args->mode == BAG_GATHER)
@@ -170,12 +177,16 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
         for (int v = 0; v < strip.vectors; v++)
             values[v] = (floats){0};
         int64_t used = pool_entries(&source, table, bag, strip, values);
-        if (mean && used > 1) {
+        int64_t divisor = mean ? used : 1;
+        if (strip.vectors <= 4 && !strip.ragged && plain) {
+            store_strip(output, output_type, strip, divisor, values);
+        } else {
+            floats in_memory[WIDEST_STRIP]; /* a copy, so that `values` can stay in registers */
             SIMD_UNROLL
             for (int v = 0; v < strip.vectors; v++)
-                values[v] /= (float)used;
+                in_memory[v] = values[v];
+            store_any_strip(output, output_type, &(struct strip){.vectors = strip.vectors, .ragged = strip.ragged, .lanes = strip.lanes}, divisor, in_memory);
         }
-        store_strip(output, output_type, strip, values);
         if (used != bag.end - bag.begin && strip.column == 0)
             report_left_out(task, bag);
     }
@@ -184,6 +195,8 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 /* Takes as many strips of this width as there is room for. */
 SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int vectors)
 {
+    if (vectors > WIDEST_STRIP)
+        return;
     strip->vectors = vectors;
     for (int64_t width = (int64_t)vectors * LANES; strip->column + width <= task->table->columns;
          strip->column += width)
@@ -192,7 +205,8 @@ SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int v
 
 SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
 {
-    pool_strips(task, &strip, WIDEST_STRIP);
+    pool_strips(task, &strip, 32);
+    pool_strips(task, &strip, 16);
     pool_strips(task, &strip, 8);
     pool_strips(task, &strip, 4);
     pool_strips(task, &strip, 2);

@@ -86,6 +86,7 @@ struct backend_ops {
     pumice_status (*stream_create)(struct chip *, void **stream);
     pumice_status (*stream_destroy)(struct chip *, void *stream);
     pumice_status (*stream_synchronize)(struct chip *, void *stream);
+    pumice_status (*stream_idle)(struct chip *, void *stream, bool *idle);
     pumice_status (*stream_capturing)(struct chip *, void *stream, bool *capturing);
     pumice_status (*stream_wait)(struct chip *, void *stream, void *event);
     pumice_status (*event_create)(struct chip *, bool timed, void **event);

@@ -90,7 +90,7 @@ pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
         is_aligned(tensor->data, wanted.bytes))
         return PUMICE_OK;
 
-    void *array = malloc((size_t)(MAX(tensor->count, 1) * wanted.bytes));
+    void *array = malloc((size_t)(tensor->count * wanted.bytes) + 1);
     if (!array)
         return OUT_OF_HOST_MEMORY();
     for (int64_t i = 0; i < tensor->count; i++)

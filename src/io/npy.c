@@ -60,8 +60,9 @@ static bool read_shape(struct cursor *cursor, struct tensor *tensor)
     if (!accept(cursor, "("))
         return false;
     for (tensor->rank = 0; !accept(cursor, ")");) {
-        if (tensor->rank == MOST_DIMENSIONS || !read_size(cursor, &tensor->shape[tensor->rank++]))
+        if (tensor->rank == MOST_DIMENSIONS || !read_size(cursor, &tensor->shape[tensor->rank]))
             return false;
+        tensor->rank++;
         if (!accept(cursor, ","))
             return accept(cursor, ")");
     }

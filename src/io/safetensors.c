@@ -178,7 +178,7 @@ pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type 
         found++;
     json_t *header = json_pack("{s:{s:s,s:[II],s:[iI]}}", name, "dtype", types[found].name, "shape",
                                (json_int_t)rows, (json_int_t)columns, "data_offsets", 0,
-                               (json_int_t)(rows * columns * stored.bytes));
+                               (json_int_t)rows * columns * stored.bytes);
     char *text = json_dumps(header, JSON_COMPACT);
     json_decref(header);
     if (!text || strcmp(name, "__metadata__") == 0) {

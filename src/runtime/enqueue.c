@@ -11,7 +11,7 @@
 pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline)
 {
     if (!lock_before(&queue->lock, deadline))
-        return FAILURE(PUMICE_TIMEOUT, "the work is still running");
+        return STILL_RUNNING();
     pumice_device *device = queue->device;
     if (queue->own_capture || !queue->wraps || !device_is_gpu(device))
         return PUMICE_OK;
@@ -34,6 +34,7 @@ pumice_status queue_refuse_capture(const pumice_queue *queue, const char *what)
 
 pumice_status span_begin(pumice_queue *queue, struct span *span)
 {
+    queue->unmarked = true;
     *span = (struct span){.traced = trace_active() && !queue->capturing};
     if (!span->traced)
         return PUMICE_OK;

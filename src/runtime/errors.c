@@ -37,13 +37,15 @@ static pumice_status add_slab(pumice_device *device)
     if (!slab)
         return OUT_OF_HOST_MEMORY();
     struct location mirrors = {0};
-    struct outcome outcome = {0};
-    outcome_note(&outcome, allocate_slab(device, slab, &mirrors));
-    if (outcome.status != PUMICE_OK) {
+    pumice_status status = allocate_slab(device, slab, &mirrors);
+    if (status != PUMICE_OK) {
+        struct outcome outcome = {0};
+        outcome_note(&outcome, status);
         device->ops->free(device->chip, true, slab->mirrors);
         device->ops->free(device->chip, false, slab->records);
         free(slab);
-        return outcome_return(&outcome);
+        outcome_return(&outcome); /* puts the message back */
+        return status;
     }
     for (int64_t i = 0; i < SLAB_SLOTS; i++) {
         struct error_slot *slot = &slab->slots[i];
@@ -59,7 +61,7 @@ static pumice_status add_slab(pumice_device *device)
 
 pumice_status error_slot_take(pumice_device *device, struct error_slot **slot)
 {
-    if (!device->error_slots.free)
+    while (!device->error_slots.free)
         TRY(add_slab(device));
     *slot = device->error_slots.free;
     device->error_slots.free = (*slot)->next_free;

@@ -24,6 +24,7 @@ struct pumice_queue {
     bool own_capture;     /* between pumice_capture_begin and _end */
     bool capturing;       /* that, or the caller is capturing the stream */
     bool foreign_graphs;  /* the caller has captured it, so graphs may live that we cannot see */
+    bool unmarked;        /* something has happened since the latest signal */
     int graphs;
     struct scratch scratch;
 };

@@ -107,6 +107,13 @@ static int64_t idle_bytes(const struct scratch *scratch)
     return bytes;
 }
 
+/* The block may be in use until the queue's next signal, so the next wait must make one. */
+static void await_next_signal(pumice_queue *queue, struct block *block)
+{
+    block->sequence = queue->timeline.issued + 1;
+    queue->unmarked = true;
+}
+
 pumice_status scratch_give_back(pumice_queue *queue, void *memory)
 {
     struct scratch *scratch = &queue->scratch;
@@ -118,7 +125,7 @@ pumice_status scratch_give_back(pumice_queue *queue, void *memory)
                        memory);
     move(link, &scratch->idle);
     scratch->idle->held |= queue->capturing;
-    scratch->idle->sequence = queue->timeline.issued + 1;
+    await_next_signal(queue, scratch->idle);
     if (queue->capturing || scratch->limit == INT64_MAX || idle_bytes(scratch) <= scratch->limit)
         return PUMICE_OK;
     /* A caller who waits on their own stream makes no signal, so the block needs one. */
@@ -163,7 +170,7 @@ void scratch_unhold(pumice_queue *queue)
         block->held = false;
     for (struct block *block = scratch->idle; block; block = block->next) {
         if (block->held)
-            block->sequence = queue->timeline.issued + 1;
+            await_next_signal(queue, block);
         block->held = false;
     }
     scratch->over_limit = true;

@@ -9,9 +9,11 @@ pumice_status queue_mark(pumice_queue *queue, uint64_t *sequence)
 {
     TRY(queue_refuse_capture(queue, "a signal or a wait"));
     if (device_is_gpu(queue->device))
-        return timeline_signal(&queue->timeline, queue->stream, sequence);
-    *sequence = ++queue->timeline.issued;
-    queue->timeline.completed = *sequence;
+        TRY(timeline_signal(&queue->timeline, queue->stream));
+    else
+        queue->timeline.completed = ++queue->timeline.issued;
+    queue->unmarked = false;
+    *sequence = queue->timeline.issued;
     return PUMICE_OK;
 }
 
@@ -29,10 +31,38 @@ pumice_status queue_drain(pumice_queue *queue)
     return await(queue, sequence, UINT64_MAX);
 }
 
-static pumice_status mark_before(pumice_queue *queue, uint64_t deadline, uint64_t *sequence)
+/* A new event takes microseconds to be reached even on an idle stream, so a caller who polled with
+ * a new one each time would never see the end. The latest serves if nothing has followed it. */
+static pumice_status mark_if_needed(pumice_queue *queue, uint64_t *sequence)
+{
+    *sequence = queue->timeline.issued;
+    bool needed = queue->unmarked || queue->wraps || queue->capturing;
+    return needed ? queue_mark(queue, sequence) : PUMICE_OK;
+}
+
+/* What has followed it on a caller's stream is unknown, so there the stream itself is polled. */
+static pumice_status await_idle_stream(pumice_queue *queue, uint64_t deadline)
+{
+    pumice_device *device = queue->device;
+    struct backoff backoff = backoff_until(deadline);
+    bool idle;
+    do {
+        TRY(device->ops->stream_idle(device->chip, queue->home_stream, &idle));
+    } while (!idle && backoff_pause(&backoff));
+    return idle ? PUMICE_OK : STILL_RUNNING();
+}
+
+static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
 {
     TRY(queue_lock_before(queue, deadline));
-    return queue_unlock(queue, queue_mark(queue, sequence));
+    if (queue->wraps && device_is_gpu(queue->device) && !queue->capturing &&
+        deadline != UINT64_MAX) {
+        queue_unlock(queue, PUMICE_OK);
+        return await_idle_stream(queue, deadline);
+    }
+    uint64_t sequence;
+    TRY(queue_unlock(queue, mark_if_needed(queue, &sequence)));
+    return await(queue, sequence, deadline);
 }
 
 /* What follows a wait or a check: spare scratch goes back, and the error record is returned. Other
@@ -43,17 +73,17 @@ static pumice_status settle(pumice_queue *queue, uint64_t deadline)
         TRY(queue_unlock(queue, scratch_trim(queue)));
     if (!error_slot_dirty(queue->errors))
         return PUMICE_OK;
-    uint64_t end;
-    TRY(mark_before(queue, deadline, &end));
-    TRY(await(queue, end, deadline));
+    TRY(await_end(queue, deadline));
     TRY(queue_lock_before(queue, deadline));
     return queue_unlock(queue, errors_collect(queue));
 }
 
-static pumice_status wait_and_settle(pumice_queue *queue, uint64_t sequence, uint64_t deadline)
+/* Waits for a sequence number or, given NULL, for the end of the queue. */
+static pumice_status wait_and_settle(pumice_queue *queue, const uint64_t *sequence,
+                                     uint64_t timeout_ns)
 {
-    uint64_t start = trace_active() ? clock_now() : 0;
-    TRY(await(queue, sequence, deadline));
+    uint64_t deadline = deadline_after(timeout_ns), start = trace_active() ? clock_now() : 0;
+    TRY(sequence ? await(queue, *sequence, deadline) : await_end(queue, deadline));
     if (start)
         trace_record(&queue->track, &(struct trace_label){TRACE_HOST_WAIT, .name = "host wait"},
                      (double)start, (double)clock_now());
@@ -63,10 +93,7 @@ static pumice_status wait_and_settle(pumice_queue *queue, uint64_t sequence, uin
 pumice_status pumice_queue_wait(pumice_queue *queue, uint64_t timeout_ns)
 {
     REQUIRE(queue);
-    uint64_t deadline = deadline_after(timeout_ns), sequence;
-    TRY(queue_lock_before(queue, deadline));
-    TRY(queue_unlock(queue, queue_mark(queue, &sequence)));
-    return wait_and_settle(queue, sequence, deadline);
+    return wait_and_settle(queue, NULL, timeout_ns);
 }
 
 pumice_status pumice_queue_check(pumice_queue *queue)
@@ -80,7 +107,8 @@ pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal *signal)
     REQUIRE(queue);
     REQUIRE(signal);
     uint64_t sequence;
-    TRY(mark_before(queue, UINT64_MAX, &sequence));
+    TRY(queue_lock(queue));
+    TRY(queue_unlock(queue, mark_if_needed(queue, &sequence)));
     *signal = (pumice_signal){queue, sequence};
     return PUMICE_OK;
 }
@@ -99,7 +127,7 @@ pumice_status pumice_signal_wait(pumice_signal signal, uint64_t timeout_ns)
     TRY(check_signal(signal));
     if (!signal.queue)
         return PUMICE_OK;
-    return wait_and_settle(signal.queue, signal.sequence, deadline_after(timeout_ns));
+    return wait_and_settle(signal.queue, &signal.sequence, timeout_ns);
 }
 
 static pumice_status hold_stream(pumice_queue *queue, pumice_signal signal)

@@ -175,11 +175,9 @@ static pumice_status record(struct timeline *timeline, void *stream,
     return status;
 }
 
-pumice_status timeline_signal(struct timeline *timeline, void *stream, uint64_t *sequence)
+pumice_status timeline_signal(struct timeline *timeline, void *stream)
 {
-    TRY(record(timeline, stream, NULL));
-    *sequence = timeline->issued;
-    return PUMICE_OK;
+    return record(timeline, stream, NULL);
 }
 
 pumice_status timeline_span_begin(struct timeline *timeline, void *stream, void *idle_stream,
@@ -222,7 +220,7 @@ pumice_status timeline_wait(struct timeline *timeline, uint64_t sequence, uint64
         if (timeline->completed >= sequence)
             return PUMICE_OK;
     } while (backoff_pause(&backoff));
-    return FAILURE(PUMICE_TIMEOUT, "the work is still running");
+    return STILL_RUNNING();
 }
 
 pumice_status timeline_hold_stream(struct timeline *timeline, uint64_t sequence, struct chip *chip,

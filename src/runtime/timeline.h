@@ -8,6 +8,8 @@
 
 #include "runtime/events.h"
 
+#define STILL_RUNNING() FAILURE(PUMICE_TIMEOUT, "the work is still running")
+
 struct timeline {
     struct event_pool *pool;
     struct trace_track *track;
@@ -26,8 +28,8 @@ void timeline_open(struct timeline *timeline);
 /* Gives back the timeline's events, reached or not. */
 void timeline_close(struct timeline *timeline);
 
-/* Marks the end of the work on `stream`, and gives its sequence number. */
-pumice_status timeline_signal(struct timeline *timeline, void *stream, uint64_t *sequence);
+/* Marks the end of the work on `stream`. Its sequence number is then `issued`. */
+pumice_status timeline_signal(struct timeline *timeline, void *stream);
 
 /* Bracket work for the trace. If the stream is the queue's alone, and still busy, the end of the
  * last piece of work serves as the start of the next. */

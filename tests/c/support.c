@@ -29,6 +29,14 @@ void expect_message(const char *part, const char *file, int line)
     }
 }
 
+FILE *must_open(const char *path, const char *mode)
+{
+    FILE *file = fopen(path, mode);
+    if (!file)
+        wrong_status(path, PUMICE_FILE_ERROR, __FILE__, __LINE__);
+    return file;
+}
+
 int open_queue(void **state)
 {
     return pumice_queue_create(device, NULL, &queue) != PUMICE_OK;

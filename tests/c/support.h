@@ -42,6 +42,9 @@ void expect_message(const char *part, const char *file, int line);
         }                                        \
     } while (0)
 
+/* Opens a file, or fails the test. */
+__attribute__((returns_nonnull)) FILE *must_open(const char *path, const char *mode);
+
 /* The device under test, and a queue on it that is new for each test. */
 extern pumice_device *device;
 extern pumice_device_info info;

@@ -104,8 +104,7 @@ static void put(const char *path, const char *text)
         snprintf(parent, sizeof parent, "%.*s", (int)(slash - path), path);
         mkdir(parent, 0700);
     }
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
+    FILE *file = must_open(path, "w");
     fputs(text, file);
     fclose(file);
 }

@@ -9,7 +9,8 @@ static const float four_rows[4][2] = {{1, -10}, {2, -20}, {4, -40}, {8, -80}};
 static const char *kernel;
 static pumice_table table;
 
-#define FOR_EACH_KERNEL for (int index = 0; (kernel = pumice_embed_kernel(device, index)); index++)
+#define FOR_EACH_KERNEL() \
+    for (int index = 0; (kernel = pumice_embed_kernel(device, index)); index++)
 
 /* Bags over `four_rows`, into an output that is all NaN. */
 static pumice_embed_params bags(const int64_t *indices, int64_t count, const int64_t *offsets,
@@ -50,29 +51,30 @@ static void an_empty_bag_gives_zeros(void **state)
 {
     static const float expected[3][8] = {
         {3, -30, 0, 0, 8, -80}, {1.5F, -15, 0, 0, 8, -80}, {2, -10, 0, 0, 8, -80}};
-    FOR_EACH_KERNEL
-    for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_MAX; pooling++) {
-        pumice_embed_params some = bags((int64_t[]){0, 1, 3}, 3, (int64_t[]){0, 2, 2, 3, 3}, 4);
-        pumice_embed_params none = bags(NULL, 0, (int64_t[]){0, 0, 0}, 2);
-        some.pooling = none.pooling = pooling;
-        OK(pumice_embed(queue, &some));
-        OK(pumice_embed(queue, &none));
-        expect_output(&some, expected[pooling]);
-        expect_output(&none, (float[4]){0});
-    }
+    FOR_EACH_KERNEL ()
+        for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_MAX; pooling++) {
+            pumice_embed_params some = bags((int64_t[]){0, 1, 3}, 3, (int64_t[]){0, 2, 2, 3, 3}, 4);
+            pumice_embed_params none = bags(NULL, 0, (int64_t[]){0, 0, 0}, 2);
+            some.pooling = none.pooling = pooling;
+            OK(pumice_embed(queue, &some));
+            OK(pumice_embed(queue, &none));
+            expect_output(&some, expected[pooling]);
+            expect_output(&none, (float[4]){0});
+        }
 }
 
 static void a_bad_index_is_reported_and_adds_nothing(void **state)
 {
     static const int64_t bad[] = {-1, 4, INT64_C(1) << 32, INT64_MIN};
-    FOR_EACH_KERNEL
-    for (int i = 0; i < COUNT_OF(bad); i++) {
-        pumice_embed_params params =
-            bags((int64_t[]){0, 1, bad[i], 2, 99}, 5, (int64_t[]){0, 1, 4, 5}, 3);
-        OK(pumice_embed(queue, &params));
-        expect_report("indices[2] is ", (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 2, bad[i], 4});
-        expect_output(&params, (float[]){1, -10, 6, -60, 0, 0});
-    }
+    FOR_EACH_KERNEL ()
+        for (int i = 0; i < COUNT_OF(bad); i++) {
+            pumice_embed_params params =
+                bags((int64_t[]){0, 1, bad[i], 2, 99}, 5, (int64_t[]){0, 1, 4, 5}, 3);
+            OK(pumice_embed(queue, &params));
+            expect_report("indices[2] is ",
+                          (pumice_bad_data){0, PUMICE_BAD_INDEX, 0, 2, bad[i], 4});
+            expect_output(&params, (float[]){1, -10, 6, -60, 0, 0});
+        }
 }
 
 static void a_bad_offset_is_reported_and_empties_its_bag(void **state)
@@ -87,15 +89,15 @@ static void a_bad_offset_is_reported_and_empties_its_bag(void **state)
         {{-1, 1, 2, 3}, 0, "offsets[0] is -1, outside", {0, 0, 2, -20, 4, -40}},
         {{0, INT64_MAX, 2, 3}, 1, "offsets[1] is 9223372036854775807", {0, 0, 0, 0, 4, -40}},
     };
-    FOR_EACH_KERNEL
-    for (int i = 0; i < COUNT_OF(cases); i++) {
-        pumice_embed_params params = bags((int64_t[]){0, 1, 2}, 3, cases[i].offsets, 3);
-        OK(pumice_embed(queue, &params));
-        expect_report(cases[i].message,
-                      (pumice_bad_data){0, PUMICE_BAD_OFFSET, 0, cases[i].position,
-                                        cases[i].offsets[cases[i].position], 3});
-        expect_output(&params, cases[i].output);
-    }
+    FOR_EACH_KERNEL ()
+        for (int i = 0; i < COUNT_OF(cases); i++) {
+            pumice_embed_params params = bags((int64_t[]){0, 1, 2}, 3, cases[i].offsets, 3);
+            OK(pumice_embed(queue, &params));
+            expect_report(cases[i].message,
+                          (pumice_bad_data){0, PUMICE_BAD_OFFSET, 0, cases[i].position,
+                                            cases[i].offsets[cases[i].position], 3});
+            expect_output(&params, cases[i].output);
+        }
 }
 
 static void of_many_bad_indices_the_first_is_reported(void **state)
@@ -104,8 +106,7 @@ static void of_many_bad_indices_the_first_is_reported(void **state)
     static int32_t indices[COUNT];
     for (int i = 0; i < COUNT; i++)
         indices[i] = i < 777 ? 0 : 1000 + i;
-    FOR_EACH_KERNEL
-    {
+    FOR_EACH_KERNEL () {
         table = (pumice_table){sizeof table, ON_DEVICE(four_rows), 4, 2, .type = PUMICE_F32};
         OK(pumice_embed(queue,
                         &(pumice_embed_params){sizeof(pumice_embed_params), &table, 1, COUNT,
@@ -133,22 +134,22 @@ static void the_last_row_of_over_two_billion_elements_comes_back(void **state)
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     OK(pumice_copy(queue, data + (int64_t)(ROWS - 1) * COLUMNS, row, sizeof row));
     table = (pumice_table){sizeof table, data, ROWS, COLUMNS, .type = PUMICE_F16};
-    FOR_EACH_KERNEL
-    for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++) {
-        pumice_embed_params params = {sizeof params,
-                                      &table,
-                                      1,
-                                      1,
-                                      on_device(&(int32_t){ROWS - 1}, 4),
-                                      1,
-                                      .index_type = PUMICE_I32,
-                                      .output = on_device(NULL, sizeof row),
-                                      .pooling = pooling,
-                                      .kernel = kernel};
-        OK(pumice_embed(queue, &params));
-        fetch(found, params.output, sizeof found);
-        assert_memory_equal(found, row, sizeof row);
-    }
+    FOR_EACH_KERNEL ()
+        for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++) {
+            pumice_embed_params params = {sizeof params,
+                                          &table,
+                                          1,
+                                          1,
+                                          on_device(&(int32_t){ROWS - 1}, 4),
+                                          1,
+                                          .index_type = PUMICE_I32,
+                                          .output = on_device(NULL, sizeof row),
+                                          .pooling = pooling,
+                                          .kernel = kernel};
+            OK(pumice_embed(queue, &params));
+            fetch(found, params.output, sizeof found);
+            assert_memory_equal(found, row, sizeof row);
+        }
     if (on_gpu())
         OK(pumice_free(device, data));
     else
@@ -157,8 +158,7 @@ static void the_last_row_of_over_two_billion_elements_comes_back(void **state)
 
 static void a_table_one_column_wide_works(void **state)
 {
-    FOR_EACH_KERNEL
-    {
+    FOR_EACH_KERNEL () {
         pumice_embed_params params = bags((int64_t[]){0, 2, 7}, 3, (int64_t[]){0, 2, 3}, 2);
         table.rows = 8;
         table.columns = 1;
@@ -175,8 +175,7 @@ static void a_long_bag_is_summed_in_fp32(void **state)
     static int32_t zeros[12500];
     uint16_t hundredth = pumice_f16_from_float(0.01F), sum;
     table = (pumice_table){sizeof table, on_device(&hundredth, 2), 1, 1, .type = PUMICE_F16};
-    FOR_EACH_KERNEL
-    {
+    FOR_EACH_KERNEL () {
         pumice_embed_params params = {sizeof params,
                                       &table,
                                       1,
@@ -194,8 +193,7 @@ static void a_long_bag_is_summed_in_fp32(void **state)
 
 static void padding_is_left_out_whatever_its_weight(void **state)
 {
-    FOR_EACH_KERNEL
-    {
+    FOR_EACH_KERNEL () {
         pumice_embed_params params = bags((int64_t[]){0, -1, 3, -1}, 4, (int64_t[]){0, 3, 4}, 2);
         table.has_padding = true;
         table.padding_index = -1;

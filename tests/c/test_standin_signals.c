@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "runtime/queue.h"
 #include "tests/c/standin_support.h"
 
 enum { MILLISECOND = 1000000 };
@@ -78,6 +79,24 @@ static void a_long_wait_polls_seldom(void **state)
     assert_in_range(standin->queries - before, 2, 10000); /* spinning would make millions */
     standin->paused = false;
     OK(pumice_queue_destroy(own));
+}
+
+/* The device runs only between polls, so an event that a poll records is never reached in it. */
+static void polling_sees_the_end(void **state)
+{
+    pumice_queue *queues[2] = {queue_with(device, (pumice_queue_options){0})};
+    OK(pumice_queue_wrap(device, NULL, NULL, &queues[1]));
+    for (int i = 0; i < COUNT_OF(queues); i++) {
+        standin->paused = true;
+        OK(enqueue_spin(queues[i], 0));
+        GIVES(PUMICE_TIMEOUT, pumice_queue_wait(queues[i], 0));
+        standin->paused = false;
+        OK(device->ops->stream_synchronize(device->chip, queues[i]->stream));
+        standin->paused = true;
+        OK(pumice_queue_wait(queues[i], 0));
+        standin->paused = false;
+        OK(pumice_queue_destroy(queues[i]));
+    }
 }
 
 static void a_gpu_queue_waits_for_another_without_the_host(void **state)
@@ -170,8 +189,7 @@ static void *enqueue_share(void *number)
 /* Counts the kernels on each row of a trace. Every queue must have its share. */
 static void expect_every_record(const char *path)
 {
-    FILE *trace = fopen(path, "r");
-    assert_non_null(trace);
+    FILE *trace = must_open(path, "r");
     int rows[2 * MOST_QUEUES] = {0}, total = 0;
     for (char line[256]; fgets(line, sizeof line, trace);)
         if (strstr(line, "\"cat\":\"kernel\"")) {
@@ -195,8 +213,10 @@ static void profile_queues(int count)
         load.queues[i] = queue_with(device, (pumice_queue_options){0});
     int64_t stalls = counters_of(NULL).stalls;
     standin->peak_events = 0;
-    standin->paused = true;
     OK(pumice_trace_start(path));
+    char bytes[2] = ""; /* the first record sets the clock, which takes a running device */
+    OK(pumice_copy(load.queues[0], bytes, bytes + 1, 1));
+    standin->paused = true;
     pthread_t threads[THREADS];
     for (intptr_t i = 0; i < THREADS; i++)
         pthread_create(&threads[i], NULL, enqueue_share, (void *)i);
@@ -241,6 +261,7 @@ int main(int argc, char **argv)
         STANDIN_TEST(signals_beyond_the_pool_share_its_events),
         STANDIN_TEST(greedy_queues_starve_no_other),
         STANDIN_TEST(a_long_wait_polls_seldom),
+        STANDIN_TEST(polling_sees_the_end),
         STANDIN_TEST(a_gpu_queue_waits_for_another_without_the_host),
         STANDIN_TEST(many_threads_wait_for_one_signal),
         STANDIN_TEST(two_profiling_queues_lose_no_record),

@@ -160,3 +160,48 @@ def test_a_gpu_run_is_traced_by_queue():
 def test_a_trace_that_cannot_be_written_is_refused_at_the_start():
     said = traced_gemm({"PUMICE_TRACE": "no/t.json"}, status=1).stderr
     assert "PUMICE_TRACE: cannot write no/t.json" in said
+
+
+# ---- The manual ----
+
+
+def c_example(page):
+    return re.search(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), flags=re.S)[1]
+
+
+def test_the_manuals_program_runs():
+    if "asan" in run(llvm("llvm-nm"), "-D", LIBRARY).stdout:
+        pytest.skip("a sanitized library needs a sanitized program")
+    Path("square.c").write_text(c_example("c-interface.md"))
+    run("cc", "square.c", f"-I{ROOT}/include", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}")
+    assert run("./a.out").stdout == "7 10 15 22\n"
+
+
+def test_the_manuals_kernel_compiles():
+    Path("twice.c").write_text(c_example("kernels.md"))
+    pumice("cc", "twice.c", "-o", "twice.pmk", "--targets", "gfx1030,sm_80,cpu")
+    assert len(bundle_images("twice.pmk")) == 3
+
+
+# ---- make run ----
+
+
+def test_make_run_builds_for_the_gpus_present():
+    def targets():
+        script = ROOT / "scripts/local-targets"
+        return run(script, ".", env={"HSA_OVERRIDE_GFX_VERSION": ""}).stdout.strip()
+
+    def add_node(number, properties):
+        node = Path(f"sys/class/kfd/kfd/topology/nodes/{number}")
+        node.mkdir(parents=True)
+        (node / "properties").write_text(properties)
+
+    add_node(0, "simd_count 0\ngfx_target_version 0\n")
+    assert targets() == "none"
+    add_node(1, "simd_count 416\ngfx_target_version 90010\n")
+    add_node(2, "simd_count 80\ngfx_target_version 100100\n")
+    Path("dev").mkdir()
+    Path("dev/nvidiactl").touch()
+    assert targets() == "gfx1010,gfx90a,nvidia"
+    add_node(3, "simd_count 256\n")
+    assert "amd" in targets()

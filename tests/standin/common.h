@@ -17,6 +17,7 @@ int NAME(cuMemHostUnregister, hipHostUnregister)(void *memory) { return model_de
 int NAME(cuStreamCreate, hipStreamCreateWithFlags)(void **stream, unsigned flags) { return model_create(__func__, STREAM, flags, stream); }
 int NAME(cuStreamDestroy_v2, hipStreamDestroy)(void *stream) { return model_destroy(__func__, STREAM, 0, stream); }
 int NAME(cuStreamSynchronize, hipStreamSynchronize)(void *stream) { return model_synchronize(__func__, stream); }
+int NAME(cuStreamQuery, hipStreamQuery)(void *stream) { return model_stream_query(__func__, stream); }
 int NAME(cuStreamWaitEvent, hipStreamWaitEvent)(void *stream, void *event, unsigned flags) { return model_wait(__func__, stream, event); }
 int NAME(cuEventCreate, hipEventCreateWithFlags)(void **event, unsigned flags) { return model_create(__func__, EVENT, flags, event); }
 int NAME(cuEventDestroy_v2, hipEventDestroy)(void *event) { return model_destroy(__func__, EVENT, 0, event); }

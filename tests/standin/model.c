@@ -237,8 +237,9 @@ static int enter_stream(const char *call, void *handle, struct object **stream)
     int code = enter(call, false);
     if (!code)
         code = look_up(call, handle, STREAM, stream);
-    if (!code && (*stream)->done_at < now())
-        (*stream)->done_at = now();
+    int64_t time = now();
+    if (!code && (*stream)->done_at < time)
+        (*stream)->done_at = time;
     return code;
 }
 
@@ -284,6 +285,13 @@ int model_synchronize(const char *call, void *handle)
     return leave(code);
 }
 
+int model_stream_query(const char *call, void *handle)
+{
+    struct object *stream;
+    int code = enter_stream(call, handle, &stream);
+    return leave(!code && now() < stream->done_at ? NOT_READY : code);
+}
+
 int model_record(const char *call, void *event_handle, void *stream_handle)
 {
     struct object *stream, *event;
@@ -296,7 +304,7 @@ int model_record(const char *call, void *event_handle, void *stream_handle)
         return leave(code);
     if (!event->done_at)
         charge(1);
-    event->done_at = stream->done_at;
+    event->done_at = ++stream->done_at; /* never at once, even on an idle stream */
     return leave(0);
 }
 

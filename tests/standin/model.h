@@ -49,6 +49,7 @@ int model_launch(const char *call, void *stream, void *graph);
 int model_copy(const char *call, void *stream, void *to, size_t to_pitch, const void *from,
                size_t from_pitch, size_t row_bytes, size_t rows);
 int model_synchronize(const char *call, void *stream);
+int model_stream_query(const char *call, void *stream);
 int model_record(const char *call, void *event, void *stream);
 int model_wait(const char *call, void *stream, void *event);
 int model_query(const char *call, void *event);

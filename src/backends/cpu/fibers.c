@@ -102,7 +102,8 @@ static void run_threads(struct runner *runner, struct fiber *self)
         *thread = (struct thread){.state = READY, .fiber = self};
         ((pumice_cpu_entry *)runner->launch->function)(block, runner->launch->arguments);
         thread->state = FINISHED;
-    } while (++block->thread % block->wave_size != 0 &&
+        block->thread++;
+    } while (block->thread % block->wave_size != 0 &&
              runner->threads[block->thread].state == UNSTARTED);
 }
 

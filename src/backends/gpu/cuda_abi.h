@@ -88,6 +88,7 @@ struct cuda_api {
     COMMON(stream_create, cuStreamCreate, REQUIRED)                            \
     COMMON(stream_destroy, cuStreamDestroy_v2, REQUIRED)                       \
     COMMON(stream_synchronize, cuStreamSynchronize, REQUIRED)                  \
+    COMMON(stream_query, cuStreamQuery, REQUIRED)                              \
     COMMON(stream_wait, cuStreamWaitEvent, REQUIRED)                           \
     COMMON(event_create, cuEventCreate, REQUIRED)                              \
     COMMON(event_destroy, cuEventDestroy_v2, REQUIRED)                         \

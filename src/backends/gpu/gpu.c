@@ -230,6 +230,23 @@ static pumice_status gpu_stream_synchronize(struct chip *chip, void *stream)
     return end(&call, "wait for a stream");
 }
 
+/* Ends a query, to which "not ready" is an answer. */
+static pumice_status end_query(struct call *call, bool *done, const char *doing)
+{
+    *done = call->code == 0;
+    if (call->code == DRIVER_NOT_READY)
+        call->code = 0;
+    return end(call, doing);
+}
+
+static pumice_status gpu_stream_idle(struct chip *chip, void *stream, bool *idle)
+{
+    struct call call;
+    if (begin(&call, chip, RELAXED))
+        call.code = call.api->stream_query(stream);
+    return end_query(&call, idle, "query a stream");
+}
+
 static pumice_status gpu_stream_capturing(struct chip *chip, void *stream, bool *capturing)
 {
     struct call call;
@@ -277,10 +294,7 @@ static pumice_status gpu_event_done(struct chip *chip, void *event, bool *done)
     struct call call;
     if (begin(&call, chip, RELAXED))
         call.code = call.api->event_query(event);
-    *done = call.code == 0;
-    if (call.code == DRIVER_NOT_READY)
-        call.code = 0;
-    return end(&call, "query an event");
+    return end_query(&call, done, "query an event");
 }
 
 static pumice_status gpu_event_interval(struct chip *chip, void *from, void *to, double *ns)
@@ -361,6 +375,7 @@ const struct backend_ops gpu_ops = {
     .stream_create = gpu_stream_create,
     .stream_destroy = gpu_stream_destroy,
     .stream_synchronize = gpu_stream_synchronize,
+    .stream_idle = gpu_stream_idle,
     .stream_capturing = gpu_stream_capturing,
     .stream_wait = gpu_stream_wait,
     .event_create = gpu_event_create,

@@ -68,6 +68,7 @@ struct hip_api {
     COMMON(stream_create, hipStreamCreateWithFlags, REQUIRED)                   \
     COMMON(stream_destroy, hipStreamDestroy, REQUIRED)                          \
     COMMON(stream_synchronize, hipStreamSynchronize, REQUIRED)                  \
+    COMMON(stream_query, hipStreamQuery, REQUIRED)                              \
     COMMON(stream_wait, hipStreamWaitEvent, REQUIRED)                           \
     COMMON(event_create, hipEventCreateWithFlags, REQUIRED)                     \
     COMMON(event_destroy, hipEventDestroy, REQUIRED)                            \
