@@ -10,8 +10,7 @@ enum {
     /* In vectors. With AVX2 some sums spill, which costs less than a second pass over the rows. */
     WIDEST_STRIP = LANES > 4 ? 256 / LANES : 2,
     CACHE_LINE = 64,
-    LINES_AHEAD = 64,
-    MOST_ROWS_AHEAD = 32,
+    ROWS_AHEAD = 16,
     ENTRIES_IN_A_RUN = 16,
 };
 
@@ -47,19 +46,13 @@ SIMD_INLINE int strip_bytes(struct strip strip)
     return strip.vectors * LANES * pumice_type_bytes(strip.type);
 }
 
-/* A prefetch cannot fault, so its index needs no check. */
-SIMD_INLINE void prefetch_ahead(const struct source *source, struct strip strip, int64_t position)
+/* The strip of the row to prefetch. A prefetch cannot fault, so its index needs no check. */
+SIMD_INLINE uintptr_t row_ahead(const struct source *source, struct strip strip, int64_t position)
 {
-    int bytes = strip_bytes(strip), ahead = LINES_AHEAD / ((bytes + CACHE_LINE - 1) / CACHE_LINE);
-    position += ahead < MOST_ROWS_AHEAD ? ahead : MOST_ROWS_AHEAD;
+    position += strip_bytes(strip) > CACHE_LINE ? ROWS_AHEAD : 2 * ROWS_AHEAD;
     position = position < source->last_position ? position : source->last_position;
     uintptr_t index = (uintptr_t)read_integer(source->indices, source->wide, position);
-    uintptr_t start = (uintptr_t)source->first_row + index * (uintptr_t)source->row_pitch;
-    SIMD_UNROLL
-    for (int at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch((const void *)(start + (uintptr_t)at));
-    if (source->straddles)
-        __builtin_prefetch((const void *)(start + (uintptr_t)bytes - 1));
+    return (uintptr_t)source->first_row + index * (uintptr_t)source->row_pitch;
 }
 
 /* Pools a bag's strip into `values`, and gives the number of entries used. */
@@ -70,7 +63,6 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
     int64_t used = bag.end - bag.begin;
     bool started = false;
     for (int64_t at = bag.begin; at < bag.end; at++) {
-        prefetch_ahead(source, strip, at);
         int64_t index = read_integer(source->indices, source->wide, at);
         if (__builtin_expect((uint64_t)index >= (uint64_t)source->rows ||
                                  (!plain && is_padding(table, index)),
@@ -80,12 +72,18 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
         }
         const char *row = source->first_row + index * source->row_pitch;
         float weight = strip.form == ANY_SUM && source->weights ? source->weights[at] : 1;
+        uintptr_t ahead = row_ahead(source, strip, at);
+        if (source->straddles)
+            __builtin_prefetch((const void *)(ahead + (uintptr_t)strip_bytes(strip) - 1));
         SIMD_UNROLL
         for (int64_t v = 0; v < strip.vectors; v++) {
+            int64_t offset = v * LANES * pumice_type_bytes(strip.type);
+            if (offset % CACHE_LINE == 0) /* spread among the sums, as a burst would stall them */
+                __builtin_prefetch((const void *)(ahead + (uintptr_t)offset));
             floats next =
                 strip.ragged
                     ? load_some(row, strip.type, strip.lanes)
-                    : load_floats(row + v * LANES * pumice_type_bytes(strip.type), strip.type);
+                    : load_floats(row + offset, strip.type);
             if (strip.form == GREATEST)
                 values[v] = started ? greater_of(next, values[v]) : next;
             else
