@@ -33,13 +33,12 @@ typedef struct {
     int64_t batch, index_count, offset_count;
     int64_t bag_length;   /* the average, and every bag's if there are no offsets */
     int64_t output_pitch; /* bytes */
-    int64_t blocks;
     struct report_sink errors;
     pumice_type table_type, output_type;
     enum bag_mode mode;
     int32_t table_count;
     bool wide_indices, wide_offsets;
-    struct bag_table tables[TABLES_PER_LAUNCH];
+    struct bag_table tables[TABLES_PER_LAUNCH + 1]; /* the one past the last has a first_block */
 } bag_args;
 
 /* Runs one block of a launch on the CPU. */
@@ -58,11 +57,14 @@ BAG_INLINE int table_of_block(const bag_args *args, int64_t block)
     return first;
 }
 
+BAG_INLINE int64_t all_blocks(const bag_args *args)
+{
+    return args->tables[args->table_count].first_block;
+}
+
 BAG_INLINE int64_t blocks_of_table(const bag_args *args, int table)
 {
-    int64_t end =
-        table + 1 < args->table_count ? args->tables[table + 1].first_block : args->blocks;
-    return end - args->tables[table].first_block;
+    return args->tables[table + 1].first_block - args->tables[table].first_block;
 }
 
 BAG_INLINE int64_t read_integer(const void *array, bool wide, int64_t at)

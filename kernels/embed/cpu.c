@@ -80,10 +80,8 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
             int64_t offset = v * LANES * pumice_type_bytes(strip.type);
             if (offset % CACHE_LINE == 0) /* spread among the sums, as a burst would stall them */
                 __builtin_prefetch((const void *)(ahead + (uintptr_t)offset));
-            floats next =
-                strip.ragged
-                    ? load_some(row, strip.type, strip.lanes)
-                    : load_floats(row + offset, strip.type);
+            floats next = strip.ragged ? load_some(row, strip.type, strip.lanes)
+                                       : load_floats(row + offset, strip.type);
             if (strip.form == GREATEST)
                 values[v] = started ? greater_of(next, values[v]) : next;
             else
@@ -105,7 +103,8 @@ SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip,
         store_floats(to + v * LANES * pumice_type_bytes(type), type, values[v]);
 }
 
-SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int64_t divisor, floats *values)
+SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int64_t divisor,
+                             floats *values)
 {
     for (int v = 0; v < strip.vectors && divisor > 1; v++)
         values[v] /= (float)divisor;
@@ -118,7 +117,9 @@ SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int
 }
 
 /* Kept out of line, where they take no registers from the loops, and are compiled only once. */
-static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type, const struct strip *strip, int64_t divisor, floats *values)
+static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type,
+                                                      const struct strip *strip, int64_t divisor,
+                                                      floats *values)
 {
     store_strip(to, type, *strip, divisor, values);
 }
@@ -183,7 +184,11 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
             SIMD_UNROLL
             for (int v = 0; v < strip.vectors; v++)
                 in_memory[v] = values[v];
-            store_any_strip(output, output_type, &(struct strip){.vectors = strip.vectors, .ragged = strip.ragged, .lanes = strip.lanes}, divisor, in_memory);
+            store_any_strip(output, output_type,
+                            &(struct strip){.vectors = strip.vectors,
+                                            .ragged = strip.ragged,
+                                            .lanes = strip.lanes},
+                            divisor, in_memory);
         }
         if (used != bag.end - bag.begin && strip.column == 0)
             report_left_out(task, bag);

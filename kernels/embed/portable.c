@@ -11,7 +11,11 @@
 
 #include "kernels/embed/args.h"
 
-enum { ROWS_IN_FLIGHT = 4, VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
+enum {
+    ROWS_IN_FLIGHT = 4,
+    PLAIN_ROWS_IN_FLIGHT = 8,
+    VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2)
+};
 
 /* A thread's place among those of its table. */
 struct seat {
@@ -44,14 +48,24 @@ PUMICE_INLINE void store_output(const bag_args *args, int64_t row, int64_t colum
 
 struct pool {
     pumice_f32x8 values;
-    int64_t left_out; /* padding and bad indices */
-    bool started;
+    int64_t rows; /* pooled so far */
 };
+
+PUMICE_INLINE void finish_bag(const bag_args *args, struct seat seat, struct pool pool)
+{
+    if (args->mode == BAG_MEAN && pool.rows > 1)
+        pool.values /= (float)pool.rows;
+    store_output(args, seat.row,
+                 args->tables[seat.slot].output_column + (int64_t)seat.vector * VALUES,
+                 pool.values);
+}
+
+/* ---- Any bag ---- */
 
 /* Pools the first `count` of ROWS_IN_FLIGHT entries. `column` points into the table's first row. */
 PUMICE_INLINE void pool_entries(const bag_args *args, const struct bag_table *table,
                                 const char *column, int64_t position, int count, bool maximum,
-                                bool weighted, struct pool *pool)
+                                struct pool *pool)
 {
     int64_t index[ROWS_IN_FLIGHT];
     float weight[ROWS_IN_FLIGHT];
@@ -61,7 +75,7 @@ PUMICE_INLINE void pool_entries(const bag_args *args, const struct bag_table *ta
     for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
         int64_t at = position + (i < count ? i : 0);
         index[i] = index_at(args, at);
-        weight[i] = weighted ? args->weights[at] : 1;
+        weight[i] = !maximum && args->weights ? args->weights[at] : 1;
     }
     PUMICE_UNROLL
     for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
@@ -70,21 +84,18 @@ PUMICE_INLINE void pool_entries(const bag_args *args, const struct bag_table *ta
         if (used[i])
             bits[i] = pumice_load_bits(column + index[i] * table->row_pitch, BYTES);
     }
-    int left_out = count;
     PUMICE_UNROLL
     for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
         pumice_f32x8 row = pumice_unpack(TYPE, bits[i]);
         if (!maximum)
-            pool->values += row * (weighted && !used[i] ? 0 : weight[i]);
+            pool->values += row * (used[i] ? weight[i] : 0);
         else if (used[i])
-            pool->values = pool->started ? (row > pool->values ? row : pool->values) : row;
-        pool->started |= used[i];
-        left_out -= used[i];
+            pool->values = pool->rows ? (row > pool->values ? row : pool->values) : row;
+        pool->rows += used[i];
     }
-    pool->left_out += left_out;
 }
 
-PUMICE_INLINE void pool_bag(const bag_args *args, bool maximum, bool weighted)
+PUMICE_INLINE void pool_any_bag(const bag_args *args, bool maximum)
 {
     struct seat seat = find_seat(args);
     if (seat.row >= args->batch)
@@ -92,37 +103,137 @@ PUMICE_INLINE void pool_bag(const bag_args *args, bool maximum, bool weighted)
     const struct bag_table table = args->tables[seat.slot];
     const char *column = table.data + (int64_t)seat.vector * BYTES;
     struct positions bag = find_bags(args, &table, seat.row, 1, seat.vector == 0);
-
     struct pool pool = {0};
     PUMICE_NO_UNROLL
     for (int64_t at = bag.begin; at < bag.end; at += ROWS_IN_FLIGHT) {
         int count = bag.end - at < ROWS_IN_FLIGHT ? (int)(bag.end - at) : ROWS_IN_FLIGHT;
-        pool_entries(args, &table, column, at, count, maximum, weighted, &pool);
+        pool_entries(args, &table, column, at, count, maximum, &pool);
     }
-    if (!maximum && args->mode == BAG_MEAN && pool.started)
-        pool.values /= (float)(bag.end - bag.begin - pool.left_out);
-    store_output(args, seat.row, table.output_column + (int64_t)seat.vector * VALUES, pool.values);
-    if (pool.left_out && seat.vector == 0)
+    finish_bag(args, seat, pool);
+    if (pool.rows != bag.end - bag.begin && seat.vector == 0)
         report_bad_index(args, &table, bag);
 }
 
 /* Sums and means. */
 PUMICE_KERNEL(bag_sum, bag_args, args)
 {
-    pool_bag(args, false, false);
-}
-
-PUMICE_KERNEL(bag_weighted, bag_args, args)
-{
-    pool_bag(args, false, true);
+    pool_any_bag(args, false);
 }
 
 PUMICE_KERNEL(bag_max, bag_args, args)
 {
-    pool_bag(args, true, false);
+    pool_any_bag(args, true);
 }
 
-/* No pooling. Only the device knows how many indices a table has, so its threads stride over them.
+/* ---- Plain bags ----
+ * Sums and means with no weights or padding. The host has checked that positions, rows and pitches
+ * fit 31 bits, and that offsets are as wide as indices. That takes few registers, so more threads,
+ * and more rows, are in flight. */
+
+struct plain_bag {
+    const char *column, *indices; /* `indices` moves along the bag */
+    uint32_t table_rows, row_pitch;
+    uint32_t left, skipped;
+    pumice_f32x8 sums;
+};
+
+/* Adds the next `count` entries if there are that many and all are rows. */
+PUMICE_INLINE bool add_rows(struct plain_bag *bag, bool wide, uint32_t count)
+{
+    uint32_t index[PLAIN_ROWS_IN_FLIGHT];
+    pumice_u32x4 bits[PLAIN_ROWS_IN_FLIGHT];
+    uint32_t greatest = 0, high_words = 0;
+    if (bag->left < count)
+        return false;
+    PUMICE_UNROLL
+    for (size_t i = 0; i < count; i++) {
+        pumice_u32x4 words = pumice_load_bits(bag->indices + i * (wide ? 8 : 4), wide ? 8 : 4);
+        index[i] = words.x;
+        greatest = words.x > greatest ? words.x : greatest;
+        high_words |= words.y;
+    }
+    if (greatest >= bag->table_rows || high_words)
+        return false;
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < count; i++)
+        bits[i] = pumice_load_bits(bag->column + (uint64_t)index[i] * bag->row_pitch, BYTES);
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < count; i++)
+        bag->sums += pumice_unpack(TYPE, bits[i]);
+    bag->indices += (size_t)count * (wide ? 8 : 4);
+    bag->left -= count;
+    return true;
+}
+
+/* A bag's threads each ask for 32 bytes of its indices, so that it waits for them only once. */
+PUMICE_INLINE void prefetch_indices(const struct plain_bag *bag, bool wide, int vector)
+{
+#if defined(__NVPTX__)
+    if ((uint32_t)vector < (bag->left + 7) / (wide ? 4 : 8))
+        __asm__ volatile("prefetch.L1 [%0];" ::"l"(bag->indices + (size_t)vector * 32));
+#else
+    (void)bag, (void)wide, (void)vector;
+#endif
+}
+
+/* Both offsets are loaded before either is used. */
+PUMICE_INLINE struct positions find_plain_bag(const bag_args *args, const struct bag_table *table,
+                                              struct seat seat, bool wide)
+{
+    int64_t number = table->number * args->batch + seat.row;
+    if (number + 1 < args->offset_count) {
+        struct positions bag = {read_integer(args->offsets, wide, number),
+                                read_integer(args->offsets, wide, number + 1)};
+        if (is_bag(bag, args->index_count))
+            return bag;
+    }
+    return find_bags(args, table, seat.row, 1, seat.vector == 0);
+}
+
+PUMICE_INLINE void pool_plain_bag(const bag_args *args, bool wide)
+{
+    struct seat seat = find_seat(args);
+    if (seat.row >= args->batch)
+        return;
+    const struct bag_table *table = &args->tables[seat.slot];
+    struct positions range = find_plain_bag(args, table, seat, wide);
+    uint32_t length = (uint32_t)(range.end - range.begin);
+    struct plain_bag bag = {table->data + (int64_t)seat.vector * BYTES,
+                            (const char *)args->indices + range.begin * (wide ? 8 : 4),
+                            (uint32_t)table->rows, (uint32_t)table->row_pitch, length};
+    prefetch_indices(&bag, wide, seat.vector);
+    PUMICE_NO_UNROLL
+    while (bag.left) {
+        PUMICE_NO_UNROLL
+        while (add_rows(&bag, wide, PLAIN_ROWS_IN_FLIGHT))
+            continue;
+        if (PLAIN_ROWS_IN_FLIGHT > 4)
+            add_rows(&bag, wide, 4);
+        add_rows(&bag, wide, 2);
+        if (bag.left && !add_rows(&bag, wide, 1)) {
+            bag.indices += wide ? 8 : 4;
+            bag.left--;
+            bag.skipped++;
+        }
+    }
+    finish_bag(args, seat, (struct pool){bag.sums, length - bag.skipped});
+    if (bag.skipped && seat.vector == 0)
+        report_bad_index(args, table, find_bags(args, table, seat.row, 1, false));
+}
+
+PUMICE_KERNEL(bag_plain_32, bag_args, args)
+{
+    pool_plain_bag(args, false);
+}
+
+PUMICE_KERNEL(bag_plain_64, bag_args, args)
+{
+    pool_plain_bag(args, true);
+}
+
+/* ---- No pooling ---- */
+
+/* Only the device knows how many indices a table has, so its threads stride over them.
  */
 PUMICE_KERNEL(bag_gather, bag_args, args)
 {

@@ -25,6 +25,7 @@ static pumice_status draw_tables(struct lookup *lookup)
     struct trial *trial = lookup->trial;
     struct random *random = &trial->random;
     bool many = lookup->params.table_count > 8, mixed = random_one_in(random, 3);
+    bool padded = random_one_in(random, 3);
     pumice_type type = trial_float_or_half(trial);
     int64_t columns = 0;
     for (int t = 0; t < lookup->params.table_count; t++) {
@@ -44,7 +45,7 @@ static pumice_status draw_tables(struct lookup *lookup)
         lookup->table_arrays[t] = array;
         lookup->tables[t] =
             (pumice_table){sizeof(pumice_table), array->device, rows, columns, array->stride, type};
-        lookup->tables[t].has_padding = random_one_in(random, 3);
+        lookup->tables[t].has_padding = padded && random_one_in(random, 2);
         lookup->tables[t].padding_index = random_between(random, -1, rows - 1);
         lookup->width =
             lookup->params.pooling == PUMICE_POOL_NONE ? columns : lookup->width + columns;

@@ -92,10 +92,25 @@ static unsigned classes_present(const struct call *call)
     return present;
 }
 
+/* Whether the GPU's leaner kernels for sums can serve: see kernels/embed/portable.c. */
+static bool is_plain(const pumice_embed_params *params)
+{
+    bool plain = !params->weights && params->offset_type == params->index_type &&
+                 params->index_count < INT32_MAX - 8;
+    for (int64_t number = 0; number < params->table_count && plain; number++) {
+        pumice_table table = embed_table(params, number);
+        plain = !table.has_padding &&
+                MAX(table.rows, table.stride * pumice_type_bytes(table.type)) <= INT32_MAX;
+    }
+    return plain;
+}
+
 static pumice_status find_gpu_kernel(const struct call *call, struct class class,
                                      const pumice_kernel **kernel)
 {
-    const char *name = call->params.weights ? "bag_weighted" : "bag_sum";
+    const char *name = call->params.index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
+    if (!is_plain(&call->params))
+        name = "bag_sum";
     if (call->params.pooling == PUMICE_POOL_MAX)
         name = "bag_max";
     if (call->params.pooling == PUMICE_POOL_NONE)
@@ -122,7 +137,7 @@ static void run_task(const void *context, int64_t block, int seat)
 static void run_on_cpu(const void *arguments)
 {
     const struct cpu_launch *launch = arguments;
-    pool_run(MOST_THREADS, launch->args.blocks, run_task, launch);
+    pool_run(MOST_THREADS, all_blocks(&launch->args), run_task, launch);
 }
 
 /* Enqueues the tables gathered so far, and empties the launch. */
@@ -134,13 +149,12 @@ static pumice_status flush(const struct call *call, const pumice_kernel *kernel,
         return PUMICE_OK;
     if (kernel)
         TRY(queue_launch(call->queue, kernel,
-                         (struct launch){.blocks = (uint64_t)args->blocks,
+                         (struct launch){.blocks = (uint64_t)all_blocks(args),
                                          .arguments = args,
                                          .argument_bytes = sizeof *args}));
     else
         TRY(queue_run(call->queue, "embed", run_on_cpu, launch, sizeof *launch));
     args->table_count = 0;
-    args->blocks = 0;
     return PUMICE_OK;
 }
 
@@ -177,18 +191,20 @@ static pumice_status enqueue_class(const struct call *call, int number_of_class,
         pumice_status status = memory_for_kernels(call->queue->device, "data", &table.data);
         if (status != PUMICE_OK)
             return FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
+        int64_t first_block = all_blocks(args);
         args->tables[args->table_count++] = (struct bag_table){
             .data = table.data ? table.data : args->output, /* a table with no rows is not read */
             .rows = table.rows,
             .row_pitch = table.stride * pumice_type_bytes(table.type),
             .padding_index = table.padding_index,
             .output_column = output_column,
-            .first_block = args->blocks,
+            .first_block = first_block,
             .columns = (int32_t)table.columns,
             .number = (uint32_t)number & INT32_MAX,
             .has_padding = table.has_padding,
         };
-        args->blocks += blocks_for(call, &table, class, kernel);
+        args->tables[args->table_count].first_block =
+            first_block + blocks_for(call, &table, class, kernel);
         if (args->table_count == TABLES_PER_LAUNCH)
             TRY(flush(call, kernel, launch));
     }
