@@ -7,7 +7,7 @@
 
 enum { SLOTS = 4 };
 #define SLOT_BYTES (8 * MIB)
-#define SMALLEST_PIECE (512 * KIB)
+#define SMALLEST_PIECE (2 * MIB)
 
 /* A copy cut into pieces that fit a slot: runs of whole rows, or parts of one long row. */
 struct transfer {

@@ -202,12 +202,15 @@ pumice_status timeline_span_end(struct timeline *timeline, void *stream,
 
 /* ---- Waiting ---- */
 
+/* A trace's records are written as their work ends, while the device is busy with the rest. */
 static pumice_status poll_sequence(struct timeline *timeline, uint64_t sequence)
 {
-    bool reached;
+    bool reached = true;
     events_lock();
     struct event *event = event_for(timeline, sequence);
     pumice_status status = event ? retire_through(timeline, event, &reached) : PUMICE_OK;
+    if (status == PUMICE_OK && !reached && timeline->oldest->timed)
+        status = retire_reached(timeline);
     events_unlock();
     return status;
 }

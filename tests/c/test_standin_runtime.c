@@ -177,7 +177,8 @@ static void the_copy_policy_picks_engine_or_kernel(void **state)
 {
     assert_false(goes_by_kernel(PUMICE_COPY_ENGINE, PUMICE_MEMORY_PINNED, 64, 1));
     assert_true(goes_by_kernel(PUMICE_COPY_KERNEL, PUMICE_MEMORY_PINNED, MIB, 1));
-    assert_true(goes_by_kernel(PUMICE_COPY_AUTO, PUMICE_MEMORY_PINNED, 64, 1));
+    assert_true(goes_by_kernel(PUMICE_COPY_AUTO, PUMICE_MEMORY_DEVICE, 64, 1));
+    assert_false(goes_by_kernel(PUMICE_COPY_AUTO, PUMICE_MEMORY_PINNED, 64, 1));
     assert_false(goes_by_kernel(PUMICE_COPY_AUTO, PUMICE_MEMORY_PINNED, MIB, 1));
     assert_true(goes_by_kernel(PUMICE_COPY_AUTO, PUMICE_MEMORY_DEVICE, 16, 100000));
     device->chip->integrated = true;

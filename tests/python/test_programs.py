@@ -125,7 +125,7 @@ def test_bench_reports_json(suite, case):
 
 
 def traced_gemm(env, **options):
-    a = save("a", np.ones((600, 600), np.float32))
+    a = save("a", np.ones((800, 800), np.float32))
     return pumice("gemm", a, a, "-o", "o.npy", env=env, **options)
 
 

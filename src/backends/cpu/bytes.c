@@ -6,9 +6,9 @@
 #include "base/pool.h"
 #include "base/util.h"
 
-/* A task moves this much: long enough to pay for handing it out, short enough to share a 4 MiB
+/* A task moves this much: long enough to pay for handing it out, short enough to share a 2 MiB
  * copy among 16 threads. */
-#define PIECE ((uint64_t)(256 * KIB))
+#define PIECE ((uint64_t)(128 * KIB))
 
 /* Pieces cut the rows as if they lay end to end. */
 static void copy_piece(const void *context, int64_t piece, int seat)

@@ -8,12 +8,12 @@
 #include "ops/move/move.h"
 #include "runtime/memory.h"
 
-/* Up to this size a kernel has finished before the engine has started. */
+/* Up to this size, within the device, a kernel is as quick and keeps to one hardware queue. */
 #define SMALL_COPY ((uint64_t)(64 * KIB))
 /* The engine pays for each row, so it is slow on rows shorter than this. */
 #define SHORT_ROW UINT64_C(256)
 /* Below this the driver's own staging of pageable memory is as good as the ring. */
-#define STAGED_COPY ((uint64_t)(1 * MIB))
+#define STAGED_COPY ((uint64_t)(2 * MIB))
 
 static pumice_status check_rows(const char *name, const void *start, uint64_t pitch,
                                 uint64_t row_bytes, uint64_t rows)
@@ -53,11 +53,10 @@ static bool use_kernel(const pumice_queue *queue, const struct copy *copy, struc
         return queue->copy_policy == PUMICE_COPY_KERNEL;
     if (!device_is_gpu(device))
         return false;
-    if (copy->rows * copy->row_bytes <= SMALL_COPY ||
-        (copy->rows > 1 && copy->row_bytes < SHORT_ROW))
+    if (copy->rows > 1 && copy->row_bytes < SHORT_ROW)
         return true;
     bool crosses_link = to.place == IN_PINNED || from.place == IN_PINNED;
-    return crosses_link && !has_good_engine(device);
+    return crosses_link ? !has_good_engine(device) : copy->rows * copy->row_bytes <= SMALL_COPY;
 }
 
 static pumice_status copy_by_engine(pumice_queue *queue, const struct copy *copy,
