@@ -125,21 +125,22 @@ def run_all(calls: Sequence[Call]) -> None:
         call()
 
 
+def gpu_seconds(call: Call) -> float:
+    """The time of a call that is enqueued while the GPU is still busy with the same."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    call()
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
 def gpu_timer(calls: Sequence[Call]) -> Callable[[], float]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run_all(calls)
-
-    def seconds() -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1e3 / len(calls)
-
-    return seconds
+    return lambda: gpu_seconds(graph.replay) / len(calls)
 
 
 def cpu_timer(calls: Sequence[Call]) -> Callable[[], float]:
@@ -161,9 +162,11 @@ def race(sides: Sequence[Sequence[Call]], on_gpu: bool) -> list[float]:
 
 
 def copy_bandwidth() -> float:
+    """Not from a graph, where CUDA copies by engine, at two thirds of the speed."""
     source = torch.rand(2**29)
     target = torch.empty_like(source)
-    return 2.0 * 2**31 / race([[partial(target.copy_, source)]], on_gpu=True)[0]
+    copy = partial(target.copy_, source)
+    return 2.0 * 2**31 / statistics.median(gpu_seconds(copy) for _ in range(9))
 
 
 def compare(pumice: Pumice, peer_name: str, case: Case, zipf: bool) -> list[float]:

@@ -37,6 +37,7 @@ double median(double *values, int count);
 struct contender {
     pumice_status (*enqueue)(void *context, int set);
     void *context;
+    bool direct;    /* not from a graph */
     double seconds; /* the result: the median time of a call */
 };
 

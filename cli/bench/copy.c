@@ -38,7 +38,8 @@ pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second)
     TRY(noise_array(bench, &noise, bytes / 2, &to));
     struct copies copies = {.queue = bench->job.queue,
                             .copy = flat_copy(to, from, (uint64_t)bytes)};
-    struct contender contender = {enqueue_copy, &copies};
+    /* In a graph CUDA copies by engine, at two thirds of the speed. */
+    struct contender contender = {enqueue_copy, &copies, .direct = true};
     TRY(race(bench, &contender, 1, 1));
     *bytes_per_second = 2 * (double)bytes / contender.seconds;
     return job_release(&bench->job);

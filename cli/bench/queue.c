@@ -108,10 +108,13 @@ static pumice_status compare_cpu_use(struct waits *waits)
     return PUMICE_OK;
 }
 
+/* It polls, so that the length of a sleep does not blur the difference. */
 static pumice_status untraced_stream(void *context)
 {
-    TRY(our_launches(context));
-    return spinning_wait(context);
+    pumice_status status = our_launches(context);
+    for (bool first = status == PUMICE_OK; first || status == PUMICE_TIMEOUT; first = false)
+        status = pumice_queue_wait(((struct waits *)context)->queue, 0);
+    return status;
 }
 
 /* The time includes writing the records out. */

@@ -96,7 +96,7 @@ static pumice_status prepare_turn(pumice_queue *queue, struct turn *turn)
     TRY(time_turn(queue, turn, &seconds));
     double wanted = (gpu ? GPU_TURN_SECONDS : CPU_TURN_SECONDS) / MAX(seconds, 1e-9);
     turn->calls = (int)round_up((int64_t)MIN(wanted + 1, MOST_CALLS), turn->sets);
-    if (!gpu)
+    if (!gpu || turn->contender->direct)
         return PUMICE_OK;
     pumice_status status = pumice_capture_begin(queue);
     if (status == PUMICE_UNSUPPORTED)
