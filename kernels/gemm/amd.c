@@ -90,18 +90,20 @@ PUMICE_INLINE void multiply(slices lines, int row, int column, real4 *sums)
     }
 }
 
-PUMICE_KERNEL(gemm_matrix, gemm_args, args)
+PUMICE_KERNEL(gemm_matrix, gemm_work, work)
 {
     PUMICE_SHARED element lines[2][SIDE][PITCH];
-    int64_t top, left;
-    if (!find_corner(args, SIDE, &top, &left))
+    struct job job;
+    if (!find_job(work, SIDE, SIDE, &job))
         return;
+    park_job(&job);
+    const gemm_args *args = &job.args;
     int row = pumice_wave() % 2 * 64, column = pumice_wave() / 2 * WAVE_COLUMNS;
 
     struct square squares[FETCHES];
     PUMICE_UNROLL
     for (int i = 0; i < FETCHES; i++)
-        squares[i] = find_square(args, i, top, left);
+        squares[i] = find_square(args, i, job.top, job.left);
     real4 sums[ROW_STEPS * ROW_QUADS] = {0};
     PUMICE_NO_UNROLL
     for (int64_t k = 0;; k += DEPTH) {
@@ -119,11 +121,12 @@ PUMICE_KERNEL(gemm_matrix, gemm_args, args)
         pumice_barrier();
     }
 
+    job = resume_job();
     row += pumice_lane() % 16;
     column += pumice_lane() / 16 * 4 * SUM_QUADS;
     PUMICE_NO_UNROLL
     for (int i = 0; i < ROW_STEPS * ROW_QUADS; i++)
-        finish_quad(args, top + (row + i / ROW_QUADS * 16),
-                    left + (column + i % ROW_QUADS / SUM_QUADS * 16 + i % SUM_QUADS * 4),
+        finish_quad(args, job.top + (row + i / ROW_QUADS * 16),
+                    job.left + (column + i % ROW_QUADS / SUM_QUADS * 16 + i % SUM_QUADS * 4),
                     shift_out(sums, ROW_STEPS * ROW_QUADS));
 }

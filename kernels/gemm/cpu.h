@@ -19,7 +19,7 @@ struct cpu_gemm {
     int panel_rows, panel_columns; /* the lines in a panel of A, and of B */
     pack_lines *pack_a, *pack_b;
     void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
-    void (*finish_row)(void *row, int64_t count, const void *bias, bool one_bias, bool relu);
+    void (*finish_row)(void *row, int64_t count, const void *bias, bool one_bias, enum activation);
 };
 
 extern const struct cpu_gemm sgemm_generic, sgemm_avx2, sgemm_avx512;

@@ -3,6 +3,7 @@
  * A tile of C, ROWS by two vectors, stays in registers for a whole panel. Each step loads two
  * vectors of B and broadcasts ROWS values of A. */
 #include "kernels/gemm/cpu.h"
+#include "kernels/gemm/gelu.h"
 #include "kernels/simd/simd.h"
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -125,12 +126,15 @@ static void multiply(const struct packed_product *product)
     }
 }
 
-static void finish_row(void *row, int64_t count, const void *bias, bool one_bias, bool relu)
+static void finish_row(void *row, int64_t count, const void *bias, bool one_bias,
+                       enum activation activation)
 {
     real *restrict values = row;
     const real *restrict biases = bias;
     for (int64_t i = 0; i < count && biases; i++)
         values[i] += one_bias ? biases[0] : biases[i];
-    for (int64_t i = 0; i < count && relu; i++)
+    for (int64_t i = 0; i < count && activation == RELU; i++)
         values[i] = values[i] < 0 ? 0 : values[i];
+    for (int64_t i = 0; i < count && activation == GELU; i++)
+        values[i] = gelu(values[i]);
 }

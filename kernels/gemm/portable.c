@@ -115,12 +115,14 @@ PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *sums)
     }
 }
 
-PUMICE_KERNEL(gemm_portable, gemm_args, args)
+PUMICE_KERNEL(gemm_portable, gemm_work, work)
 {
     PUMICE_SHARED __attribute__((aligned(32))) real cells[2][2][DEPTH][PITCH];
-    int64_t top, left;
-    if (!find_corner(args, SIDE, &top, &left))
+    struct job job;
+    if (!find_job(work, SIDE, SIDE, &job))
         return;
+    park_job(&job);
+    const gemm_args *args = &job.args;
     /* 32 neighbouring threads cover 16 rows by 32 columns, which shared memory serves at once. */
     unsigned thread = (unsigned)pumice_thread();
     int row = (int)(thread / 8 % 4 + thread / 64 * 4) * 4;
@@ -133,8 +135,8 @@ PUMICE_KERNEL(gemm_portable, gemm_args, args)
     int buffer = 0;
     PUMICE_NO_UNROLL
     for (int64_t k = 0;; k += (int64_t)DEPTH * CELL_VALUES, buffer ^= 1) {
-        next_a = fetch(&a, args->a.k_contiguous, top, k);
-        next_b = fetch(&b, args->b.k_contiguous, left, k);
+        next_a = fetch(&a, args->a.k_contiguous, job.top, k);
+        next_b = fetch(&b, args->b.k_contiguous, job.left, k);
         if (k > 0)
             multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, sums);
         if (k >= args->k)
@@ -144,10 +146,11 @@ PUMICE_KERNEL(gemm_portable, gemm_args, args)
         pumice_barrier();
     }
 
+    job = resume_job();
     PUMICE_NO_UNROLL
     for (int i = 0; i < 4 * PARTS * PARTS; i++) {
         int r = i / PARTS;
-        finish_quad(args, top + (row + r / 4 * 64 + r % 4), left + (column + i % PARTS * 64),
-                    shift_out(sums, 4 * PARTS * PARTS));
+        finish_quad(args, job.top + (row + r / 4 * 64 + r % 4),
+                    job.left + (column + i % PARTS * 64), shift_out(sums, 4 * PARTS * PARTS));
     }
 }

@@ -10,6 +10,8 @@
 typedef __typeof__(__builtin_choose_expr(TYPE == PUMICE_F64, 0.0, 0.0F)) real;
 typedef real real4 __attribute__((ext_vector_type(4)));
 
+#include "kernels/gemm/gelu.h"
+
 enum { ELEMENT_BYTES = TYPE == PUMICE_F64 ? 8 : TYPE == PUMICE_F32 ? 4 : 2 };
 
 /* An operand's element, and four of them, as bits. */
@@ -34,16 +36,94 @@ PUMICE_INLINE struct tile tile_at(uint32_t index, uint32_t rows, uint32_t column
     return (struct tile){first + within % height, within / height};
 }
 
-/* The corner of this block's square tile of C. False if the block is past the last tile. */
-PUMICE_INLINE bool find_corner(const gemm_args *args, int side, int64_t *row, int64_t *column)
+/* What a block does: one tile of a product. For a part of k, that is a product of its own, whose C
+ * is in the partial sums. */
+struct job {
+    gemm_args args;
+    int64_t top, left;
+};
+
+/* The last group that starts at or before the tile, which is never an empty one. */
+PUMICE_INLINE uint32_t find_group(const gemm_work *work, uint32_t tile)
 {
-    int64_t rows = (args->m + side - 1) / side, columns = (args->n + side - 1) / side;
-    if (pumice_block() >= rows * columns)
+    uint32_t low = 0, high = (uint32_t)work->count;
+    while (high - low > 1) {
+        uint32_t middle = (low + high) / 2;
+        if (work->groups[middle].first_tile <= tile)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Makes the product write its bare sums to the partial sums. */
+PUMICE_INLINE void aim_at_partials(const gemm_work *work, uint32_t item, uint32_t split,
+                                   gemm_args *args)
+{
+    args->ldc = work->partial_stride;
+    args->c = (real *)work->partials + (int64_t)(item * work->splits + split) * args->m * args->ldc;
+    args->c_type = TYPE == PUMICE_F64 ? PUMICE_F64 : PUMICE_F32;
+    args->alpha = args->k != 0;
+    args->beta = 0;
+    args->bias = NULL;
+    args->activation = IDENTITY;
+}
+
+PUMICE_INLINE void skip_depth(struct gemm_operand *operand, int64_t k)
+{
+    operand->data =
+        (const element *)operand->data + (operand->k_contiguous ? k : k * operand->stride);
+}
+
+/* False if the block is past the last tile. */
+PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t width, struct job *job)
+{
+    if (pumice_block() >= work->tiles * work->splits)
         return false;
-    struct tile tile = tile_at((uint32_t)pumice_block(), (uint32_t)rows, (uint32_t)columns);
-    *row = (int64_t)tile.row * side;
-    *column = (int64_t)tile.column * side;
+    uint32_t split = (uint32_t)pumice_block() / work->tiles;
+    uint32_t index = (uint32_t)pumice_block() - split * work->tiles;
+    uint32_t rows = work->tile_rows, columns = work->tile_columns;
+    uint32_t item = work->groups ? find_group(work, index) : index / (rows * columns);
+    gemm_args *args = &job->args;
+    *args = gemm_item(work, item);
+    index -= work->groups ? work->groups[item].first_tile : item * rows * columns;
+    if (work->groups) {
+        rows = ((uint32_t)args->m + height - 1) / height;
+        columns = ((uint32_t)args->n + width - 1) / width;
+    }
+    struct tile tile = tile_at(index, rows, columns);
+    job->top = (int64_t)tile.row * height;
+    job->left = (int64_t)tile.column * width;
+    if (work->partials)
+        aim_at_partials(work, item, split, args);
+    if (work->partials && args->k) {
+        int64_t start = split * work->split_depth;
+        skip_depth(&args->a, start);
+        skip_depth(&args->b, start);
+        args->k = args->k - start < work->split_depth ? args->k - start : work->split_depth;
+    }
     return true;
+}
+
+/* Most of a job is needed only at the end, and waits in shared memory rather than in registers. */
+PUMICE_INLINE PUMICE_IN_SHARED struct job *parked_job(void)
+{
+    PUMICE_SHARED struct job job;
+    return &job;
+}
+
+PUMICE_INLINE void park_job(const struct job *job)
+{
+    if (pumice_thread() == 0)
+        *parked_job() = *job;
+}
+
+/* This is a barrier too. */
+PUMICE_INLINE struct job resume_job(void)
+{
+    pumice_barrier();
+    return *parked_job();
 }
 
 /* ---- Operands ---- */
@@ -139,8 +219,13 @@ PUMICE_INLINE void finish_values(const gemm_args *args, int64_t row, int64_t col
     if (args->bias)
         values += args->bias_by_row ? load_c(args, args->bias, row, 1)
                                     : load_c(args, args->bias, column, count);
-    if (args->relu)
+    if (args->activation == RELU)
         values = values < 0 ? 0 : values;
+    if (args->activation == GELU) {
+        PUMICE_NO_UNROLL
+        for (int i = 0; i < 4; i++)
+            values = (real4){values.y, values.z, values.w, gelu(values.x)};
+    }
     store_c(args, at, count, values);
 }
 

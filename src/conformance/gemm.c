@@ -1,131 +1,299 @@
-/* Cases for GEMM. With beta 0, C starts as NaN; with alpha 0, so do A and B. */
+/* Cases for GEMM: single products, batches and groups. With beta 0, C starts as NaN; with alpha 0,
+ * so do A and B. The items of a call lie one below the other in the same arrays. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "base/text.h"
+#include "base/util.h"
 #include "conformance/trial.h"
+
+enum { MOST_ITEMS = 4 };
+enum role { A, B, C, BIAS, ROLES };
+enum kind { SINGLE, STRIDED, INDIRECT, GROUPED };
+
+struct item {
+    int64_t m, n, k;
+    int64_t first_row[ROLES];
+};
 
 struct product {
     pumice_gemm_params params;
-    double alpha;
-    struct array *a, *b, *c, *bias;
+    pumice_gemm_batch batch;
+    pumice_gemm_group groups[MOST_ITEMS];
+    char kernel[64];
+    enum kind kind;
+    double alpha, beta;
+    int count;
+    struct item items[MOST_ITEMS];
+    struct array *arrays[ROLES];
 };
 
 static void draw_parameters(struct trial *trial, struct product *product)
 {
     struct random *random = &trial->random;
     pumice_gemm_params *p = &product->params;
-    *p = (pumice_gemm_params){.size = sizeof *p, .alpha = &product->alpha, .kernel = trial->kernel};
-    p->m = trial_size(trial, 1, trial->longest);
-    p->n = trial_size(trial, 1, trial->longest);
-    p->k = random_one_in(random, 25) ? 0 : trial_size(trial, 1, trial->longest);
+    *p = (pumice_gemm_params){.size = sizeof *p, .alpha = &product->alpha};
     p->type = (pumice_type)random_between(random, PUMICE_F32, PUMICE_F64);
     p->c_type = is_half(p->type) && random_one_in(random, 4) ? PUMICE_F32 : p->type;
     p->layout = (pumice_layout)random_one_in(random, 2);
     p->transpose_a = random_one_in(random, 2);
     p->transpose_b = random_one_in(random, 2);
     product->alpha = random_one_in(random, 2) ? 1 : (double)random_between(random, -6, 6) / 4;
-    p->beta = random_one_in(random, 3) ? (double)random_between(random, -2, 2) / 2 : 0;
-    p->activation = (pumice_activation)random_one_in(random, 6);
-    text_append(trial->description, sizeof trial->description,
-                "%" PRId64 " x %" PRId64 " x %" PRId64
-                ", %s into %s, %c%c, %s-major, alpha %g, beta %g",
-                p->m, p->n, p->k, type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a],
-                "NT"[p->transpose_b], p->layout ? "column" : "row", product->alpha, p->beta);
+    product->beta = random_one_in(random, 3) ? (double)random_between(random, -2, 2) / 2 : 0;
+    p->beta = product->beta;
+    if (random_one_in(random, 4))
+        p->activation = random_one_in(random, 2) ? PUMICE_RELU : PUMICE_GELU;
+    /* Only these kernels use the permission, and the others are held to the full precision. */
+    if (strstr(trial->kernel, "tf32"))
+        p->precision = PUMICE_ALLOW_TF32;
+    product->kind = random_one_in(random, 2) ? SINGLE : (enum kind)random_between(random, 1, 3);
+
+    static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
+    int parts = splits[random_between(random, 0, COUNT_OF(splits) - 1)];
+    snprintf(product->kernel, sizeof product->kernel, "%s/%d", trial->kernel, parts);
+    p->kernel = trial->kernel;
 }
 
-/* `flipped` says that the rows x columns matrix is stored as its transpose. */
-static pumice_status draw_matrix(struct trial *trial, struct array_request request, bool flipped,
-                                 bool read, struct array **array)
+static void draw_shapes(struct trial *trial, struct product *product)
 {
-    int64_t rows = request.rows;
-    if (flipped) {
-        request.rows = request.columns;
-        request.columns = rows;
+    struct random *random = &trial->random;
+    bool grouped = product->kind == GROUPED;
+    product->count = product->kind == SINGLE ? 1 : (int)random_between(random, 1, MOST_ITEMS);
+    int64_t longest = product->count > 2 ? trial->longest * 2 / 3 : trial->longest;
+    for (int i = 0; i < product->count; i++) {
+        struct item *item = &product->items[i];
+        *item = product->items[0];
+        if (i > 0 && !grouped)
+            continue;
+        item->m = trial_size(trial, !grouped, longest);
+        item->n = trial_size(trial, !grouped, longest);
+        item->k = random_one_in(random, 25) ? 0 : trial_size(trial, 1, longest);
+        if (random_one_in(random, 8)) { /* deep, as a product worth splitting is */
+            item->m = divide_up(item->m, 4);
+            item->n = divide_up(item->n, 4);
+            item->k *= 12;
+        }
     }
-    request.strided = !random_one_in(&trial->random, 3);
-    TRY(trial_array(trial, request, array));
-    if (read)
-        array_randomise(trial, *array);
+    static const char *const kinds[] = {"single", "strided", "indirect", "grouped"};
+    const pumice_gemm_params *p = &product->params;
+    const struct item *first = product->items;
+    text_append(trial->description, sizeof trial->description,
+                "%s, %d %s, %" PRId64 " x %" PRId64 " x %" PRId64
+                ", %s into %s, %c%c, %s-major, alpha %g, beta %g, activation %d",
+                p->kernel, product->count, kinds[product->kind], first->m, first->n, first->k,
+                type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a],
+                "NT"[p->transpose_b], p->layout ? "column" : "row", product->alpha, p->beta,
+                p->activation);
+}
+
+/* Whether op(A), op(B) or C lies in its array as its transpose. */
+static bool is_flipped(const pumice_gemm_params *p, enum role role)
+{
+    bool by_columns = p->layout == PUMICE_COLUMN_MAJOR;
+    return role != BIAS && by_columns != (role == A ? p->transpose_a : role == B && p->transpose_b);
+}
+
+/* A batch may share one A, B or bias. */
+static pumice_status draw_array(struct trial *trial, struct product *product, enum role role)
+{
+    static const char *const names[] = {"A", "B", "C", "the bias"};
+    const pumice_gemm_params *p = &product->params;
+    bool shared = product->kind != GROUPED && role != C && random_one_in(&trial->random, 4);
+    struct array_request request = {names[role], role <= B ? p->type : p->c_type,
+                                    .strided = !random_one_in(&trial->random, 3),
+                                    .is_output = role == C};
+    for (int i = 0; i < product->count; i++) {
+        struct item *item = &product->items[i];
+        int64_t rows = role == BIAS ? 1 : role == B ? item->k : item->m;
+        int64_t columns = role == A ? item->k : item->n;
+        item->first_row[role] = shared ? 0 : request.rows;
+        request.rows = item->first_row[role] + (is_flipped(p, role) ? columns : rows);
+        request.columns = MAX(request.columns, is_flipped(p, role) ? rows : columns);
+    }
+    TRY(trial_array(trial, request, &product->arrays[role]));
+    if (role == BIAS || (role == C ? product->beta : product->alpha) != 0)
+        array_randomise(trial, product->arrays[role]);
+    return PUMICE_OK;
+}
+
+static int64_t offset_of(const struct product *product, int item, enum role role)
+{
+    const struct array *array = product->arrays[role];
+    return array && item < product->count ? product->items[item].first_row[role] * array->stride
+                                          : 0;
+}
+
+static void describe_groups(struct product *product)
+{
+    for (int i = 0; i < product->count; i++) {
+        const struct item *item = &product->items[i];
+        product->groups[i] = (pumice_gemm_group){sizeof(pumice_gemm_group),
+                                                 item->m,
+                                                 item->n,
+                                                 item->k,
+                                                 product->arrays[A]->stride,
+                                                 product->arrays[B]->stride,
+                                                 product->arrays[C]->stride,
+                                                 offset_of(product, i, A),
+                                                 offset_of(product, i, B),
+                                                 offset_of(product, i, C),
+                                                 offset_of(product, i, BIAS)};
+    }
+    product->params.groups = product->groups;
+    product->params.group_count = product->count;
+}
+
+static pumice_status list_pointers(struct trial *trial, const struct product *product,
+                                   enum role role, const void **list)
+{
+    struct array *array;
+    const struct array *of = product->arrays[role];
+    TRY(trial_array(trial, (struct array_request){"pointers", PUMICE_I64, 1, product->count},
+                    &array));
+    for (int i = 0; i < product->count; i++)
+        ((char **)array->host)[i] =
+            (char *)of->device + offset_of(product, i, role) * pumice_type_bytes(of->type);
+    *list = array->device;
+    return PUMICE_OK;
+}
+
+static pumice_status describe_batch(struct trial *trial, struct product *product)
+{
+    pumice_gemm_params *p = &product->params;
+    p->m = product->items[0].m, p->n = product->items[0].n, p->k = product->items[0].k;
+    p->lda = product->arrays[A]->stride;
+    p->ldb = product->arrays[B]->stride;
+    p->ldc = product->arrays[C]->stride;
+    pumice_gemm_batch *batch = &product->batch;
+    *batch =
+        (pumice_gemm_batch){sizeof *batch, product->count, .bias_step = offset_of(product, 1, BIAS),
+                            .indirect = product->kind == INDIRECT};
+    p->batch = product->kind == SINGLE ? NULL : batch;
+    if (batch->indirect) {
+        TRY(list_pointers(trial, product, A, &p->a));
+        TRY(list_pointers(trial, product, B, &p->b));
+        return list_pointers(trial, product, C, (const void **)&p->c);
+    }
+    batch->a_step = offset_of(product, 1, A);
+    batch->b_step = offset_of(product, 1, B);
+    batch->c_step = offset_of(product, 1, C);
+    return PUMICE_OK;
+}
+
+/* The host's alpha and beta are then wrong, to show that they are ignored. */
+static pumice_status move_scalars(struct trial *trial, struct product *product)
+{
+    static const double wrong = 0;
+    pumice_gemm_params *p = &product->params;
+    struct array *array;
+    p->scalar_type = (pumice_type)random_between(&trial->random, PUMICE_F32, PUMICE_F64);
+    TRY(trial_array(trial, (struct array_request){"the scalars", p->scalar_type, 1, 2}, &array));
+    element_set(array->host, p->scalar_type, 0, product->alpha);
+    element_set(array->host, p->scalar_type, 1, product->beta);
+    p->device_alpha = array->device;
+    p->device_beta = (char *)array->device + pumice_type_bytes(p->scalar_type);
+    p->alpha = &wrong;
+    p->beta = product->beta == 0;
     return PUMICE_OK;
 }
 
 static pumice_status draw_arrays(struct trial *trial, struct product *product)
 {
     pumice_gemm_params *p = &product->params;
-    bool by_columns = p->layout == PUMICE_COLUMN_MAJOR, read = product->alpha != 0;
-    TRY(draw_matrix(trial, (struct array_request){"A", p->type, p->m, p->k},
-                    by_columns != p->transpose_a, read, &product->a));
-    TRY(draw_matrix(trial, (struct array_request){"B", p->type, p->k, p->n},
-                    by_columns != p->transpose_b, read, &product->b));
-    TRY(draw_matrix(trial, (struct array_request){"C", p->c_type, p->m, p->n, .is_output = true},
-                    by_columns, p->beta != 0, &product->c));
-    if (random_one_in(&trial->random, 5)) {
-        TRY(draw_matrix(trial, (struct array_request){"the bias", p->c_type, 1, p->n}, false, true,
-                        &product->bias));
-        p->bias = product->bias->device;
+    for (enum role role = A; role <= C; role++)
+        TRY(draw_array(trial, product, role));
+    if (random_one_in(&trial->random, 4)) {
+        TRY(draw_array(trial, product, BIAS));
+        p->bias = product->arrays[BIAS]->device;
     }
-    p->a = product->a->device;
-    p->b = product->b->device;
-    p->c = product->c->device;
-    p->lda = product->a->stride;
-    p->ldb = product->b->stride;
-    p->ldc = product->c->stride;
+    p->a = product->arrays[A]->device;
+    p->b = product->arrays[B]->device;
+    p->c = product->arrays[C]->device;
+    if (random_one_in(&trial->random, 5))
+        TRY(move_scalars(trial, product));
+    if (product->kind != GROUPED)
+        return describe_batch(trial, product);
+    describe_groups(product);
     return PUMICE_OK;
 }
 
-/* An operand as `count` lines of k doubles, in memory to free(). */
-static double *lines_of(const struct array *array, bool stored_as_lines, int64_t count, int64_t k)
+/* ---- Checking ---- */
+
+/* An item's operand as `count` lines of k doubles, in memory to free(). */
+static double *lines_of(const struct product *product, const struct item *item, enum role role)
 {
-    double *lines = calloc((size_t)(count * k + 1), sizeof *lines);
+    const struct array *array = product->arrays[role];
+    bool stored_as_lines = is_flipped(&product->params, role) == (role == B);
+    int64_t count = role == A ? item->m : item->n, first = item->first_row[role];
+    double *lines = calloc((size_t)(count * item->k + 1), sizeof *lines);
     for (int64_t line = 0; line < count && lines; line++)
-        for (int64_t i = 0; i < k; i++)
-            lines[line * k + i] =
-                stored_as_lines ? array_given(array, line, i) : array_given(array, i, line);
+        for (int64_t i = 0; i < item->k; i++)
+            lines[line * item->k + i] = stored_as_lines ? array_given(array, first + line, i)
+                                                        : array_given(array, first + i, line);
     return lines;
 }
 
 /* The slack is the classic bound for k roundings, doubled, as tensor cores round toward zero. */
-static pumice_status check_element(const struct product *product, const double *a, const double *b,
-                                   int64_t row, int64_t column)
+static pumice_status check_element(const struct product *product, const struct item *item,
+                                   const double *a, const double *b, int64_t row, int64_t column)
 {
     const pumice_gemm_params *p = &product->params;
     double sum = 0, magnitude = 0;
-    for (int64_t i = 0; i < p->k && product->alpha != 0; i++) {
+    for (int64_t i = 0; i < item->k && product->alpha != 0; i++) {
         sum += a[i] * b[i];
         magnitude += fabs(a[i] * b[i]);
     }
-    int64_t major = p->layout ? column : row, minor = p->layout ? row : column;
-    double old = p->beta != 0 ? p->beta * array_given(product->c, major, minor) : 0;
-    double bias = product->bias ? array_given(product->bias, 0, column) : 0;
-    double expected = product->alpha * sum + old + bias;
-    double slack = (double)(p->k + 4) * (p->type == PUMICE_F64 ? 0x1p-52 : 0x1p-23) *
+    const struct array *c = product->arrays[C];
+    int64_t major = item->first_row[C] + (p->layout ? column : row);
+    int64_t minor = p->layout ? row : column;
+    double old = product->beta != 0 ? product->beta * array_given(c, major, minor) : 0;
+    double bias = p->bias ? array_given(product->arrays[BIAS], item->first_row[BIAS], column) : 0;
+    double x = product->alpha * sum + old + bias, unit = p->type == PUMICE_F64 ? 0x1p-52 : 0x1p-23;
+    double slack = ((double)(item->k + 4) * unit + (p->precision ? 0x1p-10 : 0)) *
                    (fabs(product->alpha) * magnitude + fabs(old) + fabs(bias));
-    return array_expect(product->c, major, minor,
-                        p->activation == PUMICE_RELU ? fmax(expected, 0) : expected, slack);
+    if (p->activation == PUMICE_GELU) /* whose slope is at most 1.13 */
+        return array_expect(c, major, minor,
+                            x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))),
+                            1.2 * slack + 8 * unit * fabs(x));
+    return array_expect(c, major, minor, p->activation == PUMICE_RELU ? fmax(x, 0) : x, slack);
 }
 
-static pumice_status check_result(const struct product *product)
+static pumice_status check_item(const struct product *product, const struct item *item)
 {
-    const pumice_gemm_params *p = &product->params;
-    bool by_columns = p->layout == PUMICE_COLUMN_MAJOR;
-    double *a = lines_of(product->a, by_columns == p->transpose_a, p->m, p->k);
-    double *b = lines_of(product->b, by_columns != p->transpose_b, p->n, p->k);
+    double *a = lines_of(product, item, A), *b = lines_of(product, item, B);
     pumice_status status = a && b ? PUMICE_OK : OUT_OF_HOST_MEMORY();
-    for (int64_t i = 0; i < p->m * p->n && status == PUMICE_OK; i++)
-        status =
-            check_element(product, a + i / p->n * p->k, b + i % p->n * p->k, i / p->n, i % p->n);
+    for (int64_t i = 0; i < item->m * item->n && status == PUMICE_OK; i++)
+        status = check_element(product, item, a + i / item->n * item->k, b + i % item->n * item->k,
+                               i / item->n, i % item->n);
     free(a);
     free(b);
     return status;
+}
+
+/* A group narrower than the widest leaves the ends of its rows alone. */
+static pumice_status check_margin(const struct product *product, const struct item *item)
+{
+    const struct array *c = product->arrays[C];
+    bool by_columns = product->params.layout == PUMICE_COLUMN_MAJOR;
+    int64_t rows = by_columns ? item->n : item->m, columns = by_columns ? item->m : item->n;
+    int64_t bytes = pumice_type_bytes(c->type);
+    for (int64_t row = item->first_row[C]; row < item->first_row[C] + rows; row++) {
+        int64_t at = (row * c->stride + columns) * bytes;
+        if (memcmp((char *)c->host + at, (char *)c->result + at,
+                   (size_t)((c->columns - columns) * bytes)) != 0)
+            return MISMATCH("row %" PRId64 " of C was changed past its group's end", row);
+    }
+    return PUMICE_OK;
 }
 
 pumice_status trial_gemm(struct trial *trial)
 {
     struct product product = {0};
     draw_parameters(trial, &product);
+    draw_shapes(trial, &product);
     TRY(draw_arrays(trial, &product));
     pumice_plan plan = {.size = sizeof plan};
     trial->refused = pumice_gemm_plan(trial->queue, &product.params, &plan) == PUMICE_UNSUPPORTED;
@@ -134,5 +302,9 @@ pumice_status trial_gemm(struct trial *trial)
     TRY(trial_upload(trial));
     TRY(pumice_gemm(trial->queue, &product.params));
     TRY(trial_download(trial));
-    return check_result(&product);
+    for (int i = 0; i < product.count; i++) {
+        TRY(check_item(&product, &product.items[i]));
+        TRY(check_margin(&product, &product.items[i]));
+    }
+    return PUMICE_OK;
 }

@@ -1,26 +1,38 @@
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/number.h"
+#include "base/util.h"
 #include "ops/gemm/gemm.h"
+
+enum { MOST_GROUPS = 1 << 24 };
+
+static pumice_status check_real(const char *name, pumice_type type)
+{
+    if (!is_float_or_half(type) && type != PUMICE_F64)
+        return INVALID("`%s` is %s: it must be f16, bf16, f32 or f64", name, type_name(type));
+    return PUMICE_OK;
+}
 
 static pumice_status check_kinds(pumice_gemm_params *p)
 {
-    if (!is_float_or_half(p->type) && p->type != PUMICE_F64)
-        return INVALID("`type` is %s: it must be f16, bf16, f32 or f64", type_name(p->type));
+    TRY(check_real("type", p->type));
     if (!p->c_type)
         p->c_type = p->type;
     if (p->c_type != p->type && !(is_half(p->type) && p->c_type == PUMICE_F32))
         return INVALID("`c_type` is %s: with %s operands it must be %s%s", type_name(p->c_type),
                        type_name(p->type), type_name(p->type), is_half(p->type) ? " or f32" : "");
+    if (!p->scalar_type)
+        p->scalar_type = p->type == PUMICE_F64 ? PUMICE_F64 : PUMICE_F32;
+    TRY(check_real("scalar_type", p->scalar_type));
     if ((unsigned)p->layout > PUMICE_COLUMN_MAJOR)
         return INVALID("`layout` is %d, which is not a pumice_layout", p->layout);
-    if ((unsigned)p->activation > PUMICE_RELU)
+    if ((unsigned)p->activation > PUMICE_GELU)
         return INVALID("`activation` is %d, which is not a pumice_activation", p->activation);
-    if (p->m < 0 || p->n < 0 || p->k < 0)
-        return INVALID("m, n and k are %" PRId64 ", %" PRId64 " and %" PRId64
-                       ": none may be negative",
-                       p->m, p->n, p->k);
-    return PUMICE_OK;
+    if ((unsigned)p->precision > PUMICE_ALLOW_TF32)
+        return INVALID("`precision` is %d, which is not a pumice_precision", p->precision);
+    TRY(check_vector("device_alpha", p->device_alpha, p->scalar_type, p->device_alpha != NULL));
+    return check_vector("device_beta", p->device_beta, p->scalar_type, p->device_beta != NULL);
 }
 
 /* An operand that is never read may be NULL. */
@@ -33,34 +45,173 @@ static pumice_status check_operand(const char *name, struct gemm_operand *operan
     return check_matrix(name, operand->data, type, read ? rows : 0, columns, &operand->stride);
 }
 
-pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p, gemm_args *args)
+/* Checks a product of that shape. Unless it is `wanted`, its arrays may be NULL. */
+static pumice_status check_product(const pumice_gemm_params *p, const pumice_gemm_group *shape,
+                                   bool wanted, gemm_args *args)
 {
-    TRY(struct_import(p, sizeof *p, given, "pumice_gemm_params"));
-    TRY(check_kinds(p));
+    if (shape->m < 0 || shape->n < 0 || shape->k < 0)
+        return INVALID("m, n and k are %" PRId64 ", %" PRId64 " and %" PRId64
+                       ": none may be negative",
+                       shape->m, shape->n, shape->k);
     bool by_rows = p->layout == PUMICE_ROW_MAJOR;
-    double alpha = p->alpha ? *p->alpha : 1;
-    bool multiplies = p->m && p->n && p->k && alpha != 0;
+    double alpha = p->alpha && !p->device_alpha ? *p->alpha : 1;
+    bool multiplies = wanted && shape->m && shape->n && shape->k && alpha != 0;
 
-    struct gemm_operand a = {p->a, p->lda, .k_contiguous = by_rows != p->transpose_a};
-    struct gemm_operand b = {p->b, p->ldb, .k_contiguous = by_rows == p->transpose_b};
-    TRY(check_operand("a", &a, p->type, p->m, p->k, multiplies));
-    TRY(check_operand("b", &b, p->type, p->n, p->k, multiplies));
+    struct gemm_operand a = {p->a, shape->lda, .k_contiguous = by_rows != p->transpose_a};
+    struct gemm_operand b = {p->b, shape->ldb, .k_contiguous = by_rows == p->transpose_b};
+    TRY(check_operand("a", &a, p->type, shape->m, shape->k, multiplies));
+    TRY(check_operand("b", &b, p->type, shape->n, shape->k, multiplies));
     *args = (gemm_args){
-        .m = by_rows ? p->m : p->n,
-        .n = by_rows ? p->n : p->m,
-        .k = multiplies ? p->k : 0,
+        .m = by_rows ? shape->m : shape->n,
+        .n = by_rows ? shape->n : shape->m,
+        .k = multiplies ? shape->k : 0,
         .a = by_rows ? a : b,
         .b = by_rows ? b : a,
         .c = p->c,
-        .ldc = p->ldc,
+        .ldc = shape->ldc,
         .bias = p->bias,
         .alpha = multiplies ? alpha : 0,
         .beta = p->beta,
         .type = p->type,
         .c_type = p->c_type,
+        .activation = (enum activation)p->activation,
         .bias_by_row = !by_rows,
-        .relu = p->activation == PUMICE_RELU,
     };
-    TRY(check_matrix("c", args->c, p->c_type, args->m, args->n, &args->ldc));
-    return p->bias ? check_vector("bias", p->bias, p->c_type, p->n) : PUMICE_OK;
+    TRY(check_matrix("c", args->c, p->c_type, wanted ? args->m : 0, args->n, &args->ldc));
+    return p->bias ? check_vector("bias", p->bias, p->c_type, shape->n) : PUMICE_OK;
+}
+
+/* Checks that `times` steps of that many elements stay in range. */
+static pumice_status check_reach(const char *name, int64_t elements, int64_t times)
+{
+    if (elements < 0 || !extent_fits(times, elements, sizeof(double)))
+        return INVALID("`%s` is %" PRId64 ": it must not be negative, or reach past 2^53 elements",
+                       name, elements);
+    return PUMICE_OK;
+}
+
+/* ---- Batches ---- */
+
+static pumice_status check_steps(const pumice_gemm_params *p, const pumice_gemm_batch *batch,
+                                 const gemm_args *args)
+{
+    TRY(check_reach("a_step", batch->a_step, batch->count));
+    TRY(check_reach("b_step", batch->b_step, batch->count));
+    TRY(check_reach("c_step", batch->c_step, batch->count));
+    TRY(check_reach("bias_step", batch->bias_step, batch->count));
+    if (!extent_fits(batch->count, args->m * args->n, pumice_type_bytes(p->c_type)))
+        return INVALID("the batch's %" PRId64 " results pass 2^56 bytes", batch->count);
+    if (!batch->indirect && batch->count > 1 && args->m && batch->c_step < args->n)
+        return INVALID("`c_step` is %" PRId64 ", so the batch's results overlap", batch->c_step);
+    if (batch->indirect && (batch->a_step || batch->b_step || batch->c_step))
+        return INVALID("an indirect batch takes no `a_step`, `b_step` or `c_step`");
+    uintptr_t lists = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
+    if (batch->indirect && lists % sizeof(void *))
+        return INVALID("an indirect batch's `a`, `b` and `c` must be aligned as pointers are");
+    return PUMICE_OK;
+}
+
+/* A single product is a batch of one. */
+static pumice_status check_batch(const pumice_gemm_params *p, struct gemm_call *call)
+{
+    pumice_gemm_batch batch = {.count = 1};
+    if (p->batch)
+        TRY(struct_import(&batch, sizeof batch, p->batch, "pumice_gemm_batch"));
+    if (batch.count < 0)
+        return INVALID("the batch's `count` is %" PRId64 ": it must not be negative", batch.count);
+    gemm_work *work = &call->work;
+    gemm_args *args = &work->first;
+    TRY(check_product(p, &(pumice_gemm_group){0, p->m, p->n, p->k, p->lda, p->ldb, p->ldc},
+                      batch.count > 0, args));
+    if (p->batch && batch.count)
+        TRY(check_steps(p, &batch, args));
+    bool by_rows = p->layout == PUMICE_ROW_MAJOR;
+    work->count = args->m && args->n ? batch.count : 0;
+    work->a_step = by_rows ? batch.a_step : batch.b_step;
+    work->b_step = by_rows ? batch.b_step : batch.a_step;
+    work->c_step = batch.c_step;
+    work->bias_step = batch.bias_step;
+    work->indirect = batch.indirect;
+    call->products = (double)work->count * (double)args->m * (double)args->n * (double)args->k;
+    return PUMICE_OK;
+}
+
+/* ---- Groups ---- */
+
+static pumice_status check_group(const pumice_gemm_params *p, int64_t index, gemm_args *args,
+                                 struct gemm_group *entry)
+{
+    pumice_gemm_group group;
+    const char *given = (const char *)p->groups + (size_t)index * p->groups[0].size;
+    TRY(struct_import(&group, sizeof group, given, "pumice_gemm_group"));
+    if (group.size != p->groups[0].size)
+        return INVALID("its `size` is %zu, and the first group's %zu", group.size,
+                       p->groups[0].size);
+    TRY(check_product(p, &group, true, args));
+    TRY(check_reach("a_offset", group.a_offset, 1));
+    TRY(check_reach("b_offset", group.b_offset, 1));
+    TRY(check_reach("c_offset", group.c_offset, 1));
+    TRY(check_reach("bias_offset", group.bias_offset, 1));
+    if ((group.m | group.n | group.k | args->a.stride | args->b.stride | args->ldc |
+         group.bias_offset) > INT32_MAX)
+        return INVALID("its m, n, k, strides and `bias_offset` must be below 2^31");
+    bool by_rows = p->layout == PUMICE_ROW_MAJOR;
+    *entry = (struct gemm_group){(int32_t)args->m,
+                                 (int32_t)args->n,
+                                 (int32_t)args->k,
+                                 (int32_t)args->a.stride,
+                                 (int32_t)args->b.stride,
+                                 (int32_t)args->ldc,
+                                 .bias_at = (int32_t)group.bias_offset,
+                                 .a_at = by_rows ? group.a_offset : group.b_offset,
+                                 .b_at = by_rows ? group.b_offset : group.a_offset,
+                                 .c_at = group.c_offset};
+    return PUMICE_OK;
+}
+
+/* Groups with an empty C are left out of the table. */
+static pumice_status check_groups(const pumice_gemm_params *p, struct gemm_call *call)
+{
+    if (p->batch || p->m || p->n || p->k || p->lda || p->ldb || p->ldc)
+        return INVALID("with `groups`, `batch` must be NULL, and m, n, k, lda, ldb and ldc 0");
+    if (p->group_count < 0 || p->group_count > MOST_GROUPS)
+        return INVALID("`group_count` is %" PRId64 ": it must be from 0 to 2^24", p->group_count);
+    if (!p->groups)
+        return INVALID("`group_count` is %" PRId64 ", and `groups` is NULL", p->group_count);
+    gemm_work *work = &call->work;
+    TRY(check_product(p, &(pumice_gemm_group){0}, false, &work->first));
+    work->groups = call->groups = malloc((size_t)(p->group_count + 1) * sizeof *call->groups);
+    if (!call->groups)
+        return OUT_OF_HOST_MEMORY();
+    int64_t m = 0, n = 0;
+    for (int64_t i = 0; i < p->group_count; i++) {
+        gemm_args args;
+        pumice_status status = check_group(p, i, &args, &call->groups[work->count]);
+        if (status != PUMICE_OK)
+            return FAILURE(status, "group %" PRId64 ": %s", i, pumice_last_error());
+        if (!args.m || !args.n)
+            continue;
+        work->count++;
+        call->products += (double)args.m * (double)args.n * (double)args.k;
+        m = MAX(m, args.m);
+        n = MAX(n, args.n);
+        if (args.k > work->first.k)
+            work->first = args;
+    }
+    work->first.m = m;
+    work->first.n = n;
+    return PUMICE_OK;
+}
+
+pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
+                         struct gemm_call *call)
+{
+    TRY(struct_import(p, sizeof *p, given, "pumice_gemm_params"));
+    TRY(check_kinds(p));
+    call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
+    call->work = (gemm_work){.device_alpha = p->device_alpha,
+                             .device_beta = p->device_beta,
+                             .scalar_type = p->scalar_type,
+                             .splits = 1};
+    return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);
 }

@@ -21,7 +21,7 @@ enum {
 };
 
 struct job {
-    gemm_args args;
+    gemm_work work;
     const struct cpu_gemm *loops;
     convert_row *convert;
     int64_t real_bytes;
@@ -34,6 +34,7 @@ struct job {
 };
 
 struct block {
+    gemm_args args;
     int64_t top, left, rows, columns;
     char *seat;
     char *sums; /* C itself, unless that is in halves */
@@ -75,7 +76,7 @@ static int64_t piece_length(int64_t total, int64_t pieces, int64_t longest, int6
 static void cut_into_blocks(struct job *job)
 {
     enum { PACKING_COST = 16 }; /* of one value, in multiplications */
-    const gemm_args *args = &job->args;
+    const gemm_args *args = &job->work.first;
     int64_t longest = is_half(args->c_type) ? LONGEST_HALF_BLOCK : LONGEST_BLOCK, least = INT64_MAX;
     for (int down = 1; down <= job->threads; down++) {
         int64_t rows = piece_length(args->m, down, longest, job->loops->panel_rows);
@@ -96,13 +97,12 @@ static void cut_into_blocks(struct job *job)
 
 static struct job plan_job(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->args;
+    const gemm_args *args = &call->work.first;
     enum isa isa = call->kernel->info.isa;
     bool doubles = args->type == PUMICE_F64;
-    double worthwhile =
-        (double)args->m * (double)args->n * (double)MAX(args->k, 1) / PRODUCTS_PER_THREAD;
+    double worthwhile = MAX(call->products, 1) / PRODUCTS_PER_THREAD;
     struct job job = {
-        .args = *args,
+        .work = call->work,
         .loops = loops_for(isa, doubles),
         .convert = convert_row_for(isa),
         .real_bytes = doubles ? 8 : 4,
@@ -133,23 +133,23 @@ static struct gemm_operand slice_of(const struct job *job, const struct block *b
                                     int64_t k, int64_t depth)
 {
     bool by_line = operand.k_contiguous;
-    int64_t bytes = pumice_type_bytes(job->args.type);
+    int64_t bytes = pumice_type_bytes(block->args.type);
     const char *start = (const char *)operand.data +
                         (by_line ? line * operand.stride + k : k * operand.stride + line) * bytes;
-    if (!is_half(job->args.type))
+    if (!is_half(block->args.type))
         return (struct gemm_operand){start, operand.stride, by_line};
     float *widened = (float *)(block->seat + job->widened_at);
     int64_t rows = by_line ? lines : depth, columns = by_line ? depth : lines;
     for (int64_t row = 0; row < rows; row++)
         job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
-                     job->args.type, columns);
+                     block->args.type, columns);
     return (struct gemm_operand){widened, columns, by_line};
 }
 
 /* Adds one slice's products to the block. The first slice applies beta, even if it is empty. */
 static void add_slice(const struct job *job, const struct block *block, int64_t k, int64_t depth)
 {
-    const gemm_args *args = &job->args;
+    const gemm_args *args = &block->args;
     char *a = block->seat, *b = block->seat + job->b_at;
     if (depth)
         job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth),
@@ -166,9 +166,9 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
     }
 }
 
-static char *c_row(const struct job *job, const struct block *block, int64_t row)
+static char *c_row(const struct block *block, int64_t row)
 {
-    const gemm_args *args = &job->args;
+    const gemm_args *args = &block->args;
     return (char *)args->c +
            ((block->top + row) * args->ldc + block->left) * pumice_type_bytes(args->c_type);
 }
@@ -181,7 +181,7 @@ static char *sums_row(const struct job *job, const struct block *block, int64_t 
 /* The block's part of the bias, in the type of the sums. */
 static const char *bias_of(const struct job *job, const struct block *block)
 {
-    const gemm_args *args = &job->args;
+    const gemm_args *args = &block->args;
     if (!args->bias)
         return NULL;
     const char *bias = (const char *)args->bias + (args->bias_by_row ? block->top : block->left) *
@@ -196,34 +196,38 @@ static const char *bias_of(const struct job *job, const struct block *block)
 
 static void finish_block(const struct job *job, const struct block *block)
 {
-    const gemm_args *args = &job->args;
+    const gemm_args *args = &block->args;
     const char *bias = bias_of(job, block);
     for (int64_t row = 0; row < block->rows; row++) {
         char *sums = sums_row(job, block, row);
-        if (bias || args->relu)
+        if (bias || args->activation)
             job->loops->finish_row(sums, block->columns,
                                    bias && args->bias_by_row ? bias + row * job->real_bytes : bias,
-                                   args->bias_by_row, args->relu);
+                                   args->bias_by_row, args->activation);
         if (is_half(args->c_type))
-            job->convert(c_row(job, block, row), args->c_type, sums, PUMICE_F32, block->columns);
+            job->convert(c_row(block, row), args->c_type, sums, PUMICE_F32, block->columns);
     }
 }
 
 static void run_block(const void *context, int64_t index, int seat)
 {
     const struct job *job = context;
-    const gemm_args *args = &job->args;
-    struct block block = {.top = index / job->blocks_across * job->block_rows,
+    gemm_args item = gemm_item(&job->work, index / job->blocks);
+    const gemm_args *args = &item;
+    index %= job->blocks;
+    struct block block = {item, .top = index / job->blocks_across * job->block_rows,
                           .left = index % job->blocks_across * job->block_columns,
                           .seat = job->workspace + seat * job->seat_bytes};
     block.rows = MIN(job->block_rows, args->m - block.top);
     block.columns = MIN(job->block_columns, args->n - block.left);
+    if (block.rows <= 0 || block.columns <= 0)
+        return;
     bool halves = is_half(args->c_type);
-    block.sums = halves ? block.seat + job->sums_at : c_row(job, &block, 0);
+    block.sums = halves ? block.seat + job->sums_at : c_row(&block, 0);
     block.sums_stride = halves ? job->block_columns : args->ldc;
 
     for (int64_t row = 0; row < block.rows && halves && args->beta != 0; row++)
-        job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(job, &block, row), args->c_type,
+        job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(&block, row), args->c_type,
                      block.columns);
     for (int64_t k = 0; k == 0 || k < args->k; k += job->depth)
         add_slice(job, &block, k, MIN(job->depth, args->k - k));
@@ -234,8 +238,9 @@ static void run_block(const void *context, int64_t index, int seat)
 
 static void run_job(const void *arguments)
 {
-    const struct job *job = arguments;
-    pool_run(job->threads, job->blocks, run_block, job);
+    struct job job = *(const struct job *)arguments;
+    gemm_find_groups(&job.work, arguments, sizeof job);
+    pool_run(job.threads, job.work.count * job.blocks, run_block, &job);
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)
@@ -247,7 +252,7 @@ static int64_t workspace_bytes(const struct gemm_call *call)
 static pumice_status enqueue(const struct gemm_call *call)
 {
     struct job job = plan_job(call);
-    return queue_run(call->queue, "gemm", run_job, &job, sizeof job);
+    return gemm_run_on_host(call, "gemm", run_job, &job, sizeof job);
 }
 
 const struct gemm_family cpu_family = {.workspace_bytes = workspace_bytes, .enqueue = enqueue};

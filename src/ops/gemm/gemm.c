@@ -2,89 +2,108 @@
 #include "ops/gemm/gemm.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "runtime/memory.h"
 
-enum { WORKSPACE_ALIGNMENT = 256 };
-
-static pumice_status start_call(pumice_queue *queue, const pumice_gemm_params *given,
-                                pumice_gemm_params *params, struct gemm_call *call,
-                                pumice_plan *plan)
+static pumice_status start_call(const pumice_gemm_params *given, pumice_gemm_params *params,
+                                struct gemm_call *call, pumice_plan *plan)
 {
-    REQUIRE(queue);
-    *call = (struct gemm_call){.queue = queue};
-    TRY(gemm_check(given, params, &call->args));
+    TRY(gemm_check(given, params, call));
     return gemm_select(call, params->kernel, plan);
 }
 
-static uint64_t workspace_bytes(const struct gemm_call *call)
+static pumice_status end_call(struct gemm_call *call, pumice_status status)
 {
-    const struct gemm_family *family = call->kernel->family;
-    bool empty = !call->args.m || !call->args.n;
-    return family->workspace_bytes && !empty ? (uint64_t)family->workspace_bytes(call) : 0;
+    free(call->groups);
+    return status;
 }
 
-static pumice_status find_addresses(struct gemm_call *call)
+static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params)
 {
     pumice_device *device = call->queue->device;
-    TRY(memory_for_kernels(device, "a", &call->args.a.data));
-    TRY(memory_for_kernels(device, "b", &call->args.b.data));
-    TRY(memory_for_kernels(device, "c", (const void **)&call->args.c));
-    TRY(memory_for_kernels(device, "bias", &call->args.bias));
-    return memory_for_kernels(device, "workspace", (const void **)&call->workspace);
+    gemm_work *work = &call->work;
+    bool swapped = params->layout == PUMICE_COLUMN_MAJOR;
+    TRY(memory_for_kernels(device, swapped ? "b" : "a", &work->first.a.data));
+    TRY(memory_for_kernels(device, swapped ? "a" : "b", &work->first.b.data));
+    TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
+    TRY(memory_for_kernels(device, "bias", &work->first.bias));
+    TRY(memory_for_kernels(device, "device_alpha", &work->device_alpha));
+    return memory_for_kernels(device, "device_beta", &work->device_beta);
 }
 
-static pumice_status enqueue(struct gemm_call *call, uint64_t needed)
+static pumice_status enqueue(struct gemm_call *call, void *workspace, uint64_t needed)
 {
-    if (call->workspace || !needed)
-        return call->kernel->family->enqueue(call);
-    TRY(scratch_take(call->queue, needed, &call->workspace));
-    pumice_status status = call->kernel->family->enqueue(call);
-    pumice_status given_back = scratch_give_back(call->queue, call->workspace);
+    if (workspace || !needed)
+        return gemm_enqueue(call, workspace);
+    TRY(scratch_take(call->queue, needed, &workspace));
+    pumice_status status = gemm_enqueue(call, workspace);
+    pumice_status given_back = scratch_give_back(call->queue, workspace);
     return status != PUMICE_OK ? status : given_back;
 }
 
-pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *given)
+static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *given)
 {
     pumice_gemm_params params;
-    struct gemm_call call;
-    TRY(start_call(queue, given, &params, &call, NULL));
-    if (!call.args.m || !call.args.n)
+    TRY(start_call(given, &params, call, NULL));
+    if (!call->work.count)
         return PUMICE_OK;
-    uint64_t needed = workspace_bytes(&call);
-    call.workspace = needed ? params.workspace : NULL;
-    if (call.workspace &&
-        (params.workspace_bytes < needed || !is_aligned(call.workspace, WORKSPACE_ALIGNMENT)))
+    uint64_t needed = (uint64_t)gemm_workspace_bytes(call);
+    void *workspace = needed ? params.workspace : NULL;
+    if (workspace &&
+        (params.workspace_bytes < needed || !is_aligned(workspace, WORKSPACE_ALIGNMENT)))
         return INVALID("the workspace is %" PRIu64 " bytes at %p, and kernel %s needs %" PRIu64
                        ", aligned to %d",
-                       params.workspace_bytes, params.workspace, call.kernel->info.name, needed,
+                       params.workspace_bytes, params.workspace, call->kernel->info.name, needed,
                        WORKSPACE_ALIGNMENT);
-    TRY(find_addresses(&call));
-    TRY(queue_lock(queue));
-    return queue_unlock(queue, enqueue(&call, needed));
+    TRY(find_addresses(call, &params));
+    TRY(memory_for_kernels(call->queue->device, "workspace", (const void **)&workspace));
+    TRY(queue_lock(call->queue));
+    return queue_unlock(call->queue, enqueue(call, workspace, needed));
 }
 
-pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *given,
+pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
+{
+    REQUIRE(queue);
+    struct gemm_call call = {.queue = queue};
+    return end_call(&call, multiply(&call, params));
+}
+
+static pumice_status make_plan(struct gemm_call *call, const pumice_gemm_params *given,
                                pumice_plan *plan)
 {
     pumice_gemm_params params;
-    struct gemm_call call;
     pumice_plan ours = {0};
-    TRY(start_call(queue, given, &params, &call, &ours));
-    ours.workspace_bytes = workspace_bytes(&call);
+    TRY(start_call(given, &params, call, &ours));
+    ours.workspace_bytes = (uint64_t)gemm_workspace_bytes(call);
     return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }
 
-pumice_status pumice_gemm_prepare(pumice_queue *queue, const pumice_gemm_params *given)
+pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *params,
+                               pumice_plan *plan)
+{
+    REQUIRE(queue);
+    struct gemm_call call = {.queue = queue};
+    return end_call(&call, make_plan(&call, params, plan));
+}
+
+static pumice_status prepare(struct gemm_call *call, const pumice_gemm_params *given)
 {
     pumice_gemm_params params;
-    struct gemm_call call;
-    TRY(start_call(queue, given, &params, &call, NULL));
-    if (call.kernel->family->load)
-        TRY(call.kernel->family->load(&call));
+    TRY(start_call(given, &params, call, NULL));
+    if (!call->work.count)
+        return PUMICE_OK;
+    TRY(gemm_load(call));
     void *scratch = NULL;
     if (!params.workspace)
-        TRY(pumice_queue_alloc(queue, workspace_bytes(&call), &scratch));
-    return pumice_queue_free(queue, scratch);
+        TRY(pumice_queue_alloc(call->queue, (uint64_t)gemm_workspace_bytes(call), &scratch));
+    return pumice_queue_free(call->queue, scratch);
+}
+
+pumice_status pumice_gemm_prepare(pumice_queue *queue, const pumice_gemm_params *params)
+{
+    REQUIRE(queue);
+    struct gemm_call call = {.queue = queue};
+    return end_call(&call, prepare(&call, params));
 }

@@ -6,6 +6,8 @@
 #include "pumice/gemm.h"
 #include "runtime/queue.h"
 
+enum { WORKSPACE_ALIGNMENT = 256 };
+
 struct gemm_kernel {
     struct kernel_info info;
     const struct gemm_family *family;
@@ -15,9 +17,12 @@ struct gemm_kernel {
 
 struct gemm_call {
     pumice_queue *queue;
+    gemm_work work;            /* a `count` of 0 means that there is nothing to do */
+    struct gemm_group *groups; /* on the host, and the call's to free */
+    bool tf32;                 /* allowed, and the operands are f32 */
+    double products;           /* multiplications in all */
     const struct gemm_kernel *kernel;
-    gemm_args args;
-    void *workspace;
+    char *workspace; /* the family's part */
 };
 
 /* All but `enqueue` may be NULL. */
@@ -32,13 +37,26 @@ struct gemm_family {
 extern const struct gemm_family hopper_family, amd_family, portable_family, cpu_family,
     reference_family;
 
-/* Checks a caller's parameters, and restates the product for the kernels. */
+/* Checks a caller's parameters, and restates them in `call` for the kernels. */
 pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params,
-                         gemm_args *args);
+                         struct gemm_call *call);
 
 /* Sets `call->kernel` to the one called `name` or, given NULL, to the fastest that accepts the
  * product. `plan`, if not NULL, gets the reason. */
 pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan *plan);
 
-/* The tiles that cover C. */
+/* ---- What the families share (launch.c) ---- */
+
+/* The tiles that cover every C. */
 int64_t gemm_tiles(const struct gemm_call *call);
+
+/* The whole call: the table of groups, the family's kernel, and the sum of the splits. */
+int64_t gemm_workspace_bytes(const struct gemm_call *call);
+pumice_status gemm_load(const struct gemm_call *call);
+pumice_status gemm_enqueue(struct gemm_call *call, char *workspace);
+
+/* As queue_run, with the table of groups after the arguments, so that a graph keeps both. The
+ * function finds it again with gemm_find_groups. */
+pumice_status gemm_run_on_host(const struct gemm_call *call, const char *name,
+                               host_function *function, const void *arguments, size_t bytes);
+void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes);

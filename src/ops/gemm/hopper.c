@@ -14,12 +14,15 @@ enum { HALF_BYTES = 2, MAP_ALIGNMENT = 16, PACKED_ALIGNMENT = 256 };
 
 static const char *refusal(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->args;
+    const gemm_args *args = &call->work.first;
     if (!is_half(args->type))
         return "takes only f16 and bf16";
+    if (call->work.count > 1 || call->work.groups || call->work.indirect || call->work.splits > 1 ||
+        call->work.device_alpha || call->work.device_beta)
+        return "takes only single products";
     if (!args->k)
         return "needs something to multiply";
-    if (MAX(MAX(args->m, args->n), args->k) > LONGEST_SIDE || gemm_tiles(call) > INT32_MAX)
+    if (MAX(MAX(args->m, args->n), args->k) > LONGEST_SIDE)
         return "needs m, n and k below 2^31";
     return NULL;
 }
@@ -56,14 +59,14 @@ static int64_t packed_bytes(struct tensor_layout layout)
 
 static int64_t workspace_bytes(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->args;
+    const gemm_args *args = &call->work.first;
     return packed_bytes(layout_of(args->a, args->m, args->k)) +
            packed_bytes(layout_of(args->b, args->n, args->k));
 }
 
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    const gemm_args *args = &call->args;
+    const gemm_args *args = &call->work.first;
     char module[48];
     snprintf(module, sizeof module, "gemm_hopper_%s_%c%c_%d", type_name(args->type),
              args->a.k_contiguous ? 'n' : 't', args->b.k_contiguous ? 't' : 'n',
@@ -102,7 +105,8 @@ static pumice_status map_output(pumice_device *device, hopper_args *launch)
     const gemm_args *args = &launch->gemm;
     struct tensor_layout c = {args->c, args->m, args->n, args->ldc, HOPPER_STORE_ROWS, HOPPER_BOX};
     launch->plain_store = args->c_type == args->type && args->beta == 0 && !args->bias &&
-                          !args->relu && can_map(&c) && args->n * HALF_BYTES % MAP_ALIGNMENT == 0;
+                          !args->activation && can_map(&c) &&
+                          args->n * HALF_BYTES % MAP_ALIGNMENT == 0;
     return launch->plain_store ? device->ops->tensor_map(device->chip, &c, &launch->c_map)
                                : PUMICE_OK;
 }
@@ -117,7 +121,7 @@ static int cluster_size(int64_t tile_rows, int64_t tile_columns, int units)
 
 static pumice_status enqueue(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->args;
+    const gemm_args *args = &call->work.first;
     pumice_device *device = call->queue->device;
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));

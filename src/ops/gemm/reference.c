@@ -1,4 +1,6 @@
 /* What a GEMM is, in the plainest terms. It works in float64 and rounds once. */
+#include <math.h>
+
 #include "base/cpu_count.h"
 #include "base/number.h"
 #include "base/pool.h"
@@ -11,10 +13,15 @@ static double operand_at(const gemm_args *args, struct gemm_operand operand, int
     return element_get(operand.data, args->type, at);
 }
 
-static void compute_row(const void *context, int64_t row, int seat)
+static double activate(enum activation activation, double x)
 {
-    (void)seat;
-    const gemm_args *args = context;
+    if (activation == GELU)
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    return activation == RELU && x < 0 ? 0 : x;
+}
+
+static void compute_row(const gemm_args *args, int64_t row)
+{
     for (int64_t column = 0; column < args->n; column++) {
         double sum = 0;
         for (int64_t k = 0; k < args->k; k++)
@@ -25,18 +32,29 @@ static void compute_row(const void *context, int64_t row, int seat)
             value += args->beta * element_get(args->c, args->c_type, at);
         if (args->bias)
             value += element_get(args->bias, args->c_type, args->bias_by_row ? row : column);
-        element_set(args->c, args->c_type, at, args->relu && value < 0 ? 0 : value);
+        element_set(args->c, args->c_type, at, activate(args->activation, value));
     }
+}
+
+static void compute_task(const void *context, int64_t task, int seat)
+{
+    (void)seat;
+    const gemm_work *work = context;
+    gemm_args args = gemm_item(work, task / work->first.m);
+    if (task % work->first.m < args.m)
+        compute_row(&args, task % work->first.m);
 }
 
 static void compute(const void *arguments)
 {
-    pool_run(MOST_THREADS, ((const gemm_args *)arguments)->m, compute_row, arguments);
+    gemm_work work = *(const gemm_work *)arguments;
+    gemm_find_groups(&work, arguments, sizeof work);
+    pool_run(MOST_THREADS, work.count * work.first.m, compute_task, &work);
 }
 
 static pumice_status enqueue(const struct gemm_call *call)
 {
-    return queue_run(call->queue, "gemm reference", compute, &call->args, sizeof call->args);
+    return gemm_run_on_host(call, "gemm reference", compute, &call->work, sizeof call->work);
 }
 
 const struct gemm_family reference_family = {.enqueue = enqueue};

@@ -34,15 +34,11 @@ const char *pumice_gemm_kernel(const pumice_device *device, int index)
     return info ? info->name : NULL;
 }
 
-int64_t gemm_tiles(const struct gemm_call *call)
-{
-    return divide_up(call->args.m, call->kernel->tile_m) *
-           divide_up(call->args.n, call->kernel->tile_n);
-}
-
 static const char *refusal(const struct gemm_call *call)
 {
     const struct gemm_family *family = call->kernel->family;
+    if (call->kernel->info.runs == ON_GPU && gemm_tiles(call) > INT32_MAX)
+        return "takes at most 2^31 tiles";
     return family->refusal ? family->refusal(call) : NULL;
 }
 
@@ -100,7 +96,7 @@ static pumice_status select_fastest(struct gemm_call *call)
     return best ? PUMICE_OK
                 : INVALID("C is %" PRId64 " x %" PRId64
                           ", and the limit on a GPU is 2^31 tiles of 64 x 64",
-                          call->args.m, call->args.n);
+                          call->work.first.m, call->work.first.n);
 }
 
 pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan *plan)

@@ -6,26 +6,21 @@
 #include "ops/gemm/gemm.h"
 #include "runtime/builtin.h"
 
-static const char *size_refusal(const struct gemm_call *call)
-{
-    return gemm_tiles(call) > INT32_MAX ? "takes at most 2^31 tiles" : NULL;
-}
-
 static const char *portable_refusal(const struct gemm_call *call)
 {
-    if (call->args.type == PUMICE_F64 && call->kernel->tile_m > 64)
+    if (call->work.first.type == PUMICE_F64 && call->kernel->tile_m > 64)
         return "has too few registers for f64";
-    return size_refusal(call);
+    return NULL;
 }
 
 static const char *amd_refusal(const struct gemm_call *call)
 {
     const pumice_device *device = call->queue->device;
-    if (device_has(device, FEATURE_WMMA) && !is_half(call->args.type))
+    if (device_has(device, FEATURE_WMMA) && !is_half(call->work.first.type))
         return "takes only f16 and bf16";
-    if (call->args.type == PUMICE_F64 && !device_has(device, FEATURE_MFMA_F64))
+    if (call->work.first.type == PUMICE_F64 && !device_has(device, FEATURE_MFMA_F64))
         return "has no f64 on this chip";
-    return size_refusal(call);
+    return NULL;
 }
 
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
@@ -34,7 +29,7 @@ static pumice_status find_kernel(const struct gemm_call *call, const pumice_kern
     char module[48];
     const char *name = call->kernel->info.name; /* such as "mfma-128" */
     snprintf(module, sizeof module, "gemm_%.*s_%s_%d", (int)strcspn(name, "-"), name,
-             type_name(call->args.type), call->kernel->tile_m);
+             type_name(call->work.first.type), call->kernel->tile_m);
     return builtin_kernel(call->queue->device, module, portable ? "gemm_portable" : "gemm_matrix",
                           kernel);
 }
@@ -50,9 +45,9 @@ static pumice_status enqueue(const struct gemm_call *call)
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));
     return queue_launch(call->queue, kernel,
-                        (struct launch){.blocks = (uint64_t)gemm_tiles(call),
-                                        .arguments = &call->args,
-                                        .argument_bytes = sizeof call->args});
+                        (struct launch){.blocks = (uint64_t)call->work.tiles * call->work.splits,
+                                        .arguments = &call->work,
+                                        .argument_bytes = sizeof call->work});
 }
 
 const struct gemm_family portable_family = {

@@ -1,0 +1,152 @@
+/* What surrounds a family's kernel: the table of groups before it, and the sum of the splits after.
+ * The workspace holds that table, the partial sums, and then what the family asks for. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/util.h"
+#include "ops/gemm/gemm.h"
+#include "runtime/builtin.h"
+
+static int64_t tiles_of(const struct gemm_kernel *kernel, int64_t m, int64_t n)
+{
+    return divide_up(m, kernel->tile_m) * divide_up(n, kernel->tile_n);
+}
+
+int64_t gemm_tiles(const struct gemm_call *call)
+{
+    const gemm_work *work = &call->work;
+    if (!call->groups)
+        return work->count * tiles_of(call->kernel, work->first.m, work->first.n);
+    int64_t tiles = 0;
+    for (int64_t i = 0; i < work->count && tiles <= INT32_MAX; i++)
+        tiles += tiles_of(call->kernel, call->groups[i].m, call->groups[i].n);
+    return tiles;
+}
+
+static int64_t table_bytes(const struct gemm_call *call)
+{
+    bool needed = call->groups && call->kernel->info.runs == ON_GPU;
+    return needed ? round_up(call->work.count * (int64_t)sizeof *call->groups, WORKSPACE_ALIGNMENT)
+                  : 0;
+}
+
+static int64_t partial_quads(const gemm_work *work)
+{
+    return work->count * work->first.m * divide_up(work->first.n, 4);
+}
+
+static int64_t partial_bytes(const struct gemm_call *call)
+{
+    const gemm_work *work = &call->work;
+    if (work->splits == 1)
+        return 0;
+    int64_t quad_bytes = work->first.type == PUMICE_F64 ? 32 : 16;
+    return round_up(work->splits * partial_quads(work) * quad_bytes, WORKSPACE_ALIGNMENT);
+}
+
+int64_t gemm_workspace_bytes(const struct gemm_call *call)
+{
+    const struct gemm_family *family = call->kernel->family;
+    if (!call->work.count)
+        return 0;
+    return table_bytes(call) + partial_bytes(call) +
+           (family->workspace_bytes ? family->workspace_bytes(call) : 0);
+}
+
+static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel **kernel)
+{
+    char module[32];
+    snprintf(module, sizeof module, "gemm_sum_%s", type_name(call->work.first.type));
+    return builtin_kernel(call->queue->device, module, "gemm_sum", kernel);
+}
+
+static pumice_status find_writer(const struct gemm_call *call, const pumice_kernel **kernel)
+{
+    return builtin_kernel(call->queue->device, "gemm_arrange", "write_groups", kernel);
+}
+
+pumice_status gemm_load(const struct gemm_call *call)
+{
+    const pumice_kernel *kernel;
+    if (table_bytes(call))
+        TRY(find_writer(call, &kernel));
+    if (partial_bytes(call))
+        TRY(find_sum(call, &kernel));
+    return call->kernel->family->load ? call->kernel->family->load(call) : PUMICE_OK;
+}
+
+static pumice_status write_table(struct gemm_call *call, struct gemm_group *table)
+{
+    const pumice_kernel *kernel;
+    TRY(find_writer(call, &kernel));
+    uint32_t tiles = 0;
+    for (int64_t first = 0; first < call->work.count; first += GROUPS_PER_LAUNCH) {
+        groups_args args = {table + first, MIN(GROUPS_PER_LAUNCH, call->work.count - first)};
+        for (int i = 0; i < args.count; i++) {
+            args.groups[i] = call->groups[first + i];
+            args.groups[i].first_tile = tiles;
+            tiles += (uint32_t)tiles_of(call->kernel, args.groups[i].m, args.groups[i].n);
+        }
+        TRY(queue_launch(
+            call->queue, kernel,
+            (struct launch){.blocks = 1, .arguments = &args, .argument_bytes = sizeof args}));
+    }
+    call->work.groups = table;
+    return PUMICE_OK;
+}
+
+static pumice_status add_splits(const struct gemm_call *call)
+{
+    const pumice_kernel *kernel;
+    TRY(find_sum(call, &kernel));
+    int64_t threads = partial_quads(&call->work) * sum_ways(call->work.splits);
+    return queue_launch(call->queue, kernel,
+                        (struct launch){.blocks = (uint64_t)divide_up(threads, kernel->threads),
+                                        .arguments = &call->work,
+                                        .argument_bytes = sizeof call->work});
+}
+
+pumice_status gemm_enqueue(struct gemm_call *call, char *workspace)
+{
+    gemm_work *work = &call->work;
+    if (call->kernel->info.runs == ON_GPU) {
+        work->tile_rows = (uint32_t)divide_up(work->first.m, call->kernel->tile_m);
+        work->tile_columns = (uint32_t)divide_up(work->first.n, call->kernel->tile_n);
+        work->tiles = (uint32_t)gemm_tiles(call);
+    }
+    if (table_bytes(call)) {
+        TRY(write_table(call, (struct gemm_group *)workspace));
+        workspace += table_bytes(call);
+    }
+    if (partial_bytes(call)) {
+        work->partials = workspace;
+        work->partial_stride = round_up(work->first.n, 4);
+        workspace += partial_bytes(call);
+    }
+    call->workspace = workspace;
+    TRY(call->kernel->family->enqueue(call));
+    return work->partials ? add_splits(call) : PUMICE_OK;
+}
+
+pumice_status gemm_run_on_host(const struct gemm_call *call, const char *name,
+                               host_function *function, const void *arguments, size_t bytes)
+{
+    if (!call->groups)
+        return queue_run(call->queue, name, function, arguments, bytes);
+    size_t table = (size_t)call->work.count * sizeof *call->groups;
+    char *both = malloc(bytes + table);
+    if (!both)
+        return OUT_OF_HOST_MEMORY();
+    memcpy(both, arguments, bytes);
+    memcpy(both + bytes, call->groups, table);
+    pumice_status status = queue_run(call->queue, name, function, both, bytes + table);
+    free(both);
+    return status;
+}
+
+void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes)
+{
+    if (work->groups)
+        work->groups = (const struct gemm_group *)((const char *)arguments + bytes);
+}
