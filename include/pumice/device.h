@@ -45,4 +45,9 @@ PUMICE_API pumice_status pumice_device_describe(const pumice_device *device,
 /* Succeeds if this build has kernels for the device. If not, the message says how to get them. */
 PUMICE_API pumice_status pumice_device_supported(const pumice_device *device);
 
+/* Makes a GPU the calling thread's current device, as cudaSetDevice or hipSetDevice would, for
+ * libraries that look at that, such as MPI. Pumice itself never needs it. On the CPU it does
+ * nothing. */
+PUMICE_API pumice_status pumice_device_make_current(pumice_device *device);
+
 #endif

@@ -12,6 +12,9 @@ typedef enum pumice_memory_class {
     PUMICE_MEMORY_PINNED = 1,  /* on the host, for copies that overlap other work */
     PUMICE_MEMORY_UNIFIED = 2, /* on the host, and read by kernels in place: for large tables */
     PUMICE_MEMORY_MANAGED = 3, /* unified memory that the driver may move to the device */
+    /* Device memory for GPU-aware MPI. It always comes straight from cuMemAlloc or hipMalloc, in
+     * units of 2 MiB, even where the device shares the host's memory. */
+    PUMICE_MEMORY_COMMUNICATION = 4,
 } pumice_memory_class;
 
 /* Allocates uninitialised memory, aligned to 256 bytes. Zero bytes give NULL. On the CPU every
@@ -26,6 +29,18 @@ PUMICE_API pumice_status pumice_free(pumice_device *device, void *memory);
 /* Makes the caller's own host memory pinned and unified, until pumice_unpin. */
 PUMICE_API pumice_status pumice_pin(pumice_device *device, void *memory, uint64_t bytes);
 PUMICE_API pumice_status pumice_unpin(pumice_device *device, void *memory);
+
+typedef enum pumice_place {
+    PUMICE_IN_PAGEABLE = 0, /* host memory that the driver does not know */
+    PUMICE_IN_PINNED = 1,   /* pinned or unified */
+    PUMICE_IN_MANAGED = 2,
+    PUMICE_IN_DEVICE = 3, /* for the CPU, any memory */
+    PUMICE_IN_OTHER_DEVICE = 4,
+} pumice_place;
+
+/* Says where any pointer points, as the device's driver sees it. */
+PUMICE_API pumice_status pumice_locate(pumice_device *device, const void *pointer,
+                                       pumice_place *place);
 
 /* Device memory in the queue's order, drawn from its scratch. Work enqueued on `queue` after the
  * allocation and before the free may use it; neither call waits for that work. */

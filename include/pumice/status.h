@@ -30,6 +30,10 @@ typedef enum pumice_status {
  * thread's next call into Pumice. */
 PUMICE_API const char *pumice_last_error(void);
 
+/* Sets that text, so that a hook, or a library built on Pumice, can give the cause of its own
+ * failure. It is copied, and cut at 2,047 bytes. */
+PUMICE_API void pumice_set_last_error(const char *text);
+
 /* The version of the library in use, which may be newer than PUMICE_VERSION. */
 PUMICE_API const char *pumice_version(void);
 

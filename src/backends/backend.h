@@ -21,7 +21,13 @@ struct chip {
 
 /* Where a pointer points, and what a kernel calls that place. */
 struct location {
-    enum { IN_PAGEABLE, IN_PINNED, IN_MANAGED, IN_DEVICE, IN_OTHER_DEVICE } place;
+    enum {
+        IN_PAGEABLE = PUMICE_IN_PAGEABLE,
+        IN_PINNED = PUMICE_IN_PINNED,
+        IN_MANAGED = PUMICE_IN_MANAGED,
+        IN_DEVICE = PUMICE_IN_DEVICE,
+        IN_OTHER_DEVICE = PUMICE_IN_OTHER_DEVICE,
+    } place;
     void *address;
 };
 
@@ -83,6 +89,7 @@ struct backend_ops {
     pumice_status (*run)(void *stream, host_function *, const void *arguments, size_t bytes);
 
     /* GPUs only: the CPU's work is done when its call returns. */
+    pumice_status (*make_current)(struct chip *);
     pumice_status (*stream_create)(struct chip *, void **stream);
     pumice_status (*stream_destroy)(struct chip *, void *stream);
     pumice_status (*stream_synchronize)(struct chip *, void *stream);

@@ -18,6 +18,11 @@ const char *pumice_last_error(void)
     return message;
 }
 
+void pumice_set_last_error(const char *text)
+{
+    set_message("%s", text ? text : "");
+}
+
 const char *pumice_version(void)
 {
     return PUMICE_VERSION;

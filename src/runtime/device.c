@@ -200,3 +200,9 @@ pumice_status pumice_device_supported(const pumice_device *device)
         return PUMICE_OK;
     return builtin_missing(device);
 }
+
+pumice_status pumice_device_make_current(pumice_device *device)
+{
+    REQUIRE(device);
+    return device_is_gpu(device) ? device->ops->make_current(device->chip) : PUMICE_OK;
+}

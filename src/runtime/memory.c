@@ -17,6 +17,8 @@ static pumice_status try_alloc(pumice_device *device, pumice_memory_class memory
 {
     void *made;
     allocations++;
+    if (memory_class == PUMICE_MEMORY_COMMUNICATION)
+        bytes = (uint64_t)round_up((int64_t)bytes, COMMUNICATION_UNIT);
     TRY(device->ops->alloc(device->chip, memory_class, bytes, &made));
     *memory = made;
     return PUMICE_OK;
@@ -25,7 +27,8 @@ static pumice_status try_alloc(pumice_device *device, pumice_memory_class memory
 pumice_status memory_alloc(pumice_device *device, pumice_queue *locked,
                            pumice_memory_class memory_class, uint64_t bytes, void **memory)
 {
-    static const char *const classes[] = {"device", "pinned", "unified", "managed"};
+    static const char *const classes[MEMORY_CLASSES] = {"device", "pinned", "unified", "managed",
+                                                        "communication"};
     if ((unsigned)memory_class >= (unsigned)COUNT_OF(classes))
         return INVALID("%d is not a memory class", memory_class);
     pumice_status status = bytes > (uint64_t)LARGEST_ARRAY
@@ -74,6 +77,17 @@ pumice_status pumice_unpin(pumice_device *device, void *memory)
     REQUIRE(device);
     REQUIRE(memory);
     return device->ops->unpin(device->chip, memory);
+}
+
+pumice_status pumice_locate(pumice_device *device, const void *pointer, pumice_place *place)
+{
+    REQUIRE(device);
+    REQUIRE(pointer);
+    REQUIRE(place);
+    struct location location;
+    TRY(device->ops->locate(device->chip, pointer, &location));
+    *place = (pumice_place)location.place;
+    return PUMICE_OK;
 }
 
 pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer)

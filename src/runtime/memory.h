@@ -3,6 +3,12 @@
 
 #include "runtime/device.h"
 
+enum { MEMORY_CLASSES = PUMICE_MEMORY_COMMUNICATION + 1 };
+
+/* Communication memory comes in whole large pages, so that the registration that MPI keeps for one
+ * buffer never covers a part of another. */
+enum { COMMUNICATION_UNIT = 2 << 20 };
+
 /* Allocates; if memory is short, takes back the queues' idle scratch and tries again. `locked` is
  * the queue whose lock the caller holds, or NULL. */
 pumice_status memory_alloc(pumice_device *device, pumice_queue *locked,

@@ -214,6 +214,18 @@ pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
     return status;
 }
 
+pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
+{
+    pthread_mutex_lock(&device->lock);
+    pumice_queue *next = current ? current->next : device->queues;
+    if (next)
+        next->visitors++;
+    if (current)
+        current->visitors--;
+    pthread_mutex_unlock(&device->lock);
+    return next;
+}
+
 /* Returns with the device's lock, and the queue off its list. */
 static void unlist(pumice_queue *queue)
 {

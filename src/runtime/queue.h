@@ -29,6 +29,10 @@ struct pumice_queue {
     struct scratch scratch;
 };
 
+/* Steps along a device's queues, from NULL until NULL, keeping the current one alive. It does not
+ * hold the device's lock, which a queue's may not follow. */
+pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current);
+
 /* Locks the queue and finds out whether it is being captured. */
 pumice_status queue_lock(pumice_queue *queue);
 pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline);

@@ -205,25 +205,12 @@ static pumice_status reclaim(pumice_queue *queue)
     return PUMICE_OK;
 }
 
-/* Steps along the device's list without holding its lock, which a queue's may not follow. */
-static pumice_queue *visit_next(pumice_device *device, pumice_queue *current)
-{
-    pthread_mutex_lock(&device->lock);
-    pumice_queue *next = current ? current->next : device->queues;
-    if (next)
-        next->visitors++;
-    if (current)
-        current->visitors--;
-    pthread_mutex_unlock(&device->lock);
-    return next;
-}
-
 pumice_status scratch_reclaim_all(pumice_device *device, pumice_queue *locked)
 {
     struct outcome outcome = {0};
     if (locked)
         outcome_note(&outcome, reclaim(locked));
-    for (pumice_queue *queue = NULL; (queue = visit_next(device, queue));) {
+    for (pumice_queue *queue = NULL; (queue = queue_visit_next(device, queue));) {
         /* Another thread's default stream cannot be named from this one. */
         if (queue == locked || queue->home_stream == PER_THREAD_STREAM)
             continue;

@@ -79,6 +79,15 @@ static inline pumice_status end(struct call *call, const char *doing)
     return PUMICE_OK;
 }
 
+/* The one call that leaves its device current. */
+static pumice_status gpu_make_current(struct chip *chip)
+{
+    struct call call;
+    begin(&call, chip, ENQUEUE);
+    call.previous.changed = false;
+    return end(&call, "make the device current");
+}
+
 /* ---- Memory ---- */
 
 static pumice_status gpu_alloc(struct chip *chip, pumice_memory_class memory_class, uint64_t bytes,
@@ -86,7 +95,7 @@ static pumice_status gpu_alloc(struct chip *chip, pumice_memory_class memory_cla
 {
     struct call call;
     if (begin(&call, chip, RELAXED)) {
-        if (memory_class == PUMICE_MEMORY_DEVICE)
+        if (memory_class == PUMICE_MEMORY_DEVICE || memory_class == PUMICE_MEMORY_COMMUNICATION)
             call.code = call.api->alloc(memory, bytes);
         else if (memory_class == PUMICE_MEMORY_MANAGED)
             call.code = call.api->managed_alloc(memory, bytes, ATTACH_GLOBAL);
@@ -372,6 +381,7 @@ const struct backend_ops gpu_ops = {
     .capture_end = gpu_capture_end,
     .graph_launch = gpu_graph_launch,
     .graph_destroy = gpu_graph_destroy,
+    .make_current = gpu_make_current,
     .stream_create = gpu_stream_create,
     .stream_destroy = gpu_stream_destroy,
     .stream_synchronize = gpu_stream_synchronize,
