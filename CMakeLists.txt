@@ -59,7 +59,7 @@ if(NOT EXISTS ${PROJECT_BINARY_DIR}/include)
 endif()
 include(cmake/PumiceKernels.cmake)
 
-pumice_layer(pumice_core src/backends/*/*.c src/runtime/*.c src/ops/*.c src/ops/*/*.c
+pumice_layer(pumice_core src/backends/*/*.c src/runtime/*.c src/runtime/*/*.c src/ops/*.c src/ops/*/*.c
              USES pumice_base ${CMAKE_DL_LIBS})
 include(cmake/CpuKernels.cmake)
 include(cmake/BuiltinKernels.cmake)

@@ -10,6 +10,7 @@
 #ifndef PUMICE_H
 #define PUMICE_H
 
+#include "pumice/arena.h"
 #include "pumice/convert.h"
 #include "pumice/device.h"
 #include "pumice/embed.h"

@@ -24,11 +24,15 @@ static pumice_device *open_and_warm(const char *backend, int number)
 
 void use_standin(int argc, char **argv)
 {
+    use_standin_as(argc, argv, "sm_90,sm_90", "gfx942:sramecc+:xnack-,gfx942:sramecc+:xnack-");
+}
+
+void use_standin_as(int argc, char **argv, const char *nvidia, const char *amd)
+{
     const char *backend = argc > 1 ? argv[1] : "cuda", *path = beside_program("libstandin.so");
     bool cuda = strcmp(backend, "cuda") == 0;
     setenv(cuda ? "PUMICE_CUDA_LIBRARY" : "PUMICE_HIP_LIBRARY", path, 1);
-    setenv("STANDIN_GPUS", cuda ? "sm_90,sm_90" : "gfx942:sramecc+:xnack-,gfx942:sramecc+:xnack-",
-           1);
+    setenv("STANDIN_GPUS", cuda ? nvidia : amd, 1);
     library = dlopen(path, RTLD_NOW);
     if (!library)
         abort();

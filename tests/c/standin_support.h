@@ -10,6 +10,9 @@ extern pumice_device *second_device;
 /* Points Pumice at the stand-in, with two GPUs of the backend named in argv[1], and opens them. */
 void use_standin(int argc, char **argv);
 
+/* The same, with two GPUs of each vendor in the form of $STANDIN_GPUS. */
+void use_standin_as(int argc, char **argv, const char *nvidia, const char *amd);
+
 /* A function that the stand-in exports, such as a driver call, by its CUDA and its HIP name. */
 void *standin_function(const char *cuda, const char *hip);
 

@@ -54,6 +54,7 @@ int hipDeviceGetAttribute(int *value, int attribute, int device)
     case HIP_ATTRIBUTE_WARP_SIZE:       *value = gpu.target[strlen("gfx")] == '9' ? 64 : 32; break;
     case HIP_ATTRIBUTE_MULTIPROCESSORS: *value = gpu.units; break;
     case HIP_ATTRIBUTE_INTEGRATED:      *value = gpu.integrated; break;
+    case HIP_ATTRIBUTE_PAGEABLE_ACCESS: *value = strstr(gpu.target, "xnack+") != NULL; break;
     default:                            *value = 0; break;
     }
     return model_plain(__func__);

@@ -20,6 +20,15 @@ struct object {
     bool capturing, timed;
 };
 
+/* With no `from`, it clears. */
+struct copy {
+    char *to;
+    const char *from;
+    size_t to_pitch, from_pitch, row_bytes, rows;
+    int64_t due;
+    struct copy *next;
+};
+
 _Thread_local int current_device = -1;
 static _Thread_local int capture_mode;
 
@@ -28,6 +37,7 @@ static struct standin state = {.device_capacity = INT64_C(1) << 32};
 static void *objects; /* a tree, by address */
 static struct object default_streams[MOST_GPUS];
 static int captures;
+static struct copy *delayed; /* soonest first */
 
 struct standin *standin_state(void)
 {
@@ -39,7 +49,31 @@ int standin_current_device(void)
     return current_device;
 }
 
-/* The devices' clock, which stands still during a pause. */
+static void perform(const struct copy *copy)
+{
+    for (size_t row = 0; row < copy->rows; row++) {
+        if (copy->from)
+            memcpy(copy->to + row * copy->to_pitch, copy->from + row * copy->from_pitch,
+                   copy->row_bytes);
+        else
+            memset(copy->to, 0, copy->row_bytes);
+    }
+}
+
+static int delay(struct copy copy)
+{
+    struct copy **link = &delayed, *kept = malloc(sizeof *kept);
+    if (!kept)
+        return OUT_OF_MEMORY;
+    while (*link && (*link)->due <= copy.due)
+        link = &(*link)->next;
+    copy.next = *link;
+    *kept = copy;
+    *link = kept;
+    return 0;
+}
+
+/* The devices' clock, which stands still during a pause. Reading it lets delayed copies happen. */
 static int64_t now(void)
 {
     static int64_t device_ns = 1, last_host_ns;
@@ -49,6 +83,10 @@ static int64_t now(void)
     if (!state.paused && last_host_ns)
         device_ns += host_ns - last_host_ns;
     last_host_ns = host_ns;
+    for (struct copy *due; (due = delayed) && due->due <= device_ns; free(due)) {
+        perform(due);
+        delayed = due->next;
+    }
     return device_ns;
 }
 
@@ -258,17 +296,17 @@ int model_launch(const char *call, void *handle, void *graph_handle)
     return leave(0);
 }
 
-/* With no `from`, it clears. */
 int model_copy(const char *call, void *handle, void *to, size_t to_pitch, const void *from,
                size_t from_pitch, size_t row_bytes, size_t rows)
 {
     struct object *stream;
     int code = enter_stream(call, handle, &stream);
-    for (size_t row = 0; !code && row < rows; row++) {
-        if (from)
-            memcpy((char *)to + row * to_pitch, (const char *)from + row * from_pitch, row_bytes);
-        else
-            memset(to, 0, row_bytes);
+    struct copy copy = {to, from, to_pitch, from_pitch, row_bytes, rows};
+    if (!code && state.copy_ns && find(to) && find(from)) {
+        copy.due = stream->done_at += state.copy_ns;
+        code = delay(copy);
+    } else if (!code) {
+        perform(&copy);
     }
     state.copies += !code && from;
     return leave(code);

@@ -14,6 +14,7 @@
 struct standin {
     /* Set by tests, between calls. */
     int64_t kernel_ns;
+    int64_t copy_ns; /* above 0, a copy of the driver's memory happens only after this long */
     int64_t device_capacity;
     int64_t fail_at;     /* the call with this number fails */
     _Atomic bool paused; /* no stream makes progress */

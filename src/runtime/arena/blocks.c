@@ -1,0 +1,195 @@
+#include "runtime/arena/blocks.h"
+
+#include <string.h>
+
+#include "base/util.h"
+#include "runtime/memory.h"
+#include "runtime/queue.h"
+
+enum { ALLOCATOR_ALIGNMENT = 256 };
+
+/* ---- Work in flight ---- */
+
+static pumice_status drain(pumice_queue *queue)
+{
+    pumice_device *device = queue->device;
+    if (!queue->capturing)
+        return queue_drain(queue);
+    /* What came before our own capture is on another stream. A caller's cannot be waited for. */
+    return queue->own_capture && device_is_gpu(device)
+               ? device->ops->stream_synchronize(device->chip, queue->home_stream)
+               : PUMICE_OK;
+}
+
+/* Any queue may have been handed the arena's addresses. */
+static pumice_status await_queues(pumice_queue *own)
+{
+    TRY(queue_lock(own));
+    TRY(queue_unlock(own, queue_refuse_capture(own, "changing an arena's memory")));
+    struct outcome outcome = {0};
+    for (pumice_queue *queue = NULL; (queue = queue_visit_next(own->device, queue));) {
+        if (queue->home_stream == PER_THREAD_STREAM &&
+            !pthread_equal(queue->wrapping_thread, pthread_self()))
+            continue; /* that stream cannot be named from this thread */
+        pumice_status status = queue_lock(queue);
+        outcome_note(&outcome, status == PUMICE_OK ? queue_unlock(queue, drain(queue)) : status);
+    }
+    return outcome_return(&outcome);
+}
+
+/* ---- Hooks ---- */
+
+static pumice_status announce(const pumice_arena_hook *hook, const struct arena_block *block)
+{
+    if (!hook->allocated || !block->start)
+        return PUMICE_OK;
+    set_message("it gave no cause");
+    pumice_status status = hook->allocated(hook->context, block->start, (uint64_t)block->bytes);
+    return status == PUMICE_OK
+               ? status
+               : FAILURE(status, "a hook refused the block: %s", pumice_last_error());
+}
+
+static void retract(const pumice_arena_hook *hook, const struct arena_block *block)
+{
+    if (hook->freeing && block->start)
+        hook->freeing(hook->context, block->start, (uint64_t)block->bytes);
+}
+
+static int find_hook(const struct blocks *blocks, const pumice_arena_hook *hook)
+{
+    for (int i = 0; i < blocks->hook_count; i++) {
+        const pumice_arena_hook *known = &blocks->hooks[i];
+        if (known->allocated == hook->allocated && known->freeing == hook->freeing &&
+            known->context == hook->context)
+            return i;
+    }
+    return -1;
+}
+
+pumice_status blocks_add_hook(struct blocks *blocks, const pumice_arena_hook *hook)
+{
+    if (find_hook(blocks, hook) >= 0)
+        return PUMICE_OK;
+    if (blocks->hook_count == MOST_HOOKS)
+        return INVALID("an arena has at most %d hooks", MOST_HOOKS);
+    struct outcome outcome = {0};
+    for (int told = 0; told < BLOCKS; told++) {
+        outcome_note(&outcome, announce(hook, &blocks->block[told]));
+        if (outcome.status != PUMICE_OK) {
+            while (told--)
+                retract(hook, &blocks->block[told]);
+            return outcome_return(&outcome);
+        }
+    }
+    blocks->hooks[blocks->hook_count++] = *hook;
+    return PUMICE_OK;
+}
+
+pumice_status blocks_remove_hook(struct blocks *blocks, const pumice_arena_hook *hook)
+{
+    int at = find_hook(blocks, hook);
+    if (at < 0)
+        return INVALID("the arena has no such hook");
+    TRY(await_queues(blocks->queue));
+    for (int i = BLOCKS - 1; i >= 0; i--)
+        retract(hook, &blocks->block[i]);
+    blocks->hook_count--;
+    memmove(&blocks->hooks[at], &blocks->hooks[at + 1],
+            (size_t)(blocks->hook_count - at) * sizeof *hook);
+    return PUMICE_OK;
+}
+
+/* ---- Blocks ---- */
+
+/* Gives a block that no hook knows of yet. */
+static pumice_status allocate(const struct blocks *blocks, pumice_memory_class memory_class,
+                              int64_t bytes, struct arena_block *block)
+{
+    int64_t slack = MAX(0, blocks->alignment - ALLOCATOR_ALIGNMENT), whole = bytes + slack;
+    if (memory_class == PUMICE_MEMORY_COMMUNICATION)
+        whole = round_up(whole, COMMUNICATION_UNIT);
+    void *memory;
+    TRY(pumice_alloc(blocks->queue->device, memory_class, (uint64_t)whole, &memory));
+    int64_t skipped = (int64_t)(-(uintptr_t)memory % (uint64_t)blocks->alignment);
+    *block = (struct arena_block){memory, (char *)memory + skipped, whole - slack, memory_class};
+    return PUMICE_OK;
+}
+
+/* Frees a block that the first `told` hooks know of. */
+static pumice_status release(struct blocks *blocks, struct arena_block *block, int told)
+{
+    while (told--)
+        retract(&blocks->hooks[told], block);
+    pumice_device *device = blocks->queue->device;
+    bool pinned =
+        block->memory_class == PUMICE_MEMORY_PINNED || block->memory_class == PUMICE_MEMORY_UNIFIED;
+    pumice_status status = device->ops->free(device->chip, pinned, block->allocation);
+    *block = (struct arena_block){.memory_class = block->memory_class,
+                                  .allocations = block->allocations};
+    return status;
+}
+
+/* Puts `fresh` in the place of an empty block, unless a hook refuses it. */
+static pumice_status install(struct blocks *blocks, struct arena_block *block,
+                             struct arena_block fresh)
+{
+    fresh.allocations = block->allocations + 1;
+    *block = fresh;
+    struct outcome outcome = {0};
+    for (int told = 0; told < blocks->hook_count && outcome.status == PUMICE_OK; told++) {
+        outcome_note(&outcome, announce(&blocks->hooks[told], block));
+        if (outcome.status != PUMICE_OK)
+            release(blocks, block, told);
+    }
+    return outcome_return(&outcome);
+}
+
+static pumice_status fill_place(struct blocks *blocks, struct arena_block *block,
+                                pumice_memory_class memory_class, int64_t bytes)
+{
+    struct arena_block fresh;
+    TRY(allocate(blocks, memory_class, bytes, &fresh));
+    return install(blocks, block, fresh);
+}
+
+/* The old block stays until the new one is there, if memory has room for both. If not, the new one
+ * may still fit alone. */
+static pumice_status replace(struct blocks *blocks, struct arena_block *block,
+                             pumice_memory_class memory_class, int64_t bytes)
+{
+    struct arena_block old = *block, fresh;
+    pumice_status beside = allocate(blocks, memory_class, bytes, &fresh);
+    bool hopeless = block == &blocks->block[PUMICE_MEMORY_DEVICE] &&
+                    (uint64_t)bytes > blocks->queue->device->chip->memory_bytes;
+    if (beside != PUMICE_OK && (beside != PUMICE_NO_MEMORY || !old.start || hopeless))
+        return beside;
+
+    struct outcome outcome = {0};
+    outcome_note(&outcome, release(blocks, block, blocks->hook_count));
+    outcome_note(&outcome, beside == PUMICE_OK ? install(blocks, block, fresh)
+                                               : fill_place(blocks, block, memory_class, bytes));
+    if (!block->start && old.start)
+        fill_place(blocks, block, old.memory_class, old.bytes); /* else the next plan allocates */
+    return outcome_return(&outcome);
+}
+
+pumice_status blocks_provide(struct blocks *blocks, pumice_memory_class memory_class, int64_t bytes)
+{
+    struct arena_block *block = &blocks->block[block_of(memory_class)];
+    if (block->memory_class == PUMICE_MEMORY_COMMUNICATION) /* or plans would take turns at it */
+        memory_class = PUMICE_MEMORY_COMMUNICATION;
+    if (!bytes || (bytes <= block->bytes && memory_class == block->memory_class))
+        return PUMICE_OK;
+    TRY(await_queues(blocks->queue));
+    return replace(blocks, block, memory_class, MAX(bytes, block->bytes));
+}
+
+pumice_status blocks_release(struct blocks *blocks)
+{
+    struct outcome outcome = {0};
+    outcome_note(&outcome, await_queues(blocks->queue));
+    for (int i = BLOCKS - 1; i >= 0; i--)
+        outcome_note(&outcome, release(blocks, &blocks->block[i], blocks->hook_count));
+    return outcome_return(&outcome);
+}
