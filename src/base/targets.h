@@ -1,4 +1,4 @@
-/* The table of targets, which serves the build and the loader alike. A new chip is one row. */
+/* The table of targets, which serves the build, the loader and doctor. A new chip is one row. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,12 @@ enum feature {
     FEATURE_NO_ENGINE = 1 << 5, /* ROCr does not use the chip's copy engines */
 };
 
+enum trait {
+    TRAIT_XNACK = 1 << 0, /* the chip's id says whether this mode is on */
+    TRAIT_SRAMECC = 1 << 1,
+    TRAIT_INTEGRATED = 1 << 2, /* every product is an APU */
+};
+
 struct target {
     const char *name;
     enum vendor vendor;
@@ -24,6 +30,11 @@ struct target {
     const char *generic; /* the generic target whose code the chip also runs, or NULL */
     unsigned features;
     const char *products; /* NULL for a generic target */
+    struct {
+        unsigned machine; /* the low byte of a code object's e_flags */
+        unsigned traits;
+        const char *stand_in; /* a chip whose code is safe to run here by an override, or NULL */
+    } amd;
 };
 
 extern const struct target targets[];
@@ -34,6 +45,10 @@ const struct target *cpu_target(void);
 
 /* The row for a name or an id such as "gfx90a:xnack-", or NULL. */
 const struct target *target_find(const char *id);
+
+/* The AMD chip with that number in a code object, or with that PCI device id; NULL if unknown. */
+const char *amd_name_for_machine(unsigned machine);
+const char *amd_name_for_pci_id(unsigned id);
 
 /* The feature with a lower-case name such as "mfma", or 0. */
 unsigned feature_from_name(const char *name);
