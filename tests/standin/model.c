@@ -5,10 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { EVENT_LIMIT = 4094, STREAM_EVENTS = 69, MOST_GPUS = 16, NO_TIMING = 2, RELAXED = 2 };
+enum { HUGE_PAGE = 2 << 20 };
 
 struct object {
     enum kind kind;
@@ -213,6 +215,16 @@ static void account(const struct object *object, int sign)
         charge(sign);
 }
 
+/* Gigabytes of small pages would take seconds to touch. */
+static void *allocate(size_t bytes)
+{
+    size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : 256;
+    void *memory = aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+    if (memory && alignment == HUGE_PAGE)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
 static int create(enum kind kind, size_t size_or_flags, void **handle)
 {
     if (kind == DEVICE_MEMORY &&
@@ -225,9 +237,7 @@ static int create(enum kind kind, size_t size_or_flags, void **handle)
                               .timed = !(size_or_flags & NO_TIMING)};
     if (kind < STREAM) {
         object->size = size_or_flags;
-        object->start = kind == REGISTERED_MEMORY
-                            ? *handle
-                            : aligned_alloc(256, (size_or_flags + 255) / 256 * 256);
+        object->start = kind == REGISTERED_MEMORY ? *handle : allocate(size_or_flags);
     }
     tsearch(object, &objects, by_address);
     account(object, 1);
