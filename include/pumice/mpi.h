@@ -1,0 +1,108 @@
+/* Exchanging device buffers over MPI. These calls are in libpumice_mpi, and pumice.h leaves them
+ * out.
+ *
+ * Every call but pumice_mpi_comm_describe is collective, and is made between MPI_Init and
+ * MPI_Finalize, by one thread at a time for each communicator. A failure on one rank is returned on
+ * all, with that rank's number and message. The exception is a bad communicator, since it leaves no
+ * way to tell the others. MPI's own errors go to the communicator's error handler; if that returns,
+ * they are PUMICE_DRIVER_ERROR on the rank that met them. */
+#ifndef PUMICE_MPI_H
+#define PUMICE_MPI_H
+
+#include <mpi.h>
+
+#include "pumice/queue.h"
+
+/* Opens this rank's device, and makes it current for the calling thread.
+ *
+ * The ranks of a node take its GPUs in turn. Those are the GPUs of the best one's vendor, or of the
+ * vendor that $PUMICE_DEVICE names ("cuda" or "hip"), less any without kernels, and less integrated
+ * ones beside a discrete one. With no GPU it is the CPU. A $PUMICE_DEVICE that names one device is
+ * used as it is. */
+PUMICE_API pumice_status pumice_mpi_device_open(MPI_Comm ranks, pumice_device **device);
+
+/* ---- Communicators ---- */
+
+typedef struct pumice_mpi_comm pumice_mpi_comm;
+
+/* How device memory travels. Host memory is handed to MPI as it is. */
+typedef enum pumice_mpi_path {
+    PUMICE_MPI_DEFAULT = 0, /* $PUMICE_MPI_PATH, else auto */
+    PUMICE_MPI_AUTO = 1,    /* direct if MPI is known to be GPU-aware on every rank */
+    PUMICE_MPI_DIRECT = 2,  /* MPI is given device pointers */
+    PUMICE_MPI_STAGED = 3,  /* through pinned memory, piece by piece */
+} pumice_mpi_path;
+
+typedef struct pumice_mpi_options {
+    size_t size;
+    pumice_mpi_path path; /* one rank that stages makes all stage */
+    /* The size of a staged piece, from 256 bytes to 64 MiB; default 2 MiB. The largest that any
+     * rank asks for holds, and each rank pins 16 pieces. */
+    uint64_t piece_bytes;
+    /* Sends staged pieces through MPI even within a node, where they otherwise pass through pinned
+     * memory that the ranks share. $PUMICE_MPI_SHARED_MEMORY=0 sets it too. */
+    bool no_shared_memory;
+} pumice_mpi_options;
+
+/* Creates a communicator for buffers of `device`, on a duplicate of `ranks`, so that its messages
+ * never meet the program's. `options` may be NULL. */
+PUMICE_API pumice_status pumice_mpi_comm_create(MPI_Comm ranks, pumice_device *device,
+                                                const pumice_mpi_options *options,
+                                                pumice_mpi_comm **comm);
+
+/* Destroys it, whatever it returns; a failure here is the rank's own. NULL is ignored. */
+PUMICE_API pumice_status pumice_mpi_comm_destroy(pumice_mpi_comm *comm);
+
+/* Whether MPI takes the devices' pointers. Where ranks differ, the earliest answer here holds. */
+typedef enum pumice_mpi_awareness {
+    PUMICE_MPI_AWARE_NO = 1,
+    PUMICE_MPI_AWARE_UNKNOWN = 2,
+    PUMICE_MPI_AWARE_FORCED = 3, /* by asking for the direct path */
+    PUMICE_MPI_AWARE_YES = 4,    /* as it always is for the CPU */
+} pumice_mpi_awareness;
+
+/* But for `rank` and `neighbours`, it is the same on every rank. */
+typedef struct pumice_mpi_info {
+    size_t size;
+    int32_t rank, ranks;
+    pumice_mpi_awareness awareness;
+    pumice_mpi_path path; /* direct or staged; if direct, the program may use device pointers too */
+    const char *reason;   /* for the awareness; lasts as long as the communicator */
+    int32_t neighbours;   /* the other ranks that staged pieces reach through shared memory */
+} pumice_mpi_info;
+
+PUMICE_API pumice_status pumice_mpi_comm_describe(const pumice_mpi_comm *comm,
+                                                  pumice_mpi_info *info);
+
+/* ---- Exchanges ---- */
+
+/* Each array is on the host, has an entry for every rank, and counts in elements. */
+typedef struct pumice_mpi_alltoallv_params {
+    size_t size;
+    int64_t element_bytes;
+    const void *send; /* in any kind of memory; may be NULL if it has no elements */
+    void *receive;    /* likewise; its shares overlap neither each other nor those of `send` */
+    const int64_t *send_counts, *receive_counts;
+    const int64_t *send_offsets, *receive_offsets; /* NULL: the shares lie end to end, by rank */
+    /* A failure that this rank has met on its way here. The exchange then moves nothing, and
+     * returns it on every rank, with the text of this thread's pumice_last_error. */
+    pumice_status earlier_failure;
+} pumice_mpi_alltoallv_params;
+
+/* Sends a share to each rank, and receives one from each.
+ *
+ * It waits for the work on `queue`, as pumice_queue_wait does, and returns when this rank's data
+ * has gone and come, so later work on any queue sees it. A rank's own share is copied within the
+ * device. On the direct path the device is left current for the calling thread.
+ *
+ * Nothing is written until every rank's arguments have passed, and every rank sends as many bytes
+ * as its peer expects. After such a refusal the communicator is as good as before. */
+PUMICE_API pumice_status pumice_mpi_alltoallv(pumice_mpi_comm *comm, pumice_queue *queue,
+                                              const pumice_mpi_alltoallv_params *params);
+
+/* The same, with `count` elements in every share, end to end. */
+PUMICE_API pumice_status pumice_mpi_alltoall(pumice_mpi_comm *comm, pumice_queue *queue,
+                                             const void *send, void *receive, int64_t count,
+                                             int64_t element_bytes);
+
+#endif
