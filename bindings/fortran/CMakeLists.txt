@@ -1,0 +1,13 @@
+# The Fortran modules. A compiler reads only its own .mod files, so the libraries are static, and
+# this folder can be added to any project that has Pumice::pumice and, for MPI, Pumice::mpi.
+add_library(pumice_fortran STATIC pumice_c.f90 pumice_runtime.f90 pumice_views.f90 pumice_arrays.F90
+            pumice_openacc.f90 pumice_openmp.f90 pumice_ectrans.f90 pumice.f90)
+add_library(Pumice::fortran ALIAS pumice_fortran)
+target_link_libraries(pumice_fortran PUBLIC Pumice::pumice)
+target_include_directories(pumice_fortran PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
+
+if(TARGET Pumice::mpi AND MPI_Fortran_HAVE_F08_MODULE)
+  add_library(pumice_mpi_fortran STATIC pumice_mpi_handles.c pumice_mpi_ranks.f90 pumice_mpi.F90)
+  add_library(Pumice::mpi_fortran ALIAS pumice_mpi_fortran)
+  target_link_libraries(pumice_mpi_fortran PUBLIC pumice_fortran Pumice::mpi MPI::MPI_Fortran)
+endif()
