@@ -2,19 +2,24 @@
 
 JOBS ?= $(shell nproc)
 PUMICE_TARGETS ?= all
+PUMICE_MPI ?= ON
+PUMICE_FORTRAN ?= ON
 PUMICE_TEST_DATA ?= $(abspath ../shared/data)
 export PUMICE_TEST_DATA
 export PYTHONDONTWRITEBYTECODE = 1
 COMMA = ,
 MAKEFLAGS += --no-print-directory
 
+# Either part can be switched off, and is then neither installed nor built.
+PARTS = $(if $(filter ON,$(PUMICE_MPI)),mpi) $(if $(filter ON,$(PUMICE_FORTRAN)),fortran)
 PEERS = build/peers/bin
 LINTERS = build/linters/bin
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 
 # $(call build,FOLDER,TARGETS,CMAKE OPTIONS,BUILD OPTIONS)
 define build
-	cmake -S . -B $1 --log-level=WARNING -DPUMICE_TARGETS='$2' $3 $(CMAKE_FLAGS)
+	cmake -S . -B $1 --log-level=WARNING -DPUMICE_TARGETS='$2' \
+		-DPUMICE_MPI=$(PUMICE_MPI) -DPUMICE_FORTRAN=$(PUMICE_FORTRAN) $3 $(CMAKE_FLAGS)
 	cmake --build $1 -j $(JOBS) $4
 endef
 
@@ -22,25 +27,27 @@ endef
 
 # Every target, or those in PUMICE_TARGETS.
 all:
-	@scripts/install-packages build $(if $(filter none,$(PUMICE_TARGETS)),,kernels)
+	@scripts/install-packages build $(PARTS) $(if $(filter none,$(PUMICE_TARGETS)),,kernels)
 	$(call build,build,$(PUMICE_TARGETS))
 
 # Only the devices present, in a folder of its own, so that it never undoes a full build.
 run: LOCAL = $(shell scripts/local-targets)
+run: PUMICE_MPI = OFF
+run: PUMICE_FORTRAN = OFF
 run:
 	@scripts/install-packages build $(if $(filter none,$(LOCAL)),,kernels)
 	$(call build,build/local,$(LOCAL),,--target recommend)
 	@build/local/examples/recommend
 
 test:
-	@scripts/install-packages build kernels tests
+	@scripts/install-packages build $(PARTS) kernels tests
 	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python))
 	$(CTEST) build
 
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
 SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) -DCMAKE_C_COMPILER=$$(scripts/find-llvm clang)
 test-sanitizers:
-	@scripts/install-packages build kernels tests sanitizers
+	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address
 	$(call build,build/thread,cpu sm_90a gfx942,$(SANITIZED) -DPUMICE_SANITIZE=thread)
@@ -55,7 +62,7 @@ bench: all $(PEERS)/pytest
 	bench/run $(PEERS)/python
 
 lint: $(LINTERS)/ruff
-	@scripts/install-packages build kernels tests linters
+	@scripts/install-packages build mpi kernels tests linters
 	scripts/lint $(LINTERS)
 
 format: $(LINTERS)/ruff

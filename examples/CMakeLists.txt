@@ -8,3 +8,13 @@ if(PUMICE_TARGETS MATCHES "all|cpu")
   add_executable(softmax softmax.c softmax.pmk)
   target_link_libraries(softmax PRIVATE Pumice::pumice m)
 endif()
+
+if(TARGET Pumice::mpi)
+  add_executable(sharded sharded.c)
+  target_link_libraries(sharded PRIVATE Pumice::mpi)
+endif()
+
+if(TARGET Pumice::mpi_fortran)
+  pumice_fortran_program(legendre legendre.f90)
+  target_link_libraries(legendre PRIVATE Pumice::mpi_fortran)
+endif()

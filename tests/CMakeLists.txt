@@ -53,3 +53,5 @@ endif()
 add_test(NAME python COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/python
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(python PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
+
+add_subdirectory(mpi)

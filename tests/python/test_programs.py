@@ -27,7 +27,8 @@ EXAMPLES = BUILD / "examples"
 
 
 def test_the_library_exports_its_interface_and_needs_only_libc():
-    headers = "".join(path.read_text() for path in (ROOT / "include/pumice").glob("*.h"))
+    paths = set((ROOT / "include/pumice").glob("*.h")) - {ROOT / "include/pumice/mpi.h"}
+    headers = "".join(path.read_text() for path in paths)
     declared = set(re.findall(r"^PUMICE_API [^(]*?(pumice_\w+)\(", headers, flags=re.M))
     exported = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", LIBRARY).stdout.split()
     assert set(exported) == declared

@@ -1,0 +1,259 @@
+/* Times pumice_mpi_alltoallv beside what a program would do without it:
+ *
+ *     mpirun -n 2 exchange_peers [host] [device] [pieces]
+ *
+ * A size is a rank's whole send buffer, in equal shares. The contenders take turns, a turn lasts
+ * until its slowest rank ends, and the median counts. Every contender's result is checked. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <pumice/mpi.h>
+#include <pumice/pumice.h>
+
+enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST = 256 * MIB, MOST_RANKS = 1024 };
+enum { FEWEST_TURNS = 11, MOST_TURNS = 41 };
+
+static int rank, ranks;
+static pumice_device *device;
+static pumice_queue *queue;
+
+static uint32_t *host_send, *host_receive; /* pinned */
+static char *send, *receive;               /* those two, or communication memory */
+static int share, counts[MOST_RANKS], others[MOST_RANKS], places[MOST_RANKS];
+static int64_t wide_counts[MOST_RANKS];
+
+struct contender {
+    const char *name;
+    void (*run)(pumice_mpi_comm *comm);
+    pumice_mpi_comm *comm;
+    double seconds[MOST_TURNS];
+};
+
+static void check(pumice_status status)
+{
+    if (status != PUMICE_OK) {
+        fprintf(stderr, "exchange_peers: %s\n", pumice_last_error());
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    }
+}
+
+static void copy(void *to, const void *from, int bytes)
+{
+    if (to != from)
+        check(pumice_copy(queue, to, from, (uint64_t)bytes));
+}
+
+static void finish(void)
+{
+    check(pumice_queue_wait(queue, PUMICE_FOREVER));
+}
+
+/* ---- The contenders ---- */
+
+static void with_pumice(pumice_mpi_comm *comm)
+{
+    pumice_mpi_alltoallv_params params = {sizeof params, 1,           send,
+                                          receive,       wide_counts, wide_counts};
+    check(pumice_mpi_alltoallv(comm, queue, &params));
+}
+
+static void bare(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    MPI_Alltoallv(send, counts, places, MPI_BYTE, receive, counts, places, MPI_BYTE,
+                  MPI_COMM_WORLD);
+}
+
+static void copy_all(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    copy(host_send, send, ranks * share);
+    finish();
+    MPI_Alltoallv(host_send, counts, places, MPI_BYTE, host_receive, counts, places, MPI_BYTE,
+                  MPI_COMM_WORLD);
+    copy(receive, host_receive, ranks * share);
+    finish();
+}
+
+/* The best that can be done without a pipeline: the own share stays on the device. */
+static void copy_others(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    int own = places[rank], after = own + share, rest = ranks * share - after;
+    copy(host_send, send, own);
+    copy((char *)host_send + after, send + after, rest);
+    finish();
+    copy(receive + own, send + own, share);
+    MPI_Alltoallv(host_send, others, places, MPI_BYTE, host_receive, others, places, MPI_BYTE,
+                  MPI_COMM_WORLD);
+    copy(receive, host_receive, own);
+    copy(receive + after, (char *)host_receive + after, rest);
+    finish();
+}
+
+/* ---- The race ---- */
+
+static uint32_t word(int from, int index)
+{
+    return (uint32_t)index * 2654435761U + (uint32_t)from;
+}
+
+static void verify(const struct contender *contender)
+{
+    int words = share / 4;
+    memset(host_receive, 0xff, (size_t)ranks * (size_t)share);
+    copy(receive, host_receive, ranks * share);
+    finish();
+    contender->run(contender->comm);
+    copy(host_receive, receive, ranks * share);
+    finish();
+    for (int from = 0; from < ranks; from++)
+        for (int i = 0; i < words; i++)
+            if (host_receive[from * words + i] != word(from, rank * words + i)) {
+                fprintf(stderr, "exchange_peers: %s gave a wrong result\n", contender->name);
+                MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+            }
+}
+
+static double time_turn(const struct contender *contender, int calls)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start = MPI_Wtime(), slowest;
+    for (int call = 0; call < calls; call++)
+        contender->run(contender->comm);
+    double seconds = (MPI_Wtime() - start) / calls;
+    MPI_Allreduce(&seconds, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return slowest;
+}
+
+static int by_time(const void *left, const void *right)
+{
+    return (*(const double *)left > *(const double *)right) -
+           (*(const double *)left < *(const double *)right);
+}
+
+/* The first contender is the peer that the others are compared with. */
+static void race(const char *where, int bytes, struct contender *contenders, int count)
+{
+    share = bytes / ranks / 4 * 4;
+    for (int peer = 0; peer < ranks; peer++) {
+        wide_counts[peer] = counts[peer] = share;
+        others[peer] = peer == rank ? 0 : share;
+        places[peer] = peer * share;
+    }
+    for (int i = 0; i < count; i++)
+        verify(&contenders[i]);
+    int turns = 0, calls = 1 + 16 * MIB / (bytes + 128 * KIB);
+    for (double spent = 0; turns < FEWEST_TURNS || (turns < MOST_TURNS && spent < 1.5); turns++)
+        for (int i = 0; i < count; i++) {
+            struct contender *next = &contenders[turns % 2 ? count - 1 - i : i];
+            next->seconds[turns] = time_turn(next, calls);
+            spent += next->seconds[turns] * calls;
+        }
+    for (int i = 0; i < count && rank == 0; i++) {
+        qsort(contenders[i].seconds, (size_t)turns, sizeof(double), by_time);
+        double median = contenders[i].seconds[turns / 2];
+        printf("%-7s %7d KiB  %-26s %10.1f us  %5.2fx\n", where, bytes / KIB, contenders[i].name,
+               median * 1e6, contenders[0].seconds[turns / 2] / median);
+    }
+    fflush(stdout);
+}
+
+static struct contender pumice_with(const char *name, pumice_mpi_options options)
+{
+    struct contender contender = {name, with_pumice};
+    options.size = sizeof options;
+    check(pumice_mpi_comm_create(MPI_COMM_WORLD, device, &options, &contender.comm));
+    return contender;
+}
+
+static void retire(const struct contender *contenders, int count)
+{
+    for (int i = 0; i < count; i++)
+        check(pumice_mpi_comm_destroy(contenders[i].comm));
+}
+
+static void on_host(void)
+{
+    struct contender contenders[] = {{"MPI_Alltoallv", bare},
+                                     pumice_with("Pumice", (pumice_mpi_options){0})};
+    send = (char *)host_send;
+    receive = (char *)host_receive;
+    for (int bytes = KIB; bytes <= LARGEST; bytes *= 4)
+        race("host", bytes, contenders, 2);
+    retire(contenders, 2);
+}
+
+static void on_device(void)
+{
+    struct contender contenders[] = {
+        {"copy all, MPI, copy back", copy_all},
+        {"the same, but own share", copy_others},
+        pumice_with("staged", (pumice_mpi_options){.path = PUMICE_MPI_STAGED}),
+        pumice_with("staged, no shared memory",
+                    (pumice_mpi_options){.path = PUMICE_MPI_STAGED, .no_shared_memory = true}),
+        pumice_with("direct", (pumice_mpi_options){0}),
+        {"MPI_Alltoallv, direct", bare}};
+    pumice_mpi_info info = {.size = sizeof info};
+    check(pumice_mpi_comm_describe(contenders[4].comm, &info));
+    if (rank == 0)
+        printf("The default path is %s: %s\n", info.path == PUMICE_MPI_DIRECT ? "direct" : "staged",
+               info.reason);
+    for (int kib = 4; kib <= LARGEST / KIB; kib *= 16)
+        race("device", kib * KIB, contenders, info.path == PUMICE_MPI_DIRECT ? 6 : 4);
+    retire(contenders, 6);
+}
+
+static void by_piece(void)
+{
+    for (int piece = 512 * KIB; piece <= 8 * MIB; piece *= 2) {
+        pumice_mpi_options shared = {.path = PUMICE_MPI_STAGED, .piece_bytes = (uint64_t)piece};
+        pumice_mpi_options unshared = shared;
+        unshared.no_shared_memory = true;
+        struct contender contenders[] = {pumice_with("no shared memory", unshared),
+                                         pumice_with("shared memory", shared)};
+        char name[16];
+        snprintf(name, sizeof name, "%dK", piece / KIB);
+        race(name, LARGEST, contenders, 2);
+        retire(contenders, 2);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks > MOST_RANKS)
+        MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+    pumice_device_info info = {.size = sizeof info};
+    void *device_send, *device_receive;
+    check(pumice_mpi_device_open(MPI_COMM_WORLD, &device));
+    check(pumice_device_describe(device, &info));
+    check(pumice_queue_create(device, NULL, &queue));
+    check(pumice_alloc(device, PUMICE_MEMORY_PINNED, LARGEST, (void **)&host_send));
+    check(pumice_alloc(device, PUMICE_MEMORY_PINNED, LARGEST, (void **)&host_receive));
+    check(pumice_alloc(device, PUMICE_MEMORY_COMMUNICATION, LARGEST, &device_send));
+    check(pumice_alloc(device, PUMICE_MEMORY_COMMUNICATION, LARGEST, &device_receive));
+    for (int i = 0; i < LARGEST / 4; i++)
+        host_send[i] = word(rank, i);
+    copy(device_send, host_send, LARGEST);
+    if (rank == 0)
+        printf("%d ranks; the first is on %s, %s\n", ranks, info.name, info.product);
+
+    for (int i = 1; i < argc; i++) {
+        send = device_send;
+        receive = device_receive;
+        if (strcmp(argv[i], "host") == 0)
+            on_host();
+        else if (strcmp(argv[i], "device") == 0)
+            on_device();
+        else if (strcmp(argv[i], "pieces") == 0)
+            by_piece();
+        else if (rank == 0)
+            fprintf(stderr, "exchange_peers: \"%s\" is not host, device or pieces\n", argv[i]);
+    }
+    check(pumice_queue_destroy(queue));
+    return MPI_Finalize();
+}

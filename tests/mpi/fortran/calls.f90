@@ -1,0 +1,157 @@
+! Devices, arenas, copies and GEMM through the module, on the default device.
+program calls
+   use, intrinsic :: iso_c_binding
+   use checks
+   implicit none
+
+   call open_all()
+   call devices()
+   call typed_pointers()
+   call lifetimes_and_usage()
+   call copies_and_fills()
+   call matrices()
+   call groups()
+   call close_all()
+
+contains
+
+   subroutine devices()
+      type(pumice_device) :: cpu
+      type(pumice_device_info) :: info
+      call pumice_device_open(cpu, 'cpu    ')
+      call pumice_device_describe(cpu, info)
+      call check(info%name == 'cpu' .and. len(info%name) == 3, 'the name')
+      call check(info%backend == pumice_cpu .and. info%integrated, 'the backend')
+      call check(info%compute_units > 0 .and. info%wave_size == 32, 'the units')
+      call pumice_device_open(cpu, 'abacus', stat)
+      call refused('"abacus" is not a device')
+   end subroutine
+
+   subroutine typed_pointers()
+      type(pumice_reservation) :: room
+      integer(int8), pointer :: bytes(:)
+      integer(int32), pointer :: cube(:, :, :)
+      complex(real64), pointer :: waves(:, :, :, :)
+      real(real64), pointer :: line(:)
+      room = plan(1003)
+      call pumice_arena_get(arena, room, bytes)
+      call pumice_arena_get(arena, room, line, offset=16_int64)
+      call pumice_arena_get(arena, room, cube, [5, 10, 5])
+      call pumice_arena_get(arena, room, waves, [2, 3, 2, 5], 32_int64)
+      call check(size(bytes) == 1003 .and. size(line) == 123, 'arrays without a shape')
+      call check(all(shape(cube) == [5, 10, 5]) .and. all(shape(waves) == [2, 3, 2, 5]), 'shapes')
+      call check(c_associated(c_loc(line), c_loc(bytes(17))), 'an offset')
+      call check(c_associated(c_loc(waves), c_loc(bytes(33))), 'an offset with a shape')
+
+      call pumice_arena_get(arena, room, cube, [5, 10, 5], 4_int64, stat)
+      call refused('does not fit in the 999 bytes')
+      call check(.not. associated(cube), 'a refused pointer')
+      call pumice_arena_get(arena, room, waves, [65536, 65536, 65536, 65536], stat=stat)
+      call refused('does not fit')
+      call pumice_arena_get(arena, room, line, [-3], stat=stat)
+      call refused('an extent of -3')
+      call pumice_arena_get(arena, room, line, offset=4_int64, stat=stat)
+      call refused('an offset of 4 bytes')
+
+      call pumice_arena_get(arena, plan(0), cube, [4, 0, 4])
+      call check(associated(cube) .and. size(cube) == 0, 'an empty array')
+      call pumice_arena_get(arena, room, line, stat=stat)
+      call refused('stale')
+   end subroutine
+
+   subroutine lifetimes_and_usage()
+      type(pumice_reservation) :: early, late
+      type(pumice_arena_usage) :: usage
+      real(real32), pointer :: first(:), second(:)
+      call pumice_arena_reset(arena)
+      call pumice_arena_reserve(arena, -1_int64, early, stat=stat)
+      call refused('-1 bytes')
+      call pumice_arena_reserve(arena, 4096_int64, early, name='early ', steps=[0, 1])
+      call pumice_arena_reserve(arena, 2048_int64, late, pumice_memory_communication, steps=[2, 3])
+      call pumice_arena_instantiate(arena)
+      call pumice_arena_get(arena, early, first)
+      call pumice_arena_step(arena, 2)
+      call pumice_arena_get(arena, late, second)
+      call check(c_associated(c_loc(first), c_loc(second)), 'sharing')
+      call pumice_arena_get(arena, early, first, stat=stat)
+      call refused('"early" is stale')
+      call pumice_arena_read_usage(arena, pumice_memory_communication, usage)
+      call check(usage%bytes == 2048 .and. usage%block_bytes == 2*1024*1024, 'usage by class')
+      call pumice_arena_read_usage(arena, pumice_memory_device, usage, 'early')
+      call check(usage%peak_bytes == 4096 .and. usage%planned_bytes == 4096, 'usage by name')
+   end subroutine
+
+   subroutine copies_and_fills()
+      integer(int64), pointer :: grid(:, :)
+      complex(real64), pointer :: waves(:)
+      integer(int64) :: host(6, 5), expected(6, 5), i
+      complex(real64) :: found(3)
+      call pumice_arena_get(arena, plan(240), grid, [6, 5])
+      host = reshape([(i, i=1, 30)], [6, 5])
+      expected = -7
+      expected(2:4, ::2) = host(4:6, 1:3)
+      call pumice_fill(queue, grid, -7_int64)
+      call pumice_copy_2d(queue, grid(2:4, ::2), host(4:6, 1:3))
+      call pumice_copy(queue, host, grid)
+      call check(all(host == expected), 'a copy of sections')
+
+      call pumice_copy(queue, host(:, 1), grid, stat)
+      call refused('`to` has 6 x 1 elements, and `from` 30 x 1')
+      call pumice_copy(queue, host(1, :), grid(1:5, 1), stat)
+      call refused('`to` is not contiguous')
+      call pumice_copy_2d(queue, host(1:3, :), grid(::2, :), stat)
+      call refused('`from` is not contiguous')
+      call pumice_copy_2d(queue, host, grid(:, 5:1:-1), stat)
+      call refused('`from` is not contiguous')
+
+      call pumice_arena_get(arena, plan(48), waves)
+      call pumice_fill(queue, waves, (2.0_real64, 2.0_real64))
+      call pumice_copy(queue, found, waves)
+      call check(all(abs(found - (2, 2)) < tiny(1.0)), 'a complex fill')
+      call pumice_fill(queue, waves, (1.0_real64, 2.0_real64), stat)
+      call refused('equal parts')
+   end subroutine
+
+   subroutine matrices()
+      real(real32), pointer :: all_three(:, :)
+      real(real32) :: host(40, 30), expected(40, 30)
+      call random_number(host)
+      call pumice_arena_get(arena, plan(4800), all_three, shape(host))
+      call pumice_copy(queue, all_three, host)
+      expected = host
+      expected(21:27, 11:15) = 2*matmul(transpose(host(2:10, 1:7)), host(11:19, 21:25)) &
+                               - host(21:27, 11:15)
+      expected(31:39, 1:4) = matmul(host(2:10, 1:7), transpose(host(11:14, 21:27)))
+      call pumice_gemm(queue, all_three(2:10, 1:7), all_three(11:19, 21:25), &
+                       all_three(21:27, 11:15), transpose_a=.true., alpha=2.0, beta=-1.0)
+      call pumice_gemm(queue, all_three(2:10, 1:7), all_three(11:14, 21:27), &
+                       all_three(31:39, 1:4), transpose_b=.true.)
+      call pumice_copy(queue, host, all_three)
+      call check(all(abs(host - expected) < 1e-5), 'products of sections')
+      call pumice_gemm(queue, all_three(:3, :4), all_three(:5, 5:6), all_three(:3, 7:8), stat=stat)
+      call refused('`a` is 3 x 4, `b` 5 x 2 and `c` 3 x 2')
+   end subroutine
+
+   subroutine groups()
+      type(pumice_gemm_group) :: three(3)
+      real(real64), pointer :: columns(:, :)
+      real(real64) :: host(40, 3), expected(40)
+      call random_number(host)
+      call pumice_arena_get(arena, plan(960), columns, shape(host))
+      call pumice_copy(queue, columns, host)
+      three(1) = pumice_gemm_group(m=2, n=3, k=4)
+      three(2) = pumice_gemm_group(m=2, n=0, k=4, a_offset=1000)
+      three(3) = pumice_gemm_group(m=5, n=1, k=6, a_offset=10, b_offset=34, c_offset=35)
+      call check(three(1)%size == c_sizeof(three(1)), 'the size of a group')
+      expected = host(:, 3)
+      expected(:6) = [matmul(reshape(host(:8, 1), [2, 4]), reshape(host(:12, 2), [4, 3]))]
+      expected(36:) = matmul(reshape(host(11:, 1), [5, 6]), host(35:, 2))
+      call pumice_gemm(queue, three, columns(:, 1), columns(:, 2), columns(:, 3))
+      call pumice_gemm(queue, three(:0), columns(:, 1), columns(:, 2), columns(:, 3))
+      call pumice_copy(queue, host, columns)
+      call check(all(abs(host(:, 3) - expected) < 1e-13_real64), 'groups')
+      three(3)%lda = 6
+      call pumice_gemm(queue, three, columns(:, 1), columns(:, 2), columns(:, 3), stat=stat)
+      call refused('groups(3) reaches past the end of `a`')
+   end subroutine
+end program

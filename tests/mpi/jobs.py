@@ -1,0 +1,57 @@
+"""Starting the test programs, alone and under mpirun."""
+
+import os
+
+import pytest
+from support import BUILD, llvm, run, standin
+
+# Every job stays on this machine, and may run as root and on fewer cores than it has ranks.
+LOCAL = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "HYDRA_IFACE": "lo",
+    "UCX_TLS": "self,sm",
+    "HWLOC_COMPONENTS": "-gl",
+    "MPIEXEC_TIMEOUT": "300",
+}
+
+MI300A = "gfx942:sramecc+:xnack+/228/i"
+
+
+def is_sanitized():
+    return "asan" in run(llvm("llvm-nm"), "-D", BUILD / "lib" / "libpumice.so").stdout
+
+
+def built(path):
+    if not (BUILD / path).exists():
+        pytest.skip(f"{path} is not built: it needs MPI, or a Fortran compiler")
+    return BUILD / path
+
+
+def on_standin(gpus):
+    """The stand-in's kernels do nothing, so its copies must all go to the engine."""
+    return standin(gpus, PUMICE_COPY="engine", STANDIN_LIBRARY=str(BUILD / "tests/libstandin.so"))
+
+
+def mpirun(ranks, program, *arguments, env=None, launcher=None, leak_check=False):
+    """Only a program that knows to leave MPI's own leaks out can be checked for leaks."""
+    leaks = {} if leak_check else {"ASAN_OPTIONS": "detect_leaks=0"}
+    launcher = launcher or os.environ.get("PUMICE_MPIRUN", "mpirun")
+    settings = {**LOCAL, **leaks, **(env or {})}
+    return run(launcher, "-n", ranks, program, *arguments, env=settings).stdout
+
+
+def passes(ranks, program, *tests, **options):
+    output = mpirun(ranks, program, *tests, leak_check=True, **options)
+    assert [line for line in output.splitlines() if line.startswith("passed")] == [
+        f"passed: {test}" for test in tests
+    ]
+
+
+def checksum(output):
+    return float(output.split("checksum")[1])
