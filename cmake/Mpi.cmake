@@ -43,7 +43,10 @@ if(CMAKE_Fortran_COMPILER_LOADED)
   set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
   set(gfortran_options -std=f2018 -Wall -Wextra -Wno-unused-dummy-argument
-      $<$<BOOL:${PUMICE_WERROR}>:-Werror> $<$<BOOL:${PUMICE_SANITIZE}>:-fcheck=all,no-array-temps>)
+      $<$<BOOL:${PUMICE_WERROR}>:-Werror>)
+  if(PUMICE_SANITIZE)
+    list(APPEND gfortran_options -g -fcheck=all -fcheck=no-array-temps)
+  endif()
   add_compile_options("$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:${gfortran_options}>")
 
   function(pumice_fortran_program name)
