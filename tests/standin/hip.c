@@ -60,10 +60,10 @@ int hipDeviceGetAttribute(int *value, int attribute, int device)
     return model_plain(__func__);
 }
 
-int hipGetDeviceProperties(char *properties, int ordinal)
+int hipGetDeviceProperties(void *properties, int ordinal)
 {
     struct standin_gpu gpu = model_gpu(ordinal);
-    memcpy(properties + HIP5_PROPERTIES_ARCH_OFFSET, gpu.target, sizeof gpu.target);
+    memcpy((char *)properties + HIP5_PROPERTIES_ARCH_OFFSET, gpu.target, sizeof gpu.target);
     return model_plain(__func__);
 }
 
