@@ -42,7 +42,7 @@ static pumice_status measure(pumice_arena *arena, int kind)
     clock_t start = clock();
     for (int run = 0; run < RUNS && status == PUMICE_OK; run++)
         status = plan(arena, kind);
-    double milliseconds = 1e3 * (double)(clock() - start) / CLOCKS_PER_SEC / RUNS;
+    double milliseconds = 1e3 * (double)(clock() - start) / (double)(CLOCKS_PER_SEC * RUNS);
     pumice_arena_usage usage = {.size = sizeof usage};
     if (status == PUMICE_OK)
         status = pumice_arena_read_usage(arena, PUMICE_MEMORY_DEVICE, NULL, &usage);

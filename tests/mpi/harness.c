@@ -13,6 +13,11 @@ struct standin *standin;
 __attribute__((weak)) void __lsan_disable(void);
 __attribute__((weak)) void __lsan_enable(void);
 __attribute__((weak)) void __lsan_do_leak_check(void);
+
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:libpmix"; /* which leaks on a thread of its own */
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 static void call_if_present(void (*function)(void))
