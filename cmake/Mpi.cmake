@@ -2,6 +2,11 @@
 option(PUMICE_MPI "Build libpumice_mpi, if there is an MPI" ON)
 option(PUMICE_FORTRAN "Build the Fortran modules, if there is a compiler" ON)
 
+# A cluster has its own compilers and MPI, so both are installed as source, built here or not.
+include(GNUInstallDirs)
+install(DIRECTORY src/mpi bindings/fortran DESTINATION ${CMAKE_INSTALL_DATADIR}/pumice/src
+        COMPONENT sources)
+
 if(PUMICE_FORTRAN)
   include(CheckLanguage)
   if(NOT CMAKE_Fortran_COMPILER)

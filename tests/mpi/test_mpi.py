@@ -52,11 +52,12 @@ def test_sharded_tables_give_one_ranks_result():
 
 
 def test_the_source_builds_and_passes_with_mpich():
-    """As on a cluster: from copies of the folders, with the MPI's own compilers."""
+    """As on a cluster: from the installed source, with the MPI's own compilers."""
     if not shutil.which("mpicc.mpich") or is_sanitized():
         pytest.skip("it needs Debian's libmpich-dev, and a library without sanitizers")
-    shutil.copytree(ROOT / "src/mpi", "mpi")
-    shutil.copytree(ROOT / "bindings/fortran", "fortran")
+    run("cmake", "--install", BUILD, "--component", "sources", "--prefix", "installed")
+    for folder in Path("installed/share/pumice/src").iterdir():
+        folder.rename(folder.name)
     pumice = (f"-I{ROOT}/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lpumice")
     layer = [*Path("mpi").glob("*.c"), "fortran/pumice_mpi_handles.c"]
     run("mpicc.mpich", "-std=c11", "-Wall", "-Wextra", "-Werror", "-c", *layer, pumice[0])
