@@ -1,0 +1,231 @@
+/* The files and the environment of this machine, or of one that a folder stands for. */
+#include <errno.h>
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "base/util.h"
+#include "diagnose/machine/machine.h"
+
+enum { MOST_LINKS = 40, LARGEST_SMALL_FILE = 16 * 1024 };
+
+/* Only these are read, so only these can reach a bug report. */
+static bool bears_on_gpus(const char *entry)
+{
+    static const char *const starts[] = {
+        "HSA_",
+        "ROCR_",
+        "ROC_",
+        "HIP_",
+        "GPU_MAX_HW_QUEUES=",
+        "ROCM_PATH=",
+        "ROCM_KPACK_",
+        "CUDA_VISIBLE_DEVICES=",
+        "ROCBLAS_TENSILE_LIBPATH=",
+        "HIPBLASLT_TENSILE_LIBPATH=",
+        "LD_LIBRARY_PATH=",
+        "MPICH_GPU_SUPPORT_ENABLED=",
+        "UCX_TLS=",
+    };
+    for (int i = 0; i < COUNT_OF(starts); i++)
+        if (starts_with(entry, starts[i]))
+            return strchr(entry, '=');
+    return false;
+}
+
+static const char **find_variable(const struct machine *machine, const char *name)
+{
+    FOR_EACH (entry, machine->environment)
+        if (starts_with(*entry, name) && (*entry)[strlen(name)] == '=')
+            return entry;
+    return NULL;
+}
+
+const char *machine_variable(const struct machine *machine, const char *name)
+{
+    const char **entry = find_variable(machine, name);
+    return entry ? *entry + strlen(name) + 1 : NULL;
+}
+
+void machine_set_variable(struct machine *machine, const char *name, const char *value)
+{
+    const char **old = find_variable(machine, name);
+    const char *entry = region_print(&machine->region, "%s=%s", name, value);
+    if (old)
+        *old = entry;
+    else if (*entry)
+        APPEND(&machine->region, machine->environment, entry);
+}
+
+/* Variables set now are laid over a saved machine's, which is how to ask "what if". Paths of this
+ * machine would mean nothing there. */
+static void read_environment(struct machine *machine)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (!bears_on_gpus(*entry))
+            continue;
+        const char *value = strchr(*entry, '=') + 1;
+        const char *name =
+            region_print(&machine->region, "%.*s", (int)(value - 1 - *entry), *entry);
+        if (!machine->is_saved || !strstr(name, "PATH"))
+            machine_set_variable(machine, name, value);
+    }
+    strings_sort(machine->environment);
+}
+
+pumice_status machine_open(struct machine *machine, const char *root)
+{
+    *machine = (struct machine){.root = ""};
+    if (getauxval(AT_SECURE))
+        return FAILURE(PUMICE_UNSUPPORTED, "a set-user-ID program must not read the paths that its "
+                                           "environment names");
+    char real[PATH_MAX];
+    if (root && !realpath(root, real))
+        return FAILURE(PUMICE_FILE_ERROR, "cannot read the root %s: %m", root);
+    if (root && !path_is_folder(real))
+        return FAILURE(PUMICE_FILE_ERROR, "the root %s is not a folder", root);
+    if (root && strcmp(real, "/") != 0) {
+        machine->root = region_copy(&machine->region, real);
+        const char *record = path_join(&machine->region, real, SAVED_RECORD);
+        if (path_exists(record))
+            TRY(saved_read(machine, record));
+    }
+    read_environment(machine);
+    return region_status(&machine->region);
+}
+
+void machine_close(struct machine *machine)
+{
+    region_free(&machine->region);
+}
+
+const char *machine_path(const struct machine *machine, const char *path)
+{
+    size_t length = strlen(machine->root);
+    bool inside = starts_with(path, machine->root) && (path[length] == '/' || !path[length]);
+    return inside ? path + length : path;
+}
+
+const char *host_path(struct machine *machine, const char *path)
+{
+    if (!*machine->root || *path != '/' || machine_path(machine, path) != path)
+        return path;
+    return region_print(&machine->region, "%s%s", machine->root, path);
+}
+
+const char *host_locate(struct machine *machine, const char *path)
+{
+    const char *rooted = host_path(machine, path);
+    return !host_resolve(machine, rooted) && path_exists(path) ? path : rooted;
+}
+
+static const char *resolve_in_root(struct machine *machine, const char *rest)
+{
+    struct region *region = &machine->region;
+    const char *done = machine->root;
+    for (int links = 0; *(rest += strspn(rest, "/"));) {
+        const char *name = region_print(region, "%.*s", (int)strcspn(rest, "/"), rest);
+        const char *next = path_join(region, done, name);
+        rest += strcspn(rest, "/");
+        char target[PATH_MAX];
+        ssize_t length = readlink(next, target, sizeof target - 1);
+        if ((length < 0 && errno != EINVAL) || (length >= 0 && ++links > MOST_LINKS))
+            return NULL;
+        if (length >= 0) {
+            target[length] = '\0';
+            rest = region_print(region, "%s/%s", machine_path(machine, target), rest);
+            done = *target == '/' ? machine->root : done;
+        } else if (strcmp(name, "..") == 0) {
+            done = same_text(done, machine->root) ? done : path_folder(region, done);
+        } else if (strcmp(name, ".") != 0) {
+            done = next;
+        }
+    }
+    return done;
+}
+
+const char *host_resolve(struct machine *machine, const char *path)
+{
+    char real[PATH_MAX];
+    if (machine_path(machine, path) != path)
+        return resolve_in_root(machine, machine_path(machine, path));
+    return realpath(path, real) ? region_copy(&machine->region, real) : NULL;
+}
+
+const char *machine_text(struct machine *machine, const char *path)
+{
+    const char *text = read_text(&machine->region, host_path(machine, path), LARGEST_SMALL_FILE);
+    if (text)
+        APPEND(&machine->region, machine->files_read, ((struct small_file){path, text}));
+    return text;
+}
+
+bool machine_has(struct machine *machine, const char *path)
+{
+    bool exists = path_exists(host_path(machine, path));
+    if (exists)
+        APPEND(&machine->region, machine->files_read, ((struct small_file){path, ""}));
+    return exists;
+}
+
+/* Under a root only its own /etc/group can say what a number means. */
+static void name_group(struct machine *machine, struct device_file *device)
+{
+    enum { ROOM = 1 << 20 }; /* a cluster's group can list thousands of users */
+    char *room = region_allocate(&machine->region, ROOM), user_room[4096];
+    struct group group, *found = NULL;
+    FILE *list = *machine->root ? fopen(host_path(machine, "/etc/group"), "re") : NULL;
+    if (room && !list)
+        getgrgid_r(device->group_id, &group, room, ROOM, &found);
+    while (room && list && fgetgrent_r(list, &group, room, ROOM, &found) == 0 &&
+           group.gr_gid != device->group_id)
+        continue;
+    if (list)
+        fclose(list);
+    if (!found)
+        return;
+    device->group = region_copy(&machine->region, group.gr_name);
+    struct passwd entry, *user = NULL;
+    getpwuid_r(getuid(), &entry, user_room, sizeof user_room, &user);
+    for (char **member = group.gr_mem; user && *member; member++)
+        device->member |= strcmp(*member, user->pw_name) == 0;
+}
+
+/* access() meets the same checks as open(), the device cgroup's too, without waking the GPU. */
+static struct device_file examine_device(struct machine *machine, const char *path)
+{
+    struct device_file device = {path, ACCESS_GRANTED};
+    const char *here = host_path(machine, path);
+    struct stat facts;
+    if (access(here, starts_with(path, "/dev/") ? R_OK | W_OK : R_OK) == 0)
+        return device;
+    if (errno == ENOENT)
+        device.access = path_exists(host_path(machine, "/dev")) ? ACCESS_ABSENT : ACCESS_UNKNOWN;
+    else
+        device.access = errno == EPERM    ? ACCESS_WITHHELD
+                        : errno == EACCES ? ACCESS_DENIED
+                                          : ACCESS_UNKNOWN;
+    if (device.access == ACCESS_DENIED && stat(here, &facts) == 0) {
+        device.mode = facts.st_mode & 0777;
+        device.group_id = facts.st_gid;
+        name_group(machine, &device);
+    }
+    return device;
+}
+
+struct device_file machine_device(struct machine *machine, const char *path)
+{
+    FOR_EACH (known, machine->devices)
+        if (same_text(known->path, path))
+            return *known;
+    if (machine->is_saved)
+        return (struct device_file){path, ACCESS_UNKNOWN};
+    struct device_file device = examine_device(machine, path);
+    APPEND(&machine->region, machine->devices, device);
+    return device;
+}

@@ -1,0 +1,199 @@
+/* What a ROCm program would meet on a machine, worked out from files and the environment alone. No
+ * driver is started, no device is opened, and none of the program is run. */
+#pragma once
+
+#include "diagnose/binaries/binary.h"
+
+enum answer { UNKNOWN, NO, YES };
+
+enum access {
+    ACCESS_UNKNOWN,
+    ACCESS_GRANTED,
+    ACCESS_ABSENT,
+    ACCESS_WITHHELD, /* by the device cgroup of a container or a batch job */
+    ACCESS_DENIED,   /* by the file's permissions */
+};
+
+struct device_file {
+    const char *path;
+    enum access access;
+
+    /* Only if it is denied. */
+    unsigned mode, group_id;
+    const char *group; /* NULL if the number has no name here */
+    bool member;       /* the group lists the user, but this session began before it did */
+};
+
+/* What it is to tell the runtime that one chip is another. */
+enum verdict {
+    OVERRIDE_NONE,
+    OVERRIDE_IDLE, /* it names the real chip */
+    OVERRIDE_SAFE,
+    OVERRIDE_RISKY,
+    OVERRIDE_UNJUDGED, /* the real chip is unknown */
+    OVERRIDE_UNSAFE,
+    OVERRIDE_NO_SUCH_CHIP,
+    OVERRIDE_MALFORMED,
+};
+
+#define OVERRIDE_VARIABLE "HSA_OVERRIDE_GFX_VERSION"
+
+/* A GPU node of the KFD topology. An unknown number is -1, and an unknown string NULL. */
+struct amd_gpu {
+    int node;
+    const char *chip, *product;
+    int64_t compute_units, wave_size, memory_bytes, firmware;
+    uint64_t unique_id; /* 0 if it has none */
+    enum answer integrated;
+    bool sramecc, is_mi300a;
+    bool half_started; /* the driver gave it no render node */
+    struct device_file render;
+
+    /* As the runtime sees it. */
+    int runtime_node;     /* nodes that cannot be reached are not counted */
+    int rocr_number;      /* what ROCR_VISIBLE_DEVICES calls it */
+    int hip_number;       /* what HIP_VISIBLE_DEVICES calls it */
+    int index;            /* what the program calls it */
+    bool selected;        /* it would have an index, but for faults in permissions or overrides */
+    const char *absence;  /* why it has no index */
+    const char *override; /* the variable that applies to it */
+    const char *effective_chip;
+    enum verdict verdict;
+};
+
+/* A list of devices that the runtime stopped reading at a bad entry. */
+struct bad_list {
+    const char *variable, *entry;
+    int choices; /* how many devices it could choose from */
+};
+
+struct nvidia_gpu {
+    const char *product, *target;
+    int64_t compute_units, memory_bytes;
+    int index;
+    enum answer integrated;
+};
+
+/* A file with GPU code, or a Tensile folder. */
+struct library {
+    const char *path;
+    const char *tensile_owner; /* "rocblas" and so on, for a Tensile folder */
+    strings targets;
+    bool uses_kpack;
+    const char *variable; /* that chose this folder over the library's own */
+    strings own_targets;  /* which are these */
+};
+
+struct rocm_version {
+    int major, minor, patch; /* major is 0 if it is unknown; patch is -1 */
+    bool or_later;           /* only a lower bound is known */
+    int hip_build;           /* the third number of HIP's own version, or 0 */
+    const char *source;
+};
+
+/* The libraries that a program would load. */
+struct software {
+    const char *place; /* where they were sought; NULL if there are none */
+    bool is_install;   /* nothing says which of them the program uses */
+    bool is_complete;  /* they are a program's own list */
+    LIST(struct library) libraries;
+    strings names;      /* of all the ROCm and MPI libraries, with GPU code or without */
+    strings missing;    /* ROCm libraries that the loader would not find */
+    strings unreadable; /* messages */
+    const char *hip, *install_folder;
+    bool install_has_missing; /* all of them */
+    bool has_nvidia_code;
+    int hip_interface;
+};
+
+struct small_file {
+    const char *path, *text;
+};
+
+struct machine {
+    struct region region;
+    const char *root; /* "" for this machine */
+    bool is_saved;    /* by `doctor --save`, so that the software and the devices are on record */
+    strings environment; /* NAME=value, for the variables that bear on GPUs */
+    LIST(struct small_file) files_read;
+    LIST(struct device_file) devices;
+
+    bool has_topology;
+    strings unreadable_nodes;
+    LIST(struct amd_gpu) gpus;
+    struct device_file kfd;
+    enum answer xnack;
+    LIST(struct bad_list) bad_lists;
+
+    LIST(struct nvidia_gpu) nvidia_gpus;
+    const char *cuda_problem;
+
+    struct software software;
+    struct rocm_version version;
+};
+
+/* ---- host.c: the root folder and the environment ---- */
+
+/* `root` is a folder that stands for /, or NULL. Close the machine even after a failure. */
+pumice_status machine_open(struct machine *machine, const char *root);
+void machine_close(struct machine *machine);
+
+/* A variable's value, or NULL. To ROCm an empty one is set. */
+const char *machine_variable(const struct machine *machine, const char *name);
+void machine_set_variable(struct machine *machine, const char *name, const char *value);
+
+/* Where one of the machine's paths is to be found here, and the reverse. */
+const char *host_path(struct machine *machine, const char *path);
+const char *machine_path(const struct machine *machine, const char *path);
+
+/* The same for a path from the user, which may also lie outside the root. */
+const char *host_locate(struct machine *machine, const char *path);
+
+/* realpath, with the root standing for / in links. NULL if there is no such file. */
+const char *host_resolve(struct machine *machine, const char *path);
+
+/* These take the machine's paths, and keep what they find for `doctor --save`. */
+const char *machine_text(struct machine *machine, const char *path);
+bool machine_has(struct machine *machine, const char *path);
+struct device_file machine_device(struct machine *machine, const char *path);
+
+/* ---- The survey, in this order ---- */
+
+void survey_topology(struct machine *machine);
+
+struct software_request {
+    const char *const *paths;   /* programs, libraries or folders; or */
+    const char *const *command; /* a command line; with neither, the ROCm install */
+    bool quick;                 /* read only what the rules of `pumice run` need */
+};
+
+/* Finds the software and its ROCm version. It fails only if one of `paths` does not exist. */
+pumice_status survey_software(struct machine *machine, struct software_request request);
+void survey_version(struct machine *machine);
+
+/* Applies the environment to the GPUs. Call it again if that changes. */
+void survey_runtime(struct machine *machine);
+
+/* ---- Questions ---- */
+
+/* Whether the version is known to be that or later, or known to be earlier. */
+bool rocm_from(const struct machine *machine, int major, int minor);
+bool rocm_before(const struct machine *machine, int major, int minor);
+const char *rocm_version_text(struct machine *machine);
+
+bool software_has(const struct machine *machine, const char *name_start);
+
+/* The variable by which HIP selects devices, if either is set. */
+const char *hip_visibility_variable(const struct machine *machine);
+
+/* A chip's generation: 9 for gfx90a, 11 for gfx1151, and 0 for NULL. */
+int chip_generation(const char *chip);
+bool chip_is_family(const char *chip, const char *family_start);
+bool is_consumer_apu(const struct amd_gpu *gpu);
+
+/* ---- saved.c: the record of what `doctor --save` cannot copy ---- */
+
+#define SAVED_RECORD "pumice-machine.txt"
+
+pumice_status saved_read(struct machine *machine, const char *path);
+const char *saved_text(struct machine *machine);

@@ -1,0 +1,186 @@
+#include "diagnose/machine/search.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+enum { DEEPEST_INCLUDE = 2 };
+
+bool is_rocm_library(const char *name)
+{
+    return fnmatch(ROCM_LIBRARIES, name, FNM_EXTMATCH) == 0 && !starts_with(name, "librocksdb");
+}
+
+strings search_list(struct machine *machine, const char *list, const char *origin)
+{
+    static const char *const forms[] = {"$ORIGIN", "${ORIGIN}"};
+    struct region *region = &machine->region;
+    strings folders = list && *list ? strings_split(region, list, ':') : (strings){0};
+    FOR_EACH (folder, folders) {
+        const char *given = *folder;
+        *folder = *given ? host_path(machine, given) : ".";
+        for (int i = 0; origin && i < COUNT_OF(forms); i++)
+            if (starts_with(given, forms[i]))
+                *folder = region_print(region, "%s%s", origin, given + strlen(forms[i]));
+    }
+    return folders;
+}
+
+static void read_loader_settings(struct machine *machine, const char *path, int depth,
+                                 strings *folders)
+{
+    struct region *region = &machine->region;
+    const char *text = read_text(region, path, 64 * KIB);
+    strings lines = strings_split(region, text ? text : "", '\n');
+    FOR_EACH (line, lines) {
+        const char *word = *line + strspn(*line, " \t");
+        bool is_include = starts_with(word, "include ");
+        if (is_include)
+            word += strlen("include") + strspn(word + strlen("include"), " \t");
+        word = region_print(region, "%.*s", (int)strcspn(word, " \t\r#"), word);
+        if (!is_include && *word == '/')
+            strings_add(region, folders, host_path(machine, word));
+        if (!is_include || depth == DEEPEST_INCLUDE)
+            continue;
+        strings files = *word == '/' ? folder_glob(region, host_path(machine, "/"), word + 1)
+                                     : folder_glob(region, path_folder(region, path), word);
+        FOR_EACH (file, files)
+            read_loader_settings(machine, *file, depth + 1, folders);
+    }
+}
+
+static const char *const distribution_folders[] = {
+    "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"};
+
+strings system_folders(struct machine *machine)
+{
+    strings folders = {0};
+    read_loader_settings(machine, host_path(machine, "/etc/ld.so.conf"), 0, &folders);
+    for (int i = 0; i < COUNT_OF(distribution_folders); i++)
+        strings_add(&machine->region, &folders, host_path(machine, distribution_folders[i]));
+    return folders;
+}
+
+/* By name, since listing a system's folder of libraries takes a millisecond. */
+static bool holds_rocm(struct machine *machine, const char *folder)
+{
+    static const char *const names[] = {"libamdhip64.so",   "libamdhip64.so.7", "libamdhip64.so.6",
+                                        "libamdhip64.so.5", "rocblas",          "hipblaslt"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (path_exists(path_join(&machine->region, folder, names[i])))
+            return true;
+    return false;
+}
+
+static strings prefix_folders(struct machine *machine, const char *prefix)
+{
+    static const char *const names[] = {"lib", "lib64", "rocblas/lib" /* before ROCm 5.2 */};
+    strings folders = {0};
+    if (!prefix || !(prefix = host_resolve(machine, prefix)))
+        return folders;
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *folder = host_resolve(machine, path_join(&machine->region, prefix, names[i]));
+        if (folder)
+            strings_add(&machine->region, &folders, folder);
+    }
+    if (!folders.count && path_exists(path_join(&machine->region, prefix, ".info")))
+        APPEND(&machine->region, folders, path_join(&machine->region, prefix, "lib"));
+    return folders;
+}
+
+static strings first_with_rocm(struct machine *machine, strings candidates)
+{
+    strings folders = {0};
+    FOR_EACH (candidate, candidates) {
+        const char *folder =
+            holds_rocm(machine, *candidate) ? host_resolve(machine, *candidate) : NULL;
+        if (folder && !folders.count)
+            APPEND(&machine->region, folders, folder);
+    }
+    return folders;
+}
+
+/* A cluster's modules set the two variables; AMD's packages use /opt; distributions use /usr. */
+strings install_folders(struct machine *machine)
+{
+    const char *named = machine_variable(machine, "ROCM_PATH");
+    strings folders = first_with_rocm(
+        machine, search_list(machine, machine_variable(machine, "LD_LIBRARY_PATH"), NULL));
+    if (!folders.count && named && *named && !same_text(named, "/usr"))
+        folders = prefix_folders(machine, host_path(machine, named));
+    if (!folders.count)
+        folders = prefix_folders(machine, host_path(machine, "/opt/rocm"));
+    if (folders.count)
+        return folders;
+    strings versions = folder_glob(&machine->region, host_path(machine, "/opt"), "rocm?*");
+    for (int i = versions.count - 1; i >= 0 && !folders.count; i--)
+        folders = prefix_folders(machine, versions.items[i]);
+    return folders.count ? folders : first_with_rocm(machine, system_folders(machine));
+}
+
+const char *find_program(struct machine *machine, const char *name)
+{
+    if (strchr(name, '/'))
+        return path_exists(name) ? name : NULL;
+    const char *path = getenv("PATH");
+    strings folders = strings_split(&machine->region, path ? path : "/bin:/usr/bin", ':');
+    FOR_EACH (folder, folders) {
+        const char *file = path_join(&machine->region, **folder ? *folder : ".", name);
+        if (access(file, X_OK) == 0 && !path_is_folder(file))
+            return file;
+    }
+    return NULL;
+}
+
+/* The program itself, or the one on its #! line. */
+static const char *interpreter_of(struct machine *machine, const char *program)
+{
+    char *line = read_text(&machine->region, program, 255), *rest;
+    if (!line || !starts_with(line, "#!"))
+        return program;
+    line[strcspn(line, "\r\n")] = '\0';
+    char *word = strtok_r(line + 2, " \t", &rest);
+    if (word && same_text(path_name(word), "env"))
+        while ((word = strtok_r(NULL, " \t", &rest)) && (*word == '-' || strchr(word, '=')))
+            continue;
+    return word ? find_program(machine, word) : NULL;
+}
+
+/* A virtual environment is known by the link's own place, and its version by where the link leads.
+ */
+static strings site_folders(struct machine *machine, const char *python)
+{
+    struct region *region = &machine->region;
+    const char *prefix = path_join(region, path_folder(region, python), "..");
+    const char *real = host_resolve(machine, python), *home = getenv("HOME");
+    const char *version =
+        real && starts_with(path_name(real), "python3.") ? path_name(real) : "python3.*";
+    strings prefixes = {0}, sites = {0};
+    if (home && !*machine->root && !path_exists(path_join(region, prefix, "pyvenv.cfg")))
+        APPEND(region, prefixes, path_join(region, home, ".local"));
+    APPEND(region, prefixes, path_join(region, prefix, "local"));
+    APPEND(region, prefixes, prefix);
+    static const char *const forms[] = {"lib/%s/site-packages", "lib64/%s/site-packages",
+                                        "lib/%s/dist-packages", "lib/python3/dist-packages"};
+    FOR_EACH (place, prefixes)
+        for (int i = 0; i < COUNT_OF(forms); i++) {
+            strings found = folder_glob(region, *place, region_print(region, forms[i], version));
+            FOR_EACH (site, found)
+                APPEND(region, sites, *site);
+        }
+    return sites;
+}
+
+strings python_library_folders(struct machine *machine, const char *program)
+{
+    const char *python = interpreter_of(machine, program);
+    strings sites = {0}, folders = {0};
+    if (python && starts_with(path_name(python), "python"))
+        sites = site_folders(machine, python);
+    for (int i = 0; i < sites.count && !folders.count; i++)
+        folders = folder_glob(&machine->region, sites.items[i], "@(torch|_rocm_sdk_*)/lib");
+    return folders;
+}

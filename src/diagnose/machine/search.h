@@ -1,0 +1,24 @@
+/* Where the loader, the shell and Python look for things. Every path here is this host's. */
+#pragma once
+
+#include "diagnose/machine/machine.h"
+
+/* The folders of LD_LIBRARY_PATH, or of an ELF file's own list, in which $ORIGIN is `origin`. */
+strings search_list(struct machine *machine, const char *list, const char *origin);
+
+/* The folders that the loader tries last. */
+strings system_folders(struct machine *machine);
+
+/* The folders with the libraries of the ROCm install that a program would most likely get. */
+strings install_folders(struct machine *machine);
+
+/* The file that a command's name stands for, or NULL. */
+const char *find_program(struct machine *machine, const char *name);
+
+/* If `program` is Python or a Python script, the folders of its packages that hold ROCm's
+ * libraries, or PyTorch's. */
+strings python_library_folders(struct machine *machine, const char *program);
+
+/* A pattern for folder_glob. */
+#define ROCM_LIBRARIES "lib@(amdhip64|hsa-runtime64|roc|hip|rccl|MIOpen|migraphx)*.so*"
+bool is_rocm_library(const char *name);
