@@ -1,0 +1,285 @@
+/* A profile is read as a shell would read it, and more kindly: people edit it on Windows, and paste
+ * lines from web pages. But nothing is expanded or run, so what a shell would expand is refused. */
+#include "diagnose/settings/profile.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/util.h"
+
+#define HEADING "# pumice profile "
+
+enum { VERSION = 1, LARGEST_PROFILE = 1 << 20, MOST_ASSIGNMENTS = 1024 };
+
+void assign(struct region *region, assignments *list, const char *name, const char *value)
+{
+    FOR_EACH (old, *list)
+        if (same_text(old->name, name)) {
+            old->value = value;
+            return;
+        }
+    APPEND(region, *list, ((struct assignment){name, value}));
+}
+
+static size_t name_length(const char *text)
+{
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    return isdigit((unsigned char)*text) ? 0 : strspn(text, letters);
+}
+
+bool is_variable_name(const char *text)
+{
+    return *text && name_length(text) == strlen(text);
+}
+
+/* ---- From bytes to lines ---- */
+
+static char *put_utf8(char *out, uint32_t code)
+{
+    int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *out++ = (char)(extra ? (0xff80U >> extra & 0xff) | code >> 6 * extra : code);
+    while (extra--)
+        *out++ = (char)(0x80 | (code >> 6 * extra & 0x3f));
+    return out;
+}
+
+/* PowerShell's > writes UTF-16. */
+static size_t from_utf16(const unsigned char *data, size_t bytes, char *out)
+{
+    size_t high = data[0] == 0xff;
+    char *end = out;
+    for (size_t at = 2; at + 1 < bytes; at += 2) {
+        uint32_t code = (uint32_t)data[at + high] << 8 | data[at + 1 - high];
+        if (code >> 10 == 0x36 && at + 3 < bytes) {
+            at += 2;
+            code = 0x10000 +
+                   ((code & 0x3ff) << 10 | (data[at + high] & 3U) << 8 | data[at + 1 - high]);
+        }
+        end = put_utf8(end, code);
+    }
+    return (size_t)(end - out);
+}
+
+/* The file may be a pipe, as in --profile <(...). */
+static pumice_status read_bytes(const char *path, unsigned char *data, size_t *bytes)
+{
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = descriptor < 0 ? -1 : 1;
+    for (*bytes = 0; got > 0 && *bytes <= LARGEST_PROFILE; *bytes += (size_t)MAX(got, 0))
+        got = read(descriptor, data + *bytes, LARGEST_PROFILE + 1 - *bytes);
+    pumice_status status =
+        got < 0 ? FAILURE(PUMICE_FILE_ERROR, "cannot read the profile %s: %m", path) : PUMICE_OK;
+    if (descriptor >= 0)
+        close(descriptor);
+    if (*bytes > LARGEST_PROFILE)
+        return FAILURE(PUMICE_FILE_ERROR, "%s is over 1 MiB, which is too large for a profile",
+                       path);
+    return status;
+}
+
+static pumice_status read_as_text(struct region *region, const char *path, char **text)
+{
+    unsigned char *data = region_allocate(region, LARGEST_PROFILE + 2);
+    size_t bytes;
+    if (!data)
+        return OUT_OF_HOST_MEMORY();
+    TRY(read_bytes(path, data, &bytes));
+    *text = (char *)data;
+    if (starts_with(*text, "\xff\xfe") || starts_with(*text, "\xfe\xff")) {
+        if (!(*text = region_allocate(region, 2 * bytes)))
+            return OUT_OF_HOST_MEMORY();
+        bytes = from_utf16(data, bytes, *text);
+    }
+    if (strlen(*text) != bytes)
+        return FAILURE(PUMICE_FILE_ERROR, "%s is no profile: it is not text", path);
+
+    char *end = *text;
+    for (const char *at = *text; *at; at++)
+        if (*at != '\r' || at[1] != '\n')
+            *end++ = *at == '\r' ? '\n' : *at;
+    *end = '\0';
+    return PUMICE_OK;
+}
+
+/* ---- From lines to assignments ---- */
+
+/* Also a byte-order mark, a no-break space, a zero-width space, and DOS's end of file. */
+static size_t blank_length(const char *at)
+{
+    static const char *const blanks[] = {" ",        "\t",           "\xef\xbb\xbf",
+                                         "\xc2\xa0", "\xe2\x80\x8b", "\x1a"};
+    for (int i = 0; i < COUNT_OF(blanks); i++)
+        if (starts_with(at, blanks[i]))
+            return strlen(blanks[i]);
+    return 0;
+}
+
+static const char *skip_blanks(const char *at)
+{
+    while (blank_length(at))
+        at += blank_length(at);
+    return at;
+}
+
+static const char *skip_keyword(const char *at, const char *keyword)
+{
+    const char *after = starts_with(at, keyword) ? skip_blanks(at + strlen(keyword)) : at;
+    return after > at + strlen(keyword) && *after != '=' ? after : at;
+}
+
+/* A word processor's quotes count as the plain ones. */
+static const struct quote {
+    const char *open, *close;
+    bool literal;
+} quotes[] = {{"'", "'", true},
+              {"\"", "\"", false},
+              {"\xe2\x80\x98", "\xe2\x80\x99", true},
+              {"\xe2\x80\x9c", "\xe2\x80\x9d", false}};
+
+static const struct quote *quote_at(const char *at)
+{
+    for (int i = 0; i < COUNT_OF(quotes); i++)
+        if (starts_with(at, quotes[i].open))
+            return &quotes[i];
+    return NULL;
+}
+
+/* Copies one word to `value`, and moves `*cursor` past it. */
+static pumice_status read_value(const char **cursor, char *value)
+{
+    const char *at = *cursor;
+    if (*at == '~')
+        return INVALID("nothing is expanded in a profile: write the folder out in place of ~");
+    for (const struct quote *open = NULL; open || (*at && *at != ';' && !blank_length(at));) {
+        bool literal = open && open->literal;
+        if (!*at)
+            return INVALID("a quote is not closed");
+        if (open && starts_with(at, open->close)) {
+            at += strlen(open->close);
+            open = NULL;
+        } else if (!open && (open = quote_at(at))) {
+            at += strlen(open->open);
+        } else if (!literal && (*at == '$' || *at == '`')) {
+            return INVALID("nothing is expanded in a profile: write the value out, or put it in "
+                           "single quotes to keep the %c",
+                           *at);
+        } else if (!open && *at == '\\' && !at[1]) {
+            return INVALID("a value must stand on one line");
+        } else {
+            at += !literal && *at == '\\' && at[1] && (!open || strchr("\"\\$`", at[1]));
+            *value++ = *at++;
+        }
+    }
+    *value = '\0';
+    *cursor = at;
+    return PUMICE_OK;
+}
+
+static bool starts_assignment(const char *at)
+{
+    return name_length(at) && *skip_blanks(at + name_length(at)) == '=';
+}
+
+static pumice_status read_line(struct region *region, const char *at, char *room,
+                               assignments *profile)
+{
+    const char *name = NULL;
+    while (*(at = skip_blanks(at)) && *at != '#') {
+        if (*at == ';') {
+            at++;
+            name = NULL;
+            continue;
+        }
+        at = skip_keyword(skip_keyword(at, "export"), "declare -x");
+        if (!starts_assignment(at))
+            return name ? INVALID("the value of %s has a space, so it needs quotes", name)
+                        : INVALID("expected NAME=value");
+        name = region_print(region, "%.*s", (int)name_length(at), at);
+        at = skip_blanks(at + name_length(at)) + 1;
+
+        /* After "NAME= " comes the value, unless it is a comment or the next assignment. */
+        const char *after = skip_blanks(at);
+        if (*after != '#' && !starts_assignment(after))
+            at = after;
+        TRY(read_value(&at, room));
+        assign(region, profile, name, region_copy(region, room));
+        if (profile->count > MOST_ASSIGNMENTS)
+            return INVALID("a profile may set %d variables", MOST_ASSIGNMENTS);
+    }
+    return PUMICE_OK;
+}
+
+/* The heading is optional, so that a shell's own file of exports will do. */
+static long stated_version(const char *text)
+{
+    while (*(text = skip_blanks(text)) == '\n')
+        text++;
+    return starts_with(text, HEADING) ? strtol(text + strlen(HEADING), NULL, 10) : 0;
+}
+
+pumice_status profile_read(struct region *region, const char *path, assignments *profile)
+{
+    char *text;
+    TRY(read_as_text(region, path, &text));
+    if (stated_version(text) > VERSION)
+        return FAILURE(PUMICE_UNSUPPORTED, "the profile %s has version %ld, and Pumice %s reads %d",
+                       path, stated_version(text), PUMICE_VERSION, VERSION);
+    char *room = region_allocate(region, strlen(text) + 1);
+    if (!room)
+        return OUT_OF_HOST_MEMORY();
+    *profile = (assignments){0};
+    const char *line;
+    for (int number = 1; (line = strsep(&text, "\n")); number++)
+        if (read_line(region, line, room, profile) != PUMICE_OK)
+            return FAILURE(PUMICE_FILE_ERROR, "%s, line %d: %s: %.80s", path, number,
+                           pumice_last_error(), line);
+    return region_status(region);
+}
+
+pumice_status profile_may_replace(const char *path)
+{
+    struct region region = {0};
+    struct stat facts;
+    char *text;
+    pumice_status status = PUMICE_OK;
+    if (stat(path, &facts) != 0) {
+        if (errno != ENOENT || access(path_folder(&region, path), W_OK) != 0)
+            status = FAILURE(PUMICE_FILE_ERROR, "cannot write %s: %m", path);
+    } else if (S_ISDIR(facts.st_mode) ||
+               (facts.st_size && (read_as_text(&region, path, &text) || !stated_version(text)))) {
+        status = FAILURE(PUMICE_FILE_ERROR,
+                         "%s exists, and is no profile that Pumice wrote: name "
+                         "another file with -o",
+                         path);
+    }
+    region_free(&region);
+    return status;
+}
+
+pumice_status profile_write(const char *path, strings comments, assignments profile)
+{
+    struct new_file file;
+    struct region region = {0};
+    TRY(new_file_open(path, &file));
+    fprintf(file.stream, HEADING "%d\n", VERSION);
+    FOR_EACH (comment, comments) {
+        fputs("# ", file.stream);
+        for (const char *at = *comment; *at; at++)
+            fputc((unsigned char)*at < ' ' ? ' ' : *at, file.stream);
+        fputc('\n', file.stream);
+    }
+    FOR_EACH (item, profile)
+        fprintf(file.stream, "%s=%s\n", item->name, shell_word(&region, item->value));
+    region_free(&region);
+    if (region.exhausted) {
+        new_file_discard(&file);
+        return OUT_OF_HOST_MEMORY();
+    }
+    return new_file_commit(&file);
+}
