@@ -81,6 +81,8 @@ add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c c
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 
+include(cmake/Diagnose.cmake)
+
 add_executable(gemm_peers bench/gemm_peers.c)
 target_link_libraries(gemm_peers PRIVATE pumice_cli)
 set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

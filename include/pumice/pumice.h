@@ -18,6 +18,7 @@
 #include "pumice/memory.h"
 #include "pumice/module.h"
 #include "pumice/queue.h"
+#include "pumice/rocm.h"
 #include "pumice/status.h"
 #include "pumice/trace.h"
 #include "pumice/types.h"
