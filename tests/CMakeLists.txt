@@ -33,6 +33,7 @@ foreach(source ${test_sources})
     add_test(${program} ${program})
   endif()
 endforeach()
+target_link_libraries(test_diagnose PRIVATE pumice_diagnose)
 target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
 # Each reader is fuzzed for a fixed number of runs, from a fixed seed.
@@ -47,6 +48,18 @@ if(PUMICE_SANITIZE MATCHES address)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
     add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=500000 -max_len=512
              -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
+  endforeach()
+
+  # These two read files, and are slower.
+  set(runs_binary 100000)
+  set(runs_machine 10000)
+  foreach(reader binary machine)
+    add_executable(fuzz_${reader} fuzz/${reader}.c)
+    target_link_libraries(fuzz_${reader} PRIVATE pumice_diagnose)
+    target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=${runs_${reader}} -max_len=1024 -len_control=0
+             -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/${reader}.dict)
   endforeach()
 endif()
 
