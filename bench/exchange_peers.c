@@ -1,9 +1,11 @@
 /* Times pumice_mpi_alltoallv beside what a program would do without it:
  *
- *     mpirun -n 2 exchange_peers [host] [device] [pieces]
+ *     mpirun -n 2 exchange_peers [KIB] [host] [device] [pieces] ...
  *
- * A size is a rank's whole send buffer, in equal shares. The contenders take turns, a turn lasts
- * until its slowest rank ends, and the median counts. Every contender's result is checked. */
+ * A size is a rank's whole send buffer, in equal shares; a number keeps what follows to that size.
+ * The contenders take turns, a turn lasts until its slowest rank ends, and the median counts. Every
+ * contender's result is checked. */
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +17,7 @@ enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST = 256 * MIB, MOST_RANKS = 1024 };
 enum { FEWEST_TURNS = 11, MOST_TURNS = 41 };
 
 static int rank, ranks;
+static long only_kib;
 static pumice_device *device;
 static pumice_queue *queue;
 
@@ -136,6 +139,8 @@ static int by_time(const void *left, const void *right)
 /* The first contender is the peer that the others are compared with. */
 static void race(const char *where, int bytes, struct contender *contenders, int count)
 {
+    if (only_kib && bytes / KIB != only_kib)
+        return;
     share = bytes / ranks / 4 * 4;
     for (int peer = 0; peer < ranks; peer++) {
         wide_counts[peer] = counts[peer] = share;
@@ -245,7 +250,9 @@ int main(int argc, char **argv)
     for (int i = 1; i < argc; i++) {
         send = device_send;
         receive = device_receive;
-        if (strcmp(argv[i], "host") == 0)
+        if (isdigit((unsigned char)argv[i][0]))
+            only_kib = strtol(argv[i], NULL, 10);
+        else if (strcmp(argv[i], "host") == 0)
             on_host();
         else if (strcmp(argv[i], "device") == 0)
             on_device();

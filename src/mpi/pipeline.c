@@ -166,14 +166,12 @@ static pumice_status finish_upload(struct lane *lane, struct slot *slot, bool *p
 
 /* ---- Both ---- */
 
-/* Offers each stage its next piece. Taking only one keeps a slow stage from starving the others. */
-static pumice_status advance(struct lane *lane, bool *moved)
+/* Takes every piece that is ready through a stage. */
+static pumice_status run_stage(struct lane *lane, int i, bool *moved)
 {
-    for (int i = 0; i < STAGES; i++) {
-        int64_t offered = i ? lane->passed[i - 1] : lane->passed[STAGES - 1] + SLOTS;
-        bool passed = false;
-        if (lane->passed[i] < offered)
-            TRY(lane->stages[i](lane, &lane->slots[lane->passed[i] % SLOTS], &passed));
+    int64_t offered = i ? lane->passed[i - 1] : lane->passed[STAGES - 1] + SLOTS;
+    for (bool passed = true; passed && lane->passed[i] < offered;) {
+        TRY(lane->stages[i](lane, &lane->slots[lane->passed[i] % SLOTS], &passed));
         lane->passed[i] += passed;
         *moved |= passed;
     }
@@ -192,8 +190,10 @@ pumice_status move_pipelined(pumice_mpi_comm *comm, struct setback *setback)
         comm, setback, &comm->receive, {expect_piece, upload, finish_upload}, .step = 1};
     while (!is_finished(&out) || !is_finished(&in)) {
         bool moved = false;
-        TRY(advance(&out, &moved));
-        TRY(advance(&in, &moved));
+        for (int i = 0; i < STAGES; i++) {
+            TRY(run_stage(&out, i, &moved));
+            TRY(run_stage(&in, i, &moved));
+        }
         if (!moved)
             sched_yield(); /* the rank that is awaited may need this core */
     }
