@@ -42,7 +42,7 @@ static pumice_status run(int argc, char **argv)
          .text = &threads},
         {"blocks-per-unit", 0, "N", "on NVIDIA, use few enough registers for N blocks at once",
          .text = &blocks},
-        {"requires", 0, "UNIT", "only targets with dot, mfma, mfma_f64, wmma or wgmma",
+        {"requires", 0, "UNIT", "only targets with dot, mfma, mfma_f64, wmma, mma, mma_80 or wgmma",
          .text = &feature},
         {"define", 'D', "MACRO", "define NAME or NAME=VALUE", .repeated = &defines},
         {"include", 'I', "DIR", "look for headers there too", .repeated = &includes},

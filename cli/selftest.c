@@ -8,7 +8,7 @@
 static void print_result(const struct conformance_result *result, void *context)
 {
     (void)context;
-    printf("%-8s %-15s ", result->operation, result->kernel);
+    printf("%-8s %-16s ", result->operation, result->kernel);
     if (result->outcome.status == PUMICE_OK)
         printf("ok, %d cases\n", result->passed);
     else
@@ -36,18 +36,20 @@ static void print_setting(const pumice_device *device)
 
 static pumice_status run(int argc, char **argv)
 {
-    const char *name = NULL, *cases = NULL, *size = NULL, *seed = NULL;
+    const char *name = NULL, *cases = NULL, *size = NULL, *seed = NULL, *kernel = NULL;
     const struct flag flags[] = {
         DEVICE_FLAG(&name),
         {"cases", 0, "N", "random cases for each kernel (default: 40)", .text = &cases},
         {"size", 0, "N", "the longest side of a matrix (default: 200)", .text = &size},
         {"seed", 0, "N", "the first case's seed (default: 1)", .text = &seed},
+        {"kernel", 0, "NAME", "check only this kernel", .text = &kernel},
         {0},
     };
     parse_arguments(&selftest_command, flags, argc, argv, 0, 0);
     struct conformance_options options = {(int)integer_value("--cases", cases, 1, 1000000, 40),
                                           (int)integer_value("--size", size, 8, 8192, 200),
-                                          (uint64_t)integer_value("--seed", seed, 0, INT64_MAX, 1)};
+                                          (uint64_t)integer_value("--seed", seed, 0, INT64_MAX, 1),
+                                          kernel};
     pumice_device *device;
     TRY(pumice_device_open(name, &device));
     print_setting(device);

@@ -8,7 +8,7 @@
 #include "kernels/gemm/amd_matrix.h"
 
 enum {
-    SIDE = 128,
+    SIDE = TILE_M,
     DEPTH = ELEMENT_BYTES == 2 ? 32 : 16,
     PITCH = DEPTH + 16 / ELEMENT_BYTES, /* spreads the lines over the banks */
     SQUARES = SIDE * DEPTH / 16,        /* in one operand's slice */
@@ -90,7 +90,7 @@ PUMICE_INLINE void multiply(slices lines, int row, int column, real4 *sums)
     }
 }
 
-PUMICE_KERNEL(gemm_matrix, gemm_work, work)
+PUMICE_KERNEL(gemm, gemm_work, work)
 {
     PUMICE_SHARED element lines[2][SIDE][PITCH];
     struct job job;

@@ -71,8 +71,6 @@ GEMM_INLINE double gemm_scalar(const void *scalar, pumice_type type)
 GEMM_INLINE void *gemm_array(const void *first, pumice_type type, int64_t at, bool indirect,
                              int64_t item)
 {
-    if (!first)
-        return NULL;
     if (indirect)
         return ((void *const *)first)[item];
     return (char *)first + at * (type == PUMICE_F64 ? 8 : type == PUMICE_F32 ? 4 : 2);
@@ -90,10 +88,13 @@ GEMM_INLINE gemm_args gemm_item(const gemm_work *work, int64_t item)
         args.a.stride = group->lda, args.b.stride = group->ldb, args.ldc = group->ldc;
         a_at = group->a_at, b_at = group->b_at, c_at = group->c_at, bias_at = group->bias_at;
     }
-    args.a.data = gemm_array(args.a.data, args.type, a_at, work->indirect, item);
-    args.b.data = gemm_array(args.b.data, args.type, b_at, work->indirect, item);
+    if (work->first.k) { /* otherwise they are NULL */
+        args.a.data = gemm_array(args.a.data, args.type, a_at, work->indirect, item);
+        args.b.data = gemm_array(args.b.data, args.type, b_at, work->indirect, item);
+    }
     args.c = gemm_array(args.c, args.c_type, c_at, work->indirect, item);
-    args.bias = gemm_array(args.bias, args.c_type, bias_at, false, item);
+    if (args.bias)
+        args.bias = gemm_array(args.bias, args.c_type, bias_at, false, item);
     if (work->device_alpha)
         args.alpha = gemm_scalar(work->device_alpha, work->scalar_type);
     if (work->device_beta)
@@ -119,16 +120,48 @@ typedef struct {
     struct gemm_group groups[GROUPS_PER_LAUNCH];
 } groups_args;
 
-/* ---- Hopper ---- */
+/* Halves, to be copied into rows that are `to_stride` apart, layer after layer. */
+struct repacking {
+    const uint16_t *from;
+    uint16_t *to;
+    int64_t rows, columns, from_stride, from_step, to_stride;
+    int64_t units; /* of 8 values, in all the layers' new rows */
+};
+
+typedef struct {
+    struct repacking a, b;
+    int64_t a_blocks;
+} repack_args;
+
+/* ---- kernels/gemm/mma.c ---- */
+
+/* The k in a stage, and the elements that keep a stage's rows on different banks. */
+#define MMA_DEPTH(bytes) ((bytes) == 8 ? 16 : 32)
+#define MMA_PAD(bytes, k_contiguous) ((bytes) == 8 || ((bytes) == 4 && (k_contiguous)) ? 4 : 8)
+
+/* The room for one operand in a stage, whichever way it is stored. */
+#define MMA_OPERAND_BYTES(bytes, lines) \
+    (((lines) * MMA_DEPTH(bytes) + ((lines) < 64 ? 64 : (lines)) * MMA_PAD(bytes, true)) * (bytes))
+#define MMA_STAGE_BYTES(bytes, m, n) (MMA_OPERAND_BYTES(bytes, m) + MMA_OPERAND_BYTES(bytes, n))
+
+/* Turing has 64 KiB for a block and no copies in the background; later cards have 99 at least. */
+#define MMA_STAGES(bytes, stage_bytes, turing) \
+    ((turing) ? 2 : (bytes) > 2 && (stage_bytes) > 16 * 1024 ? 3 : 4)
+
+/* ---- kernels/gemm/hopper.c ---- */
 
 enum {
-    HOPPER_TILE_M = 128,
-    HOPPER_BOX = 64,        /* a tensor copy loads this many lines by this many k */
-    HOPPER_STORE_ROWS = 16, /* and stores this many rows by HOPPER_BOX columns */
-    HOPPER_STAGE_ROOM = 192 * 1024,
-    HOPPER_PATCH_BYTES = 4096, /* each of 8 warps' room for its output */
-    HOPPER_SHARED_BYTES = HOPPER_STAGE_ROOM + 8 * HOPPER_PATCH_BYTES + 2048,
+    HOPPER_BOX = 64,           /* a tensor copy loads this many lines by this many k */
+    HOPPER_WARP_ROWS = 16,     /* and stores a warp's rows by HOPPER_BOX columns */
+    HOPPER_PATCH_BYTES = 4096, /* each warp's room for its output */
+    HOPPER_LARGEST_CLUSTER = 8,
 };
+
+#define HOPPER_STAGE_BYTES(m, n) (((m) + ((n) + 63) / HOPPER_BOX * HOPPER_BOX) * HOPPER_BOX * 2)
+#define HOPPER_STAGES(m, n) (192 * 1024 / HOPPER_STAGE_BYTES(m, n))
+
+/* The stages, the patches, and room for the barriers and for alignment. */
+enum { HOPPER_SHARED_BYTES = 192 * 1024 + 8 * HOPPER_PATCH_BYTES + 2048 };
 
 struct tensor_map {
     _Alignas(64) uint64_t words[16];
@@ -136,7 +169,9 @@ struct tensor_map {
 
 typedef struct {
     struct tensor_map a_map, b_map, c_map;
-    gemm_args gemm;
-    int32_t tile_rows, tile_columns; /* a tile row is as high as a cluster's tiles together */
-    bool plain_store;                /* C = alpha A B in 16 bits, and c_map describes it */
+    gemm_work work;        /* a tile row is as high as the tiles of a stack together */
+    uint32_t stack;        /* 1, or 2 blocks whose tiles lie one above the other */
+    uint32_t filled_bytes; /* what the copies bring into a stage */
+    bool gathers;          /* a cluster holds a tile's splits, and adds them up */
+    bool c_mapped;         /* c_map describes C, and store_mapped() can finish it */
 } hopper_args;

@@ -1,39 +1,39 @@
-/* GEMM on Hopper's tensor cores, for f16 or bf16 (TYPE), in tiles of 128 x TILE_N.
+/* GEMM on Hopper's tensor cores, for f16 or bf16 (TYPE), in tiles of TILE_M x TILE_N.
  *
- * One block lives on each multiprocessor and works through tiles. In its first warpgroup a single
- * thread keeps a ring of shared-memory stages full with tensor copies, running ahead into the next
- * tile. The other two warpgroups each multiply 64 rows, with the sums in registers.
+ * A block works through tiles. In its first warpgroup a single thread keeps a ring of shared-memory
+ * stages full with tensor copies, running ahead into the next tile. Each other warpgroup multiplies
+ * 64 rows, with the sums in registers.
  *
- * In a cluster of two, the blocks own tiles one above the other. They need the same B, so each
- * loads half of it, for both.
+ * A cluster is one of two things. In a stack, two blocks own tiles one above the other; they need
+ * the same B, so each loads half of it, for both. In a gathering, the blocks share one tile's k and
+ * add up their sums through each other's shared memory.
  *
  * Copies read zeros outside a matrix and write nothing there, so edges need no code. The host has
  * made A's and B's addresses and strides multiples of 16 bytes. */
-#include "kernels/gemm/hopper_ptx.h"
+#include "kernels/gemm/hopper_store.h"
 
 enum {
     BOX_BYTES = HOPPER_BOX * HOPPER_BOX * 2,
-    A_BOXES = HOPPER_TILE_M / HOPPER_BOX,
-    B_BOXES = TILE_N / HOPPER_BOX,
-    STAGE_BYTES = (A_BOXES + B_BOXES) * BOX_BYTES,
-    STAGES = HOPPER_STAGE_ROOM / STAGE_BYTES,
-    MULTIPLYING_WARPS = 8,
-    /* Shared memory: the stages, the warps' patches, and two barriers for each stage. */
-    PATCHES_AT = HOPPER_STAGE_ROOM,
-    BARRIERS_AT = PATCHES_AT + MULTIPLYING_WARPS * HOPPER_PATCH_BYTES,
+    A_BOXES = TILE_M / HOPPER_BOX,
+    STAGE_BYTES = HOPPER_STAGE_BYTES(TILE_M, TILE_N),
+    STAGES = HOPPER_STAGES(TILE_M, TILE_N),
+    PREFETCHED_STAGES = 4,
+    MULTIPLYING_WARPS = TILE_M / HOPPER_WARP_ROWS,
+    SUMS = TILE_N / 2, /* of a thread */
 };
 
 extern PUMICE_IN_SHARED char dynamic_shared[];
 
-/* A position in the ring of stages. */
+/* A position in the ring of stages. Shared memory holds the warps' patches, the stages, and two
+ * barriers for each stage. */
 struct ring {
-    uint32_t shared; /* aligned to the swizzle's 1,024 bytes */
+    uint32_t start; /* aligned to the swizzle's 1,024 bytes */
     uint32_t stage, parity;
 };
 
 PUMICE_INLINE uint32_t filled_barrier(struct ring ring)
 {
-    return ring.shared + BARRIERS_AT + 16 * ring.stage;
+    return ring.start + STAGES * STAGE_BYTES + 16 * ring.stage;
 }
 
 PUMICE_INLINE uint32_t drained_barrier(struct ring ring)
@@ -43,7 +43,7 @@ PUMICE_INLINE uint32_t drained_barrier(struct ring ring)
 
 PUMICE_INLINE uint32_t box_address(struct ring ring, uint32_t box)
 {
-    return ring.shared + ring.stage * STAGE_BYTES + box * BOX_BYTES;
+    return ring.start + ring.stage * STAGE_BYTES + box * BOX_BYTES;
 }
 
 PUMICE_INLINE void advance(struct ring *ring)
@@ -54,18 +54,10 @@ PUMICE_INLINE void advance(struct ring *ring)
     }
 }
 
-/* A tensor copy needs its map's own address, where C would give that of a copy of the arguments. */
-PUMICE_INLINE uint64_t map_address(size_t offset)
-{
-    uint64_t arguments;
-    __asm__("mov.u64 %0, gemm_hopper_param_0; cvta.param.u64 %0, %0;" : "=l"(arguments));
-    return arguments + offset;
-}
-
 /* The block's way through the tiles. */
 struct walk {
-    uint32_t index;
-    int top, left;
+    uint32_t index, split;
+    int item, top, left, first_k, last_k;
 };
 
 PUMICE_INLINE struct walk walk_start(void)
@@ -75,64 +67,101 @@ PUMICE_INLINE struct walk walk_start(void)
 
 PUMICE_INLINE bool walk_next(const hopper_args *args, struct walk *walk)
 {
-    uint32_t rows = (uint32_t)args->tile_rows, columns = (uint32_t)args->tile_columns;
-    if (walk->index >= rows * columns)
+    const gemm_work *work = &args->work;
+    if (walk->index >= work->tiles * (work->partials ? work->splits : 1))
         return false;
-    struct tile tile = tile_at(walk->index, rows, columns);
-    walk->top = (int)(tile.row * cluster_size() + cluster_rank()) * HOPPER_TILE_M;
-    walk->left = (int)tile.column * TILE_N;
+    uint32_t index = walk->index, item_tiles = work->tile_rows * work->tile_columns;
     walk->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
+    walk->split = args->gathers ? cluster_rank() : 0;
+    walk->item = 0;
+    if (index >= item_tiles) {
+        walk->split += index / work->tiles;
+        walk->item = (int)(index % work->tiles / item_tiles);
+        index %= item_tiles;
+    }
+    struct tile tile = tile_at(index, work->tile_rows, work->tile_columns);
+    walk->top = (int)(args->stack == 2 ? 2 * tile.row + cluster_rank() : tile.row) * TILE_M;
+    walk->left = (int)tile.column * TILE_N;
+    walk->first_k = (int)walk->split * (int)work->split_depth;
+    walk->last_k = walk->first_k + remaining(work->first.k, walk->first_k, (int)work->split_depth);
     return true;
 }
 
 /* ---- Loading ---- */
 
-PUMICE_INLINE void load_stage(struct ring ring, struct walk walk, int k)
+/* A's boxes, then B's. */
+PUMICE_INLINE struct box box_at(const hopper_args *args, const struct walk *walk, int box, int k)
 {
-    uint64_t a = map_address(offsetof(hopper_args, a_map)),
-             b = map_address(offsetof(hopper_args, b_map));
+    bool of_a = box < A_BOXES, k_contiguous = of_a ? A_K_CONTIGUOUS : B_K_CONTIGUOUS;
+    int line = of_a ? walk->top + box * HOPPER_BOX : walk->left + (box - A_BOXES) * HOPPER_BOX;
+    return (struct box){of_a ? MAP(a_map) : MAP(b_map), k_contiguous ? k : line,
+                        k_contiguous ? line : k,
+                        (of_a ? args->work.a_step : args->work.b_step) ? walk->item : 0};
+}
+
+PUMICE_INLINE void load_stage(const hopper_args *args, struct ring ring, const struct walk *walk,
+                              int k, uint64_t policy)
+{
     uint32_t filled = filled_barrier(ring);
-    barrier_expect(filled, STAGE_BYTES);
+    barrier_expect(filled, args->filled_bytes);
     PUMICE_UNROLL
-    for (uint32_t box = 0; box < A_BOXES; box++) {
-        int line = walk.top + (int)box * HOPPER_BOX;
-        box_load(box_address(ring, box), a, A_K_CONTIGUOUS ? k : line, A_K_CONTIGUOUS ? line : k,
-                 filled);
+    for (int box = 0; box < A_BOXES + B_BOXES; box++) {
+        uint32_t to = box_address(ring, (uint32_t)box);
+        if (box < A_BOXES || args->stack == 1)
+            box_load(to, box_at(args, walk, box, k), filled, policy);
+        else if ((uint32_t)box % 2 == cluster_rank())
+            box_load_both(to, box_at(args, walk, box, k), filled, policy);
     }
-    PUMICE_UNROLL
-    for (uint32_t box = 0; box < B_BOXES; box++) {
-        int line = walk.left + (int)box * HOPPER_BOX;
-        int x = B_K_CONTIGUOUS ? k : line, y = B_K_CONTIGUOUS ? line : k;
-        if (cluster_size() == 1)
-            box_load(box_address(ring, A_BOXES + box), b, x, y, filled);
-        else if (box % 2 == cluster_rank())
-            box_load_both(box_address(ring, A_BOXES + box), b, x, y, filled);
+}
+
+/* The kernel before this one may still be writing, so nothing can be loaded yet. But the cache is
+ * coherent, so the first boxes can be on their way to it. */
+PUMICE_INLINE void prefetch_stages(const hopper_args *args, const struct walk *walk)
+{
+    int end =
+        walk->first_k + remaining(walk->last_k, walk->first_k, PREFETCHED_STAGES * HOPPER_BOX);
+    PUMICE_NO_UNROLL
+    for (int k = walk->first_k; k < end; k += HOPPER_BOX) {
+        PUMICE_UNROLL
+        for (int box = 0; box < A_BOXES + B_BOXES; box++)
+            if (box < A_BOXES ? walk->left == 0 : walk->top == 0)
+                box_prefetch(box_at(args, walk, box, k));
     }
 }
 
 PUMICE_INLINE void load_tiles(const hopper_args *args, struct ring ring)
 {
-    for (struct walk walk = walk_start(); walk_next(args, &walk);) {
+    struct walk walk = walk_start();
+    walk_next(args, &walk);
+    /* Partial sums are read again at once, and should not be pushed out of the cache. */
+    uint64_t policy = cache_policy(args->work.partials);
+    if (!args->work.partials)
+        prefetch_stages(args, &walk);
+    await_previous_kernel();
+    do {
         PUMICE_NO_UNROLL
-        for (int k = 0; k < (int)args->gemm.k; k += HOPPER_BOX, advance(&ring)) {
+        for (int k = walk.first_k; k < walk.last_k; k += HOPPER_BOX, advance(&ring)) {
             barrier_wait(drained_barrier(ring), ring.parity ^ 1);
-            load_stage(ring, walk, k);
+            load_stage(args, ring, &walk, k, policy);
         }
-    }
+    } while (walk_next(args, &walk));
+    admit_next_kernel();
 }
 
 /* ---- Multiplying ---- */
 
 /* Tells each block that loads into the stage that this warp has read it. */
-PUMICE_INLINE void release(uint32_t drained)
+PUMICE_INLINE void release(const hopper_args *args, uint32_t drained)
 {
-    if ((uint32_t)pumice_lane() < cluster_size())
-        barrier_arrive_at(drained, (uint32_t)pumice_lane());
+    uint32_t lane = (uint32_t)pumice_lane();
+    if (lane < args->stack)
+        barrier_arrive(cluster_twin(drained, cluster_rank() ^ lane));
 }
 
 /* One stage's products run while the next stage's are issued, so a stage is released a step late.
  */
-PUMICE_INLINE void multiply_tile(int depth, struct ring *ring, uint32_t half, float *sums)
+PUMICE_INLINE void multiply_tile(const hopper_args *args, int depth, struct ring *ring,
+                                 uint32_t a_box, float *sums)
 {
     /* 16 k on, in a descriptor's units of 16 bytes. */
     enum { A_STEP = A_K_CONTIGUOUS ? 2 : 128, B_STEP = B_K_CONTIGUOUS ? 2 : 128 };
@@ -140,7 +169,7 @@ PUMICE_INLINE void multiply_tile(int depth, struct ring *ring, uint32_t half, fl
     int k = 0;
     PUMICE_NO_UNROLL
     do {
-        uint64_t a = operand_descriptor(box_address(*ring, half));
+        uint64_t a = operand_descriptor(box_address(*ring, a_box));
         uint64_t b = operand_descriptor(box_address(*ring, A_BOXES));
         barrier_wait(filled_barrier(*ring), ring->parity);
         PRODUCTS_BEGIN();
@@ -150,118 +179,109 @@ PUMICE_INLINE void multiply_tile(int depth, struct ring *ring, uint32_t half, fl
         PRODUCTS_COMMIT();
         PRODUCTS_WAIT(1);
         if (k > 0)
-            release(previous);
+            release(args, previous);
         previous = drained_barrier(*ring);
         advance(ring);
         k += HOPPER_BOX;
     } while (k < depth);
     PRODUCTS_WAIT(0);
     sums_ready(sums);
-    release(previous);
+    release(args, previous);
 }
 
-/* ---- Storing ----
- * A warp has 16 rows. Of each 8 columns, lane l holds two, from 2 * (l % 4), in row l / 4 and then
- * in row l / 4 + 8. They go through the warp's patch, 64 columns at a time, to be written as rows.
- */
-
-/* The patch's halves take turns, so that one fills while the other is copied out. */
-PUMICE_INLINE void store_plain(float alpha, const float *sums, int row, int left, uint32_t patch,
-                               uint32_t *turn)
+/* Warp w of block w % splits adds up what that warp of every block found. The others put their sums
+ * in its stages, which are free by now. Returns whether this warp is the one. */
+PUMICE_INLINE bool gather(uint32_t splits, struct ring ring, uint32_t warp, bool live, float *sums)
 {
-    uint32_t lane = (uint32_t)pumice_lane();
-    PUMICE_UNROLL
-    for (int box = 0; box < B_BOXES; box++, *turn ^= HOPPER_PATCH_BYTES / 2) {
-        if (lane == 0)
-            BOX_STORES_WAIT(1);
-        warp_barrier();
+    enum { SLOT_BYTES = HOPPER_WARP_ROWS * TILE_N * 4 };
+    uint32_t owner = warp % splits, behind = (cluster_rank() + splits - owner) % splits;
+    uint32_t slots =
+        ring.start + warp / splits * (splits - 1) * SLOT_BYTES + (uint32_t)pumice_lane() * 16;
+    cluster_meet();
+    if (live && behind) {
+        uint32_t to = cluster_twin(slots + (behind - 1) * SLOT_BYTES, owner);
         PUMICE_UNROLL
-        for (uint32_t i = 0; i < 4; i++) {
-            const float *s = &sums[32 * box + 8 * (int)i];
-            pumice_f32x8 values = {s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]};
-            uint32_t swizzled = (2 * i + lane / 16) ^ lane % 8;
-            matrices_store(patch + *turn + lane % 16 * 128 + swizzled * 16,
-                           pumice_pack(TYPE, values * alpha));
-        }
-        __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        warp_barrier();
-        if (lane == 0)
-            box_store(map_address(offsetof(hopper_args, c_map)), left + box * HOPPER_BOX, row,
-                      patch + *turn);
+        for (uint32_t i = 0; i < SUMS; i += 4)
+            cluster_store(to + i * 128, &sums[i]);
     }
-}
-
-/* A quad of fp32 sums in the patch, swizzled against bank conflicts. */
-PUMICE_INLINE PUMICE_IN_SHARED real4 *patch_quad(uint32_t patch, int row, int quad_in_row)
-{
-    return (PUMICE_IN_SHARED real4 *)(uintptr_t)patch + (row * 16 + (quad_in_row ^ row % 8 * 2));
-}
-
-PUMICE_INLINE void store_general(const gemm_args *args, const float *sums, int row, int left,
-                                 uint32_t patch)
-{
-    int lane = pumice_lane();
+    cluster_barrier();
     PUMICE_NO_UNROLL
-    for (int box = 0; box < B_BOXES; box++) {
-        warp_barrier();
+    for (uint32_t slot = 0; live && !behind && slot < splits - 1; slot++) {
+        PUMICE_IN_SHARED real4 *from =
+            (PUMICE_IN_SHARED real4 *)(uintptr_t)(slots + slot * SLOT_BYTES);
         PUMICE_UNROLL
-        for (int i = 0; i < TILE_N / 2; i += 2) {
-            PUMICE_IN_SHARED real4 *to =
-                patch_quad(patch, lane / 4 + i % 4 * 4, i % 32 / 4 * 2 + lane % 4 / 2);
-            if (i / 32 == box)
-                ((PUMICE_IN_SHARED pumice_f32x2 *)to)[lane % 2] =
-                    (pumice_f32x2){sums[i], sums[i + 1]};
+        for (int i = 0; i < SUMS; i += 4) {
+            real4 four = from[i * 8];
+            sums[i] += four.x, sums[i + 1] += four.y, sums[i + 2] += four.z, sums[i + 3] += four.w;
         }
-        warp_barrier();
-        PUMICE_NO_UNROLL
-        for (int r = lane / 16; r < HOPPER_STORE_ROWS; r += 2)
-            finish_quad(args, row + r, left + box * HOPPER_BOX + lane % 16 * 4,
-                        *patch_quad(patch, r, lane % 16));
     }
-    warp_barrier();
+    return live && !behind;
 }
 
 PUMICE_INLINE void multiply_tiles(const hopper_args *args, struct ring ring, uint32_t warp)
 {
-    uint32_t patch = ring.shared + PATCHES_AT + warp * HOPPER_PATCH_BYTES, turn = 0;
-    float sums[TILE_N / 2] = {0};
+    const gemm_work *work = &args->work;
+    uint32_t patch = ring.start - (warp + 1) * HOPPER_PATCH_BYTES, turn = 0;
+    float sums[SUMS] = {0};
+    await_previous_kernel();
     for (struct walk walk = walk_start(); walk_next(args, &walk);) {
-        multiply_tile((int)args->gemm.k, &ring, warp / 4, sums);
-        int row = walk.top + (int)warp * HOPPER_STORE_ROWS;
-        if (args->plain_store)
-            store_plain((float)args->gemm.alpha, sums, row, walk.left, patch, &turn);
-        else
-            store_general(&args->gemm, sums, row, walk.left, patch);
+        struct place place = {walk.top + (int)warp * HOPPER_WARP_ROWS, walk.left, walk.item};
+        if (work->first.bias || work->first.beta != 0)
+            prefetch_terms(work, place);
+        multiply_tile(args, walk.last_k - walk.first_k, &ring, warp / 4, sums);
+        bool stores = place.row < work->first.m;
+        if (args->gathers)
+            stores = gather(work->splits, ring, warp, stores, sums);
+        if (stores && args->c_mapped) {
+            store_mapped(work, sums, place, patch, &turn);
+        } else if (stores) {
+            gemm_args item = gemm_item(work, walk.item);
+            if (work->partials)
+                aim_at_partials(work, (uint32_t)walk.item, walk.split, &item);
+            if (item.c_type == PUMICE_F32 && can_store_pairs(&item, false))
+                store_pairs(&item, false, place.row, place.column, sums, 1, TILE_N);
+            else
+                store_general(&item, sums, place, patch);
+        }
     }
     BOX_STORES_WAIT(0);
 }
 
 PUMICE_KERNEL(gemm_hopper, hopper_args, args)
 {
-    struct ring ring = {.shared = ((uint32_t)(uintptr_t)dynamic_shared + 1023) & ~1023U};
-    if (pumice_thread() < STAGES) {
-        struct ring at = {ring.shared, (uint32_t)pumice_thread()};
+    uint32_t shared = ((uint32_t)(uintptr_t)dynamic_shared + 1023) & ~1023U;
+    struct ring ring = {shared + MULTIPLYING_WARPS * HOPPER_PATCH_BYTES};
+    uint32_t thread = (uint32_t)pumice_thread();
+    if (thread < STAGES) {
+        struct ring at = {ring.start, thread};
         barrier_init(filled_barrier(at), 1);
-        barrier_init(drained_barrier(at), MULTIPLYING_WARPS * cluster_size());
+        barrier_init(drained_barrier(at), MULTIPLYING_WARPS * args->stack);
         __asm__ volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    if (pumice_thread() >= 32 && pumice_thread() < 34) /* A's and B's */
+    if (thread >= 32 && thread < 34U + args->c_mapped)
         __asm__ volatile("prefetch.tensormap [%0];" ::"l"(
-            map_address((size_t)(pumice_thread() - 32) * sizeof(struct tensor_map))));
+            map_address((thread - 32) * sizeof(struct tensor_map))));
     pumice_barrier();
-    cluster_barrier();
-    /* All of that may overlap the kernel before this one, and the next may now do likewise. */
-    __asm__ volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+    if (args->stack == 2)
+        cluster_meet();
 
     /* The shuffle tells the assembler that the whole warp has the same number. */
     uint32_t warp = pumice_shuffle((uint32_t)pumice_wave(), 0);
     if (warp < 4) {
-        __asm__ volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (pumice_thread() == 0)
+        if (TILE_M == 128) /* with fewer threads there are registers enough */
+            __asm__ volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        if (thread == 0)
             load_tiles(args, ring);
+        warp_barrier();
+        if (args->gathers) { /* the two in gather() */
+            cluster_meet();
+            cluster_meet();
+        }
     } else {
-        __asm__ volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        if (TILE_M == 128)
+            __asm__ volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         multiply_tiles(args, ring, warp - 4);
     }
-    cluster_barrier(); /* a block's barriers must outlive its neighbour's arrivals */
+    if (args->stack == 2)
+        cluster_meet(); /* a block's barriers must outlive its neighbour's arrivals */
 }

@@ -2,7 +2,9 @@
  * memory is named by 32-bit addresses. The PTX ISA manual describes each under the name used. */
 #pragma once
 
-#include "kernels/gemm/tile.h"
+#define IN_F64 0
+
+#include "kernels/gemm/warp.h"
 
 /* ---- Clusters ---- */
 
@@ -11,19 +13,30 @@ PUMICE_INLINE uint32_t cluster_rank(void)
     return (uint32_t)__nvvm_read_ptx_sreg_cluster_ctarank();
 }
 
-PUMICE_INLINE uint32_t cluster_size(void)
-{
-    return (uint32_t)__nvvm_read_ptx_sreg_cluster_nctarank();
-}
-
-PUMICE_INLINE void cluster_barrier(void)
+/* Orders nothing but the barriers in shared memory, and is the quicker for it. */
+PUMICE_INLINE void cluster_meet(void)
 {
     __asm__ volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
-PUMICE_INLINE void warp_barrier(void)
+PUMICE_INLINE void cluster_barrier(void)
 {
-    __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory");
+    __asm__ volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+/* The address of the same place in block `rank` of the cluster. */
+PUMICE_INLINE uint32_t cluster_twin(uint32_t address, uint32_t rank)
+{
+    uint32_t twin;
+    __asm__("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(twin) : "r"(address), "r"(rank));
+    return twin;
+}
+
+PUMICE_INLINE void cluster_store(uint32_t twin, const float four[4])
+{
+    __asm__ volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(twin), "f"(four[0]),
+                     "f"(four[1]), "f"(four[2]), "f"(four[3])
+                     : "memory");
 }
 
 /* ---- Barriers in shared memory ---- */
@@ -42,13 +55,9 @@ PUMICE_INLINE void barrier_expect(uint32_t barrier, uint32_t bytes)
                      : "memory");
 }
 
-/* Arrives at the barrier's twin in block `rank` of the cluster. */
-PUMICE_INLINE void barrier_arrive_at(uint32_t barrier, uint32_t rank)
+PUMICE_INLINE void barrier_arrive(uint32_t twin)
 {
-    __asm__ volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"
-                     "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(barrier),
-                     "r"(rank)
-                     : "memory");
+    __asm__ volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(twin) : "memory");
 }
 
 PUMICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
@@ -60,32 +69,69 @@ PUMICE_INLINE void barrier_wait(uint32_t barrier, uint32_t parity)
                      : "memory");
 }
 
-/* ---- Tensor copies. x counts a matrix's columns, and y its rows. ---- */
+/* ---- Tensor copies ---- */
 
-PUMICE_INLINE void box_load(uint32_t to, uint64_t map, int x, int y, uint32_t barrier)
+struct box {
+    uint64_t map;
+    int column, row, layer;
+};
+
+#define BOX_OPERANDS(box) "l"((box).map), "r"((box).column), "r"((box).row), "r"((box).layer)
+
+/* How readily the second-level cache gives up what a copy loads. */
+PUMICE_INLINE uint64_t cache_policy(bool passing)
 {
-    __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-                     "l"(map), "r"(x), "r"(y), "r"(barrier)
+    uint64_t policy;
+    if (passing)
+        __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+PUMICE_INLINE void box_load(uint32_t to, struct box box, uint32_t barrier, uint64_t policy)
+{
+    __asm__ volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                     BOX_OPERANDS(box), "r"(barrier), "l"(policy)
                      : "memory");
 }
 
 /* Loads the box into both blocks of a cluster of two. */
-PUMICE_INLINE void box_load_both(uint32_t to, uint64_t map, int x, int y, uint32_t barrier)
+PUMICE_INLINE void box_load_both(uint32_t to, struct box box, uint32_t barrier, uint64_t policy)
 {
-    __asm__ volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-                     "l"(map), "r"(x), "r"(y), "r"(barrier), "h"((uint16_t)3)
-                     : "memory");
+    __asm__ volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
+        BOX_OPERANDS(box), "r"(barrier), "h"((uint16_t)3), "l"(policy)
+        : "memory");
 }
 
-PUMICE_INLINE void box_store(uint64_t map, int x, int y, uint32_t from)
+/* Brings the box into the second-level cache. */
+PUMICE_INLINE void box_prefetch(struct box box)
 {
-    __asm__ volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                     "cp.async.bulk.commit_group;" ::"l"(map),
-                     "r"(x), "r"(y), "r"(from)
-                     : "memory");
+    __asm__ volatile(
+        "cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::BOX_OPERANDS(box));
 }
+
+PUMICE_INLINE void box_store(struct box box, uint32_t from)
+{
+    __asm__ volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+        "cp.async.bulk.commit_group;" ::BOX_OPERANDS(box),
+        "r"(from)
+        : "memory");
+}
+
+/* A tensor copy needs its map's own address, where C would give that of a copy of the arguments. */
+PUMICE_INLINE uint64_t map_address(size_t offset)
+{
+    uint64_t arguments;
+    __asm__("mov.u64 %0, gemm_hopper_param_0; cvta.param.u64 %0, %0;" : "=l"(arguments));
+    return arguments + offset;
+}
+
+#define MAP(member) map_address(offsetof(hopper_args, member))
 
 /* Waits until all but the thread's latest `pending` stores have read their shared memory. */
 #define BOX_STORES_WAIT(pending) \
@@ -97,6 +143,15 @@ PUMICE_INLINE void matrices_store(uint32_t row, pumice_u32x4 words)
     __asm__ volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
                      : "memory");
+}
+
+/* A store of 2 or 4 bytes under a predicate, where C would give a branch. */
+PUMICE_INLINE void store_if(bool wanted, void *to, int bytes, uint32_t bits)
+{
+    __asm__ volatile(
+        "{ .reg .pred go; setp.ne.b32 go, %0, 0; @go st.global.b%3 [%1], %2; }" ::"r"((int)wanted),
+        "l"(to), "r"(bits), "n"(8 * bytes)
+        : "memory");
 }
 
 /* ---- Warpgroup products ---- */
@@ -115,42 +170,45 @@ PUMICE_INLINE uint64_t operand_descriptor(uint32_t address)
     __asm__ volatile("wgmma.wait_group.sync.aligned " #pending ";" ::: "memory")
 
 /* clang-format off */
-#define REGISTERS_0 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define REGISTERS_32 \
-    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define REGISTERS_64 \
-    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
-    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define REGISTERS_96 \
-    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
-    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4((i) + 4), SUMS_4((i) + 8), SUMS_4((i) + 12)
-#define SUMS_32(i) SUMS_16(i), SUMS_16((i) + 16)
+/* The instruction names each of the sums, TILE_N / 2 of them. */
+#define NAMES_32 \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_64 NAMES_32 \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_96 NAMES_64 \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_128 NAMES_96 \
+    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_160 NAMES_128 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define NAMES_192 NAMES_160 \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define NAMES_224 NAMES_192 \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define NAMES_256 NAMES_224 \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-#if TILE_N == 256
-#define PRODUCT_SHAPE "m64n256k16"
-#define PRODUCT_REGISTERS REGISTERS_0 ", " REGISTERS_32 ", " REGISTERS_64 ", " REGISTERS_96
-#define PRODUCT_SUMS SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_32(96)
-#elif TILE_N == 128
-#define PRODUCT_SHAPE "m64n128k16"
-#define PRODUCT_REGISTERS REGISTERS_0 ", " REGISTERS_32
-#define PRODUCT_SUMS SUMS_32(0), SUMS_32(32)
-#else
-#define PRODUCT_SHAPE "m64n64k16"
-#define PRODUCT_REGISTERS REGISTERS_0
-#define PRODUCT_SUMS SUMS_32(0)
-#endif
+#define FOUR_SUMS(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define SUMS_FROM(i) FOUR_SUMS(i), FOUR_SUMS((i) + 4), FOUR_SUMS((i) + 8), FOUR_SUMS((i) + 12)
+#define SUMS_32 SUMS_FROM(0)
+#define SUMS_64 SUMS_32, SUMS_FROM(16)
+#define SUMS_96 SUMS_64, SUMS_FROM(32)
+#define SUMS_128 SUMS_96, SUMS_FROM(48)
+#define SUMS_160 SUMS_128, SUMS_FROM(64)
+#define SUMS_192 SUMS_160, SUMS_FROM(80)
+#define SUMS_224 SUMS_192, SUMS_FROM(96)
+#define SUMS_256 SUMS_224, SUMS_FROM(112)
 
-#define PRODUCT_OF(types)                                                                  \
-    __asm__ volatile("{ .reg .pred add; setp.ne.b32 add, %[add], 0;"                       \
-                     "wgmma.mma_async.sync.aligned." PRODUCT_SHAPE ".f32." types           \
-                     " {" PRODUCT_REGISTERS "}, %[a], %[b], add, 1, 1, %[ta], %[tb]; }"    \
-                     : PRODUCT_SUMS                                                        \
-                     : [a] "l"(a), [b] "l"(b), [add] "r"((int)add),                        \
+#define JOINED(a, b) a##b
+#define FOR_WIDTH(prefix, width) JOINED(prefix, width)
+#define PRODUCT_SUMS FOR_WIDTH(SUMS_, TILE_N)
+
+#define PRODUCT_OF(types)                                                                       \
+    __asm__ volatile("{ .reg .pred add; setp.ne.b32 add, %[add], 0;"                            \
+                     "wgmma.mma_async.sync.aligned.m64n%[n]k16.f32." types                      \
+                     " {" FOR_WIDTH(NAMES_, TILE_N) "}, %[a], %[b], add, 1, 1, %[ta], %[tb]; }" \
+                     : PRODUCT_SUMS                                                             \
+                     : [a] "l"(a), [b] "l"(b), [add] "r"((int)add), [n] "n"(TILE_N),            \
                        [ta] "n"(!A_K_CONTIGUOUS), [tb] "n"(!B_K_CONTIGUOUS))
 /* clang-format on */
 

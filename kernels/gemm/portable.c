@@ -15,6 +15,7 @@ enum { CELL_VALUES = 1 };
 #endif
 
 enum {
+    SIDE = TILE_M,
     PARTS = SIDE / 64, /* along a side; also the quads of cells that a thread fetches per operand */
     DEPTH = 16,
     PITCH = SIDE + 4, /* spreads a column of cells over the banks */
@@ -41,19 +42,70 @@ PUMICE_INLINE struct spot find_spot(bool k_contiguous, int part)
     return (struct spot){(int)(index % (SIDE / 4) * 4), (int)(index / (SIDE / 4))};
 }
 
-PUMICE_INLINE struct fetched fetch(const struct matrix *matrix, bool k_contiguous, int64_t line,
-                                   int64_t k)
+/* Where the thread's quads lie in an operand. That is all it takes inside an aligned matrix, and at
+ * an edge the rest is looked up in the parked job. */
+struct reader {
+    bool k_contiguous, whole;
+    const element *next; /* its first quad of the next slice */
+    uint32_t stride;
+};
+
+PUMICE_INLINE struct reader reader_for(struct gemm_operand operand, bool k_contiguous, int64_t line,
+                                       int64_t lines)
 {
+    struct spot spot = find_spot(k_contiguous, 0);
+    int64_t at_line = line + spot.line, at_k = (int64_t)spot.depth * CELL_VALUES;
+    return (struct reader){
+        k_contiguous,
+        as_stored(operand, lines, 0).aligned && line + SIDE <= lines && operand.stride < 1 << 24,
+        (const element *)operand.data +
+            (k_contiguous ? at_line * operand.stride + at_k : at_k * operand.stride + at_line),
+        (uint32_t)operand.stride};
+}
+
+PUMICE_INLINE struct fetched fetch_inside(const struct reader *reader)
+{
+    enum { PART_LINES = PUMICE_BLOCK_THREADS / (DEPTH / 4), PART_K = DEPTH * CELL_VALUES / PARTS };
+    uint32_t part_step = (reader->k_contiguous ? PART_LINES : PART_K) * reader->stride;
+    uint32_t pair_step = reader->k_contiguous ? 4 : reader->stride;
+    struct fetched fetched;
+    PUMICE_UNROLL
+    for (int i = 0; i < PARTS * CELL_VALUES; i++)
+        fetched.quads[i / CELL_VALUES][i % CELL_VALUES] =
+            *(const PUMICE_IN_GLOBAL quad *)(reader->next + (size_t)(i / CELL_VALUES * part_step +
+                                                                     i % CELL_VALUES * pair_step));
+    return fetched;
+}
+
+PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_contiguous, int64_t k)
+{
+    PUMICE_IN_SHARED struct job *job = parked_job();
+    struct gemm_operand operand = of_a ? job->args.a : job->args.b;
+    operand.k_contiguous = k_contiguous;
+    struct matrix matrix = as_stored(operand, of_a ? job->args.m : job->args.n, job->args.k);
     struct fetched fetched;
     PUMICE_UNROLL
     for (int part = 0; part < PARTS; part++) {
         struct spot spot = find_spot(k_contiguous, part);
-        int64_t at_line = line + spot.line, at_k = k + spot.depth * CELL_VALUES;
+        int64_t line = (of_a ? job->top : job->left) + spot.line,
+                at_k = k + spot.depth * CELL_VALUES;
         PUMICE_UNROLL
         for (int i = 0; i < CELL_VALUES; i++)
-            fetched.quads[part][i] = load_quad(matrix, k_contiguous ? at_line : at_k + i,
-                                               k_contiguous ? at_k + 4 * i : at_line);
+            fetched.quads[part][i] = load_quad(&matrix, k_contiguous ? line : at_k + i,
+                                               k_contiguous ? at_k + 4 * i : line);
     }
+    return fetched;
+}
+
+/* The slice that starts `left` before the end of k. */
+PUMICE_INLINE struct fetched fetch(struct reader *reader, bool of_a, int64_t left)
+{
+    enum { SLICE_K = DEPTH * CELL_VALUES };
+    struct fetched fetched =
+        reader->whole && left >= SLICE_K
+            ? fetch_inside(reader)
+            : fetch_at_edge(of_a, reader->k_contiguous, parked_job()->args.k - left);
+    reader->next += reader->k_contiguous ? SLICE_K : SLICE_K * reader->stride;
     return fetched;
 }
 
@@ -115,7 +167,7 @@ PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *sums)
     }
 }
 
-PUMICE_KERNEL(gemm_portable, gemm_work, work)
+PUMICE_KERNEL(gemm, gemm_work, work)
 {
     PUMICE_SHARED __attribute__((aligned(32))) real cells[2][2][DEPTH][PITCH];
     struct job job;
@@ -128,22 +180,22 @@ PUMICE_KERNEL(gemm_portable, gemm_work, work)
     int row = (int)(thread / 8 % 4 + thread / 64 * 4) * 4;
     int column = (int)(thread % 8 + thread / 32 % 2 * 8) * 4;
 
-    struct matrix a = as_stored(args->a, args->m, args->k),
-                  b = as_stored(args->b, args->n, args->k);
-    struct fetched next_a, next_b;
+    struct reader a = reader_for(args->a, work->first.a.k_contiguous, job.top, args->m);
+    struct reader b = reader_for(args->b, work->first.b.k_contiguous, job.left, args->n);
     real4 sums[4 * PARTS * PARTS] = {0};
     int buffer = 0;
+    bool started = false;
     PUMICE_NO_UNROLL
-    for (int64_t k = 0;; k += (int64_t)DEPTH * CELL_VALUES, buffer ^= 1) {
-        next_a = fetch(&a, args->a.k_contiguous, job.top, k);
-        next_b = fetch(&b, args->b.k_contiguous, job.left, k);
-        if (k > 0)
-            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, sums);
-        if (k >= args->k)
-            break;
-        deposit(cells[buffer][0], args->a.k_contiguous, &next_a);
-        deposit(cells[buffer][1], args->b.k_contiguous, &next_b);
+    for (int64_t left = args->k;;
+         left -= (int64_t)DEPTH * CELL_VALUES, buffer ^= 1, started = true) {
         pumice_barrier();
+        struct fetched next_a = fetch(&a, true, left), next_b = fetch(&b, false, left);
+        if (started)
+            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, sums);
+        if (left <= 0)
+            break;
+        deposit(cells[buffer][0], a.k_contiguous, &next_a);
+        deposit(cells[buffer][1], b.k_contiguous, &next_b);
     }
 
     job = resume_job();

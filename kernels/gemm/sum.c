@@ -2,7 +2,6 @@
  *
  * The splits of a quad of C are dealt to `ways` threads, and the first of those adds up what they
  * found. The order is fixed, so the result repeats, and no block waits for another. */
-#include "kernels/gemm/chain.h"
 #include "kernels/gemm/tile.h"
 
 PUMICE_KERNEL(gemm_sum, gemm_work, work)

@@ -5,6 +5,7 @@
 #include <pumice/kernel.h>
 
 #include "kernels/gemm/args.h"
+#include "kernels/gemm/chain.h"
 
 /* The type of the sums. */
 typedef __typeof__(__builtin_choose_expr(TYPE == PUMICE_F64, 0.0, 0.0F)) real;
@@ -81,6 +82,7 @@ PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t wid
 {
     if (pumice_block() >= work->tiles * work->splits)
         return false;
+    await_previous_kernel();
     uint32_t split = (uint32_t)pumice_block() / work->tiles;
     uint32_t index = (uint32_t)pumice_block() - split * work->tiles;
     uint32_t rows = work->tile_rows, columns = work->tile_columns;

@@ -48,16 +48,19 @@ struct launch {
     int threads;
     const void *arguments;
     size_t argument_bytes;
-    /* For Hopper kernels. */
+    /* For NVIDIA's GPUs; the last two for Hopper. */
     int shared_bytes; /* dynamic shared memory */
-    int cluster;      /* blocks in a cluster; 0 for an ordinary launch */
+    int cluster;      /* blocks in a cluster, or 0 */
+    bool early;       /* it may start while the kernel before it drains: see kernels/gemm/chain.h */
 };
 
-/* A matrix of 16-bit values, and the box that one tensor copy moves with the 128-byte swizzle. */
+/* Layers of matrices of 16-bit values, and the box that a tensor copy moves with the 128-byte
+ * swizzle. */
 struct tensor_layout {
     const void *data;
     int64_t rows, columns, stride;
     int box_rows, box_columns;
+    int64_t layers, layer_stride;
 };
 
 /* CPU code that an operation submits in place of a kernel. */

@@ -20,16 +20,18 @@ enum {
     X = TRAIT_XNACK,
     XS = TRAIT_XNACK | TRAIT_SRAMECC,
     APU = TRAIT_INTEGRATED,
+    AMPERE = FEATURE_MMA | FEATURE_MMA_80,
+    HOPPER = AMPERE | FEATURE_WGMMA,
 };
 
 /* clang-format off */
 const struct target targets[] = {
-    {CPU_TARGET, VENDOR_CPU, 32, "CPU", NULL, 0, "any"},
+    {CPU_TARGET, VENDOR_CPU, 32, "CPU", NULL, AMPERE, "any"},
 
     /* PTX, which the driver compiles for any later card too. Only sm_90a is tied to one. */
-    {"sm_75",  VENDOR_NVIDIA, 32, "Turing", NULL, 0,             "T4, RTX 20"},
-    {"sm_80",  VENDOR_NVIDIA, 32, "Ampere", NULL, 0,             "A100, RTX 30, and later"},
-    {"sm_90a", VENDOR_NVIDIA, 32, "Hopper", NULL, FEATURE_WGMMA, "H100, H200"},
+    {"sm_75",  VENDOR_NVIDIA, 32, "Turing", NULL, FEATURE_MMA, "T4, RTX 20"},
+    {"sm_80",  VENDOR_NVIDIA, 32, "Ampere", NULL, AMPERE,      "A100, RTX 30, and later"},
+    {"sm_90a", VENDOR_NVIDIA, 32, "Hopper", NULL, HOPPER,      "H100, H200"},
 
     {"gfx900",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Vega 56 and 64, MI25",     {0x2c, X}},
     {"gfx902",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Raven APUs",               {0x2d, X | APU, "gfx900"}},
@@ -142,9 +144,10 @@ const char *amd_name_for_pci_id(unsigned id)
 
 unsigned feature_from_name(const char *name)
 {
-    static const char *const names[] = {"dot", "mfma", "mfma_f64", "wmma", "wgmma"};
+    static const char *const names[] = {"dot",   "mfma", "mfma_f64", "wmma",
+                                        "wgmma", "",     "mma",      "mma_80"};
     for (int bit = 0; bit < COUNT_OF(names); bit++)
-        if (strcmp(name, names[bit]) == 0)
+        if (*name && strcmp(name, names[bit]) == 0)
             return 1U << bit;
     return 0;
 }

@@ -14,6 +14,8 @@ enum feature {
     FEATURE_WMMA = 1 << 3,      /* the matrix cores of RDNA3 and RDNA4 */
     FEATURE_WGMMA = 1 << 4,     /* Hopper's warpgroup products and tensor copies */
     FEATURE_NO_ENGINE = 1 << 5, /* ROCr does not use the chip's copy engines */
+    FEATURE_MMA = 1 << 6,       /* NVIDIA's warp products in f16, which the CPU models */
+    FEATURE_MMA_80 = 1 << 7,    /* and in bf16, TF32 and f64 */
 };
 
 enum trait {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "conformance/trial.h"
@@ -61,6 +62,8 @@ static void run_kernel(pumice_device *device, const struct operation *operation,
     pumice_queue_options queue_options = {.size = sizeof queue_options, .name = operation->name};
     if (operation->kernel == copy_policy_name)
         queue_options.copy_policy = (pumice_copy_policy)(PUMICE_COPY_AUTO + index);
+    if (operation->run == trial_gemm && options.gemm_cases)
+        options.cases = options.gemm_cases;
     trial->kernel = result->kernel;
     trial->longest = options.longest;
     outcome_note(&result->outcome, pumice_queue_create(device, &queue_options, &trial->queue));
@@ -78,10 +81,14 @@ pumice_status conformance_run(pumice_device *device, struct conformance_options 
     if (!trial)
         return OUT_OF_HOST_MEMORY();
     struct outcome first = {0};
+    bool found = false;
     for (const struct operation *operation = operations;
          operation < operations + COUNT_OF(operations); operation++) {
         const char *kernel;
         for (int index = 0; (kernel = operation->kernel(device, index)); index++) {
+            if (options.kernel && strcmp(options.kernel, kernel) != 0)
+                continue;
+            found = true;
             struct conformance_result result = {operation->name, kernel};
             run_kernel(device, operation, index, options, trial, &result);
             listener(&result, context);
@@ -91,5 +98,6 @@ pumice_status conformance_run(pumice_device *device, struct conformance_options 
         }
     }
     free(trial);
-    return outcome_return(&first);
+    return found ? outcome_return(&first)
+                 : INVALID("the device has no kernel \"%s\"", options.kernel);
 }

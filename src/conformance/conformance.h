@@ -9,6 +9,8 @@ struct conformance_options {
     int cases;   /* for each kernel */
     int longest; /* of a matrix's sides; other sizes follow it */
     uint64_t first_seed;
+    const char *kernel; /* NULL, or the only kernel to run */
+    int gemm_cases;     /* unless 0, replaces `cases` for GEMM, which has many kernels */
 };
 
 /* How one of an operation's kernels did. A failure's message names its seed and shape. */

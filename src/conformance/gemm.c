@@ -54,7 +54,7 @@ static void draw_parameters(struct trial *trial, struct product *product)
     static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
     int parts = splits[random_between(random, 0, COUNT_OF(splits) - 1)];
     snprintf(product->kernel, sizeof product->kernel, "%s/%d", trial->kernel, parts);
-    p->kernel = trial->kernel;
+    p->kernel = product->kernel;
 }
 
 static void draw_shapes(struct trial *trial, struct product *product)
@@ -62,7 +62,7 @@ static void draw_shapes(struct trial *trial, struct product *product)
     struct random *random = &trial->random;
     bool grouped = product->kind == GROUPED;
     product->count = product->kind == SINGLE ? 1 : (int)random_between(random, 1, MOST_ITEMS);
-    int64_t longest = product->count > 2 ? trial->longest * 2 / 3 : trial->longest;
+    int64_t longest = trial->longest * 3 / (2 + product->count);
     for (int i = 0; i < product->count; i++) {
         struct item *item = &product->items[i];
         *item = product->items[0];

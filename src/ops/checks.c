@@ -44,6 +44,8 @@ pumice_status check_float_or_half(const char *name, pumice_type type)
 
 static bool can_run(const pumice_device *device, const struct kernel_info *kernel)
 {
+    if (kernel->features & (FEATURE_MMA | FEATURE_MMA_80) && device->chip->wave_size != 32)
+        return false;
     if (kernel->runs == ON_GPU)
         return device_runs_kernels(device) && device_has(device, kernel->features);
     return !device_runs_kernels(device) && kernel->isa <= cpu_isa();

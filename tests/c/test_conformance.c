@@ -17,8 +17,10 @@ static void run(struct conformance_options options)
 
 static void many_small_cases(void **state)
 {
-    run((struct conformance_options){
-        .cases = is_emulated() ? 100 : 300, .longest = 80, .first_seed = 1000});
+    run((struct conformance_options){.cases = is_emulated() ? 100 : 300,
+                                     .longest = 80,
+                                     .first_seed = 1000,
+                                     .gemm_cases = is_emulated() ? 40 : 0});
 }
 
 /* Past a CPU's slice of k, and several of a GPU's tiles each way. */
@@ -26,7 +28,8 @@ static void fewer_large_cases(void **state)
 {
     run((struct conformance_options){.cases = is_emulated() ? 10 : 24,
                                      .longest = is_emulated() ? 300 : 700,
-                                     .first_seed = 2000});
+                                     .first_seed = 2000,
+                                     .gemm_cases = is_emulated() ? 5 : 16});
 }
 
 int main(void)

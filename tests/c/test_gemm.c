@@ -106,6 +106,8 @@ static void a_large_product_has_the_right_row_sums(void **state)
                                  .b = ON_DEVICE(b)};
     for (int index = 0; force(&params, index, &accepts) && strcmp(params.kernel, "reference") != 0;
          index++) {
+        if (!accepts)
+            continue;
         params.c = on_device(NULL, INT64_C(2) * M * N);
         OK(pumice_gemm(queue, &params));
         void *c = fetch_c(&params);
@@ -122,6 +124,87 @@ static void a_large_product_has_the_right_row_sums(void **state)
         free(c);
         assert_int_equal(wrong, 0);
     }
+}
+
+/* The sums are in a fixed order, however k is split and whichever block runs first. */
+static void a_split_product_repeats_bit_for_bit(void **state)
+{
+    enum { M = 40, N = 72, K = 1500 };
+    static double operands[(M + N) * K];
+    static const int splits[] = {3, 20};
+    struct random random = {3};
+    for (pumice_type type = PUMICE_BF16; type <= PUMICE_F64; type++) {
+        int bytes = pumice_type_bytes(type);
+        for (int i = 0; i < (M + N) * K; i++)
+            element_set(operands, type, i, random_real(&random));
+        char *a = ON_DEVICE(operands), name[64];
+        pumice_gemm_params params = {sizeof params,
+                                     M,
+                                     N,
+                                     K,
+                                     type,
+                                     .a = a,
+                                     .b = a + (int64_t)M * K * bytes,
+                                     .c = on_device(NULL, (int64_t)M * N * bytes)};
+        bool accepts;
+        for (int index = 0; force(&params, index / 2, &accepts); index++) {
+            if (!accepts || (is_emulated() && !strstr(params.kernel, "-64x64")))
+                continue;
+            snprintf(name, sizeof name, "%s/%d", params.kernel, splits[index % 2]);
+            params.kernel = name;
+            OK(pumice_gemm(queue, &params));
+            void *first = fetch_c(&params);
+            OK(pumice_gemm(queue, &params));
+            void *second = fetch_c(&params);
+            assert_memory_equal(first, second, (size_t)M * N * (size_t)bytes);
+            free(first);
+            free(second);
+        }
+    }
+}
+
+/* More groups than one launch's arguments hold, some empty; the graph keeps its own table. */
+static void many_groups_can_be_captured(void **state)
+{
+    enum { GROUPS = 200, ROOM = 5 };
+    pumice_gemm_params whole = ones(PUMICE_F64, GROUPS, ROOM, GROUPS);
+    whole.c = filled(PUMICE_F64, (int64_t)GROUPS * ROOM, -1);
+    pumice_gemm_group groups[GROUPS];
+    for (int64_t i = 0; i < GROUPS; i++)
+        groups[i] = (pumice_gemm_group){sizeof *groups, 1, i % ROOM, i / 2, .c_offset = i * ROOM};
+    pumice_gemm_params params = {sizeof params,        .type = PUMICE_F64, .a = whole.a,
+                                 .b = whole.b,         .c = whole.c,       .groups = groups,
+                                 .group_count = GROUPS};
+    pumice_graph *graph;
+    OK(pumice_gemm_prepare(queue, &params));
+    OK(pumice_capture_begin(queue));
+    OK(pumice_gemm(queue, &params));
+    OK(pumice_capture_end(queue, &graph));
+    memset(groups, 0xff, sizeof groups);
+    OK(pumice_graph_launch(graph));
+    double *c = fetch_c(&whole);
+    for (int i = 0; i < GROUPS * ROOM; i++) {
+        int group = i / ROOM, k = group / 2;
+        assert_true(c[i] == (i % ROOM < group % ROOM ? k : -1));
+    }
+    free(c);
+    OK(pumice_graph_destroy(graph));
+}
+
+static void an_empty_batch_or_list_of_groups_does_nothing(void **state)
+{
+    pumice_gemm_params params = {sizeof params,
+                                 3,
+                                 4,
+                                 5,
+                                 PUMICE_F32,
+                                 .batch = &(pumice_gemm_batch){sizeof(pumice_gemm_batch)}};
+    OK(pumice_gemm(queue, &params));
+    OK(pumice_gemm_prepare(queue, &params));
+    params =
+        (pumice_gemm_params){sizeof params, .type = PUMICE_F32, .groups = &(pumice_gemm_group){0}};
+    OK(pumice_gemm(queue, &params));
+    assert_int_equal(counters_of(queue).scratch_bytes, 0);
 }
 
 /* Odd sizes, which every family that has a workspace needs it for. */
@@ -203,7 +286,33 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(params.b = NULL, "`b` is NULL");
     REFUSED(params.m = INT64_MAX, "too large");
     REFUSED(params.kernel = "", "has no kernel");
+    REFUSED(params.kernel = "generic/0", "1 to 1024 parts");
+    REFUSED(params.scalar_type = PUMICE_I32, "`scalar_type` is i32");
+    REFUSED(params.device_beta = (char *)good.c + 1, "`device_beta`");
+    REFUSED(params.precision = (pumice_precision)2, "not a pumice_precision");
     FAILS(PUMICE_INVALID_ARGUMENT, "`queue` is NULL", pumice_gemm(NULL, &good));
+}
+
+static void wrong_batches_and_groups_are_named(void **state)
+{
+    pumice_gemm_params good = ones(PUMICE_F32, 3, 4, 5), params;
+    pumice_gemm_batch batch = {sizeof batch};
+    good.batch = &batch;
+    REFUSED(batch.count = -1, "`count` is -1");
+    REFUSED(batch.count = 2, "results overlap");
+    REFUSED(batch.c_step = INT64_MAX, "`c_step` is");
+    REFUSED((batch.c_step = 12, batch.a_step = -1), "`a_step` is -1");
+    REFUSED((batch.a_step = 0, batch.indirect = true), "an indirect batch takes no");
+
+    pumice_gemm_group groups[] = {{sizeof *groups, 1, 1, 1}, {sizeof *groups, 2, 2, 2}};
+    good = (pumice_gemm_params){sizeof good, .type = good.type, .a = good.a,     .b = good.b,
+                                .c = good.c, .groups = groups,  .group_count = 2};
+    REFUSED(params.ldc = 4, "with `groups`");
+    REFUSED(params.groups = NULL, "`groups` is NULL");
+    REFUSED(params.group_count = 1 << 25, "from 0 to 2^24");
+    REFUSED(groups[1].c_offset = -4, "group 1: `c_offset` is -4");
+    REFUSED(groups[1].lda = 1, "group 1: `a` has a stride of 1");
+    REFUSED(groups[0].ldb = INT64_C(1) << 31, "group 0: its m, n, k, strides");
 }
 
 int main(void)
@@ -212,6 +321,10 @@ int main(void)
         DEVICE_TEST(with_k_zero_c_becomes_beta_c),
         DEVICE_TEST(with_beta_zero_nans_in_c_are_not_read),
         DEVICE_TEST(a_large_product_has_the_right_row_sums),
+        DEVICE_TEST(a_split_product_repeats_bit_for_bit),
+        DEVICE_TEST(many_groups_can_be_captured),
+        DEVICE_TEST(an_empty_batch_or_list_of_groups_does_nothing),
+        DEVICE_TEST(wrong_batches_and_groups_are_named),
         DEVICE_TEST(a_callers_workspace_replaces_scratch),
         DEVICE_TEST(a_prepared_product_can_be_captured),
         DEVICE_TEST(a_newer_struct_works_until_it_uses_its_new_member),

@@ -96,13 +96,13 @@ def test_each_amd_chip_gets_its_best_kernel(gpus, f16, f32, f64):
 def test_each_nvidia_card_gets_its_best_kernel():
     need("sm_75", "sm_80", "sm_90a")
     chosen = [kernel_for(gpu, "f2") for gpu in ("sm_75", "sm_89", "sm_90", "sm_120")]
-    assert chosen == ["portable", "portable", "hopper", "portable"]
+    assert chosen == ["mma", "mma", "hopper", "mma"]
 
 
 def test_the_selftest_passes_and_can_fail():
     report = pumice("selftest", "--device", "cpu:wave64", "--cases", "3", "--size", "40").stdout
-    assert "portable-64     ok, 3 cases" in report
+    assert "portable-64x64   ok, 3 cases" in report
     need("gfx1010")
     broken = pumice("selftest", "--cases", "3", env=standin("gfx1010"), status=1).stdout
     assert "Kernels  gfx1010" in broken
-    assert "gemm     portable-64     FAILED" in broken  # the stand-in's kernels do nothing
+    assert "gemm     portable-64x64   FAILED" in broken  # the stand-in's kernels do nothing

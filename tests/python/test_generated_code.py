@@ -64,7 +64,7 @@ def test_built_in_kernels_keep_their_wide_accesses(modules, target):
             found = accesses(text)
             assert found["load", 16] >= (1 if name == "bag_gather" else 4), (module, name)
             assert found["store", 16] >= 1, (module, name)
-    for module in ("move", "gemm_portable_f32_128"):
+    for module in ("move", "gemm_portable_f32_128x128"):
         for name, text in kernels_of(modules[module][target], target).items():
             found = accesses(text)
             assert found["store", 16] >= 1, name
@@ -103,15 +103,18 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
 @pytest.mark.parametrize(
     ("pattern", "module", "instruction"),
     [
-        ("gfx9(08|0a|4.|50)", "gemm_mfma_f16_128", r"v_mfma_f32_16x16x16_?f16"),
-        ("gfx9(08|0a|4.|50)", "gemm_mfma_bf16_128", r"v_mfma_f32_16x16x(8|16)_?bf16"),
-        ("gfx9(08|0a|4.|50)", "gemm_mfma_f32_128", r"v_mfma_f32_16x16x4_?f32"),
-        ("gfx9(0a|4.|50)", "gemm_mfma_f64_128", r"v_mfma_f64_16x16x4_?f64"),
-        (r"gfx1[12]\d\d", "gemm_wmma_f16_128", r"v_wmma_f32_16x16x16_f16"),
-        (r"gfx1[12]\d\d", "gemm_wmma_bf16_128", r"v_wmma_f32_16x16x16_bf16"),
-        (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_f16_128", r"dot2(c|acc)?_f32_f16"),
-        ("sm_90a", "gemm_hopper_bf16_nn_256", r"wgmma\.mma_async"),
-        ("sm_90a", "gemm_hopper_f16_tt_64", r"cp\.async\.bulk\.tensor"),
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_f16_128x128", r"v_mfma_f32_16x16x16_?f16"),
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_bf16_128x128", r"v_mfma_f32_16x16x(8|16)_?bf16"),
+        ("gfx9(08|0a|4.|50)", "gemm_mfma_f32_128x128", r"v_mfma_f32_16x16x4_?f32"),
+        ("gfx9(0a|4.|50)", "gemm_mfma_f64_128x128", r"v_mfma_f64_16x16x4_?f64"),
+        (r"gfx1[12]\d\d", "gemm_wmma_f16_128x128", r"v_wmma_f32_16x16x16_f16"),
+        (r"gfx1[12]\d\d", "gemm_wmma_bf16_128x128", r"v_wmma_f32_16x16x16_bf16"),
+        (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_f16_128x128", r"dot2(c|acc)?_f32_f16"),
+        ("sm_.*", "gemm_mma_f16_128x128", r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.f16"),
+        ("sm_(80|90a)", "gemm_dmma_f64_128x64", r"mma\.sync\.aligned\.m\d+n8k\d\.row\.col\.f64"),
+        ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),
+        ("sm_90a", "gemm_hopper_bf16_nn_128x256", r"wgmma\.mma_async"),
+        ("sm_90a", "gemm_hopper_f16_tt_64x64", r"cp\.async\.bulk\.tensor"),
     ],
 )
 def test_matrix_instructions_are_there(modules, pattern, module, instruction):

@@ -112,6 +112,7 @@ int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, const void *data,
                            const uint32_t *steps, int interleave, int swizzle, int promotion,
                            int fill)
 {
-    return (uintptr_t)map % 64 || (uintptr_t)data % 16 || strides[0] % 16 ? INVALID_VALUE
-                                                                          : model_plain(__func__);
+    return (uintptr_t)map % 64 || (uintptr_t)data % 16 || strides[0] % 16 || strides[1] % 16
+               ? INVALID_VALUE
+               : model_plain(__func__);
 }

@@ -102,12 +102,15 @@ static int clear(void *stream, void *memory, size_t bytes)
     return cuda.set_bytes(memory, 0, bytes, stream);
 }
 
-/* The kernel may start while the one before it drains, so it must run griddepcontrol.wait before
- * it touches global memory. */
+static int allow_shared(void *function, int bytes)
+{
+    return cuda.set_function_attribute(function, CUDA_FUNCTION_DYNAMIC_SHARED, bytes);
+}
+
 static int launch_clusters(void *stream, const struct launch *launch)
 {
     struct cuda_launch_attribute attributes[] = {
-        {CUDA_LAUNCH_EARLY_START, {cuda_driver.version >= EARLY_START_IN_GRAPHS}},
+        {CUDA_LAUNCH_EARLY_START, {launch->early && cuda_driver.version >= EARLY_START_IN_GRAPHS}},
         {CUDA_LAUNCH_CLUSTER, {(unsigned)launch->cluster, 1, 1}},
     };
     struct cuda_launch configuration = {
@@ -116,21 +119,21 @@ static int launch_clusters(void *stream, const struct launch *launch)
         .shared_bytes = (unsigned)launch->shared_bytes,
         .stream = stream,
         .attributes = attributes,
-        .attribute_count = COUNT_OF(attributes),
+        .attribute_count = launch->cluster ? 2 : 1,
     };
     void *arguments[] = {(void *)launch->arguments};
-    int code = cuda.set_function_attribute(launch->function, CUDA_FUNCTION_DYNAMIC_SHARED,
-                                           launch->shared_bytes);
-    return code ? code : cuda.launch(&configuration, launch->function, arguments, NULL);
+    return cuda.launch(&configuration, launch->function, arguments, NULL);
 }
 
 static int tensor_map(const struct tensor_layout *layout, void *map)
 {
-    const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows};
-    const uint64_t stride_bytes = (uint64_t)layout->stride * sizeof(uint16_t);
-    const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows};
-    const uint32_t steps[] = {1, 1};
-    return cuda.tensor_map(map, CUDA_TENSOR_UINT16, 2, layout->data, sizes, &stride_bytes, box,
+    const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows,
+                              (uint64_t)layout->layers};
+    const uint64_t stride_bytes[] = {(uint64_t)layout->stride * sizeof(uint16_t),
+                                     (uint64_t)layout->layer_stride * sizeof(uint16_t)};
+    const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1};
+    const uint32_t steps[] = {1, 1, 1};
+    return cuda.tensor_map(map, CUDA_TENSOR_UINT16, 3, layout->data, sizes, stride_bytes, box,
                            steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
 }
 
@@ -151,6 +154,7 @@ struct driver cuda_driver = {
     .locate = locate,
     .copy = copy,
     .clear = clear,
+    .allow_shared = allow_shared,
     .launch_clusters = launch_clusters,
     .tensor_map = tensor_map,
 };

@@ -105,6 +105,7 @@ struct driver {
     int (*locate)(const struct gpu *, const void *pointer, struct location *);
     int (*copy)(void *stream, const struct copy *);
     int (*clear)(void *stream, void *memory, size_t bytes);
+    int (*allow_shared)(void *function, int bytes);
     int (*launch_clusters)(void *stream, const struct launch *);
     int (*tensor_map)(const struct tensor_layout *, void *map);
 

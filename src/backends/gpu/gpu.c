@@ -176,15 +176,20 @@ static int launch_grid(const struct driver_api *api, void *stream, const struct 
     void *arguments[] = {(void *)launch->arguments};
     return api->launch(launch->function, (unsigned)MIN(blocks, PUMICE_GRID_WIDTH),
                        (unsigned)divide_up(blocks, PUMICE_GRID_WIDTH), 1, (unsigned)launch->threads,
-                       1, 1, 0, stream, arguments, NULL);
+                       1, 1, (unsigned)launch->shared_bytes, stream, arguments, NULL);
 }
 
 static pumice_status gpu_launch(struct chip *chip, void *stream, const struct launch *launch)
 {
     struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = launch->cluster ? call.gpu->driver->launch_clusters(stream, launch)
-                                    : launch_grid(call.api, stream, launch);
+    if (!begin(&call, chip, ENQUEUE))
+        return end(&call, "launch a kernel");
+    const struct driver *driver = call.gpu->driver;
+    if (launch->shared_bytes)
+        call.code = driver->allow_shared(launch->function, launch->shared_bytes);
+    if (!call.code)
+        call.code = launch->cluster || launch->early ? driver->launch_clusters(stream, launch)
+                                                     : launch_grid(call.api, stream, launch);
     return end(&call, "launch a kernel");
 }
 

@@ -111,6 +111,29 @@ static pumice_status check_steps(const pumice_gemm_params *p, const pumice_gemm_
     return PUMICE_OK;
 }
 
+/* An operand of one line with no gaps may as well be called contiguous along k. Then it is one row,
+ * whose stride is free, and is given one that no kernel objects to. */
+static void straighten(struct gemm_operand *operand, int64_t lines, int64_t k)
+{
+    if (lines == 1 && (operand->k_contiguous || operand->stride == 1))
+        *operand = (struct gemm_operand){operand->data, round_up(k, 8), true};
+}
+
+/* A column of C with no gaps is as good as a row, and kernels are better at rows. */
+static void favour_rows(gemm_work *work)
+{
+    gemm_args *args = &work->first;
+    if (args->n == 1 && args->ldc == 1) {
+        gemm_work old = *work;
+        args->m = 1, args->n = args->ldc = old.first.m;
+        args->a = old.first.b, work->a_step = old.b_step;
+        args->b = old.first.a, work->b_step = old.a_step;
+        args->bias_by_row = !args->bias_by_row;
+    }
+    straighten(&args->a, args->m, args->k);
+    straighten(&args->b, args->n, args->k);
+}
+
 /* A single product is a batch of one. */
 static pumice_status check_batch(const pumice_gemm_params *p, struct gemm_call *call)
 {
@@ -132,7 +155,11 @@ static pumice_status check_batch(const pumice_gemm_params *p, struct gemm_call *
     work->c_step = batch.c_step;
     work->bias_step = batch.bias_step;
     work->indirect = batch.indirect;
-    call->products = (double)work->count * (double)args->m * (double)args->n * (double)args->k;
+    if (work->count == 1)
+        work->a_step = work->b_step = work->c_step = 0;
+    favour_rows(work);
+    call->outputs = (double)work->count * (double)args->m * (double)args->n;
+    call->products = call->outputs * (double)args->k;
     return PUMICE_OK;
 }
 
@@ -192,6 +219,7 @@ static pumice_status check_groups(const pumice_gemm_params *p, struct gemm_call 
         if (!args.m || !args.n)
             continue;
         work->count++;
+        call->outputs += (double)args.m * (double)args.n;
         call->products += (double)args.m * (double)args.n * (double)args.k;
         m = MAX(m, args.m);
         n = MAX(n, args.n);

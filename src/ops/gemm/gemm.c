@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "ops/gemm/tuning.h"
 #include "runtime/memory.h"
 
 static pumice_status start_call(const pumice_gemm_params *given, pumice_gemm_params *params,
@@ -24,7 +25,7 @@ static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_pa
 {
     pumice_device *device = call->queue->device;
     gemm_work *work = &call->work;
-    bool swapped = params->layout == PUMICE_COLUMN_MAJOR;
+    bool swapped = work->first.a.data != params->a;
     TRY(memory_for_kernels(device, swapped ? "b" : "a", &work->first.a.data));
     TRY(memory_for_kernels(device, swapped ? "a" : "b", &work->first.b.data));
     TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
@@ -59,6 +60,7 @@ static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *
                        WORKSPACE_ALIGNMENT);
     TRY(find_addresses(call, &params));
     TRY(memory_for_kernels(call->queue->device, "workspace", (const void **)&workspace));
+    shape_log(call);
     TRY(queue_lock(call->queue));
     return queue_unlock(call->queue, enqueue(call, workspace, needed));
 }

@@ -39,7 +39,8 @@ static int64_t partial_quads(const gemm_work *work)
 static int64_t partial_bytes(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
-    if (work->splits == 1)
+    const struct gemm_family *family = call->kernel->family;
+    if (work->splits == 1 || (family->gathers && family->gathers(call)))
         return 0;
     int64_t quad_bytes = work->first.type == PUMICE_F64 ? 32 : 16;
     return round_up(work->splits * partial_quads(work) * quad_bytes, WORKSPACE_ALIGNMENT);
@@ -52,6 +53,12 @@ int64_t gemm_workspace_bytes(const struct gemm_call *call)
         return 0;
     return table_bytes(call) + partial_bytes(call) +
            (family->workspace_bytes ? family->workspace_bytes(call) : 0);
+}
+
+pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch)
+{
+    launch.early = device_has(queue->device, FEATURE_WGMMA);
+    return queue_launch(queue, kernel, launch);
 }
 
 static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel **kernel)
@@ -88,7 +95,7 @@ static pumice_status write_table(struct gemm_call *call, struct gemm_group *tabl
             args.groups[i].first_tile = tiles;
             tiles += (uint32_t)tiles_of(call->kernel, args.groups[i].m, args.groups[i].n);
         }
-        TRY(queue_launch(
+        TRY(gemm_launch(
             call->queue, kernel,
             (struct launch){.blocks = 1, .arguments = &args, .argument_bytes = sizeof args}));
     }
@@ -101,10 +108,10 @@ static pumice_status add_splits(const struct gemm_call *call)
     const pumice_kernel *kernel;
     TRY(find_sum(call, &kernel));
     int64_t threads = partial_quads(&call->work) * sum_ways(call->work.splits);
-    return queue_launch(call->queue, kernel,
-                        (struct launch){.blocks = (uint64_t)divide_up(threads, kernel->threads),
-                                        .arguments = &call->work,
-                                        .argument_bytes = sizeof call->work});
+    return gemm_launch(call->queue, kernel,
+                       (struct launch){.blocks = (uint64_t)divide_up(threads, kernel->threads),
+                                       .arguments = &call->work,
+                                       .argument_bytes = sizeof call->work});
 }
 
 pumice_status gemm_enqueue(struct gemm_call *call, char *workspace)

@@ -1,115 +1,236 @@
-/* The list of GEMM kernels, and the choice among them. On every device the list ends in kernels
- * that accept any product. */
-#include <inttypes.h>
+#include "ops/gemm/select.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/settings.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "ops/gemm/gemm.h"
+#include "ops/gemm/tuning.h"
 
-#define HOPPER "Hopper's tensor cores (wgmma), fed by tensor copies"
-#define PORTABLE "the kernel that every GPU has"
-#define PACKED "packed and threaded"
-
-/* clang-format off */
-static const struct gemm_kernel kernels[] = {
-    {{"hopper-128x256", HOPPER, ON_GPU, .features = FEATURE_WGMMA}, &hopper_family, 128, 256, 100},
-    {{"hopper-128x128", HOPPER, ON_GPU, .features = FEATURE_WGMMA}, &hopper_family, 128, 128, 85},
-    {{"hopper-128x64",  HOPPER, ON_GPU, .features = FEATURE_WGMMA}, &hopper_family, 128, 64,  55},
-    {{"mfma-128", "CDNA's matrix cores", ON_GPU, .features = FEATURE_MFMA}, &amd_family, 128, 128, 12},
-    {{"wmma-128", "RDNA's matrix cores", ON_GPU, .features = FEATURE_WMMA}, &amd_family, 128, 128, 12},
-    {{"portable-128", PORTABLE, ON_GPU}, &portable_family, 128, 128, 4},
-    {{"portable-64",  PORTABLE, ON_GPU}, &portable_family, 64,  64,  2.8},
-#if defined(__x86_64__)
-    {{"avx512",  PACKED ", in AVX-512", ON_CPU, ISA_AVX512}, &cpu_family, 1, 1, 8},
-    {{"avx2",    PACKED ", in AVX2",    ON_CPU, ISA_AVX2},   &cpu_family, 1, 1, 4},
-#endif
-    {{"generic", PACKED ", for any processor", ON_CPU}, &cpu_family, 1, 1, 1},
-    {{"reference", "the plain loop that specifies the operation", ON_CPU}, &reference_family, 1, 1, 0.01},
+enum {
+    SPLIT_UNIT = 64, /* a part of k is a multiple of every kernel's slice */
+    SHALLOWEST_SPLIT = 128,
+    MOST_SPLITS = 1024,
+    MOST_PARTIALS = 1 << 26, /* values; kernels index them in 32 bits */
+    REMEMBERED = 32,
 };
-/* clang-format on */
 
-const char *pumice_gemm_kernel(const pumice_device *device, int index)
+struct gemm_shape gemm_shape_of(const struct gemm_call *call)
 {
-    const struct kernel_info *info = kernel_present(KERNEL_LIST(kernels), device, index);
-    return info ? info->name : NULL;
+    const gemm_work *work = &call->work;
+    const gemm_args *args = &work->first;
+    int64_t operands = args->a.stride | args->b.stride | work->a_step | work->b_step;
+    int64_t strides = operands * pumice_type_bytes(args->type) |
+                      (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
+    uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
+    return (struct gemm_shape){args->m,
+                               args->n,
+                               args->k,
+                               work->count,
+                               args->type,
+                               .transpose_a = !args->a.k_contiguous,
+                               .transpose_b = args->b.k_contiguous,
+                               .wide = args->c_type != args->type,
+                               .aligned =
+                                   strides % 16 == 0 && (work->indirect || addresses % 16 == 0),
+                               .tf32 = call->tf32,
+                               .indirect = work->indirect};
+}
+
+void choice_write(struct gemm_choice choice, char text[CHOICE_TEXT_BYTES])
+{
+    snprintf(text, CHOICE_TEXT_BYTES, choice.splits > 1 ? "%s/%d" : "%s", choice.kernel->info.name,
+             choice.splits);
+}
+
+/* Cuts k into equal parts, as many of those wanted as can be. */
+static void apply(struct gemm_call *call, struct gemm_choice choice)
+{
+    gemm_work *work = &call->work;
+    int64_t k = work->first.k, splits = 1;
+    call->kernel = choice.kernel;
+    if (choice.splits > 1 && k && work->count && !call->groups &&
+        choice.kernel->info.runs == ON_GPU)
+        splits = MIN(choice.splits,
+                     MOST_PARTIALS / (work->count * work->first.m * round_up(work->first.n, 4)));
+    work->split_depth = splits > 1 ? round_up(divide_up(k, splits), SPLIT_UNIT) : k;
+    work->splits = splits > 1 ? (uint32_t)divide_up(k, work->split_depth) : 1;
 }
 
 static const char *refusal(const struct gemm_call *call)
 {
     const struct gemm_family *family = call->kernel->family;
-    if (call->kernel->info.runs == ON_GPU && gemm_tiles(call) > INT32_MAX)
+    const char *why = family->refusal ? family->refusal(call) : NULL;
+    if (!why && call->kernel->info.runs == ON_GPU && gemm_tiles(call) > INT32_MAX)
         return "takes at most 2^31 tiles";
-    return family->refusal ? family->refusal(call) : NULL;
+    return why;
 }
 
-/* The compute units take tiles in rounds, and a round costs the same full or not. So large tiles,
- * though faster, lose where they leave units idle or hang over C's edge. */
-static double cost(const struct gemm_call *call)
+/* ---- By the model ---- */
+
+/* Splitting is for products with too few tiles to fill the chip, or to fill its last round. */
+static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape,
+                          struct gemm_choice *choices)
 {
     const struct gemm_kernel *kernel = call->kernel;
-    int64_t rounds = divide_up(gemm_tiles(call), call->queue->device->chip->compute_units);
-    return (double)MAX(rounds, 1) * kernel->tile_m * kernel->tile_n / kernel->speed;
+    int64_t tiles = MAX(gemm_tiles(call), 1);
+    int64_t places = (int64_t)call->queue->device->chip->compute_units * kernel->family->resident;
+    const int64_t wanted[] = {1, 2, 3, 4, 6, 8, places / tiles / 2, places / tiles};
+    int count = 0;
+    for (int i = 0; i < COUNT_OF(wanted); i++) {
+        if (i > 0 && (wanted[i] * tiles > 2 * places || wanted[i] * SHALLOWEST_SPLIT > shape->k))
+            continue;
+        apply(call, (struct gemm_choice){kernel, (int)MIN(wanted[i], MOST_SPLITS)});
+        int splits = (int)call->work.splits;
+        if (!count || splits > choices[count - 1].splits)
+            choices[count++] = (struct gemm_choice){kernel, splits, gemm_cost(call, shape)};
+    }
+    return count;
 }
 
-static void explain(const struct gemm_call *chosen, pumice_plan *plan)
+static int by_cost(const void *left, const void *right)
 {
-    const pumice_device *device = chosen->queue->device;
-    if (chosen->kernel->info.runs == ON_CPU) {
+    const struct gemm_choice *a = left, *b = right;
+    if (a->cost != b->cost)
+        return a->cost < b->cost ? -1 : 1;
+    return a->kernel != b->kernel ? a->kernel < b->kernel ? -1 : 1 : a->splits - b->splits;
+}
+
+int gemm_candidates(const struct gemm_call *call, struct gemm_choice choices[MOST_CANDIDATES])
+{
+    struct gemm_shape shape = gemm_shape_of(call);
+    struct gemm_call trial = *call;
+    int count = 0;
+    for (int i = 0; (trial.kernel = kernel_present(gemm_kernels(), call->queue->device, i)); i++)
+        if (!refusal(&trial))
+            count += add_candidates(&trial, &shape, choices + count);
+    qsort(choices, (size_t)count, sizeof *choices, by_cost);
+    return count;
+}
+
+/* Names the runner-up, and the first family that would have been preferred. */
+static void explain(const struct gemm_call *call, const struct gemm_choice *choices, int count,
+                    pumice_plan *plan)
+{
+    const pumice_device *device = call->queue->device;
+    if (call->kernel->info.runs == ON_CPU) {
         text_append(plan->reason, sizeof plan->reason,
                     "; the widest vectors that this processor has");
         return;
     }
     text_append(plan->reason, sizeof plan->reason, "; %" PRId64 " tiles on %d compute units",
-                gemm_tiles(chosen), device->chip->compute_units);
-    struct gemm_call other = *chosen;
-    for (int i = 0;
-         (other.kernel = kernel_present(KERNEL_LIST(kernels), device, i)) != chosen->kernel; i++) {
-        const char *why = refusal(&other);
-        if (why)
-            text_append(plan->reason, sizeof plan->reason, "; %s %s", other.kernel->info.name, why);
-        else
-            text_append(plan->reason, sizeof plan->reason, "; %s is reckoned %.2fx as slow",
-                        other.kernel->info.name, cost(&other) / cost(chosen));
+                gemm_tiles(call), device->chip->compute_units);
+    if (count > 1) {
+        char next[CHOICE_TEXT_BYTES];
+        choice_write(choices[1], next);
+        text_append(plan->reason, sizeof plan->reason,
+                    "; the best of %d candidates, and %s is reckoned %.2fx as slow", count, next,
+                    choices[1].cost / choices[0].cost);
     }
+    struct gemm_call other = *call;
+    const struct gemm_family *named = NULL;
+    for (int i = 0; (other.kernel = kernel_present(gemm_kernels(), device, i)) != call->kernel; i++)
+        if (other.kernel->family != named && refusal(&other)) {
+            named = other.kernel->family;
+            text_append(plan->reason, sizeof plan->reason, "; %s %s", other.kernel->info.name,
+                        refusal(&other));
+        }
 }
 
-static pumice_status select_named(struct gemm_call *call, const char *name)
+static void describe(const struct gemm_call *call, const char *why, pumice_plan *plan)
 {
+    if (!plan)
+        return;
+    plan->kernel = call->kernel->info.name;
+    text_append(plan->reason, sizeof plan->reason, "%s", call->kernel->info.about);
+    if (call->work.splits > 1)
+        text_append(plan->reason, sizeof plan->reason, "; k in %" PRIu32 " parts",
+                    call->work.splits);
+    if (why)
+        text_append(plan->reason, sizeof plan->reason, "; %s", why);
+}
+
+static pumice_status select_by_model(struct gemm_call *call, pumice_plan *plan)
+{
+    struct gemm_choice choices[MOST_CANDIDATES];
+    int count = gemm_candidates(call, choices);
+    if (!count)
+        return INVALID(
+            "the results have %.3g elements, and the limit on a GPU is 2^31 tiles of 64 x 64",
+            call->outputs);
+    apply(call, choices[0]);
+    describe(call, NULL, plan);
+    if (plan)
+        explain(call, choices, count, plan);
+    return PUMICE_OK;
+}
+
+/* ---- By name ---- */
+
+static pumice_status select_named(struct gemm_call *call, const char *text)
+{
+    char name[CHOICE_TEXT_BYTES];
+    const char *slash = strchr(text, '/');
+    int64_t splits = 1;
+    if (slash && (!parse_count(slash + 1, &splits) || splits < 1 || splits > MOST_SPLITS))
+        return INVALID("kernel \"%s\": k can be cut into 1 to %d parts", text, MOST_SPLITS);
+    snprintf(name, sizeof name, "%.*s", (int)MIN(strcspn(text, "/"), sizeof name - 1), text);
     const void *kernel;
-    TRY(kernel_named(KERNEL_LIST(kernels), call->queue->device, name, &kernel));
-    call->kernel = kernel;
+    TRY(kernel_named(gemm_kernels(), call->queue->device, name, &kernel));
+    apply(call, (struct gemm_choice){kernel, (int)splits});
     const char *why = refusal(call);
     return why ? FAILURE(PUMICE_UNSUPPORTED, "kernel %s %s", name, why) : PUMICE_OK;
 }
 
-static pumice_status select_fastest(struct gemm_call *call)
+/* A line of the tuning file is checked just as a caller's name is, so none can do harm. */
+static pumice_status select_afresh(struct gemm_call *call, const struct gemm_shape *shape,
+                                   pumice_plan *plan)
 {
-    const struct gemm_kernel *best = NULL;
-    double least = 0;
-    for (int i = 0; (call->kernel = kernel_present(KERNEL_LIST(kernels), call->queue->device, i));
-         i++)
-        if (!refusal(call) && (!best || cost(call) < least)) {
-            best = call->kernel;
-            least = cost(call);
+    struct tuning *tuning = call->groups ? NULL : tuning_for(call->queue->device);
+    const char *tuned = tuning ? tuning_find(tuning, shape) : NULL;
+    if (tuned && select_named(call, tuned) == PUMICE_OK) {
+        describe(call, "the tuning file's choice", plan);
+        return PUMICE_OK;
+    }
+    if (tuned)
+        tuning_complain(tuning, pumice_last_error());
+    return select_by_model(call, plan);
+}
+
+/* Weighing the candidates takes longer than a launch, so each thread keeps its latest choices. */
+static pumice_status select_remembered(struct gemm_call *call, const struct gemm_shape *shape)
+{
+    static _Thread_local struct memory {
+        const pumice_device *device;
+        struct gemm_shape shape;
+        struct gemm_choice choice;
+    } memories[REMEMBERED];
+    static _Thread_local unsigned stored;
+    const pumice_device *device = call->queue->device;
+    for (const struct memory *memory = memories; memory < memories + MIN(stored, REMEMBERED);
+         memory++)
+        if (memory->device == device && shape_compare(&memory->shape, shape) == 0) {
+            apply(call, memory->choice);
+            return PUMICE_OK;
         }
-    call->kernel = best;
-    return best ? PUMICE_OK
-                : INVALID("C is %" PRId64 " x %" PRId64
-                          ", and the limit on a GPU is 2^31 tiles of 64 x 64",
-                          call->work.first.m, call->work.first.n);
+    TRY(select_afresh(call, shape, NULL));
+    memories[stored++ % REMEMBERED] =
+        (struct memory){device, *shape, {call->kernel, (int)call->work.splits}};
+    return PUMICE_OK;
 }
 
 pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan *plan)
 {
     TRY(pumice_device_supported(call->queue->device));
-    TRY(name ? select_named(call, name) : select_fastest(call));
-    if (!plan)
+    if (name) {
+        TRY(select_named(call, name));
+        describe(call, "asked for by name", plan);
         return PUMICE_OK;
-    plan->kernel = call->kernel->info.name;
-    text_append(plan->reason, sizeof plan->reason, "%s", call->kernel->info.about);
-    if (name)
-        text_append(plan->reason, sizeof plan->reason, "; asked for by name");
-    else
-        explain(call, plan);
-    return PUMICE_OK;
+    }
+    struct gemm_shape shape = gemm_shape_of(call);
+    return plan || call->groups ? select_afresh(call, &shape, plan)
+                                : select_remembered(call, &shape);
 }

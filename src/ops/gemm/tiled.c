@@ -1,37 +1,19 @@
-/* The families that launch one block for each tile: the portable kernels, and AMD's matrix cores.
- */
+/* The families that launch one block for each tile and split: all of a GPU's but Hopper's own. */
 #include <string.h>
 
 #include "base/number.h"
 #include "ops/gemm/gemm.h"
 #include "runtime/builtin.h"
 
-static const char *portable_refusal(const struct gemm_call *call)
-{
-    if (call->work.first.type == PUMICE_F64 && call->kernel->tile_m > 64)
-        return "has too few registers for f64";
-    return NULL;
-}
-
-static const char *amd_refusal(const struct gemm_call *call)
-{
-    const pumice_device *device = call->queue->device;
-    if (device_has(device, FEATURE_WMMA) && !is_half(call->work.first.type))
-        return "takes only f16 and bf16";
-    if (call->work.first.type == PUMICE_F64 && !device_has(device, FEATURE_MFMA_F64))
-        return "has no f64 on this chip";
-    return NULL;
-}
-
+/* A module is named after its kernel: "mfma-128x128" in f16 is gemm_mfma_f16_128x128. */
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    bool portable = call->kernel->family == &portable_family;
+    const char *name = call->kernel->info.name;
+    int prefix = (int)strcspn(name, "-");
     char module[48];
-    const char *name = call->kernel->info.name; /* such as "mfma-128" */
-    snprintf(module, sizeof module, "gemm_%.*s_%s_%d", (int)strcspn(name, "-"), name,
-             type_name(call->work.first.type), call->kernel->tile_m);
-    return builtin_kernel(call->queue->device, module, portable ? "gemm_portable" : "gemm_matrix",
-                          kernel);
+    snprintf(module, sizeof module, "gemm_%.*s_%s_%s", prefix, name,
+             type_name(call->work.first.type), name + prefix + 1);
+    return builtin_kernel(call->queue->device, module, "gemm", kernel);
 }
 
 static pumice_status load(const struct gemm_call *call)
@@ -40,16 +22,99 @@ static pumice_status load(const struct gemm_call *call)
     return find_kernel(call, &kernel);
 }
 
-static pumice_status enqueue(const struct gemm_call *call)
+static pumice_status launch(const struct gemm_call *call, const gemm_work *work, int shared_bytes)
 {
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));
-    return queue_launch(call->queue, kernel,
-                        (struct launch){.blocks = (uint64_t)call->work.tiles * call->work.splits,
-                                        .arguments = &call->work,
-                                        .argument_bytes = sizeof call->work});
+    return gemm_launch(call->queue, kernel,
+                       (struct launch){.blocks = (uint64_t)work->tiles * work->splits,
+                                       .arguments = work,
+                                       .argument_bytes = sizeof *work,
+                                       .shared_bytes = shared_bytes});
 }
 
-const struct gemm_family portable_family = {
-    .refusal = portable_refusal, .load = load, .enqueue = enqueue};
-const struct gemm_family amd_family = {.refusal = amd_refusal, .load = load, .enqueue = enqueue};
+static pumice_status enqueue(const struct gemm_call *call)
+{
+    return launch(call, &call->work, 0);
+}
+
+/* ---- Every GPU ---- */
+
+static const char *portable_refusal(const struct gemm_call *call)
+{
+    bool large = call->kernel->tile_m > 64;
+    return large && call->work.first.type == PUMICE_F64 ? "has too few registers for f64" : NULL;
+}
+
+const struct gemm_family portable_family = {portable_refusal, .load = load, .enqueue = enqueue, 3};
+const struct gemm_family skinny_family = {.load = load, .enqueue = enqueue, 6};
+
+/* ---- AMD's matrix cores ---- */
+
+static const char *mfma_refusal(const struct gemm_call *call)
+{
+    bool lacking =
+        call->work.first.type == PUMICE_F64 && !device_has(call->queue->device, FEATURE_MFMA_F64);
+    return lacking ? "has no f64 on this chip" : NULL;
+}
+
+static const char *wmma_refusal(const struct gemm_call *call)
+{
+    return is_half(call->work.first.type) ? NULL : "takes only f16 and bf16";
+}
+
+const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3};
+const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3};
+
+/* ---- NVIDIA's tensor cores ---- */
+
+static const char *depth_refusal(const struct gemm_call *call)
+{
+    return call->work.first.k > INT32_MAX - 1024 ? "needs k below 2^31" : NULL;
+}
+
+static const char *mma_refusal(const struct gemm_call *call)
+{
+    pumice_type type = call->work.first.type;
+    if (!is_half(type))
+        return "takes only f16 and bf16";
+    if (type == PUMICE_BF16 && !device_has(call->queue->device, FEATURE_MMA_80))
+        return "has no bf16 on this chip";
+    return depth_refusal(call);
+}
+
+/* Only on Hopper are the f64 tensor cores sure to outrun plain f32 arithmetic. */
+static const char *dmma_refusal(const struct gemm_call *call)
+{
+    pumice_type type = call->work.first.type;
+    if (is_half(type))
+        return "takes no halves";
+    if (type == PUMICE_F32 && !device_has(call->queue->device, FEATURE_WGMMA))
+        return "takes only f64 on this chip";
+    return depth_refusal(call);
+}
+
+static const char *tf32_refusal(const struct gemm_call *call)
+{
+    return call->tf32 ? depth_refusal(call) : "takes only f32 with PUMICE_ALLOW_TF32";
+}
+
+static pumice_status mma_load(const struct gemm_call *call)
+{
+    TRY(repack_load(call));
+    return load(call);
+}
+
+static pumice_status mma_enqueue(const struct gemm_call *call)
+{
+    gemm_work work = call->work;
+    TRY(repack(call, &work));
+    int bytes = pumice_type_bytes(work.first.type);
+    int stage = MMA_STAGE_BYTES(bytes, call->kernel->tile_m, call->kernel->tile_n);
+    bool turing = !device_has(call->queue->device, FEATURE_MMA_80);
+    return launch(call, &work, stage * MMA_STAGES(bytes, stage, turing));
+}
+
+const struct gemm_family mma_family = {mma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};
+const struct gemm_family dmma_family = {dmma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};
+const struct gemm_family tf32_family = {tf32_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};

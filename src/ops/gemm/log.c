@@ -1,0 +1,72 @@
+/* The log of the shapes that a program multiplies. Each line is one write to a file opened for
+ * appending, so any number of processes can share it. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/settings.h"
+#include "ops/gemm/tuning.h"
+
+/* Past this many shapes, some are logged more than once. */
+enum { REMEMBERED = 1 << 14 };
+
+static int descriptor = -1;
+static atomic_flag failed = ATOMIC_FLAG_INIT;
+
+static void complain(void)
+{
+    if (!atomic_flag_test_and_set(&failed))
+        fprintf(stderr, "pumice: warning: cannot write to PUMICE_GEMM_LOG: %m\n");
+}
+
+static void append(const char *line)
+{
+    if (write(descriptor, line, strlen(line)) != (ssize_t)strlen(line))
+        complain();
+}
+
+/* Every process writes the header, since it cannot know whether it is the first. */
+static void open_log(void)
+{
+    const char *path = setting_text("PUMICE_GEMM_LOG");
+    if (!path)
+        return;
+    descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (descriptor >= 0)
+        append(SHAPE_LOG_HEADER "\n");
+    else
+        complain();
+}
+
+static bool is_new(const char *line)
+{
+    enum { PROBES = 16 };
+    static atomic_uint_fast64_t seen[REMEMBERED];
+    const unsigned char *bytes = (const unsigned char *)line;
+    unsigned length = (unsigned)strlen(line);
+    uint_fast64_t mark = (uint64_t)adler32(1, bytes, length) << 32 | crc32(0, bytes, length);
+    for (unsigned i = 0; i < PROBES; i++) {
+        uint_fast64_t found = 0;
+        if (atomic_compare_exchange_strong(&seen[(mark + i) % REMEMBERED], &found, mark))
+            return true;
+        if (found == mark)
+            return false;
+    }
+    return true;
+}
+
+void shape_log(const struct gemm_call *call)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_log);
+    if (descriptor < 0 || call->groups || !call->work.first.k)
+        return;
+    struct gemm_shape shape = gemm_shape_of(call);
+    char text[SHAPE_TEXT_BYTES], choice[CHOICE_TEXT_BYTES], line[2 * SHAPE_TEXT_BYTES];
+    shape_write(&shape, text);
+    choice_write((struct gemm_choice){call->kernel, (int)call->work.splits}, choice);
+    snprintf(line, sizeof line, "%s\t%s\t%s\n", text, call->queue->device->name, choice);
+    if (is_new(line))
+        append(line);
+}

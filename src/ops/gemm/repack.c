@@ -1,0 +1,101 @@
+/* NVIDIA's fast copies need rows that start on multiples of 16 bytes. An operand that has
+ * none is first copied to where it does, which costs far less than a slower product.
+ * Wider elements are copied as several halves. */
+#include "base/number.h"
+#include "base/util.h"
+#include "ops/gemm/gemm.h"
+#include "runtime/builtin.h"
+
+enum { HALF_BYTES = 2, UNIT = 8, CACHE_LINE = 64 }; /* the last two in halves */
+
+#define LONGEST_STRIDE (INT64_C(1) << 38) /* that a tensor map takes */
+
+/* Wider elements can be copied to the stages one by one, which is the quicker if that is done only
+ * a few times. */
+bool repack_is_worthwhile(const gemm_work *work)
+{
+    const gemm_args *args = &work->first;
+    return args->k && !work->groups && !work->indirect &&
+           (is_half(args->type) || MIN(args->m, args->n) >= 512);
+}
+
+static int64_t halves_in_element(const gemm_work *work)
+{
+    return pumice_type_bytes(work->first.type) / HALF_BYTES;
+}
+
+/* It has no units if the operand can stay where it is. */
+static struct repacking plan_operand(const gemm_work *work, struct gemm_operand operand,
+                                     int64_t lines, int64_t step)
+{
+    int64_t k = work->first.k, halves = halves_in_element(work);
+    operand.stride *= halves;
+    step *= halves;
+    struct repacking job = {operand.data, .rows = operand.k_contiguous ? lines : k,
+                            .columns = (operand.k_contiguous ? k : lines) * halves,
+                            .from_stride = operand.stride, .from_step = step};
+    bool stays = is_aligned(operand.data, (int64_t)UNIT * HALF_BYTES) &&
+                 (operand.stride | step) % UNIT == 0 && MAX(operand.stride, step) < LONGEST_STRIDE;
+    if (stays || !repack_is_worthwhile(work))
+        return job;
+    job.to_stride = round_up(job.columns, job.columns < CACHE_LINE ? UNIT : CACHE_LINE);
+    job.units = (step ? work->count : 1) * job.rows * (job.to_stride / UNIT);
+    return job;
+}
+
+static repack_args plan(const gemm_work *work)
+{
+    return (repack_args){plan_operand(work, work->first.a, work->first.m, work->a_step),
+                         plan_operand(work, work->first.b, work->first.n, work->b_step)};
+}
+
+static int64_t bytes_of(const struct repacking *job)
+{
+    return round_up(job->units * UNIT * HALF_BYTES, WORKSPACE_ALIGNMENT);
+}
+
+int64_t repack_bytes(const struct gemm_call *call)
+{
+    repack_args args = plan(&call->work);
+    return bytes_of(&args.a) + bytes_of(&args.b);
+}
+
+static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
+{
+    return builtin_kernel(call->queue->device, "gemm_arrange", "repack", kernel);
+}
+
+pumice_status repack_load(const struct gemm_call *call)
+{
+    const pumice_kernel *kernel;
+    return repack_bytes(call) ? find_kernel(call, &kernel) : PUMICE_OK;
+}
+
+static void redirect(const struct repacking *job, int64_t halves, struct gemm_operand *operand,
+                     int64_t *step)
+{
+    if (!job->units)
+        return;
+    operand->data = job->to;
+    operand->stride = job->to_stride / halves;
+    *step = *step ? job->rows * operand->stride : 0;
+}
+
+pumice_status repack(const struct gemm_call *call, gemm_work *work)
+{
+    repack_args args = plan(work);
+    if (!args.a.units && !args.b.units)
+        return PUMICE_OK;
+    const pumice_kernel *kernel;
+    TRY(find_kernel(call, &kernel));
+    args.a.to = (uint16_t *)call->workspace;
+    args.b.to = (uint16_t *)(call->workspace + bytes_of(&args.a));
+    args.a_blocks = divide_up(args.a.units, kernel->threads);
+    redirect(&args.a, halves_in_element(work), &work->first.a, &work->a_step);
+    redirect(&args.b, halves_in_element(work), &work->first.b, &work->b_step);
+    int64_t blocks = args.a_blocks + divide_up(args.b.units, kernel->threads);
+    return gemm_launch(call->queue, kernel,
+                       (struct launch){.blocks = (uint64_t)blocks,
+                                       .arguments = &args,
+                                       .argument_bytes = sizeof args});
+}

@@ -1,0 +1,114 @@
+#include "ops/gemm/shape.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/settings.h"
+#include "base/text.h"
+#include "base/util.h"
+
+static int64_t kind_of(const struct gemm_shape *shape)
+{
+    return (int)shape->type << 6 | shape->transpose_a << 5 | shape->transpose_b << 4 |
+           shape->wide << 3 | shape->aligned << 2 | shape->tf32 << 1 | shape->indirect;
+}
+
+int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b)
+{
+    int64_t difference = a->m != b->m           ? a->m - b->m
+                         : a->n != b->n         ? a->n - b->n
+                         : a->k != b->k         ? a->k - b->k
+                         : a->count != b->count ? a->count - b->count
+                                                : kind_of(a) - kind_of(b);
+    return (difference > 0) - (difference < 0);
+}
+
+bool shape_aligns_itself(const struct gemm_shape *shape)
+{
+    int64_t a = shape->m == 1 ? 0 : shape->transpose_a ? shape->m : shape->k;
+    int64_t b = shape->n == 1 ? 0 : shape->transpose_b ? shape->k : shape->n;
+    int unit = 16 / pumice_type_bytes(shape->type);
+    return (a | b) % unit == 0 && shape->n % (shape->wide ? 4 : unit) == 0;
+}
+
+void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES])
+{
+    snprintf(text, SHAPE_TEXT_BYTES, "%" PRId64 "x%" PRId64 "x%" PRId64 ",%s,%c%c%s%s%s", shape->m,
+             shape->n, shape->k, type_name(shape->type), "NT"[shape->transpose_a],
+             "NT"[shape->transpose_b], shape->wide ? ",out=f32" : "", shape->tf32 ? ",tf32" : "",
+             shape->indirect ? ",indirect" : "");
+    if (shape->count != 1)
+        text_append(text, SHAPE_TEXT_BYTES, ",batch=%" PRId64, shape->count);
+    if (shape->aligned != shape_aligns_itself(shape))
+        text_append(text, SHAPE_TEXT_BYTES, shape->aligned ? ",padded" : ",unaligned");
+}
+
+static bool read_size(const char *text, int64_t *size)
+{
+    return text && parse_count(text, size) && *size > 0;
+}
+
+static bool read_sizes(char *word, struct gemm_shape *shape)
+{
+    return read_size(strsep(&word, "x"), &shape->m) && read_size(strsep(&word, "x"), &shape->n) &&
+           read_size(word, &shape->k);
+}
+
+static bool read_word(const char *word, struct gemm_shape *shape, bool *padded, bool *unaligned)
+{
+    const struct {
+        const char *word;
+        bool *flag;
+    } flags[] = {{"out=f32", &shape->wide},
+                 {"tf32", &shape->tf32},
+                 {"indirect", &shape->indirect},
+                 {"padded", padded},
+                 {"unaligned", unaligned}};
+    for (int i = 0; i < COUNT_OF(flags); i++)
+        if (strcmp(word, flags[i].word) == 0)
+            return *flags[i].flag = true;
+    if (strncmp(word, "batch=", strlen("batch=")) == 0)
+        return read_size(word + strlen("batch="), &shape->count);
+    if (strlen(word) == 2 && strspn(word, "NTnt") == 2) {
+        shape->transpose_a = strchr("Tt", word[0]);
+        shape->transpose_b = strchr("Tt", word[1]);
+        return true;
+    }
+    shape->type = type_from_name(word);
+    return is_float_or_half(shape->type) || shape->type == PUMICE_F64;
+}
+
+static bool fits(const struct gemm_shape *shape, int64_t rows, int64_t columns)
+{
+    return extent_fits(rows, columns, sizeof(double)) &&
+           extent_fits(rows * columns, shape->count, sizeof(double));
+}
+
+pumice_status shape_read(const char *text, struct gemm_shape *shape)
+{
+    char copy[SHAPE_TEXT_BYTES], *rest = copy;
+    *shape = (struct gemm_shape){.count = 1,
+                                 .type = shape->type,
+                                 .transpose_a = shape->transpose_a,
+                                 .transpose_b = shape->transpose_b};
+    if (snprintf(copy, sizeof copy, "%s", text) >= SHAPE_TEXT_BYTES ||
+        !read_sizes(strsep(&rest, ","), shape))
+        return INVALID("\"%.160s\" is not a shape, which starts MxNxK, each at least 1", text);
+    bool padded = false, unaligned = false;
+    for (const char *word; (word = strsep(&rest, ","));)
+        if (!read_word(word, shape, &padded, &unaligned))
+            return INVALID(
+                "shape %s: \"%s\" is not a type, NN, NT, TN, TT, batch=N, out=f32, tf32, "
+                "indirect, padded or unaligned",
+                text, word);
+    if (!shape->type)
+        return INVALID("shape %s names no type: add f16, bf16, f32 or f64 after a comma", text);
+    if ((shape->wide && !is_half(shape->type)) || (shape->tf32 && shape->type != PUMICE_F32))
+        return INVALID("shape %s: out=f32 goes with f16 and bf16, and tf32 with f32", text);
+    if (!fits(shape, shape->m, shape->k) || !fits(shape, shape->n, shape->k) ||
+        !fits(shape, shape->m, shape->n))
+        return INVALID("shape %s is impossibly large", text);
+    shape->aligned = !unaligned && (padded || shape_aligns_itself(shape));
+    return PUMICE_OK;
+}
