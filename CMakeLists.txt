@@ -77,13 +77,13 @@ pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
-               cli/selftest.c cli/tune.c)
+               cli/selftest.c cli/tune.c cli/tune_gemm.c)
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 
 include(cmake/Diagnose.cmake)
 
-add_executable(gemm_peers bench/gemm_peers.c)
+add_executable(gemm_peers bench/gemm_peers.c bench/gemm_cublas.c)
 target_link_libraries(gemm_peers PRIVATE pumice_cli)
 set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 

@@ -16,7 +16,7 @@ struct command {
 
 extern const struct command devices_command, embed_command, gemm_command, bench_command, cc_command,
     selftest_command, tune_command, inspect_command, doctor_command, run_program_command,
-    tune_env_command;
+    tune_env_command, tune_gemm_command;
 
 struct words {
     const char *items[MOST_REPEATS + 1]; /* NULL ends them */

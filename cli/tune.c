@@ -8,6 +8,7 @@
 /* A tuner is a command whose name is "tune WORD". */
 static const struct command *const tuners[] = {
     &tune_env_command,
+    &tune_gemm_command,
     NULL,
 };
 

@@ -9,6 +9,7 @@ struct bench {
     const char *suite;
     const char *only;   /* run only the cases whose names contain this */
     const char *kernel; /* forced, or NULL */
+    bool brief;         /* races are a rough first look */
     json_t *results;    /* NULL when printing text */
 };
 
@@ -75,9 +76,12 @@ pumice_status fetch_element(struct bench *bench, const void *array, pumice_type 
 struct gemm_peer {
     const char *name;
     pumice_status (*enqueue)(pumice_queue *queue, const pumice_gemm_params *params);
+    bool direct; /* it cannot be captured */
 };
 
-pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peer);
+/* Each list is NULL, or holds up to two peers and ends without a name. */
+pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peers,
+                                 const struct gemm_peer *group_peers);
 pumice_status bench_gemm(struct bench *bench);
 pumice_status bench_embed(struct bench *bench);
 pumice_status bench_copy(struct bench *bench);

@@ -1,13 +1,13 @@
-/* GEMM's benchmark: squares, a recommender's layers, decoding, and awkward shapes. */
+/* GEMM's benchmark: squares, a recommender's layers, decoding, awkward shapes, and the groups of
+ * a Legendre transform. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/number.h"
-#include "base/random.h"
 #include "base/util.h"
-#include "cli/bench/bench.h"
+#include "cli/bench/gemm_case.h"
 
-enum { SAMPLES_CHECKED = 24 };
+enum { MOST_PEERS = 2 };
 
 struct shape {
     int64_t m, n, k;
@@ -30,131 +30,139 @@ static const struct shape cpu_shapes[] = {
     {512, 1024, 3456},  {512, 1024, 1024}, {1001, 2003, 777},
 };
 
-/* Each set of matrices follows the last in one array, starting on a multiple of 128 elements. */
-struct product {
-    pumice_queue *queue;
-    pumice_status (*enqueue)(pumice_queue *, const pumice_gemm_params *);
-    pumice_gemm_params params;
-    int64_t a_step, b_step, c_step; /* bytes */
-};
-
-static pumice_status enqueue_set(void *context, int set)
+/* Reports the product beside the fastest of the peers. */
+static pumice_status measure(struct bench *bench, const char *name, struct gemm_case *ours,
+                             const struct gemm_peer *peers)
 {
-    const struct product *product = context;
-    pumice_gemm_params params = product->params;
-    params.a = (const char *)params.a + set * product->a_step;
-    params.b = (const char *)params.b + set * product->b_step;
-    params.c = (char *)params.c + set * product->c_step;
-    return product->enqueue(product->queue, &params);
-}
-
-/* Runs the first set into a poisoned C, and checks a sample of it. */
-static pumice_status check(struct bench *bench, struct product *product, const struct noise *noise)
-{
-    const pumice_gemm_params *p = &product->params;
-    TRY(pumice_fill(product->queue, p->c, (uint64_t)product->c_step, "\xff", 1));
-    TRY(enqueue_set(product, 0));
-    struct random random = {0};
-    for (int sample = 0; sample < SAMPLES_CHECKED; sample++) {
-        int64_t row = sample ? random_between(&random, 0, p->m - 1) : p->m - 1;
-        int64_t column = sample ? random_between(&random, 0, p->n - 1) : p->n - 1;
-        double expected = 0, found;
-        for (int64_t k = 0; k < p->k; k++)
-            expected += noise_at(noise, p->transpose_a ? k * p->lda + row : row * p->lda + k) *
-                        noise_at(noise, p->transpose_b ? column * p->ldb + k : k * p->ldb + column);
-        TRY(fetch_element(bench, p->c, p->type, row * p->ldc + column, &found));
-        if (!(fabs(found - expected) <=
-              (is_half(p->type) ? 1e-2 : 1e-4) * (fabs(expected) + sqrt((double)p->k) / 3)))
-            return FAILURE(PUMICE_BAD_DATA, "C[%" PRId64 "][%" PRId64 "] is %g, and should be %g",
-                           row, column, found, expected);
-    }
-    return PUMICE_OK;
-}
-
-static pumice_status measure(struct bench *bench, const char *name, pumice_gemm_params p,
-                             const struct gemm_peer *peer)
-{
-    int64_t bytes = pumice_type_bytes(p.type);
-    struct product ours = {bench->job.queue,
-                           pumice_gemm,
-                           p,
-                           round_up(p.m * p.k, 128) * bytes,
-                           round_up(p.n * p.k, 128) * bytes,
-                           round_up(p.m * p.n, 128) * bytes};
-    int sets = sets_for(bench, ours.a_step + ours.b_step + ours.c_step);
-    struct noise noise;
-    TRY(noise_create(bench, p.type, &noise));
-    TRY(noise_array(bench, &noise, sets * ours.a_step / bytes, (void **)&ours.params.a));
-    TRY(noise_array(bench, &noise, sets * ours.b_step / bytes, (void **)&ours.params.b));
-    TRY(noise_array(bench, &noise, sets * ours.c_step / bytes, &ours.params.c));
+    ours->params.kernel = bench->kernel;
+    pumice_gemm_params params = gemm_case_params(ours, 0);
     pumice_plan plan = {.size = sizeof plan};
-    pumice_status status = pumice_gemm_plan(ours.queue, &ours.params, &plan);
+    pumice_status status = pumice_gemm_plan(ours->queue, &params, &plan);
     if (status == PUMICE_UNSUPPORTED) /* the forced kernel does not take this case */
         return PUMICE_OK;
     TRY(status);
-    TRY(check(bench, &ours, &noise));
+    TRY(gemm_case_check(bench, ours));
 
-    struct product theirs = ours;
-    if (peer) {
-        theirs.enqueue = peer->enqueue;
-        TRY(check(bench, &theirs, &noise));
+    struct gemm_case theirs[MOST_PEERS];
+    struct contender contenders[1 + MOST_PEERS] = {{gemm_case_enqueue, ours}};
+    int count = 0, best = 0;
+    for (; peers && count < MOST_PEERS && peers[count].name; count++) {
+        theirs[count] = *ours;
+        theirs[count].enqueue = peers[count].enqueue;
+        TRY(gemm_case_check(bench, &theirs[count]));
+        contenders[1 + count] =
+            (struct contender){gemm_case_enqueue, &theirs[count], peers[count].direct};
     }
-    struct contender contenders[] = {{enqueue_set, &ours}, {enqueue_set, &theirs}};
-    TRY(race(bench, contenders, peer ? 2 : 1, sets));
+    TRY(race(bench, contenders, 1 + count, ours->sets));
+    for (int i = 1; i < count; i++)
+        best = contenders[1 + i].seconds < contenders[1 + best].seconds ? i : best;
     bool gpu = bench->job.info.backend != PUMICE_CPU;
-    double work = 2.0 * (double)p.m * (double)p.n * (double)p.k / (gpu ? 1e12 : 1e9);
-    bench_report(bench, (struct figure){name, work / contenders[0].seconds,
-                                        gpu ? "TFLOP/s" : "GFLOP/s", peer ? peer->name : NULL,
-                                        peer ? work / contenders[1].seconds : 0, plan.kernel});
+    double work = ours->flops / (gpu ? 1e12 : 1e9);
+    bench_report(bench,
+                 (struct figure){name, work / contenders[0].seconds, gpu ? "TFLOP/s" : "GFLOP/s",
+                                 count ? peers[best].name : NULL,
+                                 count ? work / contenders[1 + best].seconds : 0, plan.kernel});
     return PUMICE_OK;
+}
+
+static pumice_status end_case(struct bench *bench, const char *name, pumice_status status)
+{
+    return status == PUMICE_OK ? job_release(&bench->job)
+                               : FAILURE(status, "%s: %s", name, pumice_last_error());
 }
 
 /* `forms` is the number of NN, NT and TN to run. */
 static pumice_status run_shapes(struct bench *bench, const struct shape *shapes, int count,
-                                pumice_type type, int forms, const struct gemm_peer *peer)
+                                pumice_type type, int forms, const struct gemm_peer *peers)
 {
     for (int i = 0; i < count * forms; i++) {
-        struct shape shape = shapes[i / forms];
-        bool transpose_a = i % forms == 2, transpose_b = i % forms == 1;
+        struct shape sizes = shapes[i / forms];
+        struct gemm_shape shape = {sizes.m, sizes.n,        sizes.k,       1,
+                                   type,    i % forms == 2, i % forms == 1};
+        shape.aligned = shape_aligns_itself(&shape);
         char name[64];
         snprintf(name, sizeof name, "%s %c%c %" PRId64 "x%" PRId64 "x%" PRId64, type_name(type),
-                 "NT"[transpose_a], "NT"[transpose_b], shape.m, shape.n, shape.k);
+                 "NT"[shape.transpose_a], "NT"[shape.transpose_b], shape.m, shape.n, shape.k);
         if (!bench_wants(bench, name))
             continue;
-        pumice_gemm_params params = {sizeof params,
-                                     shape.m,
-                                     shape.n,
-                                     shape.k,
-                                     type,
-                                     .transpose_a = transpose_a,
-                                     .transpose_b = transpose_b,
-                                     .lda = transpose_a ? shape.m : shape.k,
-                                     .ldb = transpose_b ? shape.k : shape.n,
-                                     .ldc = shape.n,
-                                     .kernel = bench->kernel};
-        pumice_status status = measure(bench, name, params, peer);
-        if (status != PUMICE_OK)
-            return FAILURE(status, "%s: %s", name, pumice_last_error());
-        TRY(job_release(&bench->job));
+        struct gemm_case product;
+        pumice_status status = gemm_case_of_shape(bench, &shape, &product);
+        TRY(end_case(bench, name,
+                     status == PUMICE_OK ? measure(bench, name, &product, peers) : status));
     }
     return PUMICE_OK;
 }
 
-pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peer)
+/* ---- The Legendre transform of a weather model: 137 complex fields at truncation 639 ---- */
+
+enum { WAVES = 640, LATITUDES = 640, FIELDS = 274 };
+
+/* The latitudes of one hemisphere of an octahedral grid that are long enough to carry the wave. */
+static int64_t latitudes_carrying(int wave)
+{
+    int64_t count = 0;
+    for (int i = 0; i < LATITUDES; i++) {
+        double cosine = sin((i + 0.5) * M_PI / 2 / LATITUDES), points = 20 + 4 * i;
+        count += (points - 1) / (2 + cosine * cosine) - 1 >= wave;
+    }
+    return count;
+}
+
+/* A holds the polynomials, a row of latitudes for each degree, and the inverse transposes it. */
+static void legendre_groups(bool inverse, pumice_gemm_group groups[WAVES])
+{
+    pumice_gemm_group next = {sizeof next, .n = FIELDS, .ldb = round_up(FIELDS, 8),
+                              .ldc = round_up(FIELDS, 8)};
+    for (int wave = 0; wave < WAVES; wave++) {
+        int64_t latitudes = latitudes_carrying(wave), degrees = (WAVES - wave + 2) / 2;
+        next.m = inverse ? latitudes : degrees;
+        next.k = inverse ? degrees : latitudes;
+        next.lda = round_up(latitudes, 8);
+        groups[wave] = next;
+        next.a_offset += degrees * next.lda;
+        next.b_offset += next.k * next.ldb;
+        next.c_offset += next.m * next.ldc;
+    }
+}
+
+static pumice_status run_legendre(struct bench *bench, pumice_type type, bool inverse,
+                                  const struct gemm_peer *peers)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s Legendre %s", type_name(type), inverse ? "inverse" : "direct");
+    if (!bench_wants(bench, name))
+        return PUMICE_OK;
+    pumice_gemm_group groups[WAVES];
+    legendre_groups(inverse, groups);
+    pumice_gemm_params params = {sizeof params,          .type = type,     .c_type = type,
+                                 .transpose_a = inverse, .groups = groups, .group_count = WAVES};
+    struct gemm_case product;
+    pumice_status status = gemm_case_of_groups(bench, params, &product);
+    return end_case(bench, name,
+                    status == PUMICE_OK ? measure(bench, name, &product, peers) : status);
+}
+
+pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peers,
+                                 const struct gemm_peer *group_peers)
 {
     if (bench->job.info.backend == PUMICE_CPU) {
-        TRY(run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F32, 1, peer));
-        return run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F64, 1, peer);
+        TRY(run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F32, 1, peers));
+        return run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F64, 1, peers);
     }
     for (pumice_type type = PUMICE_F16; type <= PUMICE_BF16; type++) {
-        TRY(run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares), type, 3, peer));
-        TRY(run_shapes(bench, gpu_others, COUNT_OF(gpu_others), type, 3, peer));
+        TRY(run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares), type, 3, peers));
+        TRY(run_shapes(bench, gpu_others, COUNT_OF(gpu_others), type, 3, peers));
     }
-    TRY(run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares) - 1, PUMICE_F32, 1, peer));
-    return run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares) - 1, PUMICE_F64, 1, peer);
+    static const pumice_type wide_types[] = {PUMICE_F32, PUMICE_F64};
+    for (int i = 0; i < COUNT_OF(wide_types); i++) {
+        TRY(run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares) - 1, wide_types[i], 3, peers));
+        TRY(run_legendre(bench, wide_types[i], true, group_peers));
+        TRY(run_legendre(bench, wide_types[i], false, group_peers));
+    }
+    return PUMICE_OK;
 }
 
 pumice_status bench_gemm(struct bench *bench)
 {
-    return bench_gemm_against(bench, NULL);
+    return bench_gemm_against(bench, NULL, NULL);
 }

@@ -18,6 +18,9 @@ enum {
 #define GPU_TURN_SECONDS 0.002
 #define CPU_TURN_SECONDS 0.05
 
+/* A brief race has fewer rounds, of shorter turns. */
+enum { BRIEF_ROUNDS = 3, BRIEF_SHARE = 10 };
+
 static int ascending(const void *left, const void *right)
 {
     double a = *(const double *)left, b = *(const double *)right;
@@ -63,6 +66,8 @@ static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn
     TRY(ops->event_record(chip, events[0], queue->stream));
     TRY(enqueue_calls(turn));
     TRY(ops->event_record(chip, events[1], queue->stream));
+    TRY(ops->stream_synchronize(chip,
+                                queue->stream)); /* the queue knows nothing of a peer's work */
     TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
     return ops->event_interval(chip, events[0], events[1], ns);
 }
@@ -88,13 +93,14 @@ static pumice_status time_turn(pumice_queue *queue, const struct turn *turn, dou
     return status;
 }
 
-static pumice_status prepare_turn(pumice_queue *queue, struct turn *turn)
+static pumice_status prepare_turn(pumice_queue *queue, bool brief, struct turn *turn)
 {
     bool gpu = device_is_gpu(queue->device);
     double seconds;
     turn->calls = 1;
     TRY(time_turn(queue, turn, &seconds));
     double wanted = (gpu ? GPU_TURN_SECONDS : CPU_TURN_SECONDS) / MAX(seconds, 1e-9);
+    wanted /= brief ? BRIEF_SHARE : 1;
     turn->calls = (int)round_up((int64_t)MIN(wanted + 1, MOST_CALLS), turn->sets);
     if (!gpu || turn->contender->direct)
         return PUMICE_OK;
@@ -107,14 +113,14 @@ static pumice_status prepare_turn(pumice_queue *queue, struct turn *turn)
 }
 
 /* The order is reversed every round, so that neither side always follows the other's heat. */
-static pumice_status run_turns(pumice_queue *queue, struct turn *turns,
+static pumice_status run_turns(pumice_queue *queue, bool brief, struct turn *turns,
                                struct contender *contenders, int count)
 {
     bool gpu = device_is_gpu(queue->device);
-    int rounds = gpu ? GPU_ROUNDS : CPU_ROUNDS;
+    int rounds = brief ? BRIEF_ROUNDS : gpu ? GPU_ROUNDS : CPU_ROUNDS;
     double seconds[MOST_CONTENDERS][GPU_ROUNDS];
     for (int i = 0; i < count; i++)
-        TRY(prepare_turn(queue, &turns[i]));
+        TRY(prepare_turn(queue, brief, &turns[i]));
     for (int round = 0; round < rounds; round++)
         for (int step = 0; step < count; step++) {
             int i = round % 2 ? step : count - 1 - step;
@@ -133,7 +139,7 @@ pumice_status race(struct bench *bench, struct contender *contenders, int count,
     for (int i = 0; i < count; i++)
         turns[i] = (struct turn){&contenders[i], .sets = sets};
     struct outcome outcome = {0};
-    outcome_note(&outcome, run_turns(bench->job.queue, turns, contenders, count));
+    outcome_note(&outcome, run_turns(bench->job.queue, bench->brief, turns, contenders, count));
     for (int i = 0; i < count; i++)
         pumice_graph_destroy(turns[i].graph);
     return outcome_return(&outcome);

@@ -1,0 +1,182 @@
+#include "cli/bench/gemm_case.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/number.h"
+#include "base/random.h"
+#include "base/util.h"
+
+enum { SAMPLES_CHECKED = 24, SET_ALIGNMENT = 128 /* elements */ };
+
+static int element_bytes(const struct gemm_case *product, int array)
+{
+    return pumice_type_bytes(array == 2 ? product->params.c_type : product->params.type);
+}
+
+static char *set_start(const struct gemm_case *product, int array, int set)
+{
+    const pumice_gemm_params *p = &product->params;
+    const void *arrays[] = {p->a, p->b, p->c};
+    return (char *)arrays[array] +
+           (product->lead + set * product->set_steps[array]) * element_bytes(product, array);
+}
+
+/* `set_steps` holds the elements of one set. */
+static pumice_status make_arrays(struct bench *bench, struct gemm_case *product)
+{
+    pumice_gemm_params *p = &product->params;
+    product->queue = bench->job.queue;
+    product->enqueue = pumice_gemm;
+    int64_t *steps = product->set_steps, bytes = 0;
+    for (int array = 0; array < 3; array++) {
+        steps[array] = round_up(steps[array], SET_ALIGNMENT);
+        bytes += steps[array] * element_bytes(product, array);
+    }
+    int sets = product->sets = sets_for(bench, bytes);
+    TRY(noise_create(bench, p->type, &product->noise));
+    TRY(noise_array(bench, &product->noise, product->lead + sets * steps[0], (void **)&p->a));
+    TRY(noise_array(bench, &product->noise, product->lead + sets * steps[1], (void **)&p->b));
+    return job_alloc(&bench->job, PUMICE_MEMORY_DEVICE,
+                     (product->lead + sets * steps[2]) * element_bytes(product, 2), &p->c);
+}
+
+static pumice_status make_lists(struct bench *bench, struct gemm_case *product)
+{
+    const pumice_gemm_batch *batch = &product->batch;
+    const int64_t steps[] = {batch->a_step, batch->b_step, batch->c_step};
+    int64_t count = batch->count * 3 * product->sets, bytes = count * (int64_t)sizeof(void *);
+    void **lists;
+    TRY(job_alloc(&bench->job, PUMICE_MEMORY_PINNED, bytes, (void **)&lists));
+    TRY(job_alloc(&bench->job, PUMICE_MEMORY_DEVICE, bytes, (void **)&product->lists));
+    for (int64_t i = 0; i < count; i++) {
+        int list = (int)(i / batch->count), array = list % 3;
+        lists[i] = set_start(product, array, list / 3) +
+                   i % batch->count * steps[array] * element_bytes(product, array);
+    }
+    return pumice_copy(product->queue, (void *)product->lists, (void *)lists, (uint64_t)bytes);
+}
+
+pumice_status gemm_case_of_shape(struct bench *bench, const struct gemm_shape *shape,
+                                 struct gemm_case *product)
+{
+    int64_t m = shape->m, n = shape->n, k = shape->k;
+    bool dense_is_aligned = shape_aligns_itself(shape);
+    int unit = shape->aligned && !dense_is_aligned ? 8 : 1;
+    pumice_gemm_params p = {sizeof p,
+                            m,
+                            n,
+                            k,
+                            shape->type,
+                            shape->wide ? PUMICE_F32 : shape->type,
+                            .transpose_a = shape->transpose_a,
+                            .transpose_b = shape->transpose_b,
+                            .lda = round_up(shape->transpose_a ? m : k, unit),
+                            .ldb = round_up(shape->transpose_b ? k : n, unit),
+                            .ldc = round_up(n, unit),
+                            .precision = shape->tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION};
+    pumice_gemm_batch batch = {sizeof batch, shape->count, (p.transpose_a ? k : m) * p.lda,
+                               (p.transpose_b ? n : k) * p.ldb, m * p.ldc};
+    *product =
+        (struct gemm_case){.params = p,
+                           .batch = batch,
+                           .listed = {sizeof batch, batch.count, .indirect = true},
+                           .lead = !shape->aligned && dense_is_aligned,
+                           .set_steps = {batch.count * batch.a_step, batch.count * batch.b_step,
+                                         batch.count * batch.c_step},
+                           .flops = 2.0 * (double)(batch.count * m * n) * (double)k};
+    TRY(make_arrays(bench, product));
+    return shape->indirect ? make_lists(bench, product) : PUMICE_OK;
+}
+
+pumice_status gemm_case_of_groups(struct bench *bench, pumice_gemm_params params,
+                                  struct gemm_case *product)
+{
+    const pumice_gemm_group *last = &params.groups[params.group_count - 1];
+    *product = (struct gemm_case){
+        .params = params,
+        .set_steps = {last->a_offset + (params.transpose_a ? last->k : last->m) * last->lda,
+                      last->b_offset + (params.transpose_b ? last->n : last->k) * last->ldb,
+                      last->c_offset + last->m * last->ldc}};
+    for (const pumice_gemm_group *group = params.groups; group <= last; group++)
+        product->flops += 2.0 * (double)(group->m * group->n * group->k);
+    return make_arrays(bench, product);
+}
+
+pumice_gemm_params gemm_case_params(const struct gemm_case *product, int set)
+{
+    pumice_gemm_params params = product->params;
+    void *arrays[3];
+    for (int array = 0; array < 3; array++)
+        arrays[array] = product->lists
+                            ? (void *)(product->lists + (3 * set + array) * product->batch.count)
+                            : set_start(product, array, set);
+    params.a = arrays[0];
+    params.b = arrays[1];
+    params.c = arrays[2];
+    if (!params.groups)
+        params.batch = product->lists ? &product->listed : &product->batch;
+    return params;
+}
+
+pumice_status gemm_case_enqueue(void *context, int set)
+{
+    const struct gemm_case *product = context;
+    pumice_gemm_params params = gemm_case_params(product, set);
+    return product->enqueue(product->queue, &params);
+}
+
+/* The first sample is the last of all. */
+static int64_t pick(struct random *random, int sample, int64_t count)
+{
+    return sample ? random_between(random, 0, count - 1) : count - 1;
+}
+
+static pumice_gemm_group pick_item(const struct gemm_case *product, struct random *random,
+                                   int sample)
+{
+    const pumice_gemm_params *p = &product->params;
+    const pumice_gemm_batch *batch = &product->batch;
+    if (p->groups)
+        return p->groups[pick(random, sample, p->group_count)];
+    int64_t item = pick(random, sample, batch->count);
+    return (pumice_gemm_group){0,
+                               p->m,
+                               p->n,
+                               p->k,
+                               p->lda,
+                               p->ldb,
+                               p->ldc,
+                               item * batch->a_step,
+                               item * batch->b_step,
+                               item * batch->c_step};
+}
+
+pumice_status gemm_case_check(struct bench *bench, struct gemm_case *product)
+{
+    const pumice_gemm_params *p = &product->params;
+    char *c = set_start(product, 2, 0);
+    TRY(pumice_fill(product->queue, c,
+                    (uint64_t)(product->set_steps[2] * element_bytes(product, 2)), "\xff", 1));
+    TRY(gemm_case_enqueue(product, 0));
+    double tolerance = p->type == PUMICE_F64              ? 1e-12
+                       : is_half(p->type) || p->precision ? 1e-2
+                                                          : 1e-4;
+    struct random random = {0};
+    for (int sample = 0; sample < SAMPLES_CHECKED; sample++) {
+        pumice_gemm_group item = pick_item(product, &random, sample);
+        int64_t row = pick(&random, sample, item.m), column = pick(&random, sample, item.n);
+        int64_t a = product->lead + item.a_offset, b = product->lead + item.b_offset;
+        double expected = 0, found;
+        for (int64_t k = 0; k < item.k; k++)
+            expected += noise_at(&product->noise,
+                                 a + (p->transpose_a ? k * item.lda + row : row * item.lda + k)) *
+                        noise_at(&product->noise, b + (p->transpose_b ? column * item.ldb + k
+                                                                      : k * item.ldb + column));
+        TRY(fetch_element(bench, c, p->c_type, item.c_offset + row * item.ldc + column, &found));
+        if (!(fabs(found - expected) <= tolerance * (fabs(expected) + sqrt((double)item.k) / 3)))
+            return FAILURE(PUMICE_BAD_DATA, "C[%" PRId64 "][%" PRId64 "] is %g, and should be %g",
+                           row, column, found, expected);
+    }
+    return PUMICE_OK;
+}
