@@ -187,7 +187,8 @@ bool path_is_folder(const char *path)
     return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
-static strings matching_names(struct region *region, const char *path, const char *pattern)
+strings folder_select(struct region *region, const char *path,
+                      bool (*wanted)(const char *name, const void *context), const void *context)
 {
     strings names = {0};
     DIR *folder = opendir(path);
@@ -195,7 +196,7 @@ static strings matching_names(struct region *region, const char *path, const cha
         return names;
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            (!pattern || fnmatch(pattern, entry->d_name, FNM_EXTMATCH) == 0))
+            (!wanted || wanted(entry->d_name, context)))
             APPEND(region, names, region_copy(region, entry->d_name));
     closedir(folder);
     strings_sort(names);
@@ -205,7 +206,12 @@ static strings matching_names(struct region *region, const char *path, const cha
 
 strings folder_names(struct region *region, const char *path)
 {
-    return matching_names(region, path, NULL);
+    return folder_select(region, path, NULL, NULL);
+}
+
+static bool matches(const char *name, const void *pattern)
+{
+    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
 
 /* glob(3) would need the folder escaped, and knows no alternatives: +(a|b). */
@@ -218,7 +224,7 @@ strings folder_glob(struct region *region, const char *folder, const char *patte
         FOR_EACH (path, paths) {
             strings names = {0};
             if (strpbrk(*part, "*?[("))
-                names = matching_names(region, *path, *part);
+                names = folder_select(region, *path, matches, *part);
             else if (path_exists(path_join(region, *path, *part)))
                 APPEND(region, names, *part);
             FOR_EACH (name, names)

@@ -81,6 +81,8 @@ bool path_is_folder(const char *path);
 
 /* A folder's entries, sorted. It has none if it cannot be read, and errno, else 0, says why. */
 strings folder_names(struct region *region, const char *path);
+strings folder_select(struct region *region, const char *path,
+                      bool (*wanted)(const char *name, const void *context), const void *context);
 
 /* The paths under `folder` that match a shell pattern, sorted. `folder` is taken literally. */
 strings folder_glob(struct region *region, const char *folder, const char *pattern);

@@ -120,17 +120,15 @@ def tensile(folder, *chips, subfolders=False):
 
 # ---- Machines ----
 
-GPU_VARIABLES = ("HSA_", "ROC", "HIP", "GPU_", "CUDA_", "UCX_", "MPICH_", "PUMICE_PROFILE")
-GPU_VARIABLES += ("LD_LIBRARY_PATH", "OMPI_", "PMI", "SLURM_")
-
 
 def clean_environment(**variables):
-    kept = {key: value for key, value in os.environ.items() if not key.startswith(GPU_VARIABLES)}
+    kept = {key: value for key, value in os.environ.items() if key.endswith("SAN_OPTIONS")}
+    kept["PATH"] = os.environ["PATH"]
     return {**kept, **{key: str(value) for key, value in variables.items()}}
 
 
 def invoke(*words, env=None, program=PUMICE, **options):
-    """Runs the command with none of the tester's own GPU variables."""
+    """Runs the command with none of the tester's own variables."""
     done = subprocess.run(
         [str(word) for word in (program, *words)],
         env=clean_environment(**(env or {})),

@@ -33,7 +33,7 @@ def after_fixes(report, **env):
     start = clean_environment(**env)
     said = subprocess.run(["sh", "-ec", script], env=start, capture_output=True, check=True).stdout
     pairs = (entry.split("=", 1) for entry in said.decode().split("\0") if entry)
-    return {key: value for key, value in pairs if key not in clean_environment(PWD="", _="")}
+    return {key: value for key, value in pairs if key not in clean_environment(PWD="", SHLVL="", _="")}
 
 
 def assert_cured(machine, *words, **env):
@@ -540,6 +540,12 @@ def test_machines_without_kfd():
     )
     report = machine.doctor()
     assert (report.problems, report.column("product")) == ({}, ["NVIDIA T4"])
+
+
+def test_a_ryzen_beside_an_nvidia_card_is_healthy():
+    machine = Machine("gfx1036", rocm=None)
+    write(machine.root / "proc/driver/nvidia/gpus/0000:01:00.0/information", "Model: RTX 4090")
+    assert machine.doctor(CUDA_VISIBLE_DEVICES=1).ids == ["apu-not-checked"]
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,11 @@ def test_a_users_override_is_kept_even_if_it_is_wrong():
     assert machine.settings(ROCR_VISIBLE_DEVICES=1) == {}
 
 
+def test_a_chip_that_no_setting_helps_is_pointed_out():
+    done = Machine("gfx1010", kernels=["gfx1030"]).run("true")
+    assert "no kernels for gfx1010: see `pumice doctor`" in done.stderr
+
+
 def test_no_override_on_a_guess():
     machine = Machine("gfx1032", kernels=["gfx1030", "gfx1032"])
     write(machine.lib / "librocalution.so", hip_library("gfx1030"))
@@ -92,6 +97,8 @@ def test_scratch_is_not_kept_for_a_program_without_rccl():
     machine = Machine("gfx90a", rocm="7.13.0")
     write(machine.lib / "librccl.so.1", hip_library("gfx90a"))
     assert machine.settings(command=machine.program("gfx90a")) == {}
+    launcher = machine.program(name="mpirun")  # it links HIP, and has no kernels
+    assert machine.settings(command=launcher) == {SCRATCH: "1"}
     program = machine.program("gfx90a", needed=["librccl.so.1"])
     assert machine.settings(command=program) == {SCRATCH: "1"}
 

@@ -64,6 +64,15 @@ pumice_status span_load(struct region *region, struct span span, uint64_t most, 
     return span_read(span, 0, *data, span.bytes, what);
 }
 
+/* Reading a hole would fill the page cache with its zeros. */
+static uint64_t skip_hole(struct span span, uint64_t at)
+{
+    off_t data = lseek(span.descriptor, (off_t)(span.start + at), SEEK_DATA);
+    if (data < 0)
+        return errno == ENXIO ? span.bytes : at;
+    return MAX((uint64_t)data - span.start, at);
+}
+
 /* Moves `*at` to the next byte that is not zero, or to the end. */
 static pumice_status skip_padding(struct span span, uint64_t *at)
 {
@@ -78,6 +87,8 @@ static pumice_status skip_padding(struct span span, uint64_t *at)
             break;
         }
         *at += bytes;
+        if (bytes == sizeof block)
+            *at = skip_hole(span, *at);
     }
     return PUMICE_OK;
 }

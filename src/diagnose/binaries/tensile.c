@@ -37,6 +37,15 @@ static bool is_index(const char *name, const char *stem)
             same_text(extension, ".yaml"));
 }
 
+/* The thousands of files for single types of problem add nothing to these. */
+static bool tells_of_a_chip(const char *name, const void *unused)
+{
+    (void)unused;
+    if (!starts_with(name, "TensileLibrary_"))
+        return is_tensile_file(name) || starts_with(name, "gfx");
+    return starts_with(name, "TensileLibrary_lazy_") || starts_with(name, "TensileLibrary_gfx");
+}
+
 static strings indexed_chips(struct region *region, strings names)
 {
     bool shared_index = false;
@@ -58,7 +67,8 @@ static strings indexed_chips(struct region *region, strings names)
 strings tensile_targets(struct region *region, const char *folder, enum tensile_layout layout)
 {
     struct region scratch = {0};
-    strings names = folder_names(&scratch, folder), found = {0}, hidden = {0};
+    strings names = folder_select(&scratch, folder, tells_of_a_chip, NULL), found = {0},
+            hidden = {0};
     FOR_EACH (name, names) {
         if (layout == TENSILE_NEVER_ENTERS || !starts_with(*name, "gfx"))
             continue;
@@ -66,7 +76,8 @@ strings tensile_targets(struct region *region, const char *folder, enum tensile_
         const char *chip = tensile_file_target(&scratch, *name), *mode = *name + strlen(chip);
         if (*mode && !same_text(mode, "-xnack+") && !same_text(mode, "-xnack-"))
             continue;
-        if (strings_have(indexed_chips(&scratch, folder_names(&scratch, path)), chip))
+        strings inside = folder_select(&scratch, path, tells_of_a_chip, NULL);
+        if (strings_have(indexed_chips(&scratch, inside), chip))
             strings_add(region, &found,
                         *mode ? region_print(&scratch, "%s:%s", chip, mode + 1) : chip);
         else if (layout == TENSILE_ENTERS_ALWAYS && !*mode && path_is_folder(path))

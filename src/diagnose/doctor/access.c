@@ -213,6 +213,8 @@ static void check_absence(struct diagnosis *diagnosis)
     } else if (!nvidia && !machine->unreadable_nodes.count) {
         report(diagnosis, SEVERITY_NOTE, "no-gpu",
                "No AMD or NVIDIA GPU was found. Pumice's own operations run on the CPU.");
+        if (*machine->root && !machine->is_saved && !path_exists(host_path(machine, "/sys")))
+            evidence(diagnosis, "%s has no folder sys, so it may be the wrong root", machine->root);
     }
 }
 

@@ -101,6 +101,17 @@ static void put_worst_first(struct diagnosis *diagnosis)
                 APPEND(&diagnosis->machine->region, diagnosis->findings, *finding);
 }
 
+/* Most machines with an NVIDIA card and a Ryzen have a KFD node that no one means to use. */
+static bool amd_is_incidental(const struct machine *machine)
+{
+    bool incidental = machine->gpus.count &&
+                      (machine->nvidia_gpus.count || machine->cuda_problem) &&
+                      machine->software.is_install && !machine->software.install_folder;
+    FOR_EACH (gpu, machine->gpus)
+        incidental &= is_consumer_apu(gpu);
+    return incidental;
+}
+
 pumice_status diagnose(struct machine *machine, const char *const *paths,
                        struct diagnosis *diagnosis)
 {
@@ -110,10 +121,15 @@ pumice_status diagnose(struct machine *machine, const char *const *paths,
     survey_runtime(machine);
     survey_nvidia(machine);
 
-    check_access(diagnosis);
-    check_selection(diagnosis);
-    check_libraries(diagnosis);
-    check_settings(diagnosis);
+    if (amd_is_incidental(machine)) {
+        report(diagnosis, SEVERITY_NOTE, "apu-not-checked",
+               "The processor has an AMD GPU too. No ROCm was found, so it was not checked.");
+    } else {
+        check_access(diagnosis);
+        check_selection(diagnosis);
+        check_libraries(diagnosis);
+        check_settings(diagnosis);
+    }
     check_nvidia(diagnosis);
     put_worst_first(diagnosis);
     return region_status(&machine->region);

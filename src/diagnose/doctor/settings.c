@@ -102,7 +102,7 @@ static void check_signals(struct diagnosis *diagnosis)
                "%lld streams with %lld signals each need %lld events, and the kernel gives a "
                "process %d. "
                "Past that limit every wait spins, and a core runs at 100%%.",
-               (long long)streams, (long long)pool, (long long)(pool * streams), USABLE_EVENTS);
+               (long long)streams, (long long)pool, (long long)pool * streams, USABLE_EVENTS);
         evidence(diagnosis, "%s", as_set(machine, POOL_VARIABLE));
         if (!diagnosis->streams)
             evidence(diagnosis, "the streams are taken to be as many as the hardware queues: "

@@ -42,7 +42,7 @@ static enum verdict judge(const char *real, const char *posed)
     if (same_text(ours->amd.stand_in, posed) ||
         (chip_is_family(real, "RDNA2") && chip_is_family(posed, "RDNA2")))
         return OVERRIDE_SAFE;
-    if (chip_is_family(posed, "RDNA3") && chip_is_family(real, theirs->family))
+    if (theirs && chip_is_family(posed, "RDNA3") && chip_is_family(real, theirs->family))
         return OVERRIDE_RISKY;
     return OVERRIDE_UNSAFE;
 }
@@ -136,6 +136,14 @@ int libraries_lacking(const struct machine *machine, const struct amd_gpu *gpu, 
     FOR_EACH (library, machine->software.libraries)
         lacking += is_essential(library) && !targets_serve(machine, library->targets, gpu, chip);
     return lacking;
+}
+
+bool rocblas_serves(const struct machine *machine, const struct amd_gpu *gpu)
+{
+    FOR_EACH (library, machine->software.libraries)
+        if (same_text(library->tensile_owner, "rocblas"))
+            return targets_serve(machine, library->targets, gpu, gpu->chip);
+    return false;
 }
 
 bool override_helps(const struct machine *machine, const struct amd_gpu *gpu, const char *chip)

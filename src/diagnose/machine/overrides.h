@@ -23,6 +23,9 @@ bool targets_serve(const struct machine *machine, strings ids, const struct amd_
 /* How many of the libraries that a program cannot do without lack code for it. */
 int libraries_lacking(const struct machine *machine, const struct amd_gpu *gpu, const char *chip);
 
+/* Of an install's many libraries, rocBLAS is the one that a program can be assumed to use. */
+bool rocblas_serves(const struct machine *machine, const struct amd_gpu *gpu);
+
 /* Whether posing as `chip` gains the GPU a library, and loses it none. */
 bool override_helps(const struct machine *machine, const struct amd_gpu *gpu, const char *chip);
 

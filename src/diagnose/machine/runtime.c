@@ -104,15 +104,16 @@ static gpu_list filter(struct machine *machine, const char *variable, gpu_list f
     for (int i = 0; i < entries.count; i++) {
         const char *entry = entries.items[i];
         int number = is_rocr ? rocr_entry(region, entry, from) : hip_entry(machine, entry, from);
-        bool repeated = number >= 0 && has_gpu(kept, from.items[number]);
-        if (number < 0 || (repeated && is_rocr)) {
+        struct amd_gpu *chosen = number >= 0 && from.items ? from.items[number] : NULL;
+        bool repeated = has_gpu(kept, chosen);
+        if (!chosen || (repeated && is_rocr)) {
             if (report && (*entry || i + 1 < entries.count))
                 APPEND(region, machine->bad_lists,
                        ((struct bad_list){variable, entry, from.count}));
             break;
         }
         if (!repeated)
-            APPEND(region, kept, from.items[number]);
+            APPEND(region, kept, chosen);
     }
     FOR_EACH (gpu, from)
         if (report && !has_gpu(kept, *gpu))

@@ -1,6 +1,5 @@
 #include "diagnose/machine/search.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +10,12 @@ enum { DEEPEST_INCLUDE = 2 };
 
 bool is_rocm_library(const char *name)
 {
-    return fnmatch(ROCM_LIBRARIES, name, FNM_EXTMATCH) == 0 && !starts_with(name, "librocksdb");
+    static const char *const starts[] = {"libamdhip64", "libhsa-runtime64", "libroc",     "libhip",
+                                         "librccl",     "libMIOpen",        "libmigraphx"};
+    for (int i = 0; i < COUNT_OF(starts); i++)
+        if (starts_with(name, starts[i]))
+            return strstr(name, ".so") && !starts_with(name, "librocksdb");
+    return false;
 }
 
 strings search_list(struct machine *machine, const char *list, const char *origin)

@@ -19,6 +19,4 @@ const char *find_program(struct machine *machine, const char *name);
  * libraries, or PyTorch's. */
 strings python_library_folders(struct machine *machine, const char *program);
 
-/* A pattern for folder_glob. */
-#define ROCM_LIBRARIES "lib@(amdhip64|hsa-runtime64|roc|hip|rccl|MIOpen|migraphx)*.so*"
 bool is_rocm_library(const char *name);

@@ -17,7 +17,7 @@ struct importer {
 struct scan {
     struct machine *machine;
     struct read_options options;
-    bool names_only;
+    bool quick, names_only;
     strings paths_seen, names_seen, system, environment;
     LIST(struct importer) importers;
 };
@@ -81,6 +81,8 @@ static void add_tensile_beside(struct scan *scan, const char *folder, const char
                                bool required)
 {
     struct region *region = &scan->machine->region;
+    if (scan->quick && !same_text(owner, "rocblas")) /* no rule depends on the others */
+        return;
     const char *found = find_tensile(region, owner, folder);
     if (found || required)
         add_tensile(scan, owner,
@@ -202,7 +204,7 @@ static void add_needed(struct scan *scan, struct importer importer)
         const char *path = find_needed(scan, &importer, rpath, *name);
         if (path)
             add_file(scan, path, rpath, importer.is_loaded);
-        else if (importer.is_loaded && is_rocm_library(*name))
+        else if (importer.is_loaded && is_rocm_library(*name) && !machine->is_saved)
             strings_add(&machine->region, &machine->software.missing, *name);
         if (importer.is_loaded)
             note_name(scan, *name);
@@ -218,17 +220,26 @@ static void follow_imports(struct scan *scan)
 
 /* ---- Folders ---- */
 
-static void add_folders(struct scan *scan, strings folders, const char *pattern)
+static bool is_wanted(const char *name, const void *only_rocm)
 {
+    return *(const bool *)only_rocm ? is_rocm_library(name)
+                                    : starts_with(name, "lib") && strstr(name, ".so");
+}
+
+static void add_folders(struct scan *scan, strings folders, bool only_rocm)
+{
+    struct region *region = &scan->machine->region;
     FOR_EACH (folder, folders) {
-        strings paths = folder_glob(&scan->machine->region, *folder, pattern);
-        FOR_EACH (path, paths)
-            if (!starts_with(path_name(*path), "librocksdb"))
-                add_file(scan, *path, (strings){0}, false);
-        if (!scan->names_only) {
-            add_tensile_beside(scan, *folder, "rocblas", false);
-            add_tensile_beside(scan, *folder, "hipblaslt", false);
+        strings names = folder_select(region, *folder, is_wanted, &only_rocm);
+        FOR_EACH (name, names) {
+            /* In a hurry, libx.so.1 is taken to be where libx.so leads. */
+            if (scan->quick && name > names.items && starts_with(*name, name[-1]))
+                note_name(scan, *name);
+            else
+                add_file(scan, path_join(region, *folder, *name), (strings){0}, false);
         }
+        add_tensile_beside(scan, *folder, "rocblas", false);
+        add_tensile_beside(scan, *folder, "hipblaslt", false);
     }
 }
 
@@ -276,14 +287,24 @@ static bool add_path(struct scan *scan, const char *path)
     }
     strings python = python_library_folders(machine, path);
     if (python.count)
-        add_folders(scan, python, "lib*.so*");
+        add_folders(scan, python, false);
     else
         add_file(scan, path, (strings){0}, true);
     follow_imports(scan);
     return !python.count;
 }
 
-/* A launcher, such as mpirun, env or gdb, has the program among its arguments. */
+static bool has_own_code(struct machine *machine, const char *program)
+{
+    const char *real = host_resolve(machine, program);
+    FOR_EACH (library, machine->software.libraries)
+        if (same_text(library->path, real))
+            return true;
+    return false;
+}
+
+/* A launcher, such as mpirun, env or gdb, has the program among its arguments. It may link HIP too,
+ * so only kernels of its own show a program to be the one that does the work. */
 static void add_command(struct scan *scan, const char *const *command)
 {
     enum { MOST_WORDS_TRIED = 4 };
@@ -297,9 +318,9 @@ static void add_command(struct scan *scan, const char *const *command)
             !(facts.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
             continue;
         tried++;
-        machine->software.is_complete = add_path(scan, program);
         machine->software.place = program;
-        if (found_rocm(machine))
+        machine->software.is_complete = add_path(scan, program) && has_own_code(machine, program);
+        if (machine->software.is_complete)
             return;
     }
 }
@@ -321,6 +342,18 @@ static pumice_status add_paths(struct scan *scan, const char *const *paths)
     return PUMICE_OK;
 }
 
+/* Only an override depends on what code the libraries hold. */
+static bool may_need_override(const struct machine *machine)
+{
+    FOR_EACH (gpu, machine->gpus) {
+        const struct target *target = gpu->chip ? target_find(gpu->chip) : NULL;
+        if (target && target->amd.stand_in &&
+            !(machine->software.is_install && rocblas_serves(machine, gpu)))
+            return true;
+    }
+    return false;
+}
+
 /* A script, or a program that opens HIP itself, would get the install's libraries. */
 static void add_install(struct scan *scan)
 {
@@ -336,23 +369,15 @@ static void add_install(struct scan *scan)
     FOR_EACH (name, software->missing)
         software->install_has_missing &= find_in(scan, first, *name) != NULL;
     if (software->is_install && !software->has_nvidia_code) {
-        add_folders(scan, install, ROCM_LIBRARIES);
+        FOR_EACH (folder, install)
+            add_tensile_beside(scan, *folder, "rocblas", false);
+        scan->names_only = scan->quick && !may_need_override(machine);
+        add_folders(scan, install, true);
     } else if (!software->hip && install.count) { /* for the version */
         strings hip = folder_glob(&machine->region, install.items[0], "libamdhip64.so*");
         if (hip.count)
             add_file(scan, hip.items[0], (strings){0}, false);
     }
-}
-
-/* Only an override depends on what code the libraries hold. */
-static bool may_need_override(const struct machine *machine)
-{
-    FOR_EACH (gpu, machine->gpus) {
-        const struct target *target = gpu->chip ? target_find(gpu->chip) : NULL;
-        if (target && target->amd.stand_in)
-            return true;
-    }
-    return false;
 }
 
 pumice_status survey_software(struct machine *machine, struct software_request request)
@@ -365,6 +390,7 @@ pumice_status survey_software(struct machine *machine, struct software_request r
         .options = {request.quick ? DEPTH_FIRST : DEPTH_TABLES,
                     {machine_variable(machine, "ROCM_KPACK_PATH"),
                      machine_variable(machine, "ROCM_KPACK_PATH_PREFIX")}},
+        .quick = request.quick,
         .names_only = request.quick && !may_need_override(machine),
         .environment = search_list(machine, machine_variable(machine, "LD_LIBRARY_PATH"), NULL),
     };

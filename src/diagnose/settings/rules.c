@@ -108,15 +108,6 @@ static void decide(struct machine *machine, struct plan *plan, struct decision d
     APPEND(&machine->region, plan->decisions, decision);
 }
 
-/* Of an install's many libraries, rocBLAS is the one that a program can be assumed to use. */
-static bool rocblas_serves(const struct machine *machine, const struct amd_gpu *gpu)
-{
-    FOR_EACH (library, machine->software.libraries)
-        if (same_text(library->tensile_owner, "rocblas"))
-            return targets_serve(machine, library->targets, gpu, gpu->chip);
-    return false;
-}
-
 static const char *planned_chip(const struct machine *machine, const struct amd_gpu *gpu)
 {
     if (!gpu->selected || !gpu->chip)
