@@ -8,9 +8,9 @@
 enum {
     SECOND_NS = 1000000000,
     SPIN_NS = 100000,
-    SHORTEST_SLEEP_NS = 20000,
-    LONGEST_SLEEP_NS = 10000000,
-    SLEEP_DIVISOR = 25, /* a sleep is 4% of the time waited */
+    SHORTEST_SLEEP_NS = 40000,
+    LONGEST_SLEEP_NS = 40000000,
+    SLEEP_DIVISOR = 22, /* a sleep is 4.5% of the time waited */
     TIGHT_SLACK_NS = 1000,
     TIGHT_SLEEP_NS = 200000, /* below this, Linux's usual 50 us of timer slack would matter */
 };
