@@ -59,25 +59,26 @@ if(NOT EXISTS ${PROJECT_BINARY_DIR}/include)
 endif()
 include(cmake/PumiceKernels.cmake)
 
+pumice_layer(pumice_io src/io/*.c USES pumice_base ${JANSSON_LIBRARY})
 pumice_layer(pumice_core src/backends/*/*.c src/runtime/*.c src/runtime/*/*.c src/ops/*.c src/ops/*/*.c
-             USES pumice_base ${CMAKE_DL_LIBS})
+             src/store/*.c USES pumice_io ${CMAKE_DL_LIBS})
 include(cmake/CpuKernels.cmake)
 include(cmake/BuiltinKernels.cmake)
 
-add_library(pumice SHARED src/base/status.c)
+add_library(pumice SHARED src/base/status.c src/io/no_stdin.c)
 add_library(Pumice::pumice ALIAS pumice)
 target_include_directories(pumice PUBLIC include)
 target_link_libraries(pumice PRIVATE -Wl,--whole-archive pumice_core -Wl,--no-whole-archive)
 target_link_options(pumice PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-                    -Wl,--gc-sections -Wl,-z,nodelete) # its threads must outlive a dlclose
+                    -Wl,--gc-sections -Wl,--wrap=stdin
+                    -Wl,-z,nodelete) # its threads must outlive a dlclose
 set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
-pumice_layer(pumice_io src/io/*.c USES pumice_base ${JANSSON_LIBRARY})
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
-               cli/selftest.c cli/tune.c cli/tune_gemm.c)
+               cli/quantize.c cli/selftest.c cli/tune.c cli/tune_gemm.c)
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 

@@ -1,13 +1,22 @@
-"""Just enough of the C interface, through ctypes, to run embedding bags on PyTorch tensors."""
+"""Just enough of the C interface, through ctypes, for embedding bags on PyTorch tensors."""
 
 import ctypes
-from collections.abc import Callable, Sequence
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 import torch
 
-TYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 5, torch.int64: 6}
+TYPES = {
+    torch.float32: 1,
+    torch.float16: 2,
+    torch.bfloat16: 3,
+    torch.int32: 5,
+    torch.int64: 6,
+    torch.uint8: 7,
+}
+SGD, ADAGRAD, ROWWISE_ADAGRAD = 1, 2, 3
+INT8_FUSED, INT4_FUSED, INT8_TBE, INT4_TBE = 1, 2, 3, 4
 
 
 class Table(ctypes.Structure):
@@ -20,6 +29,9 @@ class Table(ctypes.Structure):
         ("type", c_int),
         ("has_padding", c_bool),
         ("padding_index", c_int64),
+        ("quantization", c_int),
+        ("optimizer", c_int),
+        ("optimizer_state", c_void_p),
     )
 
 
@@ -44,6 +56,40 @@ class EmbedParams(ctypes.Structure):
     )
 
 
+class BackwardParams(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("forward", ctypes.POINTER(EmbedParams)),
+        ("gradient", c_void_p),
+        ("gradient_stride", c_int64),
+        ("gradient_type", c_int),
+        ("optimizer", c_int),
+        ("learning_rate", c_float),
+        ("epsilon", c_float),
+        ("sparse", c_void_p),
+        ("weight_gradients", c_void_p),
+    )
+
+
+def address_of(tensor: torch.Tensor | None) -> int:
+    return 0 if tensor is None else int(tensor.data_ptr())
+
+
+def describe(
+    rows: torch.Tensor, columns: int, quantization: int = 0, state: torch.Tensor | None = None
+) -> Table:
+    return Table(
+        size=ctypes.sizeof(Table),
+        data=rows.data_ptr(),
+        rows=len(rows),
+        columns=columns,
+        stride=rows.stride(0),
+        type=TYPES[rows.dtype],
+        quantization=quantization,
+        optimizer_state=address_of(state),
+    )
+
+
 class Pumice:
     """One device. Work goes on PyTorch's current stream."""
 
@@ -64,23 +110,17 @@ class Pumice:
         self.check(self.library.pumice_queue_wrap(self.device, stream, None, ctypes.byref(queue)))
         return queue
 
-    def bag_sums(
+    def lookup(
         self,
-        tables: Sequence[torch.Tensor],
+        tables: Sequence[Table],
         indices: torch.Tensor,
         offsets: torch.Tensor,
         output: torch.Tensor,
-    ) -> Callable[[], torch.Tensor]:
-        """Returns a call that sums the bags into `output`. The tensors must outlive it."""
-        described = (Table * len(tables))(
-            *(
-                Table(ctypes.sizeof(Table), t.data_ptr(), *t.shape, t.stride(0), TYPES[t.dtype])
-                for t in tables
-            )
-        )
-        params = EmbedParams(
+    ) -> EmbedParams:
+        """Describes the summing of bags into `output`. The tensors must outlive it."""
+        return EmbedParams(
             size=ctypes.sizeof(EmbedParams),
-            tables=described,
+            tables=(Table * len(tables))(*tables),
             table_count=len(tables),
             batch=output.shape[0],
             indices=indices.data_ptr(),
@@ -93,8 +133,27 @@ class Pumice:
             output_type=TYPES[output.dtype],
         )
 
-        def call() -> torch.Tensor:
-            self.check(self.library.pumice_embed(self.queue(), ctypes.byref(params)))
-            return output
+    def embed(self, lookup: EmbedParams) -> None:
+        self.check(self.library.pumice_embed(self.queue(), ctypes.byref(lookup)))
 
-        return call
+    def backward(
+        self,
+        lookup: EmbedParams,
+        gradient: torch.Tensor,
+        optimizer: int,
+        rate: float,
+        weight_gradients: torch.Tensor | None = None,
+    ) -> None:
+        params = BackwardParams(
+            size=ctypes.sizeof(BackwardParams),
+            forward=ctypes.pointer(lookup),
+            gradient=gradient.data_ptr(),
+            optimizer=optimizer,
+            learning_rate=rate,
+            weight_gradients=address_of(weight_gradients),
+        )
+        self.check(self.library.pumice_embed_backward(self.queue(), ctypes.byref(params)))
+
+    def quantize(self, table: Table, values: torch.Tensor) -> None:
+        source = ctypes.byref(describe(values, values.shape[1]))
+        self.check(self.library.pumice_quantize(self.queue(), ctypes.byref(table), source))

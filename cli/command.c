@@ -143,6 +143,11 @@ pumice_type type_value(const char *flag, const char *text, bool allow_f64)
     return text ? type_from_name(choices[choice_value(flag, text, choices)]) : PUMICE_DEFAULT_TYPE;
 }
 
+pumice_quantization quantization_value(const char *flag, const char *text)
+{
+    return (pumice_quantization)(text ? 1 + choice_value(flag, text, quantization_names + 1) : 0);
+}
+
 int run_command(const struct command *command, int argc, char **argv)
 {
     pumice_status status = command->run(argc, argv);

@@ -14,9 +14,9 @@ struct command {
     pumice_status (*run)(int argc, char **argv);
 };
 
-extern const struct command devices_command, embed_command, gemm_command, bench_command, cc_command,
-    selftest_command, tune_command, inspect_command, doctor_command, run_program_command,
-    tune_env_command, tune_gemm_command;
+extern const struct command devices_command, embed_command, quantize_command, gemm_command,
+    bench_command, cc_command, selftest_command, tune_command, inspect_command, doctor_command,
+    run_program_command, tune_env_command, tune_gemm_command;
 
 struct words {
     const char *items[MOST_REPEATS + 1]; /* NULL ends them */

@@ -22,6 +22,22 @@ struct request {
     int64_t output_rows, output_columns;
 };
 
+/* A file does not say whether its last 4-bit code is padding, so that counts as a column. */
+static pumice_status read_as_codes(const char *spec, const struct tensor *file, pumice_table *table)
+{
+    int64_t bytes = file->shape[1], first = pumice_quantized_row_bytes(table->quantization, 1);
+    if (!tensor_holds_bytes(file))
+        return INVALID(
+            "%s does not hold uint8, as a quantized table does; `pumice quantize` makes one", spec);
+    if (bytes < first)
+        return INVALID("%s has rows of %" PRId64 " bytes, too few for a scale, a bias and a code",
+                       spec, bytes);
+    int64_t codes_in_byte = pumice_quantized_row_bytes(table->quantization, 2) == first ? 2 : 1;
+    table->type = PUMICE_U8;
+    table->columns = (bytes - first + 1) * codes_in_byte;
+    return PUMICE_OK;
+}
+
 static pumice_status open_table(struct job *job, struct request *request, int number)
 {
     const char *spec = request->table_specs.items[number];
@@ -32,7 +48,12 @@ static pumice_status open_table(struct job *job, struct request *request, int nu
     table->rows = file->shape[0];
     table->columns = file->shape[1];
     table->type = request->table_type ? request->table_type : tensor_type(file);
-    if (!is_float_or_half(table->type))
+    if (table->quantization)
+        TRY(read_as_codes(spec, file, table));
+    else if (table->type == PUMICE_I32 && tensor_holds_bytes(file))
+        return INVALID("%s holds uint8; if it is quantized, give its format with --quantized",
+                       spec);
+    else if (!is_float_or_half(table->type))
         return INVALID("%s holds %s, and a table is f32, f16 or bf16; --type f32 converts it", spec,
                        tensor_holds_integers(file) ? "integers" : type_name(table->type));
     request->output_columns =
@@ -114,11 +135,11 @@ static pumice_status place_table(struct job *job, struct request *request, int n
     struct tensor *file = request->table_files[number];
     if (request->placement != PLACE_HOST) {
         pumice_status status =
-            job_place(job, file, table->type, PUMICE_MEMORY_DEVICE, &table->data);
+            job_place(job, file, table->type, PUMICE_MEMORY_DEVICE, (const void **)&table->data);
         if (status != PUMICE_NO_MEMORY || request->placement == PLACE_DEVICE)
             return status;
     }
-    return job_place(job, file, table->type, PUMICE_MEMORY_UNIFIED, &table->data);
+    return job_place(job, file, table->type, PUMICE_MEMORY_UNIFIED, (const void **)&table->data);
 }
 
 /* The tables come last, as they alone can stay on the host if the device is full. */
@@ -154,7 +175,7 @@ static pumice_status look_up(struct job *job, struct request *request)
     request->output_rows =
         params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
     if (!params->output_type)
-        params->output_type = request->tables[0].type;
+        params->output_type = request->model.quantization ? PUMICE_F32 : request->tables[0].type;
     TRY(tensor_check_destination(request->output, params->output_type));
 
     TRY(job_start(job, request->device));
@@ -174,7 +195,8 @@ static pumice_status run(int argc, char **argv)
 {
     static struct request request; /* too large for a stack */
     pumice_embed_params *params = &request.params;
-    const char *mode = NULL, *type = NULL, *out_type = NULL, *padding = NULL, *placement = NULL;
+    const char *mode = NULL, *type = NULL, *out_type = NULL, *padding = NULL, *placement = NULL,
+               *quantized = NULL;
     const struct flag flags[] = {
         {"table", 0, "T", "rows x columns; repeat it for many tables",
          .repeated = &request.table_specs},
@@ -188,8 +210,11 @@ static pumice_status run(int argc, char **argv)
         {"mode", 0, "MODE", "sum (default), mean, max, or none for a row per index", .text = &mode},
         {"padding-index", 0, "N", "leave out the entries equal to N", .text = &padding},
         {"output", 'o', "OUT", "where to write the result", .text = &request.output},
-        {"out-type", 0, "TYPE", "f32, f16 or bf16 (default: the table's)", .text = &out_type},
+        {"out-type", 0, "TYPE", "f32, f16 or bf16 (default: the table's, or f32)",
+         .text = &out_type},
         {"type", 0, "TYPE", "convert the tables to f32, f16 or bf16 first", .text = &type},
+        {"quantized", 0, "FORMAT", "the tables are uint8, as from `pumice quantize`",
+         .text = &quantized},
         {"placement", 0, "WHERE", "of the tables: auto (the device if they fit), device or host",
          .text = &placement},
         {"explain", 0, NULL, "say which kernel runs, and why", .present = &request.explain},
@@ -210,11 +235,14 @@ static pumice_status run(int argc, char **argv)
     params->output_type = type_value("--out-type", out_type, false);
     if (request.weight_spec && params->pooling > PUMICE_POOL_MEAN)
         usage_error("--weights goes with --mode sum or mean");
+    if (type && quantized)
+        usage_error("--type does not go with --quantized");
     request.table_type = type_value("--type", type, false);
     request.placement = (enum placement)choice_value(
         "--placement", placement, (const char *[]){"auto", "device", "host", NULL});
     request.model = (pumice_table){
         .size = sizeof request.model,
+        .quantization = quantization_value("--quantized", quantized),
         .has_padding = padding,
         .padding_index = integer_value("--padding-index", padding, INT64_MIN, INT64_MAX, 0)};
 

@@ -6,8 +6,9 @@
 #include "cli/command.h"
 
 static const struct command *const commands[] = {
-    &devices_command, &embed_command,       &gemm_command, &bench_command,    &inspect_command,
-    &doctor_command,  &run_program_command, &tune_command, &selftest_command, &cc_command,
+    &devices_command, &embed_command,    &quantize_command, &gemm_command,
+    &bench_command,   &inspect_command,  &doctor_command,   &run_program_command,
+    &tune_command,    &selftest_command, &cc_command,
 };
 
 static void print_overview(FILE *out)

@@ -9,13 +9,14 @@ if(PUMICE_SANITIZE MATCHES "address|undefined")
   list(APPEND kernel_options "--cpu-flags=${joined}")
 endif()
 
-# add_module(NAME SOURCE [OPTION...]), where the options are those of `pumice cc`.
+# add_module(NAME SOURCE [OPTION...]), where the options are those of `pumice cc`. A module depends
+# on the headers in its source's folder, and on those that `borrowed_headers` matches.
 function(add_module name source)
   if(PUMICE_TARGETS STREQUAL none)
     return()
   endif()
   cmake_path(GET source PARENT_PATH folder)
-  file(GLOB headers CONFIGURE_DEPENDS kernels/${folder}/*.h)
+  file(GLOB headers CONFIGURE_DEPENDS kernels/${folder}/*.h ${borrowed_headers})
   list(FILTER headers EXCLUDE REGEX "/cpu[^/]*$")
   set(bundle ${PROJECT_BINARY_DIR}/kernels/${name}.pmk)
   pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${ARGN}

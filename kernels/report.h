@@ -9,7 +9,7 @@
 
 enum { REPORT_WORDS = 10, REPORT_PIECE_BITS = 16, REPORT_POSITION_BITS = 46 };
 
-enum report_kind { REPORT_INDEX = 1, REPORT_OFFSET = 2 }; /* the higher wins */
+enum report_kind { REPORT_INDEX = 1, REPORT_OFFSET = 2, REPORT_COUNT = 3 }; /* the higher wins */
 
 #define REPORT_LAST_POSITION ((INT64_C(1) << REPORT_POSITION_BITS) - 1)
 

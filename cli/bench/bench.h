@@ -84,5 +84,6 @@ pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *pe
                                  const struct gemm_peer *group_peers);
 pumice_status bench_gemm(struct bench *bench);
 pumice_status bench_embed(struct bench *bench);
+pumice_status bench_host_tables(struct bench *bench); /* a part of bench_embed */
 pumice_status bench_copy(struct bench *bench);
 pumice_status bench_queue(struct bench *bench);

@@ -6,11 +6,13 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "cli/bench/bench.h"
+#include "ops/embed/embed.h"
 
 enum { SAMPLES_CHECKED = 24, SETS = 8 };
 
-struct lookup {
+struct lookups {
     pumice_queue *queue;
+    int access_bytes;
     pumice_table table;
     pumice_embed_params params;
     int32_t *host_indices; /* all the sets */
@@ -18,14 +20,14 @@ struct lookup {
 
 static pumice_status enqueue_set(void *context, int set)
 {
-    const struct lookup *lookup = context;
+    const struct lookups *lookup = context;
     pumice_embed_params params = lookup->params;
     params.indices = (const int32_t *)params.indices + set * params.index_count;
     params.output = (uint16_t *)params.output + set * params.batch * lookup->table.columns;
-    return pumice_embed(lookup->queue, &params);
+    return embed_with_accesses(lookup->queue, &params, lookup->access_bytes);
 }
 
-static pumice_status check(struct bench *bench, struct lookup *lookup, const struct noise *noise,
+static pumice_status check(struct bench *bench, struct lookups *lookup, const struct noise *noise,
                            int64_t length)
 {
     int64_t columns = lookup->table.columns;
@@ -45,7 +47,7 @@ static pumice_status check(struct bench *bench, struct lookup *lookup, const str
     return PUMICE_OK;
 }
 
-static pumice_status draw_bags(struct job *job, struct lookup *lookup, int64_t length)
+static pumice_status draw_bags(struct job *job, struct lookups *lookup, int64_t length)
 {
     pumice_embed_params *params = &lookup->params;
     int64_t indices = SETS * params->index_count,
@@ -64,15 +66,17 @@ static pumice_status draw_bags(struct job *job, struct lookup *lookup, int64_t l
 }
 
 static pumice_status measure(struct bench *bench, const char *name, int64_t columns, int64_t length,
-                             double ceiling)
+                             int access_bytes, double ceiling)
 {
     struct job *job = &bench->job;
     bool gpu = job->info.backend != PUMICE_CPU;
     int64_t batch = gpu ? 65536 : 8192;
     int64_t rows =
         MIN(gpu ? 10000000 : 1000000, (int64_t)job->info.memory_bytes / 4 / (2 * columns));
-    struct lookup lookup = {
-        job->queue, {sizeof lookup.table, .rows = rows, .columns = columns, .type = PUMICE_F16}};
+    struct lookups lookup = {
+        job->queue,
+        access_bytes,
+        {sizeof lookup.table, .rows = rows, .columns = columns, .type = PUMICE_F16}};
     lookup.params = (pumice_embed_params){sizeof lookup.params,
                                           &lookup.table,
                                           1,
@@ -83,7 +87,7 @@ static pumice_status measure(struct bench *bench, const char *name, int64_t colu
                                           .kernel = bench->kernel};
     struct noise noise;
     TRY(noise_create(bench, PUMICE_F16, &noise));
-    TRY(noise_array(bench, &noise, rows * columns, (void **)&lookup.table.data));
+    TRY(noise_array(bench, &noise, rows * columns, &lookup.table.data));
     TRY(noise_array(bench, &noise, SETS * batch * columns, &lookup.params.output));
     TRY(draw_bags(job, &lookup, length));
     TRY(check(bench, &lookup, &noise, length));
@@ -110,7 +114,16 @@ pumice_status bench_embed(struct bench *bench)
             continue;
         if (ceiling == 0)
             TRY(copy_bandwidth(bench, &ceiling));
-        TRY(measure(bench, name, columns, length, ceiling));
+        TRY(measure(bench, name, columns, length, 16, ceiling));
     }
-    return PUMICE_OK;
+    for (int bytes = 2; bytes <= 16 && bench->job.info.backend != PUMICE_CPU; bytes *= 2) {
+        char name[64];
+        snprintf(name, sizeof name, "f16 D=128 L=20, %d-byte accesses", bytes);
+        if (!bench_wants(bench, name))
+            continue;
+        if (ceiling == 0)
+            TRY(copy_bandwidth(bench, &ceiling));
+        TRY(measure(bench, name, 128, 20, bytes, ceiling));
+    }
+    return bench_host_tables(bench);
 }

@@ -15,16 +15,40 @@ typedef enum pumice_pooling {
     PUMICE_POOL_NONE = 3, /* one output row for each index; the tables must be equally wide */
 } pumice_pooling;
 
+/* A row's gradient g is summed, in fp32, over all its uses, and applied once. Rows that are not
+ * used do not change. m is the table's `optimizer_state`, which starts as zeros.
+ *
+ * An f16 or bf16 table is rounded to nearest, unless it has a `random_state`: one word that kernels
+ * can write, which any seed may start and each update advances. Then a value is rounded up or down
+ * at random, in proportion to its nearness, so that small updates add up. */
+typedef enum pumice_optimizer {
+    PUMICE_NO_OPTIMIZER = 0,
+    PUMICE_SGD = 1,     /* w -= rate g */
+    PUMICE_ADAGRAD = 2, /* m += g^2; w -= rate g / (sqrt(m) + epsilon); rows x columns of m */
+    PUMICE_ROWWISE_ADAGRAD = 3, /* likewise, with one m for each row, and the row's mean of g^2 */
+} pumice_optimizer;
+
+/* Rows of a host table that are kept in device memory. A store makes it: see pumice/store.h. */
+typedef struct pumice_cache pumice_cache;
+
 /* Features that share a table each have an entry, with the same `data`. */
 typedef struct pumice_table {
     size_t size;
-    const void *data; /* in device, pinned or unified memory */
+    void *data; /* in device, pinned or unified memory; only an optimizer writes to it */
     int64_t rows, columns;
-    int64_t stride;   /* elements from one row to the next; 0: `columns` */
-    pumice_type type; /* f32, f16 or bf16 */
+    int64_t stride;   /* elements from one row to the next; 0: no gaps */
+    pumice_type type; /* f32, f16 or bf16; if quantized, u8, which is then the default */
     /* Entries equal to `padding_index`, which may lie outside the table, are left out. */
     bool has_padding;
     int64_t padding_index;
+    pumice_quantization quantization;
+
+    /* For pumice_embed_backward. */
+    pumice_optimizer optimizer; /* that the state is for; if it is set, another is refused */
+    float *optimizer_state;
+    uint64_t *random_state;
+
+    pumice_cache *cache; /* NULL, or the table's own; those of one call come from one store */
 } pumice_table;
 
 /* The layout is FBGEMM's. One array holds all indices, table by table, and bag b of table t is
@@ -50,28 +74,47 @@ typedef struct pumice_embed_params {
 
     void *output;            /* `batch` rows; without pooling, `index_count` rows */
     int64_t output_stride;   /* elements from one row to the next; 0: no gaps */
-    pumice_type output_type; /* f32, f16 or bf16; default: the first table's */
+    pumice_type output_type; /* f32, f16 or bf16; default: the first table's, or f32 */
     pumice_pooling pooling;
 
     const char *kernel; /* NULL, or a name from pumice_embed_kernel, to force that kernel */
+
+    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
+     */
+    void *workspace;
+    uint64_t workspace_bytes;
 } pumice_embed_params;
 
 /* Enqueues the lookup: one launch for up to 64 tables of a type and alignment.
  *
  * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
  * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is
- * read, and no input is changed. Without pooling, only the offsets between tables are read. */
+ * read, and no input is changed. Without pooling, only the offsets between tables are read.
+ *
+ * Unless the batch is small, the rows that it needs of host tables are first fetched into the
+ * workspace, once each and in the order of their addresses. If the queue cannot get the scratch for
+ * that, tables without a cache are read in place. No bit of the result depends on where a table
+ * lies, or on its cache, except that offsets which run backwards may then empty other bags too. */
 PUMICE_API pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *params);
 
-/* Says which kernel pumice_embed would use. Pointers count only for their alignment. */
+/* Enqueues the fetching of a later batch's rows into their tables' caches. On a second queue it
+ * overlaps the first one's other work. `output` is ignored, and bad data is passed over in silence.
+ *
+ * Calls that use one store's caches take effect in the order they are made, whatever their queues.
+ * Only captured calls are left for the caller to order. */
+PUMICE_API pumice_status pumice_embed_prefetch(pumice_queue *queue,
+                                               const pumice_embed_params *params);
+
+/* Says which kernel pumice_embed would use, and its workspace. No operand is read. */
 PUMICE_API pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params,
                                            pumice_plan *plan);
 
-/* Loads the kernels for such a call now, so that the first call is as quick as the rest. */
+/* Loads the kernels for such a call now, and reserves its scratch, so that the first call is as
+ * quick as the rest and can be captured. */
 PUMICE_API pumice_status pumice_embed_prepare(pumice_queue *queue,
                                               const pumice_embed_params *params);
 
-/* The name of the device's `index`th embedding kernel, best first, or NULL past the last. The
+/* The name of the device's `index`th embedding kernel, or NULL past the last. The
  * CPU's last is "reference", the plain loop that specifies the operation. */
 PUMICE_API const char *pumice_embed_kernel(const pumice_device *device, int index);
 

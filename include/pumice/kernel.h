@@ -18,6 +18,7 @@
  *     void     pumice_barrier(void)      waits for the block's threads, and orders their memory
  *     uint32_t pumice_shuffle(uint32_t value, int lane)
  *                                        that lane's `value`; the whole wave must call it
+ *     uint64_t pumice_ballot(bool vote)  a bit for each lane that votes; likewise
  *
  *     PUMICE_SHARED float tile[256];     declares memory that a block shares, uninitialised
  *     PUMICE_IN_SHARED float *p = tile;  a pointer into it

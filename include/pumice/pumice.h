@@ -17,10 +17,13 @@
 #include "pumice/gemm.h"
 #include "pumice/memory.h"
 #include "pumice/module.h"
+#include "pumice/quantize.h"
 #include "pumice/queue.h"
 #include "pumice/rocm.h"
 #include "pumice/status.h"
+#include "pumice/store.h"
 #include "pumice/trace.h"
+#include "pumice/train.h"
 #include "pumice/types.h"
 
 #endif

@@ -40,7 +40,8 @@ PUMICE_API const char *pumice_version(void);
 /* What a PUMICE_BAD_DATA status was about. */
 typedef struct pumice_bad_data {
     size_t size;
-    enum { PUMICE_BAD_OFFSET = 1, PUMICE_BAD_INDEX = 2 } kind;
+    /* PUMICE_BAD_COUNT: a sparse gradient would have `value` rows, and has room for `limit`. */
+    enum { PUMICE_BAD_OFFSET = 1, PUMICE_BAD_INDEX = 2, PUMICE_BAD_COUNT = 3 } kind;
     int32_t table;    /* the table being read */
     int64_t position; /* the entry's place in the array of offsets or of indices */
     int64_t value;    /* what the entry holds */

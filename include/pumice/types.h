@@ -13,12 +13,24 @@ typedef enum pumice_type {
     PUMICE_F64 = 4,
     PUMICE_I32 = 5,
     PUMICE_I64 = 6,
+    PUMICE_U8 = 7, /* the bytes of quantized rows */
 } pumice_type;
+
+/* FBGEMM's row-wise formats: a value is its code times the row's scale, plus the row's bias. Of two
+ * 4-bit codes, the first has a byte's low bits. */
+typedef enum pumice_quantization {
+    PUMICE_NOT_QUANTIZED = 0,
+    PUMICE_INT8_FUSED = 1, /* the codes, then the scale and the bias in f32 */
+    PUMICE_INT4_FUSED = 2, /* the codes, then the scale and the bias in f16 */
+    PUMICE_INT8_TBE = 3,   /* the scale and the bias in f16, then the codes */
+    PUMICE_INT4_TBE = 4,   /* likewise */
+} pumice_quantization;
 
 /* The bytes in one element, or 0 if `type` names none. */
 static inline int pumice_type_bytes(pumice_type type)
 {
     switch (type) {
+    case PUMICE_U8:   return 1;
     case PUMICE_F16:
     case PUMICE_BF16: return 2;
     case PUMICE_F32:

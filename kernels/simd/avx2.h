@@ -45,3 +45,24 @@ SIMD_INLINE floats greater_of(floats a, floats b)
 {
     return _mm256_max_ps(a, b);
 }
+
+SIMD_INLINE floats load_codes(const void *from, int bits)
+{
+    if (bits == 8)
+        return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from)));
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    __m256i shifted =
+        _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    return _mm256_cvtepi32_ps(_mm256_and_si256(shifted, _mm256_set1_epi32(15)));
+}
+
+SIMD_INLINE floats square_roots(floats values)
+{
+    return _mm256_sqrt_ps(values);
+}
+
+SIMD_INLINE float half_to_float(uint16_t bits)
+{
+    return _cvtsh_ss(bits);
+}

@@ -44,3 +44,23 @@ SIMD_INLINE floats greater_of(floats a, floats b)
 {
     return _mm512_max_ps(a, b);
 }
+
+SIMD_INLINE floats load_codes(const void *from, int bits)
+{
+    if (bits == 8)
+        return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from)));
+    __m128i bytes = _mm_loadl_epi64(from);
+    __m512i twice = _mm512_cvtepu8_epi32(_mm_unpacklo_epi8(bytes, bytes));
+    __m512i shifted = _mm512_srlv_epi32(twice, _mm512_set1_epi64(INT64_C(4) << 32));
+    return _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(15)));
+}
+
+SIMD_INLINE floats square_roots(floats values)
+{
+    return _mm512_sqrt_ps(values);
+}
+
+SIMD_INLINE float half_to_float(uint16_t bits)
+{
+    return _cvtsh_ss(bits);
+}

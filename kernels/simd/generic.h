@@ -41,3 +41,24 @@ SIMD_INLINE floats greater_of(floats a, floats b)
         b[i] = a[i] > b[i] ? a[i] : b[i];
     return b;
 }
+
+SIMD_INLINE floats load_codes(const void *from, int bits)
+{
+    const uint8_t *bytes = from;
+    floats codes = {0};
+    for (int i = 0; i < 4; i++)
+        codes[i] = (float)(bits == 8 ? bytes[i] : bytes[i / 2] >> i % 2 * 4 & 15);
+    return codes;
+}
+
+SIMD_INLINE floats square_roots(floats values)
+{
+    for (int i = 0; i < 4; i++)
+        values[i] = __builtin_sqrtf(values[i]);
+    return values;
+}
+
+SIMD_INLINE float half_to_float(uint16_t bits)
+{
+    return pumice_f16_to_float(bits);
+}

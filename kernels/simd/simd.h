@@ -4,6 +4,9 @@
  *
  *     floats load_floats(const void *from, pumice_type type)     widens LANES values
  *     void   store_floats(void *to, pumice_type type, floats)    rounds to nearest even
+ *     floats load_codes(const void *from, int bits)              LANES numbers of 8 or 4 bits
+ *     floats square_roots(floats values)
+ *     float  half_to_float(uint16_t bits)
  *     floats greater_of(floats a, floats b)                      a > b ? a : b
  *     FOR_THIS_ISA(name)                                         name_generic, _avx2 or _avx512
  *

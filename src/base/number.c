@@ -6,9 +6,12 @@
 #include "base/util.h"
 
 static const char *const names[] = {
-    [PUMICE_F32] = "f32", [PUMICE_F16] = "f16", [PUMICE_BF16] = "bf16",
-    [PUMICE_F64] = "f64", [PUMICE_I32] = "i32", [PUMICE_I64] = "i64",
+    [PUMICE_F32] = "f32", [PUMICE_F16] = "f16", [PUMICE_BF16] = "bf16", [PUMICE_F64] = "f64",
+    [PUMICE_I32] = "i32", [PUMICE_I64] = "i64", [PUMICE_U8] = "u8",
 };
+
+const char *const quantization_names[] = {"none",     "int8_fused", "int4_fused",
+                                          "int8_tbe", "int4_tbe",   NULL};
 
 const char *type_name(pumice_type type)
 {
@@ -31,6 +34,7 @@ double element_get(const void *array, pumice_type type, int64_t i)
     case PUMICE_F16:  return pumice_f16_to_float(((const uint16_t *)array)[i]);
     case PUMICE_BF16: return pumice_bf16_to_float(((const uint16_t *)array)[i]);
     case PUMICE_F32:  return ((const float *)array)[i];
+    case PUMICE_U8:   return ((const uint8_t *)array)[i];
     case PUMICE_I32:  return ((const int32_t *)array)[i];
     case PUMICE_I64:  return (double)((const int64_t *)array)[i];
     default:          return ((const double *)array)[i];
@@ -53,6 +57,7 @@ void element_set(void *array, pumice_type type, int64_t i, double value)
     case PUMICE_F16:  ((uint16_t *)array)[i] = pumice_f16_from_float(round_to_odd(value)); break;
     case PUMICE_BF16: ((uint16_t *)array)[i] = pumice_bf16_from_float(round_to_odd(value)); break;
     case PUMICE_F32:  ((float *)array)[i] = (float)value; break;
+    case PUMICE_U8:   ((uint8_t *)array)[i] = (uint8_t)value; break;
     case PUMICE_I32:  ((int32_t *)array)[i] = (int32_t)value; break;
     case PUMICE_I64:  ((int64_t *)array)[i] = (int64_t)value; break;
     default:          ((double *)array)[i] = value; break;

@@ -11,6 +11,9 @@ const char *type_name(pumice_type type);
 /* The type with that name, or PUMICE_DEFAULT_TYPE. */
 pumice_type type_from_name(const char *name);
 
+/* By pumice_quantization. NULL ends them. */
+extern const char *const quantization_names[];
+
 static inline bool is_half(pumice_type type)
 {
     return type == PUMICE_F16 || type == PUMICE_BF16;

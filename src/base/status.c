@@ -60,6 +60,11 @@ pumice_status bad_data_failure(const pumice_bad_data *details)
         return FAILURE(PUMICE_BAD_DATA,
                        "indices[%" PRId64 "] is %" PRId64 ", but table %d has %" PRId64 " rows",
                        details->position, details->value, details->table, details->limit);
+    if (details->kind == PUMICE_BAD_COUNT)
+        return FAILURE(PUMICE_BAD_DATA,
+                       "the sparse gradient's count would be %" PRId64
+                       ", but its capacity is %" PRId64,
+                       details->value, details->limit);
     bool outside = details->value < 0 || details->value > details->limit;
     return FAILURE(PUMICE_BAD_DATA,
                    "offsets[%" PRId64 "] is %" PRId64 ", %s; there are %" PRId64 " indices",

@@ -7,7 +7,7 @@
 enum vendor { VENDOR_CPU, VENDOR_NVIDIA, VENDOR_AMD };
 
 /* What a kernel may ask of a target. */
-enum feature {
+enum target_feature {
     FEATURE_DOT = 1 << 0,       /* v_dot2_f32_f16 */
     FEATURE_MFMA = 1 << 1,      /* CDNA's matrix cores: f16, bf16 and f32 */
     FEATURE_MFMA_F64 = 1 << 2,  /* and f64 */

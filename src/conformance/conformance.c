@@ -28,8 +28,12 @@ static const struct operation {
     pumice_status (*run)(struct trial *);
     const char *(*kernel)(const pumice_device *, int index);
 } operations[] = {
-    {"copy", trial_copy, copy_policy_name},   {"fill", trial_fill, only_kernel},
-    {"convert", trial_convert, only_kernel},  {"embed", trial_embed, pumice_embed_kernel},
+    {"copy", trial_copy, copy_policy_name},
+    {"fill", trial_fill, only_kernel},
+    {"convert", trial_convert, only_kernel},
+    {"embed", trial_embed, pumice_embed_kernel},
+    {"backward", trial_backward, pumice_embed_kernel},
+    {"quantize", trial_quantize, only_kernel},
     {"gemm", trial_gemm, pumice_gemm_kernel},
 };
 

@@ -71,4 +71,6 @@ pumice_status trial_copy(struct trial *trial);
 pumice_status trial_fill(struct trial *trial);
 pumice_status trial_convert(struct trial *trial);
 pumice_status trial_embed(struct trial *trial);
+pumice_status trial_backward(struct trial *trial);
+pumice_status trial_quantize(struct trial *trial);
 pumice_status trial_gemm(struct trial *trial);

@@ -14,12 +14,19 @@ struct stored_type stored_type_of(pumice_type type)
         stored.kind = STORED_BFLOAT;
     if (type == PUMICE_I32 || type == PUMICE_I64)
         stored.kind = STORED_SIGNED;
+    if (type == PUMICE_U8)
+        stored.kind = STORED_UNSIGNED;
     return stored;
 }
 
 bool tensor_holds_integers(const struct tensor *tensor)
 {
     return tensor->stored.kind == STORED_SIGNED || tensor->stored.kind == STORED_UNSIGNED;
+}
+
+bool tensor_holds_bytes(const struct tensor *tensor)
+{
+    return tensor->stored.kind == STORED_UNSIGNED && tensor->stored.bytes == 1;
 }
 
 pumice_type tensor_type(const struct tensor *tensor)

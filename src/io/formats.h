@@ -17,8 +17,6 @@ void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns
 bool safetensors_recognise(const unsigned char *data, size_t bytes);
 pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name,
                                 struct tensor *tensor);
-pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows,
-                                       int64_t columns);
 
 /* Whether the bytes are a safetensors file with a tensor that is not called `name`. */
 bool safetensors_holds_others(const unsigned char *data, size_t bytes, const char *name);

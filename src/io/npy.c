@@ -173,7 +173,10 @@ void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns
     int length = snprintf(dict, sizeof dict,
                           "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64
                           ", %" PRId64 "), }",
-                          stored.kind == STORED_FLOAT ? 'f' : 'i', stored.bytes, rows, columns);
+                          stored.kind == STORED_FLOAT    ? 'f'
+                          : stored.kind == STORED_SIGNED ? 'i'
+                                                         : 'u',
+                          stored.bytes, rows, columns);
     int start = MAGIC_BYTES + 4,
         padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
     fprintf(out, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);

@@ -1,4 +1,6 @@
 /* safetensors: a 64-bit length, that much JSON, and the tensors' bytes, end to end. */
+#include "io/safetensors.h"
+
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
@@ -6,7 +8,8 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "io/formats.h"
+
+#define NOTES "__metadata__"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
 
@@ -29,9 +32,14 @@ bool safetensors_recognise(const unsigned char *data, size_t bytes)
     return bytes > LENGTH_BYTES && data[LENGTH_BYTES] == '{' && data[LENGTH_BYTES - 1] == 0;
 }
 
-/* Gives the tensors by name, and where their bytes start. */
-static pumice_status read_header(const unsigned char *data, size_t bytes, json_t **tensors,
-                                 size_t *start)
+void safetensors_close(struct safetensors *file)
+{
+    json_decref(file->tensors);
+    json_decref(file->notes);
+    *file = (struct safetensors){0};
+}
+
+static pumice_status read_header(const unsigned char *data, size_t bytes, struct safetensors *file)
 {
     uint64_t length;
     memcpy(&length, data, sizeof length);
@@ -42,12 +50,14 @@ static pumice_status read_header(const unsigned char *data, size_t bytes, json_t
         return BAD_FILE("it is truncated: its header claims %" PRIu64 " bytes, and %zu follow",
                         length, bytes - LENGTH_BYTES);
     json_error_t error;
-    *tensors = json_loadb((const char *)data + LENGTH_BYTES, length,
-                          JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
-    if (!*tensors)
+    file->tensors = json_loadb((const char *)data + LENGTH_BYTES, length,
+                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+    if (!file->tensors)
         return BAD_FILE("its header is not valid JSON, at byte %d: %s", error.position, error.text);
-    json_object_del(*tensors, "__metadata__");
-    *start = LENGTH_BYTES + length;
+    file->notes = json_incref(json_object_get(file->tensors, NOTES));
+    json_object_del(file->tensors, NOTES);
+    file->data = data + LENGTH_BYTES + length;
+    file->bytes = (int64_t)(bytes - LENGTH_BYTES - length);
     return PUMICE_OK;
 }
 
@@ -140,51 +150,102 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
     return PUMICE_OK;
 }
 
+pumice_status safetensors_open(const unsigned char *data, size_t bytes, struct safetensors *file)
+{
+    if (!safetensors_recognise(data, bytes))
+        return BAD_FILE("it is not a safetensors file");
+    TRY(read_header(data, bytes, file));
+    return check_ranges(file->tensors, file->bytes);
+}
+
+bool safetensors_has(const struct safetensors *file, const char *name)
+{
+    return json_object_get(file->tensors, name) != NULL;
+}
+
+pumice_status safetensors_find(const struct safetensors *file, const char *name,
+                               struct tensor *tensor)
+{
+    json_t *entry = name ? json_object_get(file->tensors, name) : NULL;
+    if (!name && json_object_size(file->tensors) == 1)
+        entry = json_object_iter_value(json_object_iter(file->tensors));
+    *tensor = (struct tensor){0};
+    return entry ? read_tensor(entry, file->data, tensor) : no_such_tensor(file->tensors, name);
+}
+
+const char *safetensors_note(const struct safetensors *file, const char *key)
+{
+    return json_string_value(json_object_get(file->notes, key));
+}
+
 pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name,
                                 struct tensor *tensor)
 {
-    json_t *tensors;
-    size_t start;
-    TRY(read_header(data, bytes, &tensors, &start));
-    json_t *entry = name ? json_object_get(tensors, name) : NULL;
-    if (!name && json_object_size(tensors) == 1)
-        entry = json_object_iter_value(json_object_iter(tensors));
-    pumice_status status = check_ranges(tensors, (int64_t)(bytes - start));
+    struct safetensors file = {0};
+    pumice_status status = safetensors_open(data, bytes, &file);
     if (status == PUMICE_OK)
-        status = entry ? read_tensor(entry, data + start, tensor) : no_such_tensor(tensors, name);
-    json_decref(tensors);
+        status = safetensors_find(&file, name, tensor);
+    safetensors_close(&file);
     return status;
 }
 
 bool safetensors_holds_others(const unsigned char *data, size_t bytes, const char *name)
 {
-    json_t *tensors;
-    size_t start;
-    if (!safetensors_recognise(data, bytes) ||
-        read_header(data, bytes, &tensors, &start) != PUMICE_OK)
-        return false;
-    json_object_del(tensors, name);
-    bool others = json_object_size(tensors) > 0;
-    json_decref(tensors);
+    struct safetensors file = {0};
+    bool others = safetensors_recognise(data, bytes) &&
+                  read_header(data, bytes, &file) == PUMICE_OK &&
+                  json_object_size(file.tensors) > safetensors_has(&file, name);
+    safetensors_close(&file);
     return others;
 }
 
-pumice_status safetensors_write_header(FILE *out, const char *name, pumice_type type, int64_t rows,
-                                       int64_t columns)
+/* ---- Writing ---- */
+
+const char *safetensors_type_name(struct stored_type stored)
 {
-    struct stored_type stored = stored_type_of(type);
     int found = 0;
     while (types[found].type.kind != stored.kind || types[found].type.bytes != stored.bytes)
         found++;
-    json_t *header = json_pack("{s:{s:s,s:[II],s:[iI]}}", name, "dtype", types[found].name, "shape",
-                               (json_int_t)rows, (json_int_t)columns, "data_offsets", 0,
-                               (json_int_t)rows * columns * stored.bytes);
-    char *text = json_dumps(header, JSON_COMPACT);
+    return types[found].name;
+}
+
+/* Takes the reference to `value`. */
+static bool set_member(json_t **object, const char *key, json_t *value)
+{
+    if (!*object)
+        *object = json_object();
+    return json_object_set_new(*object, key, value) == 0;
+}
+
+pumice_status safetensors_add(struct safetensors *file, const struct tensor_entry *entry)
+{
+    if (safetensors_has(file, entry->name))
+        return INVALID("two tensors would be called \"%s\"", entry->name);
+    json_int_t rows = entry->shape[0], columns = entry->rank == 2 ? entry->shape[1] : 1;
+    json_int_t begin = file->bytes, end = begin + rows * columns * entry->stored.bytes;
+    if (strcmp(entry->name, NOTES) == 0 ||
+        !set_member(&file->tensors, entry->name,
+                    json_pack("{s:s,s:o,s:[II]}", "dtype", safetensors_type_name(entry->stored),
+                              "shape", json_pack(entry->rank == 2 ? "[II]" : "[I]", rows, columns),
+                              "data_offsets", begin, end)))
+        return INVALID("a tensor's name must be UTF-8, and not " NOTES);
+    file->bytes = end;
+    return PUMICE_OK;
+}
+
+pumice_status safetensors_add_note(struct safetensors *file, const char *key, const char *text)
+{
+    return set_member(&file->notes, key, json_string(text)) ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+}
+
+pumice_status safetensors_write_header(const struct safetensors *file, FILE *out)
+{
+    json_t *header = json_copy(file->tensors);
+    bool whole = !file->notes || json_object_set(header, NOTES, file->notes) == 0;
+    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
-    if (!text || strcmp(name, "__metadata__") == 0) {
-        free(text);
-        return INVALID("a tensor's name must be UTF-8, and not __metadata__");
-    }
+    if (!text)
+        return OUT_OF_HOST_MEMORY();
     uint64_t length = (uint64_t)round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
     fwrite(&length, sizeof length, 1, out);
     fprintf(out, "%-*s", (int)length, text);

@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
-#include "io/formats.h"
+#include "io/safetensors.h"
 
 #define SAFETENSORS ".safetensors"
 #define DEFAULT_NAME "output"
@@ -132,6 +132,16 @@ pumice_status tensor_check_destination(const char *text, pumice_type type)
                   : PUMICE_OK;
 }
 
+static pumice_status write_lone_header(FILE *out, const struct tensor_entry *entry)
+{
+    struct safetensors header = {0};
+    pumice_status status = safetensors_add(&header, entry);
+    if (status == PUMICE_OK)
+        status = safetensors_write_header(&header, out);
+    safetensors_close(&header);
+    return status;
+}
+
 pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int64_t columns,
                           const void *data)
 {
@@ -142,8 +152,10 @@ pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int6
     TRY(new_file_open(spec.path, &file));
     pumice_status status = PUMICE_OK;
     if (names_safetensors(&spec))
-        status = safetensors_write_header(file.stream, spec.name ? spec.name : DEFAULT_NAME, type,
-                                          rows, columns);
+        status = write_lone_header(
+            file.stream,
+            &(struct tensor_entry){
+                spec.name ? spec.name : DEFAULT_NAME, stored_type_of(type), 2, {rows, columns}});
     else
         npy_write_header(file.stream, type, rows, columns);
     if (status != PUMICE_OK) {

@@ -32,6 +32,7 @@ pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *
                            struct tensor *tensor);
 
 bool tensor_holds_integers(const struct tensor *tensor);
+bool tensor_holds_bytes(const struct tensor *tensor);
 
 /* The type that holds the tensor's values: its own, or for other integers i32 or i64. */
 pumice_type tensor_type(const struct tensor *tensor);

@@ -107,9 +107,11 @@ pumice_status errors_collect(pumice_queue *queue)
     uint64_t rank = mirror->record[0] >> REPORT_PIECE_BITS;
     if (!rank)
         return PUMICE_OK;
+    uint64_t kind = rank >> REPORT_POSITION_BITS;
     return bad_data_failure(&(pumice_bad_data){
-        .kind =
-            rank >> REPORT_POSITION_BITS == REPORT_OFFSET ? PUMICE_BAD_OFFSET : PUMICE_BAD_INDEX,
+        .kind = kind == REPORT_INDEX    ? PUMICE_BAD_INDEX
+                : kind == REPORT_OFFSET ? PUMICE_BAD_OFFSET
+                                        : PUMICE_BAD_COUNT,
         .position = REPORT_LAST_POSITION - (int64_t)(rank & REPORT_LAST_POSITION),
         .value = join_pieces(mirror->record, 4),
         .limit = join_pieces(mirror->record + 4, 4),

@@ -90,8 +90,10 @@ pumice_status pumice_locate(pumice_device *device, const void *pointer, pumice_p
     return PUMICE_OK;
 }
 
-pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer)
+pumice_status memory_locate(pumice_device *device, const char *name, const void **pointer,
+                            bool *on_host)
 {
+    *on_host = false;
     if (!*pointer || !device_is_gpu(device))
         return PUMICE_OK;
     struct location location;
@@ -104,5 +106,12 @@ pumice_status memory_for_kernels(pumice_device *device, const char *name, const 
         return INVALID("`%s` (%p) is not mapped on %s; it belongs to another device", name,
                        *pointer, device->name);
     *pointer = location.address;
+    *on_host = location.place == IN_PINNED || location.place == IN_PAGEABLE;
     return PUMICE_OK;
+}
+
+pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer)
+{
+    bool on_host;
+    return memory_locate(device, name, pointer, &on_host);
 }

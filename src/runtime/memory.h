@@ -20,3 +20,7 @@ int64_t memory_allocations(void);
 /* Checks that the device's kernels can use `*pointer`, the argument called `name`, and replaces it
  * with their address for it. A pointer that fails would have faulted the device for good. */
 pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer);
+
+/* The same, and says whether a GPU's kernels would read the host's memory. */
+pumice_status memory_locate(pumice_device *device, const char *name, const void **pointer,
+                            bool *on_host);

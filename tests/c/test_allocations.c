@@ -25,7 +25,7 @@ void *__wrap_calloc(size_t count, size_t bytes)
 
 static void repeated_calls_allocate_nothing(void **state)
 {
-    SKIP_UNLESS(!device->chip->emulated, "emulation allocates its fibers at each launch");
+    SKIP_UNLESS(!device->chip->emulated, "emulation allocates its fibers at the first launch");
     static const int32_t indices[4096];
     void *halves = on_device(NULL, MIB), *output = on_device(NULL, MIB);
     pumice_table table = {sizeof table, halves, 1, 128, .type = PUMICE_F16};
@@ -34,7 +34,9 @@ static void repeated_calls_allocate_nothing(void **state)
         .output = output};
     pumice_gemm_params product = {sizeof product, 133,         135,         137,
                                   PUMICE_BF16,    .a = halves, .b = halves, .c = output};
+    pumice_backward_params backward = {sizeof backward, &lookup, output, .optimizer = PUMICE_SGD};
     OK(pumice_embed_prepare(queue, &lookup));
+    OK(pumice_embed_backward_prepare(queue, &backward));
     OK(pumice_gemm_prepare(queue, &product));
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));
 
@@ -43,6 +45,7 @@ static void repeated_calls_allocate_nothing(void **state)
     assert_true(heap > 0);
     for (int i = 0; i < 5; i++) {
         OK(pumice_embed(queue, &lookup));
+        OK(pumice_embed_backward(queue, &backward));
         OK(pumice_gemm(queue, &product));
         OK(pumice_queue_wait(queue, PUMICE_FOREVER));
     }

@@ -229,10 +229,56 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(table.rows = INT64_MAX, "too large");
 }
 
+/* The first table's bags run on into the third's, whose rows are narrower. */
+static void offsets_that_cross_tables_read_nothing_outside(void **state)
+{
+    static const int64_t offsets[][7] = {{0, 4, 1, 1, 1, 2, 4}, {0, 2, 4, 3, 1, 2, 4}};
+    FOR_EACH_KERNEL ()
+        for (int i = 0; i < COUNT_OF(offsets); i++) {
+            pumice_embed_params params = bags((int64_t[]){0, 0, 0, 0}, 4, offsets[i], 6);
+            pumice_table tables[3] = {
+                {sizeof table, on_device(NULL, 4096), 1, 1024, .type = PUMICE_F32}, table, table};
+            params.tables = tables;
+            params.table_count = 3;
+            params.batch = 2;
+            params.output = on_device(NULL, 16384);
+            OK(pumice_embed(queue, &params));
+            FAILS(PUMICE_BAD_DATA, i ? "offsets[3] is 3" : "offsets[2] is 1",
+                  pumice_queue_wait(queue, PUMICE_FOREVER));
+        }
+}
+
+/* More than are sorted together. */
+static void thousands_of_tables_stand_side_by_side(void **state)
+{
+    enum { TABLES = 2100 };
+    static pumice_table tables[TABLES];
+    static int64_t indices[TABLES], offsets[TABLES + 1];
+    static float found[TABLES][2];
+    for (int t = 0; t < TABLES; t++) {
+        indices[t] = t % 3;
+        offsets[t + 1] = t + 1;
+    }
+    FOR_EACH_KERNEL () {
+        pumice_embed_params params = bags(indices, TABLES, offsets, TABLES);
+        for (int t = 0; t < TABLES; t++)
+            tables[t] = table;
+        params.tables = tables;
+        params.table_count = TABLES;
+        params.batch = 1;
+        OK(pumice_embed(queue, &params));
+        fetch(found, params.output, sizeof found);
+        for (int t = 0; t < TABLES; t++)
+            assert_memory_equal(found[t], four_rows[t % 3], sizeof found[t]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(an_empty_bag_gives_zeros),
+        DEVICE_TEST(offsets_that_cross_tables_read_nothing_outside),
+        DEVICE_TEST(thousands_of_tables_stand_side_by_side),
         DEVICE_TEST(a_bad_index_is_reported_and_adds_nothing),
         DEVICE_TEST(a_bad_offset_is_reported_and_empties_its_bag),
         DEVICE_TEST(of_many_bad_indices_the_first_is_reported),

@@ -64,6 +64,14 @@ def test_built_in_kernels_keep_their_wide_accesses(modules, target):
             found = accesses(text)
             assert found["load", 16] >= (1 if name == "bag_gather" else 4), (module, name)
             assert found["store", 16] >= 1, (module, name)
+    for module in ("embed_long_f16_16", "embed_short_bf16_16", "train_8"):
+        for name, text in kernels_of(modules[module][target], target).items():
+            found = accesses(text)
+            assert found["load", 16] >= (1 if "short" in module else 2), (module, name)
+            assert found["store", 16] >= (name != "weigh_entries"), (module, name)
+    for name in ("fetch_runs", "write_back"):
+        found = accesses(kernels_of(modules["stage"][target], target)[name])
+        assert min(found["load", 16], found["store", 16]) >= 1, name
     for module in ("move", "gemm_portable_f32_128x128"):
         for name, text in kernels_of(modules[module][target], target).items():
             found = accesses(text)

@@ -9,14 +9,15 @@
  * threads in each dimension. */
 #define PUMICE_GRID_WIDTH (INT64_C(1) << 21)
 
-/* On the CPU a block's threads take turns on one core, and change over inside `barrier` and
- * `shuffle`. `thread` is always the running one. */
+/* On the CPU a block's threads take turns on one core, and change over inside these
+ * calls. `thread` is always the running one. */
 typedef struct pumice_cpu_block {
     int64_t block;
     int32_t thread;
     int32_t wave_size;
     void (*barrier)(struct pumice_cpu_block *block);
     uint32_t (*shuffle)(struct pumice_cpu_block *block, uint32_t value, int lane);
+    uint64_t (*ballot)(struct pumice_cpu_block *block, uint32_t vote);
 } pumice_cpu_block;
 
 typedef void pumice_cpu_entry(pumice_cpu_block *block, const void *arguments);

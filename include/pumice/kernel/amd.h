@@ -42,4 +42,13 @@ PUMICE_INLINE uint32_t pumice_shuffle(uint32_t value, int lane)
     return (uint32_t)__builtin_amdgcn_ds_bpermute(lane * 4, (int)value);
 }
 
+PUMICE_INLINE uint64_t pumice_ballot(bool vote)
+{
+#if PUMICE_TARGET_WAVE == 32
+    return __builtin_amdgcn_ballot_w32(vote);
+#else
+    return __builtin_amdgcn_ballot_w64(vote);
+#endif
+}
+
 #endif

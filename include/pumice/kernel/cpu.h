@@ -42,4 +42,9 @@ PUMICE_INLINE uint32_t pumice_shuffle(uint32_t value, int lane)
     return pumice_running_block->shuffle(pumice_running_block, value, lane);
 }
 
+PUMICE_INLINE uint64_t pumice_ballot(bool vote)
+{
+    return pumice_running_block->ballot(pumice_running_block, vote);
+}
+
 #endif

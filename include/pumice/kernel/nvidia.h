@@ -39,4 +39,9 @@ PUMICE_INLINE uint32_t pumice_shuffle(uint32_t value, int lane)
     return (uint32_t)__nvvm_shfl_sync_idx_i32(0xffffffff, (int)value, lane, 31);
 }
 
+PUMICE_INLINE uint64_t pumice_ballot(bool vote)
+{
+    return __nvvm_vote_ballot_sync(0xffffffff, vote);
+}
+
 #endif

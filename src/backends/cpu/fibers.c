@@ -5,11 +5,12 @@
  * shuffle runs on a single one. */
 #include "backends/cpu/fibers.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <ucontext.h>
 
+#include "backends/cpu/context.h"
 #include "base/bundle.h"
 #include "base/pool.h"
 #include "base/util.h"
@@ -28,7 +29,7 @@ enum { STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024 };
 enum state { UNSTARTED, READY, AT_SHUFFLE, AT_BARRIER, FINISHED };
 
 struct fiber {
-    ucontext_t context;
+    struct context context;
     const void *stack;
     size_t stack_bytes;
     struct fiber *next_idle;
@@ -55,19 +56,27 @@ struct runner {
     const struct launch *launch;
     struct fiber scheduler, *idle;
     bool ending;
+    struct runner *next_spare;
     struct thread threads[LARGEST_BLOCK];
 };
 
 static _Thread_local struct runner *running;
 
-static void leave(struct fiber *from, const struct fiber *to, bool for_good)
+/* Runners are kept, with their fibers, since mapping stacks takes longer than most launches. The
+ * lock is only ever tried, so one that is held across a fork costs the child time and nothing else.
+ */
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct runner *spares;
+
+/* The switch back comes from `to`, whose stack may by then be another thread's. */
+static void leave(struct fiber *from, struct fiber *to, bool for_good)
 {
     void *fake_stack = NULL;
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack, to->stack_bytes);
-    swapcontext(&from->context, &to->context);
+    context_switch(&from->context, &to->context);
     if (__sanitizer_finish_switch_fiber)
-        __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
+        __sanitizer_finish_switch_fiber(fake_stack, &to->stack, &to->stack_bytes);
 }
 
 static void wait_at(struct runner *runner, enum state state)
@@ -91,6 +100,18 @@ static uint32_t shuffle(pumice_cpu_block *block, uint32_t value, int lane)
     thread->posted[turn] = value;
     wait_at(runner, AT_SHUFFLE);
     return runner->threads[source].posted[turn];
+}
+
+static uint64_t ballot(pumice_cpu_block *block, uint32_t vote)
+{
+    shuffle(block, vote, 0);
+    const struct thread *self = &((struct runner *)block)->threads[block->thread];
+    const struct thread *wave = self - block->thread % block->wave_size;
+    unsigned turn = (self->shuffles - 1) % 2;
+    uint64_t votes = 0;
+    for (int lane = 0; lane < block->wave_size; lane++)
+        votes |= (uint64_t)wave[lane].posted[turn] << lane;
+    return votes;
 }
 
 /* Runs the current thread to its end, and the rest of its wave if they have not started. */
@@ -123,15 +144,6 @@ static void fiber_main(void)
     leave(self, &runner->scheduler, true);
 }
 
-/* Apart, because compilers take getcontext for a function that returns twice. */
-static __attribute__((noinline)) void prepare_context(ucontext_t *context, void *stack)
-{
-    getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
-    makecontext(context, fiber_main, 0);
-    context->uc_stack = (stack_t){0}; /* or the sanitizer wipes its notes at every switch */
-}
-
 /* One mapping holds a guard, the stack above it, and the fiber above that. */
 static struct fiber *fiber_create(void)
 {
@@ -144,7 +156,7 @@ static struct fiber *fiber_create(void)
     struct fiber *fiber = (struct fiber *)(mapping + GUARD_BYTES + STACK_BYTES);
     fiber->stack = mapping + GUARD_BYTES;
     fiber->stack_bytes = STACK_BYTES;
-    prepare_context(&fiber->context, mapping + GUARD_BYTES);
+    context_prepare(&fiber->context, mapping + GUARD_BYTES, STACK_BYTES, fiber_main);
     return fiber;
 }
 
@@ -215,18 +227,40 @@ static void runner_destroy(struct runner *runner)
     free(runner);
 }
 
+static struct runner *runner_take(void)
+{
+    struct runner *runner = NULL;
+    if (pthread_mutex_trylock(&spares_lock) == 0) {
+        runner = spares;
+        spares = runner ? runner->next_spare : NULL;
+        pthread_mutex_unlock(&spares_lock);
+    }
+    return runner ? runner : calloc(1, sizeof *runner);
+}
+
+static void runner_give_back(struct runner *runner, bool sound)
+{
+    if (!sound || pthread_mutex_trylock(&spares_lock) != 0) {
+        runner_destroy(runner);
+        return;
+    }
+    runner->next_spare = spares;
+    spares = runner;
+    pthread_mutex_unlock(&spares_lock);
+}
+
 static void run_blocks(const void *context, int64_t task, int seat)
 {
     (void)task, (void)seat;
     const struct job *job = context;
-    struct runner *runner = calloc(1, sizeof *runner);
+    struct runner *runner = runner_take();
     if (!runner) {
         *job->out_of_memory = true;
         return;
     }
     runner->launch = job->launch;
-    runner->block =
-        (pumice_cpu_block){.wave_size = job->wave_size, .barrier = barrier, .shuffle = shuffle};
+    runner->block = (pumice_cpu_block){
+        .wave_size = job->wave_size, .barrier = barrier, .shuffle = shuffle, .ballot = ballot};
     running = runner;
     for (uint64_t block;
          !*job->out_of_memory && (block = (*job->next_block)++) < job->launch->blocks;) {
@@ -234,7 +268,7 @@ static void run_blocks(const void *context, int64_t task, int seat)
         if (!run_block(runner))
             *job->out_of_memory = true;
     }
-    runner_destroy(runner);
+    runner_give_back(runner, !*job->out_of_memory);
 }
 
 pumice_status fibers_launch(const struct launch *launch, int wave_size, int threads)

@@ -5,9 +5,10 @@
 #include "base/util.h"
 #include "ops/checks.h"
 #include "ops/embed/embed.h"
+#include "pumice/quantize.h"
 
 #define MOST_TABLES (INT64_C(1) << 24)
-#define MOST_COLUMNS (INT64_C(1) << 30)
+#define MOST_COLUMNS (INT64_C(1) << 28)
 
 /* The array's stride is the size of the caller's struct, which may not be ours. */
 static const void *table_at(const pumice_embed_params *params, int64_t number)
@@ -15,27 +16,91 @@ static const void *table_at(const pumice_embed_params *params, int64_t number)
     return (const char *)params->tables + (size_t)number * params->tables[0].size;
 }
 
+static int64_t stored_columns(const pumice_table *table)
+{
+    return table->quantization ? pumice_quantized_row_bytes(table->quantization, table->columns)
+                               : table->columns;
+}
+
+void fill_in_table(pumice_table *table)
+{
+    if (!table->type && table->quantization)
+        table->type = PUMICE_U8;
+    if (!table->stride)
+        table->stride = stored_columns(table);
+}
+
 pumice_table embed_table(const pumice_embed_params *params, int64_t number)
 {
     pumice_table table = {0};
     memcpy(&table, table_at(params, number), MIN(sizeof table, params->tables[0].size));
-    if (!table.stride)
-        table.stride = table.columns;
+    fill_in_table(&table);
     return table;
+}
+
+int64_t pumice_quantized_row_bytes(pumice_quantization quantization, int64_t columns)
+{
+    bool known = quantization >= PUMICE_INT8_FUSED && quantization <= PUMICE_INT4_TBE;
+    return known && columns >= 1 && columns <= MOST_COLUMNS
+               ? code_layout(quantization, (int32_t)columns).bytes
+               : 0;
+}
+
+pumice_status about_table(int64_t number, pumice_status status)
+{
+    return status == PUMICE_OK
+               ? status
+               : FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
+}
+
+int64_t table_row_bytes(const pumice_table *table)
+{
+    return stored_columns(table) * pumice_type_bytes(table->type);
+}
+
+int64_t table_pitch(const pumice_table *table)
+{
+    return table->stride * pumice_type_bytes(table->type);
+}
+
+pumice_status check_table_format(const pumice_table *table)
+{
+    if ((unsigned)table->quantization > PUMICE_INT4_TBE)
+        return INVALID("`quantization` is %d, which is not a pumice_quantization",
+                       table->quantization);
+    if (table->quantization && table->type != PUMICE_U8)
+        return INVALID("it is quantized, and so its `type` must be u8, not %s",
+                       type_name(table->type));
+    if (!table->quantization)
+        TRY(check_float_or_half("type", table->type));
+    if (table->columns < 1 || table->columns > MOST_COLUMNS)
+        return INVALID("it has %" PRId64 " columns, and must have from 1 to 2^28", table->columns);
+    return PUMICE_OK;
+}
+
+pumice_status import_table(const void *given, pumice_table *table)
+{
+    TRY(struct_import(table, sizeof *table, given, "pumice_table"));
+    fill_in_table(table);
+    TRY(check_table_format(table));
+    return check_matrix("data", table->data, table->type, table->rows, stored_columns(table),
+                        &table->stride);
+}
+
+pumice_status check_optimizer(pumice_optimizer optimizer)
+{
+    if ((unsigned)optimizer > PUMICE_ROWWISE_ADAGRAD)
+        return INVALID("`optimizer` is %d, which is not a pumice_optimizer", optimizer);
+    return PUMICE_OK;
 }
 
 static pumice_status check_table(const pumice_embed_params *params, int64_t number,
                                  pumice_table *table)
 {
-    TRY(struct_import(table, sizeof *table, table_at(params, number), "pumice_table"));
+    TRY(import_table(table_at(params, number), table));
     if (table->size != params->tables[0].size)
         return INVALID("its `size` is %zu, and the first table's %zu", table->size,
                        params->tables[0].size);
-    TRY(check_float_or_half("type", table->type));
-    if (table->columns < 1 || table->columns > MOST_COLUMNS)
-        return INVALID("it has %" PRId64 " columns, and must have from 1 to 2^30", table->columns);
-    TRY(check_matrix("data", table->data, table->type, table->rows, table->columns,
-                     &table->stride));
     int64_t first_columns = embed_table(params, 0).columns;
     if (params->pooling == PUMICE_POOL_NONE && table->columns != first_columns)
         return INVALID("without pooling it must have the first table's %" PRId64
@@ -44,8 +109,7 @@ static pumice_status check_table(const pumice_embed_params *params, int64_t numb
     return PUMICE_OK;
 }
 
-/* Also gives the width of an output row. */
-static pumice_status check_tables(const pumice_embed_params *params, int64_t *width)
+pumice_status check_tables(const pumice_embed_params *params, int64_t *width)
 {
     if (params->table_count < 1 || params->table_count > MOST_TABLES)
         return INVALID("`table_count` is %" PRId64 ": it must be from 1 to 2^24",
@@ -55,9 +119,7 @@ static pumice_status check_tables(const pumice_embed_params *params, int64_t *wi
     *width = 0;
     for (int64_t number = 0; number < params->table_count; number++) {
         pumice_table table;
-        pumice_status status = check_table(params, number, &table);
-        if (status != PUMICE_OK)
-            return FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
+        TRY(about_table(number, check_table(params, number, &table)));
         *width = params->pooling == PUMICE_POOL_NONE ? table.columns : *width + table.columns;
     }
     return PUMICE_OK;
@@ -95,23 +157,21 @@ static pumice_status check_bags(pumice_embed_params *params)
     return PUMICE_OK;
 }
 
-pumice_status embed_check(const pumice_embed_params *given, pumice_embed_params *params)
+pumice_status check_lookup(pumice_embed_params *params, int64_t *rows, int64_t *width)
 {
-    TRY(struct_import(params, sizeof *params, given, "pumice_embed_params"));
     if ((unsigned)params->pooling > PUMICE_POOL_NONE)
         return INVALID("`pooling` is %d, which is not a pumice_pooling", params->pooling);
-    int64_t width;
-    TRY(check_tables(params, &width));
+    TRY(check_tables(params, width));
     TRY(check_bags(params));
     if (params->weights && params->pooling != PUMICE_POOL_SUM &&
         params->pooling != PUMICE_POOL_MEAN)
         return INVALID("weights go with sum and mean pooling only");
     if (params->weights)
         TRY(check_vector("weights", params->weights, PUMICE_F32, params->index_count));
-    if (!params->output_type)
-        params->output_type = embed_table(params, 0).type;
-    TRY(check_float_or_half("output_type", params->output_type));
-    int64_t rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
-    return check_matrix("output", params->output, params->output_type, rows, width,
-                        &params->output_stride);
+    if (!params->output_type) {
+        pumice_table first = embed_table(params, 0);
+        params->output_type = first.quantization ? PUMICE_F32 : first.type;
+    }
+    *rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
+    return check_float_or_half("output_type", params->output_type);
 }

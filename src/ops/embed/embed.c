@@ -1,284 +1,153 @@
-/* Embedding bags: choosing a kernel, and sorting the tables into launches. */
+/* The forward pass's public calls. Each goes through the tables a window at a time. */
 #include "ops/embed/embed.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-#include "base/cpu_count.h"
-#include "base/number.h"
-#include "base/pool.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "ops/checks.h"
-#include "runtime/builtin.h"
 #include "runtime/memory.h"
 
-/* What a CPU task reads, at most, if the bags are of average length. */
-#define TASK_BYTES (256 * KIB)
-
-static const struct embed_kernel {
-    struct kernel_info info;
-    bag_task *task;
-} kernels[] = {
-    {{"portable", "a thread for each vector of each bag, with several rows in flight", ON_GPU}},
-#if defined(__x86_64__)
-    {{"avx512", "threaded AVX-512 with prefetch", ON_CPU, ISA_AVX512}, bag_task_avx512},
-    {{"avx2", "threaded AVX2 and F16C with prefetch", ON_CPU, ISA_AVX2}, bag_task_avx2},
-#endif
-    {{"generic", "threaded, with prefetch, for any processor", ON_CPU}, bag_task_generic},
-    {{"reference", "the plain loop that specifies the operation", ON_CPU}, bag_task_reference},
-};
-
-/* Tables of one class can share a launch. */
-struct class {
-    pumice_type type;
-    int access_bytes; /* of a GPU thread's loads */
-};
-
-struct call {
-    pumice_queue *queue;
-    pumice_embed_params params;
-    const struct embed_kernel *kernel;
-};
-
-const char *pumice_embed_kernel(const pumice_device *device, int index)
-{
-    const struct kernel_info *info = kernel_present(KERNEL_LIST(kernels), device, index);
-    return info ? info->name : NULL;
-}
-
 static pumice_status start_call(pumice_queue *queue, const pumice_embed_params *given,
-                                struct call *call)
+                                bool has_output, struct lookup *lookup)
 {
     REQUIRE(queue);
-    call->queue = queue;
-    TRY(embed_check(given, &call->params));
-    TRY(pumice_device_supported(queue->device));
-    const void *kernel = kernel_present(KERNEL_LIST(kernels), queue->device, 0);
-    if (call->params.kernel)
-        TRY(kernel_named(KERNEL_LIST(kernels), queue->device, call->params.kernel, &kernel));
-    call->kernel = kernel;
+    pumice_embed_params *params = &lookup->params;
+    int64_t rows, width;
+    TRY(struct_import(params, sizeof *params, given, "pumice_embed_params"));
+    TRY(check_lookup(params, &rows, &width));
+    if (has_output)
+        TRY(check_matrix("output", params->output, params->output_type, rows, width,
+                         &params->output_stride));
+    return lookup_start(queue, lookup);
+}
+
+static bool has_more_windows(const struct lookup *lookup)
+{
+    return lookup->first + lookup->count < lookup->params.table_count;
+}
+
+/* Leaves only the tables with caches staged, which cannot be read in any other way. */
+static void stage_only_cached(struct lookup *lookup)
+{
+    lookup->stages = false;
+    for (int i = 0; i < lookup->count; i++) {
+        lookup->tables[i].staged = embed_table(&lookup->params, lookup->first + i).cache != NULL;
+        lookup->stages |= lookup->tables[i].staged;
+    }
+}
+
+static struct stage carve_stage(const struct lookup *lookup, enum stage_purpose purpose,
+                                struct carver *carver)
+{
+    struct batch batch = batch_carve(lookup, carver);
+    return stage_carve(lookup, &batch, purpose, carver);
+}
+
+static pumice_status measure_window(struct lookup *lookup, enum stage_purpose purpose,
+                                    int64_t *bytes)
+{
+    int64_t entries = lookup->params.index_count;
+    if (purpose == STAGE_AHEAD || (lookup->stages && !lookup_number_rows(lookup, entries, false)))
+        stage_only_cached(lookup);
+    struct carver measure = {0};
+    if (lookup->stages && !lookup_number_rows(lookup, entries, false))
+        return TOO_MUCH_TO_SORT(entries, lookup->keys);
+    if (lookup->stages)
+        carve_stage(lookup, purpose, &measure);
+    *bytes = measure.bytes;
     return PUMICE_OK;
 }
 
-/* ---- Classes ---- */
-
-enum { ACCESS_WIDTHS = 4 }; /* 2, 4, 8 and 16 bytes */
-
-/* The widest access that divides the table's address, its pitch and its rows. */
-static int class_number(const struct call *call, const pumice_table *table)
+static pumice_status enqueue_window(const struct lookup *lookup, enum stage_purpose purpose,
+                                    void *workspace)
 {
-    uint64_t bytes = (uint64_t)pumice_type_bytes(table->type);
-    uint64_t all =
-        (uintptr_t)table->data | (uint64_t)table->stride * bytes | (uint64_t)table->columns * bytes;
-    int width = call->kernel->task ? 0 : __builtin_ctzll(all | 16) - 1;
-    return (int)(table->type - PUMICE_F32) * ACCESS_WIDTHS + width;
+    if (!lookup->stages)
+        return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, NULL);
+    struct stage stage = carve_stage(lookup, purpose, &(struct carver){workspace});
+    TRY(batch_describe(lookup, &stage.args.batch, false, NULL));
+    TRY(stage_rows(lookup, &stage));
+    return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, &stage);
 }
 
-static struct class class_of(int number)
+static pumice_status run_window(struct lookup *lookup, enum stage_purpose purpose)
 {
-    return (struct class){(pumice_type)(PUMICE_F32 + number / ACCESS_WIDTHS),
-                          2 << number % ACCESS_WIDTHS};
-}
-
-/* A bit for each class that the call has. */
-static unsigned classes_present(const struct call *call)
-{
-    unsigned present = 0;
-    for (int64_t number = 0; number < call->params.table_count; number++) {
-        pumice_table table = embed_table(&call->params, number);
-        present |= 1U << class_number(call, &table);
+    pumice_queue *queue = lookup->launcher.queue;
+    struct workspace workspace = {lookup->params.workspace, lookup->params.workspace_bytes};
+    int64_t bytes;
+    TRY(lookup_next_window(lookup, !lookup->launcher.rehearsal));
+    TRY(measure_window(lookup, purpose, &bytes));
+    pumice_status status = workspace_begin(queue, &workspace, bytes);
+    if (status != PUMICE_OK && !workspace.given && !lookup->params.kernel &&
+        (status == PUMICE_NO_MEMORY || queue->capturing)) {
+        stage_only_cached(lookup);
+        TRY(measure_window(lookup, purpose, &bytes));
+        status = workspace_begin(queue, &workspace, bytes);
     }
-    return present;
+    TRY(status);
+    return workspace_end(queue, &workspace, enqueue_window(lookup, purpose, workspace.memory));
 }
 
-/* Whether the GPU's leaner kernels for sums can serve: see kernels/embed/portable.c. */
-static bool is_plain(const pumice_embed_params *params)
+static pumice_status run_windows(struct lookup *lookup, enum stage_purpose purpose)
 {
-    bool plain = !params->weights && params->offset_type == params->index_type &&
-                 params->index_count < INT32_MAX - 8;
-    for (int64_t number = 0; number < params->table_count && plain; number++) {
-        pumice_table table = embed_table(params, number);
-        plain = !table.has_padding &&
-                MAX(table.rows, table.stride * pumice_type_bytes(table.type)) <= INT32_MAX;
-    }
-    return plain;
+    TRY(lookup_lock(lookup));
+    pumice_status status = PUMICE_OK;
+    while (status == PUMICE_OK && has_more_windows(lookup))
+        status = run_window(lookup, purpose);
+    return lookup_unlock(lookup, status);
 }
 
-static pumice_status find_gpu_kernel(const struct call *call, struct class class,
-                                     const pumice_kernel **kernel)
+pumice_status embed_with_accesses(pumice_queue *queue, const pumice_embed_params *params, int bytes)
 {
-    const char *name = call->params.index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
-    if (!is_plain(&call->params))
-        name = "bag_sum";
-    if (call->params.pooling == PUMICE_POOL_MAX)
-        name = "bag_max";
-    if (call->params.pooling == PUMICE_POOL_NONE)
-        name = "bag_gather";
-    char module[32];
-    snprintf(module, sizeof module, "embed_%s_%d", type_name(class.type), class.access_bytes);
-    return builtin_kernel(call->queue->device, module, name, kernel);
-}
-
-/* ---- Launching ---- */
-
-struct cpu_launch {
-    bag_task *task;
-    bag_args args;
-};
-
-static void run_task(const void *context, int64_t block, int seat)
-{
-    (void)seat;
-    const struct cpu_launch *launch = context;
-    launch->task(&launch->args, block);
-}
-
-static void run_on_cpu(const void *arguments)
-{
-    const struct cpu_launch *launch = arguments;
-    pool_run(MOST_THREADS, all_blocks(&launch->args), run_task, launch);
-}
-
-/* Enqueues the tables gathered so far, and empties the launch. */
-static pumice_status flush(const struct call *call, const pumice_kernel *kernel,
-                           struct cpu_launch *launch)
-{
-    bag_args *args = &launch->args;
-    if (!args->table_count)
+    struct lookup lookup;
+    TRY(start_call(queue, params, true, &lookup));
+    if (!lookup.params.batch || !lookup.params.output)
         return PUMICE_OK;
-    if (kernel)
-        TRY(queue_launch(call->queue, kernel,
-                         (struct launch){.blocks = (uint64_t)all_blocks(args),
-                                         .arguments = args,
-                                         .argument_bytes = sizeof *args}));
-    else
-        TRY(queue_run(call->queue, "embed", run_on_cpu, launch, sizeof *launch));
-    args->table_count = 0;
-    return PUMICE_OK;
+    lookup.widest_access = bytes;
+    TRY(lookup_find_bags(&lookup));
+    TRY(memory_for_kernels(queue->device, "output", (const void **)&lookup.params.output));
+    return run_windows(&lookup, STAGE_TO_POOL);
 }
-
-static int64_t blocks_for(const struct call *call, const pumice_table *table, struct class class,
-                          const pumice_kernel *kernel)
-{
-    const pumice_embed_params *params = &call->params;
-    int64_t entries = MAX(1, divide_up(params->index_count, params->table_count));
-    int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : params->batch;
-    int64_t row_bytes = table->columns * pumice_type_bytes(table->type);
-    if (kernel)
-        return divide_up(rows * (row_bytes / class.access_bytes), kernel->threads);
-    int64_t rows_per_task = MAX(1, TASK_BYTES / MAX(row_bytes, 64));
-    return MIN(rows, divide_up(entries + rows, rows_per_task));
-}
-
-static pumice_status enqueue_class(const struct call *call, int number_of_class,
-                                   struct cpu_launch *launch)
-{
-    const pumice_embed_params *params = &call->params;
-    struct class class = class_of(number_of_class);
-    const pumice_kernel *kernel = NULL;
-    if (!launch->task)
-        TRY(find_gpu_kernel(call, class, &kernel));
-    bag_args *args = &launch->args;
-    args->table_type = class.type;
-
-    for (int64_t number = 0, column = 0; number < params->table_count; number++) {
-        pumice_table table = embed_table(params, number);
-        int64_t output_column = params->pooling == PUMICE_POOL_NONE ? 0 : column;
-        column += table.columns;
-        if (class_number(call, &table) != number_of_class)
-            continue;
-        pumice_status status = memory_for_kernels(call->queue->device, "data", &table.data);
-        if (status != PUMICE_OK)
-            return FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
-        int64_t first_block = all_blocks(args);
-        args->tables[args->table_count++] = (struct bag_table){
-            .data = table.data ? table.data : args->output, /* a table with no rows is not read */
-            .rows = table.rows,
-            .row_pitch = table.stride * pumice_type_bytes(table.type),
-            .padding_index = table.padding_index,
-            .output_column = output_column,
-            .first_block = first_block,
-            .columns = (int32_t)table.columns,
-            .number = (uint32_t)number & INT32_MAX,
-            .has_padding = table.has_padding,
-        };
-        args->tables[args->table_count].first_block =
-            first_block + blocks_for(call, &table, class, kernel);
-        if (args->table_count == TABLES_PER_LAUNCH)
-            TRY(flush(call, kernel, launch));
-    }
-    return flush(call, kernel, launch);
-}
-
-static pumice_status enqueue(const struct call *call)
-{
-    const pumice_embed_params *params = &call->params;
-    struct cpu_launch launch = {
-        call->kernel->task,
-        {
-            .indices = params->indices,
-            .offsets = params->offsets,
-            .weights = params->weights,
-            .output = params->output,
-            .batch = params->batch,
-            .index_count = params->index_count,
-            .offset_count = params->offset_count,
-            .bag_length = params->index_count / (params->table_count * params->batch),
-            .output_pitch = params->output_stride * pumice_type_bytes(params->output_type),
-            .errors = call->queue->errors->sink,
-            .output_type = params->output_type,
-            .mode = (enum bag_mode)params->pooling,
-            .wide_indices = params->index_type == PUMICE_I64,
-            .wide_offsets = params->offset_type == PUMICE_I64,
-        },
-    };
-    pumice_device *device = call->queue->device;
-    TRY(memory_for_kernels(device, "indices", &launch.args.indices));
-    TRY(memory_for_kernels(device, "offsets", &launch.args.offsets));
-    TRY(memory_for_kernels(device, "weights", (const void **)&launch.args.weights));
-    TRY(memory_for_kernels(device, "output", (const void **)&launch.args.output));
-    for (unsigned present = classes_present(call); present; present &= present - 1)
-        TRY(enqueue_class(call, __builtin_ctz(present), &launch));
-    return PUMICE_OK;
-}
-
-/* ---- The interface ---- */
 
 pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *params)
 {
-    struct call call;
-    TRY(start_call(queue, params, &call));
-    if (!call.params.batch || !call.params.output)
+    return embed_with_accesses(queue, params, 16);
+}
+
+pumice_status pumice_embed_prefetch(pumice_queue *queue, const pumice_embed_params *params)
+{
+    struct lookup lookup;
+    TRY(start_call(queue, params, false, &lookup));
+    if (!lookup.params.batch || !lookup.caches)
         return PUMICE_OK;
-    TRY(queue_lock(queue));
-    return queue_unlock(queue, enqueue(&call));
+    TRY(lookup_find_bags(&lookup));
+    return run_windows(&lookup, STAGE_AHEAD);
 }
 
 pumice_status pumice_embed_prepare(pumice_queue *queue, const pumice_embed_params *params)
 {
-    struct call call;
-    TRY(start_call(queue, params, &call));
-    const pumice_kernel *kernel;
-    for (unsigned present = classes_present(&call); present && !call.kernel->task;
-         present &= present - 1)
-        TRY(find_gpu_kernel(&call, class_of(__builtin_ctz(present)), &kernel));
-    return PUMICE_OK;
+    struct lookup lookup;
+    TRY(start_call(queue, params, true, &lookup));
+    lookup.launcher.rehearsal = true;
+    return run_windows(&lookup, STAGE_TO_POOL);
 }
 
 pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params,
                                 pumice_plan *plan)
 {
-    struct call call;
-    TRY(start_call(queue, params, &call));
-    pumice_plan ours = {.kernel = call.kernel->info.name};
-    text_append(ours.reason, sizeof ours.reason, "%s; %s", call.kernel->info.about,
-                call.params.kernel ? "asked for by name" : "the best that this device runs");
-    for (unsigned present = classes_present(&call); present && !call.kernel->task;
-         present &= present - 1) {
-        struct class class = class_of(__builtin_ctz(present));
-        text_append(ours.reason, sizeof ours.reason, "; %s rows in %d-byte loads",
-                    type_name(class.type), class.access_bytes);
+    struct lookup lookup;
+    TRY(start_call(queue, params, true, &lookup));
+    pumice_plan ours = {.kernel = lookup.kernel->info.name};
+    text_append(ours.reason, sizeof ours.reason, "%s; %s", lookup.kernel->info.about,
+                lookup.params.kernel ? "asked for by name" : "the best that this device runs");
+    while (has_more_windows(&lookup)) {
+        int64_t bytes;
+        TRY(lookup_next_window(&lookup, false));
+        TRY(measure_window(&lookup, STAGE_TO_POOL, &bytes));
+        ours.workspace_bytes = MAX(ours.workspace_bytes, (uint64_t)bytes);
+        if (lookup.stages)
+            ours.kernel = "staged";
+        if (lookup.first == 0)
+            pool_explain(&lookup, &ours);
     }
     return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }

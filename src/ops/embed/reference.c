@@ -2,24 +2,34 @@
 #include "base/number.h"
 #include "ops/embed/embed.h"
 
+static float value_in(const bag_args *args, const struct bag_table *table, int64_t index,
+                      int32_t column)
+{
+    const char *row = row_at(table, index);
+    if (!args->quantization)
+        return value_at(row, args->table_type, column);
+    struct code_layout layout = code_layout(args->quantization, table->columns);
+    struct scaling scaling = read_scaling(row, layout);
+    return (float)read_code(row, layout, column) * scaling.scale + scaling.bias;
+}
+
 static float pool_column(const bag_args *args, const struct bag_table *table, struct positions bag,
                          int64_t column)
 {
     float result = 0;
     int64_t used = 0;
     for (int64_t at = bag.begin; at < bag.end; at++) {
-        int64_t index = index_at(args, at);
+        int64_t index = index_at(&args->bags, at);
         if (!is_row(table, index) || is_padding(table, index))
             continue;
-        float value =
-            (float)element_get(table->data + index * table->row_pitch, args->table_type, column);
-        if (args->mode == BAG_SUM || args->mode == BAG_MEAN)
-            result += args->weights ? args->weights[at] * value : value;
+        float value = value_in(args, table, index, (int32_t)column);
+        if (args->bags.mode == BAG_SUM || args->bags.mode == BAG_MEAN)
+            result += args->bags.weights ? args->bags.weights[at] * value : value;
         else if (!used || value > result)
             result = value;
         used++;
     }
-    return args->mode == BAG_MEAN && used ? result / (float)used : result;
+    return args->bags.mode == BAG_MEAN && used ? result / (float)used : result;
 }
 
 static void pool_bag(const bag_args *args, const struct bag_table *table, struct positions bag,
@@ -28,7 +38,7 @@ static void pool_bag(const bag_args *args, const struct bag_table *table, struct
     for (int64_t column = 0; column < table->columns; column++)
         element_set(args->output + output_row * args->output_pitch, args->output_type,
                     table->output_column + column, pool_column(args, table, bag, column));
-    report_bad_index(args, table, bag);
+    report_bad_index(&args->bags, table, bag);
 }
 
 /* A table's first task does all its work. */
@@ -37,12 +47,12 @@ void bag_task_reference(const bag_args *args, int64_t block)
     const struct bag_table *table = &args->tables[table_of_block(args, block)];
     if (block != table->first_block)
         return;
-    if (args->mode == BAG_GATHER) {
-        struct positions all = find_bags(args, table, 0, args->batch, true);
+    if (args->bags.mode == BAG_GATHER) {
+        struct positions all = find_bags(&args->bags, table->number, 0, args->bags.batch, true);
         for (int64_t at = all.begin; at < all.end; at++)
             pool_bag(args, table, (struct positions){at, at + 1}, at);
     } else {
-        for (int64_t bag = 0; bag < args->batch; bag++)
-            pool_bag(args, table, find_bags(args, table, bag, 1, true), bag);
+        for (int64_t bag = 0; bag < args->bags.batch; bag++)
+            pool_bag(args, table, find_bags(&args->bags, table->number, bag, 1, true), bag);
     }
 }

@@ -1,0 +1,265 @@
+/* Embedding bags on an 8 GB table in host memory, beside a pinned copy. Whole calls are timed by
+ * the host's clock, and no batch is used twice by a cache. The bytes counted are the rows asked
+ * for. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/cpu_count.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "base/util.h"
+#include "cli/bench/bench.h"
+#include "ops/embed/embed.h"
+
+#define ZIPF 1.15
+#define COPY_BYTES (256 * MIB)
+
+enum {
+    BATCH = 65536,
+    COLUMNS = 128,
+    ROW_BYTES = 2 * COLUMNS,
+    ROUNDS = 5,
+    CALLS = 4,
+    WARM_UP = 120
+};
+enum { BAG = 20, LONGEST_BAG = 64, MOST_INDICES = BATCH * LONGEST_BAG * CALLS };
+
+struct host_bench {
+    struct bench *bench;
+    pumice_store *store;
+    pumice_table table; /* with a cache of a tenth of its rows */
+    int32_t *rows_by_rank, *drawn, *indices;
+    void *outputs[2];
+    double link; /* bytes a second */
+    uint64_t draws;
+};
+
+struct variant {
+    const char *name;
+    int columns, bag, access_bytes;
+    bool zipf, cached, in_place;
+};
+
+static const struct variant variants[] = {
+    {"host D=128 L=20 uniform", 128, 20, 16},
+    {"host D=128 L=64 uniform", 128, 64, 16},
+    {"host D=256 L=20 uniform", 256, 20, 16},
+    {"host D=256 L=64 uniform", 256, 64, 16},
+    {"host D=32 L=20 uniform", 32, 20, 16},
+    {"host D=128 L=20, 2-byte accesses", 128, 20, 2},
+    {"host D=128 L=20, 4-byte accesses", 128, 20, 4},
+    {"host D=128 L=20, 8-byte accesses", 128, 20, 8},
+    {"host in place, 2-byte accesses", 128, 20, 2, .in_place = true},
+    {"host in place, 4-byte accesses", 128, 20, 4, .in_place = true},
+    {"host in place, 8-byte accesses", 128, 20, 8, .in_place = true},
+    {"host in place, 16-byte accesses", 128, 20, 16, .in_place = true},
+    {"host D=128 L=20 Zipf, cached", COLUMNS, BAG, 16, .zipf = true, .cached = true},
+};
+
+/* ---- Drawing batches ---- */
+
+/* Draws from the continuous law, and rejects what that has over the discrete one. */
+static int64_t zipf_rank(struct random *random, int64_t ranks)
+{
+    const double power = 1 - ZIPF, first = pow(0.5, power), last = pow((double)ranks + 0.5, power);
+    for (;;) {
+        double share = (random_real(random) + 1) / 2;
+        double rank = fmin(round(pow(first + share * (last - first), 1 / power)), (double)ranks);
+        double area = (pow(rank + 0.5, power) - pow(rank - 0.5, power)) / power;
+        if (rank >= 1 && (random_real(random) + 1) / 2 * area <= pow(rank, -ZIPF))
+            return (int64_t)rank - 1;
+    }
+}
+
+struct draw {
+    const struct host_bench *host;
+    int64_t rows;
+    bool zipf;
+};
+
+static void draw_part(const void *context, int64_t part, int seat)
+{
+    (void)seat;
+    const struct draw *draw = context;
+    const struct host_bench *host = draw->host;
+    struct random random = {host->draws << 32 | (uint64_t)part};
+    random.state = random_bits(&random);
+    for (int64_t i = part * BATCH; i < (part + 1) * BATCH; i++)
+        host->drawn[i] = draw->zipf ? host->rows_by_rank[zipf_rank(&random, draw->rows)]
+                                    : (int32_t)random_between(&random, 0, draw->rows - 1);
+}
+
+static pumice_table table_for(const struct host_bench *host, struct variant variant)
+{
+    if (variant.cached)
+        return host->table;
+    return (pumice_table){sizeof(pumice_table), host->table.data,
+                          host->table.rows * COLUMNS / variant.columns, variant.columns,
+                          .type = PUMICE_F16};
+}
+
+/* Puts CALLS new batches on the device. */
+static pumice_status draw_batches(struct host_bench *host, struct variant variant)
+{
+    int64_t parts = (int64_t)CALLS * variant.bag;
+    host->draws++;
+    pool_run(MOST_THREADS, parts, draw_part,
+             &(struct draw){host, table_for(host, variant).rows, variant.zipf});
+    TRY(pumice_copy(host->bench->job.queue, host->indices, host->drawn,
+                    (uint64_t)parts * BATCH * sizeof(int32_t)));
+    return pumice_queue_wait(host->bench->job.queue, PUMICE_FOREVER);
+}
+
+/* ---- Measuring ---- */
+
+static pumice_status time_batches(const struct host_bench *host, struct variant variant, int first,
+                                  void *output, double *seconds)
+{
+    pumice_queue *queue = host->bench->job.queue;
+    pumice_table table = table_for(host, variant);
+    pumice_embed_params params = {sizeof params,
+                                  &table,
+                                  1,
+                                  BATCH,
+                                  .index_count = (int64_t)BATCH * variant.bag,
+                                  .index_type = PUMICE_I32,
+                                  .output = output,
+                                  .kernel = variant.in_place ? "portable" : NULL};
+    uint64_t start = clock_now();
+    for (int call = first; call < CALLS; call++) {
+        params.indices = host->indices + call * params.index_count;
+        TRY(embed_with_accesses(queue, &params, variant.access_bytes));
+    }
+    TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
+    *seconds = (double)(clock_now() - start) / 1e9 / (CALLS - first);
+    return PUMICE_OK;
+}
+
+/* The last batch's output must be what reading the table in place gives. */
+static pumice_status check(const struct host_bench *host, struct variant variant)
+{
+    double seconds;
+    size_t bytes = (size_t)BATCH * 2 * (size_t)variant.columns;
+    char *copies = (char *)host->drawn;
+    TRY(time_batches(host, (struct variant){"", variant.columns, variant.bag, 16, .in_place = true},
+                     CALLS - 1, host->outputs[1], &seconds));
+    for (size_t i = 0; i < 2; i++)
+        TRY(pumice_copy(host->bench->job.queue, copies + i * bytes, host->outputs[i], bytes));
+    TRY(pumice_queue_wait(host->bench->job.queue, PUMICE_FOREVER));
+    return memcmp(copies, copies + bytes, bytes) == 0
+               ? PUMICE_OK
+               : FAILURE(PUMICE_BAD_DATA, "%s differs from reading in place", variant.name);
+}
+
+static pumice_status measure(struct host_bench *host, struct variant variant)
+{
+    struct variant uncached = variant;
+    uncached.cached = false;
+    double ours[ROUNDS], theirs[ROUNDS] = {0};
+    for (int round = variant.cached ? -WARM_UP / CALLS : -1; round < ROUNDS; round++) {
+        int slot = MAX(round, 0), first = variant.in_place ? CALLS - 1 : 0;
+        TRY(draw_batches(host, variant));
+        if (variant.cached && round >= -1)
+            TRY(time_batches(host, uncached, first, host->outputs[0], &theirs[slot]));
+        TRY(time_batches(host, variant, first, host->outputs[0], &ours[slot]));
+    }
+    TRY(check(host, variant));
+    double bytes = 2.0 * BATCH * variant.bag * variant.columns;
+    bench_report(
+        host->bench,
+        (struct figure){variant.name, bytes / median(ours, ROUNDS) / 1e9, "GB/s",
+                        variant.cached ? "uncached" : "pinned copy",
+                        (variant.cached ? bytes / median(theirs, ROUNDS) : host->link) / 1e9,
+                        variant.in_place ? "portable" : "staged"});
+    return PUMICE_OK;
+}
+
+/* ---- Setting up ---- */
+
+static pumice_status measure_link(struct host_bench *host, void *on_device)
+{
+    pumice_queue *queue = host->bench->job.queue;
+    double seconds[ROUNDS];
+    for (int round = 0; round < ROUNDS; round++) {
+        uint64_t start = clock_now();
+        for (int call = 0; call < CALLS; call++)
+            TRY(pumice_copy(queue, on_device, (char *)host->table.data + call * COPY_BYTES,
+                            COPY_BYTES));
+        TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
+        seconds[round] = (double)(clock_now() - start) / 1e9 / CALLS;
+    }
+    host->link = COPY_BYTES / median(seconds, ROUNDS);
+    return PUMICE_OK;
+}
+
+static pumice_status set_up(struct host_bench *host, int64_t bytes)
+{
+    struct job *job = &host->bench->job;
+    int64_t rows = bytes / ROW_BYTES;
+    pumice_store_table table = {sizeof table,
+                                .rows = rows,
+                                .columns = COLUMNS,
+                                .type = PUMICE_F16,
+                                .placement = PUMICE_PLACE_HOST,
+                                .cache_rows = rows / 10};
+    TRY(pumice_store_create(job->queue,
+                            &(pumice_store_options){sizeof(pumice_store_options), &table, 1},
+                            &host->store));
+    host->table.size = sizeof host->table;
+    TRY(pumice_store_get(host->store, 0, &host->table));
+
+    struct noise noise;
+    void *values;
+    TRY(noise_create(host->bench, PUMICE_F16, &noise));
+    TRY(noise_array(host->bench, &noise, COPY_BYTES / 2 + KIB, &values));
+    for (int64_t part = 0; part < bytes / COPY_BYTES; part++)
+        TRY(pumice_copy(job->queue, (char *)host->table.data + part * COPY_BYTES,
+                        (uint16_t *)values + part, COPY_BYTES));
+    TRY(measure_link(host, values));
+
+    TRY(job_alloc(job, PUMICE_MEMORY_PINNED, rows * (int64_t)sizeof(int32_t),
+                  (void **)&host->rows_by_rank));
+    struct random random = {1};
+    for (int64_t rank = 0; rank < rows; rank++) {
+        int64_t other = random_between(&random, 0, rank);
+        host->rows_by_rank[rank] = other < rank ? host->rows_by_rank[other] : 0;
+        host->rows_by_rank[other] = (int32_t)rank;
+    }
+    TRY(job_alloc(job, PUMICE_MEMORY_PINNED, MOST_INDICES * (int64_t)sizeof(int32_t),
+                  (void **)&host->drawn));
+    TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, MOST_INDICES * (int64_t)sizeof(int32_t),
+                  (void **)&host->indices));
+    for (int i = 0; i < 2; i++)
+        TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, (int64_t)BATCH * 2 * ROW_BYTES,
+                      &host->outputs[i]));
+    return PUMICE_OK;
+}
+
+/* The table takes at most a third of the host's memory. */
+static pumice_status measure_all(struct host_bench *host)
+{
+    int64_t bytes = MIN(8 * GIB, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 3 / GIB * GIB);
+    for (int i = 0; i < COUNT_OF(variants) && bytes; i++) {
+        if (!bench_wants(host->bench, variants[i].name))
+            continue;
+        if (!host->store)
+            TRY(set_up(host, bytes));
+        TRY(measure(host, variants[i]));
+    }
+    return PUMICE_OK;
+}
+
+pumice_status bench_host_tables(struct bench *bench)
+{
+    if (bench->job.info.backend == PUMICE_CPU || bench->job.info.integrated || bench->kernel)
+        return PUMICE_OK;
+    struct host_bench host = {bench};
+    struct outcome outcome = {0};
+    outcome_note(&outcome, measure_all(&host));
+    outcome_note(&outcome, job_release(&bench->job));
+    outcome_note(&outcome, pumice_store_destroy(host.store));
+    return outcome_return(&outcome);
+}

@@ -1,0 +1,80 @@
+#include <inttypes.h>
+
+#include "base/number.h"
+#include "cli/command.h"
+#include "cli/job.h"
+#include "cli/progress.h"
+#include "kernels/embed/codes.h"
+
+struct request {
+    const char *input, *output, *device;
+    pumice_quantization quantization;
+};
+
+/* `to` is on the host. */
+static pumice_status check_scalings(const struct request *request, const pumice_table *to)
+{
+    struct code_layout layout = code_layout(to->quantization, (int32_t)to->columns);
+    for (int64_t row = 0; row < to->rows; row++) {
+        struct scaling scaling = read_scaling((const char *)to->data + row * layout.bytes, layout);
+        if (!__builtin_isfinite(scaling.scale) || !__builtin_isfinite(scaling.bias))
+            return FAILURE(PUMICE_BAD_DATA,
+                           "row %" PRId64
+                           " of %s has a value that is not finite, or too large for %s",
+                           row, request->input, quantization_names[to->quantization]);
+    }
+    return PUMICE_OK;
+}
+
+static pumice_status quantize(struct job *job, const struct request *request)
+{
+    struct tensor *file;
+    TRY(job_open(job, "the table", request->input, 2, 2, &file));
+    if (tensor_holds_integers(file))
+        return INVALID("%s holds integers, and may be quantized already", request->input);
+    TRY(tensor_check_destination(request->output, PUMICE_U8));
+    pumice_type type = is_half(tensor_type(file)) ? tensor_type(file) : PUMICE_F32;
+    pumice_table from = {sizeof from, .rows = file->shape[0], .columns = file->shape[1],
+                         .type = type};
+    pumice_table to = {sizeof to, .rows = from.rows, .columns = from.columns,
+                       .quantization = request->quantization};
+    int64_t row_bytes = pumice_quantized_row_bytes(to.quantization, to.columns);
+
+    progress_step("loading the table");
+    TRY(job_start(job, request->device));
+    TRY(job_place(job, file, type, PUMICE_MEMORY_UNIFIED, (const void **)&from.data));
+    TRY(job_alloc(job, PUMICE_MEMORY_UNIFIED, to.rows * row_bytes, &to.data));
+    progress_step("quantizing");
+    TRY(pumice_quantize(job->queue, &to, &from));
+    TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
+    TRY(check_scalings(request, &to));
+    progress_step("writing the result");
+    return tensor_save(request->output, PUMICE_U8, to.rows, row_bytes, to.data);
+}
+
+static pumice_status run(int argc, char **argv)
+{
+    struct request request = {0};
+    const char *format = NULL;
+    const struct flag flags[] = {
+        {"format", 0, "FORMAT", "int8_fused, int4_fused, int8_tbe or int4_tbe", .text = &format},
+        {"output", 'o', "OUT", "where to write the result", .text = &request.output},
+        DEVICE_FLAG(&request.device),
+        {0},
+    };
+    request.input = parse_arguments(&quantize_command, flags, argc, argv, 1, 1).items[0];
+    if (!format || !request.output)
+        usage_error("--format and -o are required");
+    request.quantization = quantization_value("--format", format);
+    struct job job = {0};
+    return job_end(&job, quantize(&job, &request));
+}
+
+const struct command quantize_command = {
+    "quantize",
+    "convert a table to 8- or 4-bit rows",
+    "TABLE --format FORMAT -o OUT [OPTIONS]",
+    "Writes a uint8 tensor in one of FBGEMM's row-wise formats, which `pumice embed --quantized`\n"
+    "reads. A fused row ends with its scale and bias, and a tbe row starts with them.",
+    run,
+};

@@ -1,0 +1,82 @@
+/* A store owns embedding tables, on the device or the host, with their caches and their optimizer's
+ * state. It hands them out as pumice_table, for pumice_embed and pumice_embed_backward. */
+#ifndef PUMICE_STORE_H
+#define PUMICE_STORE_H
+
+#include "pumice/train.h"
+
+typedef struct pumice_store pumice_store;
+
+/* On the CPU and on integrated GPUs there is only one memory, and so no cache. */
+typedef enum pumice_placement {
+    PUMICE_PLACE_AUTO = 0, /* on the device, smallest first, while the budget and the card last */
+    PUMICE_PLACE_DEVICE = 1,
+    PUMICE_PLACE_HOST = 2,
+} pumice_placement;
+
+typedef struct pumice_store_table {
+    size_t size;
+    const char *name; /* in checkpoints; copied. NULL: "table0", "table1" and so on */
+    int64_t rows, columns;
+    pumice_type type; /* these two are as in pumice_table */
+    pumice_quantization quantization;
+    pumice_placement placement;
+    /* The size of its cache, if it lies on the host. With 0, a table that was left there for want
+     * of room gets a share of the rest of the budget, and one that was put there gets none. */
+    int64_t cache_rows;
+} pumice_store_table;
+
+typedef struct pumice_store_options {
+    size_t size;
+    const pumice_store_table *tables;
+    int64_t table_count;
+    /* The device memory for tables, state and caches. 0: three quarters of the device's. */
+    uint64_t device_bytes;
+    pumice_optimizer optimizer; /* whose state is kept; without one, cached tables are read-only */
+    bool round_to_nearest;      /* f16 and bf16 tables get no `random_state` */
+    uint64_t seed;              /* of those states */
+} pumice_store_options;
+
+/* Creates a store on the queue's device, and waits until its tables and state are all zeros. */
+PUMICE_API pumice_status pumice_store_create(pumice_queue *queue,
+                                             const pumice_store_options *options,
+                                             pumice_store **store);
+
+/* Frees the store, which no unfinished work may use. NULL is ignored. */
+PUMICE_API pumice_status pumice_store_destroy(pumice_store *store);
+
+/* Describes a table, with no gaps and no padding index. It holds for the store's life. */
+PUMICE_API pumice_status pumice_store_get(const pumice_store *store, int64_t number,
+                                          pumice_table *table);
+
+/* Updates to cached rows reach the host when the rows are evicted. This enqueues the writing of
+ * them all: do it before reading a cached table's `data`. */
+PUMICE_API pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *store);
+
+/* The same, and empties the caches: do it before writing to a cached table's `data`. */
+PUMICE_API pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store);
+
+typedef struct pumice_store_counters {
+    size_t size;
+    int64_t device_bytes, host_bytes;
+    int64_t host_tables, cache_rows;
+    int64_t hits, misses;    /* indices that pumice_embed found in a cache, and did not */
+    int64_t filled, written; /* rows brought into the caches, and written back */
+} pumice_store_counters;
+
+/* Waits for the queue's work, and gives the totals so far. */
+PUMICE_API pumice_status pumice_store_read_counters(pumice_queue *queue, pumice_store *store,
+                                                    pumice_store_counters *counters);
+
+/* Writes the tables and their state to a safetensors file, after the queue's work so far. The file
+ * at `path` is replaced only once the new one is whole. No other work may change them meanwhile. */
+PUMICE_API pumice_status pumice_store_save(pumice_queue *queue, pumice_store *store,
+                                           const char *path);
+
+/* Reads them back, whatever their placement was. Any safetensors file will do that has each table
+ * by its name, shape and type; state that it lacks starts afresh. A file that does not fit the
+ * store is refused before anything changes. */
+PUMICE_API pumice_status pumice_store_load(pumice_queue *queue, pumice_store *store,
+                                           const char *path);
+
+#endif

@@ -1,0 +1,58 @@
+/* Sums over a block. Every thread of the block must make each call. */
+#pragma once
+
+#include <pumice/kernel.h>
+
+enum { MOST_WAVES = PUMICE_BLOCK_THREADS / 32 };
+
+struct scan {
+    uint32_t before; /* the sum over the threads below this one */
+    uint32_t total;
+};
+
+PUMICE_INLINE int waves_in_block(void)
+{
+    return PUMICE_BLOCK_THREADS / pumice_wave_size();
+}
+
+/* Gives `value` summed over this lane and those below it. */
+PUMICE_INLINE uint32_t sum_through_lane(uint32_t value)
+{
+    for (int step = 1; step < pumice_wave_size(); step *= 2) {
+        uint32_t below = pumice_shuffle(value, pumice_lane() - step);
+        value += pumice_lane() >= step ? below : 0;
+    }
+    return value;
+}
+
+/* Finishes a scan, given each lane's sum within its wave. */
+PUMICE_INLINE struct scan scan_waves(uint32_t value, uint32_t through_lane)
+{
+    PUMICE_SHARED uint32_t wave_totals[MOST_WAVES];
+    pumice_barrier(); /* the last scan's totals have been read */
+    if (pumice_lane() == pumice_wave_size() - 1)
+        wave_totals[pumice_wave()] = through_lane;
+    pumice_barrier();
+    struct scan scan = {through_lane - value, 0};
+    for (int wave = 0; wave < waves_in_block(); wave++) {
+        scan.before += wave < pumice_wave() ? wave_totals[wave] : 0;
+        scan.total += wave_totals[wave];
+    }
+    return scan;
+}
+
+PUMICE_INLINE struct scan block_scan(uint32_t value)
+{
+    return scan_waves(value, sum_through_lane(value));
+}
+
+PUMICE_INLINE uint32_t lanes_below_in(uint64_t lanes)
+{
+    return (uint32_t)__builtin_popcountll(lanes & ((UINT64_C(1) << pumice_lane()) - 1));
+}
+
+/* The same for ones and zeros. */
+PUMICE_INLINE struct scan block_count(bool vote)
+{
+    return scan_waves(vote, lanes_below_in(pumice_ballot(vote)) + vote);
+}

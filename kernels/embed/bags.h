@@ -1,0 +1,141 @@
+/* A batch's bags, and the rules about indices and offsets that every embedding kernel shares. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "kernels/report.h"
+#include "pumice/types.h"
+
+#define BAG_INLINE static inline __attribute__((always_inline, unused))
+
+/* The most tables whose rows are ordered together. */
+enum { MOST_FEATURES = 2048 };
+
+enum bag_mode { BAG_SUM, BAG_MEAN, BAG_MAX, BAG_GATHER }; /* as pumice_pooling */
+
+struct positions {
+    int64_t begin, end;
+};
+
+struct bags {
+    const void *indices, *offsets;
+    const float *weights;
+    /* NULL, or for each table the positions outside which `indices` holds nothing of its. */
+    const struct positions *spans;
+    int64_t batch, index_count, offset_count;
+    int64_t bag_length; /* the average, and every bag's if there are no offsets */
+    struct report_sink errors;
+    enum bag_mode mode;
+    bool wide_indices, wide_offsets;
+};
+
+/* Division of a 31-bit number, as a multiplication and a shift. */
+struct divisor {
+    uint32_t multiplier, shift;
+};
+
+struct bag_table {
+    char *data;
+    int64_t rows, row_pitch; /* the pitch is in bytes */
+    union {
+        int64_t padding_index;
+        struct divisor by_vectors; /* for plain.c, whose tables have no padding */
+    };
+    int64_t output_column;
+    union {
+        int64_t first_block; /* of those that pool it; on the CPU a block is a task */
+        int64_t first_key;   /* where rows are numbered through all tables, for sorting */
+    };
+    int32_t columns;
+    uint32_t number : 31; /* among the call's tables */
+    uint32_t has_padding : 1;
+};
+
+BAG_INLINE int64_t read_integer(const void *array, bool wide, int64_t at)
+{
+    return wide ? ((const int64_t *)array)[at] : ((const int32_t *)array)[at];
+}
+
+BAG_INLINE int64_t index_at(const struct bags *bags, int64_t position)
+{
+    return read_integer(bags->indices, bags->wide_indices, position);
+}
+
+BAG_INLINE int64_t offset_at(const struct bags *bags, int64_t bag)
+{
+    if (!bags->offsets)
+        return bag * bags->bag_length;
+    if (bag == bags->offset_count)
+        return bags->index_count;
+    return read_integer(bags->offsets, bags->wide_offsets, bag);
+}
+
+BAG_INLINE bool is_bag(struct positions bag, int64_t index_count)
+{
+    return (uint64_t)bag.begin <= (uint64_t)bag.end && (uint64_t)bag.end <= (uint64_t)index_count;
+}
+
+/* What the offsets say of `count` of a table's bags, unchecked. */
+BAG_INLINE struct positions claimed_bags(const struct bags *bags, int number, int64_t bag,
+                                         int64_t count)
+{
+    int64_t first = number * bags->batch + bag;
+    return (struct positions){offset_at(bags, first), offset_at(bags, first + count)};
+}
+
+/* The positions of `count` of a table's bags. If an offset is bad there are none, and a caller
+ * that `reports` does so. */
+BAG_INLINE struct positions find_bags(const struct bags *bags, int number, int64_t bag,
+                                      int64_t count, bool reports)
+{
+    struct positions found = claimed_bags(bags, number, bag, count);
+    if (is_bag(found, bags->index_count)) {
+        struct positions span = bags->spans ? bags->spans[number % MOST_FEATURES] : found;
+        return found.begin >= span.begin && found.end <= span.end ? found : (struct positions){0};
+    }
+    bool begin_is_bad = found.begin < 0 || found.begin > bags->index_count;
+    if (reports)
+        report(bags->errors, REPORT_OFFSET, number * bags->batch + bag + (begin_is_bad ? 0 : count),
+               begin_is_bad ? found.begin : found.end, bags->index_count, number);
+    return (struct positions){0};
+}
+
+BAG_INLINE bool is_padding(const struct bag_table *table, int64_t index)
+{
+    return table->has_padding && index == table->padding_index;
+}
+
+/* One comparison, in 64 bits, catches negative indices too. */
+BAG_INLINE bool is_row(const struct bag_table *table, int64_t index)
+{
+    return (uint64_t)index < (uint64_t)table->rows;
+}
+
+/* In integers, because staged rows are found as a table at address 0 with a pitch of 1. */
+BAG_INLINE char *row_at(const struct bag_table *table, int64_t index)
+{
+    return (char *)((uintptr_t)table->data + (uintptr_t)(index * table->row_pitch));
+}
+
+/* Reports the first bad index in a range, if there is one. The loops that pool only note that they
+ * left something out, and come here afterwards. */
+BAG_INLINE void report_bad_index(const struct bags *bags, const struct bag_table *table,
+                                 struct positions range)
+{
+    for (int64_t at = range.begin; at < range.end; at++) {
+        int64_t index = index_at(bags, at);
+        if (!is_row(table, index) && !is_padding(table, index)) {
+            report(bags->errors, REPORT_INDEX, at, index, table->rows, table->number);
+            return;
+        }
+    }
+}
+
+/* One element of an f32, f16 or bf16 row, for loops that are not worth vectors. */
+BAG_INLINE float value_at(const void *row, pumice_type type, int64_t column)
+{
+    if (type == PUMICE_F32)
+        return ((const float *)row)[column];
+    uint16_t bits = ((const uint16_t *)row)[column];
+    return type == PUMICE_F16 ? pumice_f16_to_float(bits) : pumice_bf16_to_float(bits);
+}

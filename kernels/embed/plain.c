@@ -1,0 +1,139 @@
+/* The common case on any GPU: sums and means of f32, f16 or bf16 rows, with no weights or padding.
+ *
+ * The work is divided as in portable.c, and gives the same bits. The host has checked that threads,
+ * positions, rows and pitches fit 31 bits, that offsets are as wide as indices, and that the output
+ * is aligned. So a thread reaches its first row in few instructions, which is what short bags and
+ * cached rows wait for, and has the registers for ROWS_IN_FLIGHT loads, which is what long bags do.
+ */
+#include <pumice/kernel.h>
+
+#include "kernels/embed/args.h"
+#include "kernels/values.h"
+
+enum { VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
+
+struct plain_bag {
+    const char *column, *indices; /* `indices` moves along the bag */
+    uint32_t table_rows, row_pitch;
+    uint32_t left, skipped;
+    pumice_f32x8 sums;
+};
+
+/* Adds the next `count` entries if there are that many and all are rows. */
+PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, uint32_t count)
+{
+    uint32_t index[ROWS_IN_FLIGHT];
+    pumice_u32x4 bits[ROWS_IN_FLIGHT];
+    uint32_t greatest = 0, high_words = 0;
+    if (bag->left < count)
+        return false;
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < count; i++) {
+        pumice_u32x4 words = pumice_load_bits(bag->indices + i * index_bytes, (int)index_bytes);
+        index[i] = words.x;
+        greatest = words.x > greatest ? words.x : greatest;
+        high_words |= words.y;
+    }
+    if (greatest >= bag->table_rows || high_words)
+        return false;
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < count; i++)
+        bits[i] = pumice_load_bits(bag->column + (uint64_t)index[i] * bag->row_pitch, BYTES);
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < count; i++)
+        bag->sums += pumice_unpack(TYPE, bits[i]);
+    bag->indices += count * index_bytes;
+    bag->left -= count;
+    return true;
+}
+
+PUMICE_INLINE void add_bag(struct plain_bag *bag, size_t index_bytes)
+{
+    PUMICE_NO_UNROLL
+    while (bag->left) {
+        PUMICE_NO_UNROLL
+        while (add_rows(bag, index_bytes, ROWS_IN_FLIGHT))
+            continue;
+        PUMICE_UNROLL
+        for (uint32_t count = ROWS_IN_FLIGHT / 2; count > 1; count /= 2)
+            add_rows(bag, index_bytes, count);
+        if (bag->left && !add_rows(bag, index_bytes, 1)) {
+            bag->indices += index_bytes;
+            bag->left--;
+            bag->skipped++;
+        }
+    }
+}
+
+struct span {
+    uint32_t begin, end;
+};
+
+/* A 64-bit offset that does not fit comes back as one that is too large. */
+PUMICE_INLINE uint32_t read_offset(const struct bags *bags, size_t index_bytes, uint32_t number)
+{
+    pumice_u32x4 words =
+        pumice_load_bits((const char *)bags->offsets + number * index_bytes, (int)index_bytes);
+    return words.y ? UINT32_MAX : words.x;
+}
+
+PUMICE_INLINE struct span claimed_bag(const struct bags *bags, size_t index_bytes, uint32_t number)
+{
+    uint32_t length = (uint32_t)bags->bag_length;
+    if (!bags->offsets)
+        return (struct span){number * length, number * length + length};
+    struct span span = {read_offset(bags, index_bytes, number), (uint32_t)bags->index_count};
+    if (number + 1 < (uint32_t)bags->offset_count)
+        span.end = read_offset(bags, index_bytes, number + 1);
+    return span;
+}
+
+/* Asks for the place where the bag's indices are if all bags are equally long, and so saves the
+ * wait for them after the wait for its offsets. */
+PUMICE_INLINE void prefetch_indices(const struct bags *bags, size_t index_bytes, uint32_t number)
+{
+    uint32_t position = number * (uint32_t)bags->bag_length;
+    __attribute__((unused)) uintptr_t address = (uintptr_t)bags->indices + position * index_bytes;
+#if defined(__NVPTX__)
+    __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
+PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
+{
+    const struct bags *bags = &args->bags;
+    const struct bag_table *table = &args->tables[table_of_block(args, pumice_block())];
+    uint32_t id = (uint32_t)(pumice_global_thread() - table->first_block * PUMICE_BLOCK_THREADS);
+    uint32_t row =
+        (uint32_t)((uint64_t)id * table->by_vectors.multiplier >> table->by_vectors.shift);
+    uint32_t column = id * VALUES - row * (uint32_t)table->columns;
+    if (row >= (uint32_t)bags->batch)
+        return;
+
+    uint32_t number = table->number * (uint32_t)bags->batch + row;
+    prefetch_indices(bags, index_bytes, number);
+    struct span span = claimed_bag(bags, index_bytes, number);
+    bool sound = span.begin <= span.end && span.end <= (uint32_t)bags->index_count;
+    uint32_t length = sound ? span.end - span.begin : 0;
+    struct plain_bag bag = {table->data + (uint64_t)column * (BYTES / VALUES),
+                            (const char *)((uintptr_t)bags->indices + span.begin * index_bytes),
+                            (uint32_t)table->rows, (uint32_t)table->row_pitch, length};
+    add_bag(&bag, index_bytes);
+    if (bags->mode == BAG_MEAN && length > bag.skipped)
+        bag.sums /= (float)(length - bag.skipped);
+    store_values(args->output + (uint64_t)row * (uint32_t)args->output_pitch, args->output_type,
+                 (uint32_t)table->output_column + column, VALUES, bag.sums);
+
+    if ((!sound || bag.skipped) && column == 0)
+        report_bad_index(bags, table, find_bags(bags, table->number, row, 1, true));
+}
+
+PUMICE_KERNEL(bag_plain_32, bag_args, args)
+{
+    pool_plain_bag(args, sizeof(int32_t));
+}
+
+PUMICE_KERNEL(bag_plain_64, bag_args, args)
+{
+    pool_plain_bag(args, sizeof(int64_t));
+}

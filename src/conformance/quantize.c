@@ -1,0 +1,65 @@
+/* Cases for pumice_quantize: each value must come back to within half a step. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/number.h"
+#include "base/text.h"
+#include "conformance/bags.h"
+
+static pumice_status check_row(const struct array *from, const struct array *to,
+                               struct quantized_row format, int64_t row)
+{
+    double least = INFINITY, greatest = -INFINITY;
+    for (int64_t column = 0; column < from->columns; column++) {
+        least = fmin(least, array_given(from, row, column));
+        greatest = fmax(greatest, array_given(from, row, column));
+    }
+    double step = (greatest - least) / ((1 << format.bits) - 1), scale;
+    double rounding = format.scale_type == PUMICE_F16 ? 0x1p-9 : 0x1p-20;
+    for (int64_t column = 0; column < from->columns; column++) {
+        double found =
+            dequantized((const char *)to->result + row * to->stride, format, column, &scale);
+        double expected = array_given(from, row, column);
+        if (!(fabs(found - expected) <= step / 2 + rounding))
+            return MISMATCH("[%" PRId64 "][%" PRId64
+                            "] is %g, and came back as %g with a scale of %g",
+                            row, column, expected, found, scale);
+    }
+    return PUMICE_OK;
+}
+
+pumice_status trial_quantize(struct trial *trial)
+{
+    struct random *random = &trial->random;
+    pumice_table from = {sizeof from, .rows = trial_size(trial, 1, 20)};
+    from.columns = trial_size(trial, 1, 2 * trial->longest);
+    pumice_table to = from;
+    from.type = trial_float_or_half(trial);
+    to.quantization =
+        (pumice_quantization)random_between(random, PUMICE_INT8_FUSED, PUMICE_INT4_TBE);
+    text_append(trial->description, sizeof trial->description, "%" PRId64 " x %" PRId64 " %s to %s",
+                from.rows, from.columns, type_name(from.type), quantization_names[to.quantization]);
+
+    struct array *values, *codes;
+    int64_t row_bytes = pumice_quantized_row_bytes(to.quantization, to.columns);
+    TRY(trial_array(trial,
+                    (struct array_request){"from", from.type, from.rows, from.columns,
+                                           random_one_in(random, 2)},
+                    &values));
+    TRY(trial_array(
+        trial,
+        (struct array_request){"to", PUMICE_U8, to.rows, row_bytes, random_one_in(random, 2), true},
+        &codes));
+    array_randomise(trial, values);
+    from.data = values->device;
+    from.stride = values->stride;
+    to.data = codes->device;
+    to.stride = codes->stride;
+
+    TRY(trial_upload(trial));
+    TRY(pumice_quantize(trial->queue, &to, &from));
+    TRY(trial_download(trial));
+    for (int64_t row = 0; row < from.rows; row++)
+        TRY(check_row(values, codes, quantized_row(to.quantization, to.columns), row));
+    return PUMICE_OK;
+}

@@ -1,0 +1,55 @@
+#include "ops/launcher.h"
+
+#include <inttypes.h>
+
+#include "base/util.h"
+#include "runtime/builtin.h"
+#include "runtime/memory.h"
+
+enum { PART_ALIGNMENT = 256 };
+
+pumice_status launch_threads(const struct launcher *launcher, const char *module, const char *name,
+                             int64_t threads, const void *arguments, size_t bytes)
+{
+    const pumice_kernel *kernel;
+    TRY(builtin_kernel(launcher->queue->device, module, name, &kernel));
+    if (launcher->rehearsal)
+        return PUMICE_OK;
+    return queue_launch(launcher->queue, kernel,
+                        (struct launch){.blocks = (uint64_t)divide_up(threads, kernel->threads),
+                                        .arguments = arguments,
+                                        .argument_bytes = bytes});
+}
+
+/* A size that overflows becomes one that no allocation gives. */
+void *carve(struct carver *carver, int64_t count, size_t element_bytes)
+{
+    int64_t start = carver->bytes;
+    int64_t bytes = extent_fits(count, (int64_t)element_bytes, 1) ? count * (int64_t)element_bytes
+                                                                  : LARGEST_ARRAY;
+    carver->bytes = MIN(start + round_up(bytes, PART_ALIGNMENT), LARGEST_ARRAY);
+    return (void *)((uintptr_t)carver->base + (uintptr_t)start);
+}
+
+pumice_status workspace_begin(pumice_queue *queue, struct workspace *workspace, int64_t bytes)
+{
+    workspace->memory = bytes ? workspace->given : NULL;
+    if (!bytes)
+        return PUMICE_OK;
+    if (!workspace->given)
+        return scratch_take(queue, (uint64_t)bytes, &workspace->memory);
+    if (workspace->given_bytes < (uint64_t)bytes || !is_aligned(workspace->given, PART_ALIGNMENT))
+        return INVALID("the workspace is %" PRIu64 " bytes at %p, and the call needs %" PRId64
+                       ", aligned to %d",
+                       workspace->given_bytes, workspace->given, bytes, PART_ALIGNMENT);
+    return memory_for_kernels(queue->device, "workspace", (const void **)&workspace->memory);
+}
+
+pumice_status workspace_end(pumice_queue *queue, const struct workspace *workspace,
+                            pumice_status status)
+{
+    if (workspace->given || !workspace->memory)
+        return status;
+    pumice_status given_back = scratch_give_back(queue, workspace->memory);
+    return status != PUMICE_OK ? status : given_back;
+}

@@ -1,0 +1,35 @@
+/* For operations that take several launches and a workspace with several parts. */
+#pragma once
+
+#include "runtime/queue.h"
+
+/* A rehearsal goes through an operation's launches, but only loads their kernels. */
+struct launcher {
+    pumice_queue *queue;
+    bool rehearsal;
+};
+
+/* Launches enough blocks of a built-in kernel for `threads`. Needs the queue's lock. */
+pumice_status launch_threads(const struct launcher *launcher, const char *module,
+                             const char *kernel, int64_t threads, const void *arguments,
+                             size_t bytes);
+
+/* Hands out the parts of a workspace. With no `base` it only measures them. */
+struct carver {
+    char *base;
+    int64_t bytes;
+};
+
+void *carve(struct carver *carver, int64_t count, size_t element_bytes);
+
+/* The caller's workspace, or else the queue's scratch. */
+struct workspace {
+    void *given;
+    uint64_t given_bytes;
+    void *memory;
+};
+
+/* These need the queue's lock. workspace_end passes `status` on. */
+pumice_status workspace_begin(pumice_queue *queue, struct workspace *workspace, int64_t bytes);
+pumice_status workspace_end(pumice_queue *queue, const struct workspace *workspace,
+                            pumice_status status);

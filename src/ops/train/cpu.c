@@ -1,0 +1,237 @@
+/* The backward pass on the CPU. Each step is a job of the thread pool, whose tasks are shares of
+ * the bags or of the entries. Which thread takes a task changes no bit. */
+#include <string.h>
+
+#include "base/pool.h"
+#include "base/util.h"
+#include "ops/train/train.h"
+
+enum { CHUNK = 1 << CPU_CHUNK_BITS, CACHE_LINE = 64, ENTRIES_AHEAD = 8, MOST_BYTES_AHEAD = 1024 };
+
+static void for_each_share(const struct training *training, pool_task *task)
+{
+    pool_run(training->threads, training->args.items.shares, task, training);
+}
+
+/* ---- Listing ---- */
+
+/* A share of the bags of all features, numbered straight through. Without pooling, a feature is one
+ * bag. */
+struct bag_range {
+    int64_t begin, end, each;
+};
+
+static struct bag_range bags_of_share(const train_args *args, int64_t share)
+{
+    int64_t each = args->batch.bags.mode == BAG_GATHER ? 1 : args->batch.bags.batch;
+    int64_t bags = args->batch.feature_count * each;
+    return (struct bag_range){bags * share / args->items.shares,
+                              bags * (share + 1) / args->items.shares, each};
+}
+
+static void check_bags(const void *context, int64_t share, int seat)
+{
+    (void)seat;
+    const train_args *args = context;
+    struct bag_range range = bags_of_share(args, share);
+    for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++)
+        check_bag(args, (int)(id / each), id % each);
+}
+
+static void list_bags(const void *context, int64_t share, int seat)
+{
+    (void)seat;
+    const train_args copy = *(const train_args *)context,
+                     *args = &copy; /* no store can change it */
+    const struct bags *bags = &args->batch.bags;
+    struct bag_range range = bags_of_share(args, share);
+    for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++) {
+        int feature = (int)(id / each);
+        const struct bag_table *table = &args->batch.features[feature].table;
+        struct positions bag =
+            claimed_bags(bags, feature, id % each, bags->mode == BAG_GATHER ? bags->batch : 1);
+        float size = bags->mode == BAG_MEAN ? (float)size_without_padding(bags, table, bag) : 1;
+        for (int64_t at = bag.begin; at < bag.end; at++)
+            list_entry(args, feature, id % each, 1 / MAX(size, 1), (uint32_t)at);
+    }
+}
+
+static void route_bags(const void *context, int64_t share, int seat)
+{
+    (void)seat;
+    const train_args *args = context;
+    struct bag_range range = bags_of_share(args, share);
+    for (int64_t id = range.begin; id < range.end; id++)
+        for (int32_t column = 0; column < args->widest; column++)
+            route_column(args, (int)(id / range.each), id % range.each, column);
+}
+
+static void list_sparse(const void *context, int64_t number, int seat)
+{
+    (void)seat;
+    const train_args *args = context;
+    struct share share = share_of(&args->items, (uint32_t)number);
+    for (uint32_t at = share.begin; at < share.end; at++)
+        list_sparse_entry(args, at);
+}
+
+static void weigh_entries(const void *context, int64_t number, int seat)
+{
+    (void)seat;
+    const struct training *training = context;
+    const train_args *args = &training->args;
+    struct share share = share_of(&args->items, (uint32_t)number);
+    for (uint32_t at = share.begin; at < share.end; at++) {
+        const char *row = row_of_position(args, at);
+        args->weight_gradients[at] =
+            row ? args->weight_gradients[at] * training->loops->dot(args, &args->sources[at], row)
+                : 0;
+    }
+}
+
+/* Bad offsets could give a position to two bags, so then none is listed. */
+static void list_entries(const struct training *training)
+{
+    const train_args *args = &training->args;
+    const struct batch *batch = &args->batch;
+    for_each_share(training, check_bags);
+    bool sound = !batch->tally->bad && batch->bags.batch;
+    uint32_t begin = sound ? batch->facts[0].begin : 0,
+             end = sound ? batch->facts[batch->feature_count - 1].end : 0;
+    for (uint32_t at = 0; at < begin; at++)
+        list_nothing(args, at);
+    for (uint32_t at = end; at < args->items.capacity; at++)
+        list_nothing(args, at);
+    if (sound)
+        for_each_share(training, list_bags);
+    if (args->routed)
+        for_each_share(training, route_bags);
+    if (args->weight_gradients)
+        for_each_share(training, weigh_entries);
+}
+
+/* ---- Summing and updating ---- */
+
+static void gather_sources(const void *context, int64_t number, int seat)
+{
+    (void)seat;
+    const train_args *args = context;
+    const struct items items = args->items;
+    struct share share = share_of(&items, (uint32_t)number);
+    uint32_t runs = 0;
+    for (uint32_t at = share.begin; at < share.end && key_at(&items, at) != items.no_key; at++) {
+        args->sorted_sources[at] = args->sources[payload_at(&items, at)];
+        runs += starts_run(&items, at);
+    }
+    items.counts[number] = runs;
+}
+
+static float *chunk_sum(const train_args *args, uint32_t chunk)
+{
+    return args->chunk_sums + chunk * cpu_sum_pitch(args);
+}
+
+static void sum_chunks(const void *context, int64_t number, int seat)
+{
+    (void)seat;
+    const struct training *training = context;
+    const train_args *args = &training->args;
+    struct share share = share_of(&args->items, (uint32_t)number);
+    for (uint32_t chunk = share.begin / CHUNK; chunk < share.end / CHUNK; chunk++)
+        if (is_inside_run(args, CPU_CHUNK_BITS, chunk))
+            training->loops->add_entries(args, chunk * CHUNK, (chunk + 1) * CHUNK, true,
+                                         chunk_sum(args, chunk));
+}
+
+static void sum_run(const struct training *training, const struct run *run, float *sum)
+{
+    const train_args *args = &training->args;
+    uint32_t at = MIN(run->end, (run->begin / CHUNK + 1) * CHUNK);
+    training->loops->add_entries(args, run->begin, at, true, sum);
+    for (; run->end - at >= CHUNK; at += CHUNK)
+        for (int32_t column = 0; column < args->batch.features[run->head.feature].table.columns;
+             column++)
+            sum[column] += chunk_sum(args, at / CHUNK)[column];
+    if (at < run->end)
+        training->loops->add_entries(args, at, run->end, false, sum);
+}
+
+static void prefetch(const void *start, int64_t bytes)
+{
+    uintptr_t end = (uintptr_t)start + (uintptr_t)MIN(bytes, MOST_BYTES_AHEAD);
+    for (uintptr_t line = (uintptr_t)start / CACHE_LINE * CACHE_LINE; line < end;
+         line += CACHE_LINE)
+        __builtin_prefetch((const void *)line);
+}
+
+static void prefetch_entry(const train_args *args, uint32_t at)
+{
+    if (at >= args->items.capacity || key_at(&args->items, at) == args->items.no_key)
+        return;
+    const struct source *source = &args->sorted_sources[at];
+    const struct feature *feature = &args->batch.features[source->feature];
+    int64_t row = row_of_item(args, feature, at), columns = feature->table.columns;
+    prefetch(source->gradient, columns * pumice_type_bytes(args->source_type));
+    if (args->optimizer)
+        prefetch(row_at(&feature->table, row), feature->cache.row_bytes);
+    if (args->optimizer == ADAGRAD)
+        prefetch(feature->optimizer_state + row * columns, columns * (int64_t)sizeof(float));
+    if (args->optimizer == ROWWISE_ADAGRAD)
+        __builtin_prefetch(feature->optimizer_state + row);
+}
+
+/* A share takes the runs that start in it. */
+static void update_rows(const void *context, int64_t number, int seat)
+{
+    const struct training copy = *(const struct training *)context, *training = &copy;
+    const train_args *args = &training->args;
+    struct share share = share_of(&args->items, (uint32_t)number);
+    float *sum = training->thread_sums + seat * cpu_sum_pitch(args);
+    uint32_t runs = args->items.counts[number], at = share.begin;
+    while (at < share.end && !starts_run(&args->items, at))
+        at++;
+    while (at < share.end && key_at(&args->items, at) != args->items.no_key) {
+        struct run run = {args->sorted_sources[at], .begin = at};
+        do {
+            if (at - run.begin < 2 * ENTRIES_AHEAD)
+                prefetch_entry(args, at + ENTRIES_AHEAD);
+        } while (!ends_run(&args->items, at++));
+        run.end = at;
+        run.row = open_destination(args, run.head.feature, run.begin, runs++);
+        sum_run(training, &run, sum);
+        if (args->optimizer)
+            training->loops->update_row(args, &run, sum);
+        else
+            memcpy(run.row, sum,
+                   (size_t)args->batch.features[run.head.feature].table.columns * sizeof *sum);
+    }
+}
+
+void train_on_cpu(const void *arguments)
+{
+    struct training training = *(const struct training *)arguments;
+    train_args *args = &training.args;
+    args->items = training.sorter.items;
+    if (args->gradient)
+        list_entries(&training);
+    else
+        for_each_share(&training, list_sparse);
+    if (!changes_something(args) || args->batch.tally->bad)
+        return;
+    sort_on_cpu(&training.sorter);
+    args->items = training.sorter.items;
+
+    for_each_share(&training, gather_sources);
+    uint32_t runs = 0;
+    for (uint32_t share = 0; share < args->items.shares; share++) {
+        runs += args->items.counts[share];
+        args->items.counts[share] = runs - args->items.counts[share];
+    }
+    settle_runs(args, runs);
+    if (!may_train(args, runs))
+        return;
+    for (int number = 0; number < args->batch.feature_count; number++)
+        advance_random_state(args, number);
+    for_each_share(&training, sum_chunks);
+    for_each_share(&training, update_rows);
+}

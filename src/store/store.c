@@ -1,0 +1,237 @@
+#include "store/store.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "base/random.h"
+#include "base/util.h"
+#include "ops/embed/embed.h"
+
+enum { MOST_TABLES = 4096 };
+
+int64_t stored_data_bytes(const struct stored_table *stored)
+{
+    return stored->table.rows * table_row_bytes(&stored->table);
+}
+
+int64_t stored_state_bytes(const struct stored_table *stored)
+{
+    const pumice_table *table = &stored->table;
+    int64_t each = table->optimizer == PUMICE_ADAGRAD ? table->columns
+                                                      : table->optimizer == PUMICE_ROWWISE_ADAGRAD;
+    return table->rows * each * (int64_t)sizeof(float);
+}
+
+static pumice_status read_table(const pumice_store_options *options, int64_t number,
+                                struct stored_table *stored)
+{
+    pumice_store_table given;
+    size_t stride = options->tables[0].size;
+    TRY(struct_import(&given, sizeof given, (const char *)options->tables + (size_t)number * stride,
+                      "pumice_store_table"));
+    if (given.size != stride)
+        return INVALID("its `size` is %zu, and the first table's %zu", given.size, stride);
+    pumice_table *table = &stored->table;
+    *table =
+        (pumice_table){.size = sizeof *table,
+                       .rows = given.rows,
+                       .columns = given.columns,
+                       .type = given.type,
+                       .quantization = given.quantization,
+                       .optimizer = given.quantization ? PUMICE_NO_OPTIMIZER : options->optimizer};
+    fill_in_table(table);
+    TRY(check_table_format(table));
+    if (given.rows < 0 || !extent_fits(given.rows, table->columns + 8, sizeof(float) * MOST_TABLES))
+        return INVALID("it has %" PRId64 " rows of %" PRId64
+                       ", and must take from 0 to 2^44 bytes as f32",
+                       given.rows, given.columns);
+    if ((unsigned)given.placement > PUMICE_PLACE_HOST)
+        return INVALID("`placement` is %d, which is not a pumice_placement", given.placement);
+    if (given.cache_rows < 0)
+        return INVALID("`cache_rows` is %" PRId64, given.cache_rows);
+    if (given.cache_rows && given.rows > MOST_CACHED_ROWS)
+        return INVALID("it has %" PRId64 " rows, and one with a cache must have fewer than 2^32",
+                       given.rows);
+    stored->placement = given.placement;
+    stored->cache_rows = MIN(given.cache_rows, given.rows);
+
+    char plain_name[32];
+    snprintf(plain_name, sizeof plain_name, "table%" PRId64, number);
+    stored->name = strdup(given.name ? given.name : plain_name);
+    return stored->name ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+}
+
+static pumice_status zero(pumice_queue *queue, void *memory, int64_t bytes)
+{
+    const uint64_t zeros = 0;
+    return bytes ? pumice_fill(queue, memory, (uint64_t)bytes, &zeros, bytes % 8 ? 1 : 8)
+                 : PUMICE_OK;
+}
+
+pumice_status store_reset_optimizer(pumice_queue *queue, const struct stored_table *stored)
+{
+    return zero(queue, stored->table.optimizer_state, stored_state_bytes(stored));
+}
+
+pumice_status store_reset_random(pumice_queue *queue, const pumice_store *store, int64_t number)
+{
+    struct random random = {store->seed};
+    random.state = random_bits(&random) + (uint64_t)number;
+    uint64_t state = random_bits(&random), *word = store->tables[number].table.random_state;
+    return word ? pumice_fill(queue, word, sizeof state, &state, sizeof state) : PUMICE_OK;
+}
+
+static pumice_status give_random_states(pumice_store *store)
+{
+    TRY(pumice_alloc(store->device, PUMICE_MEMORY_DEVICE, (uint64_t)store->count * sizeof(uint64_t),
+                     (void **)&store->random_states));
+    for (int64_t number = 0; number < store->count; number++)
+        if (is_half(store->tables[number].table.type))
+            store->tables[number].table.random_state = &store->random_states[number];
+    return PUMICE_OK;
+}
+
+static pumice_status fill_store(pumice_queue *queue, const pumice_store_options *options,
+                                pumice_store *store)
+{
+    for (int64_t number = 0; number < store->count; number++)
+        TRY(about_table(number, read_table(options, number, &store->tables[number])));
+    TRY(checkpoint_check_names(store));
+    if (options->optimizer && !options->round_to_nearest)
+        TRY(give_random_states(store));
+    TRY(pumice_alloc(store->device, PUMICE_MEMORY_DEVICE, sizeof(struct cache_totals),
+                     (void **)&store->caches.totals));
+    TRY(store_place(store, options->device_bytes));
+
+    TRY(zero(queue, store->caches.totals, sizeof(struct cache_totals)));
+    for (int64_t number = 0; number < store->count; number++) {
+        struct stored_table *stored = &store->tables[number];
+        const struct cache *cache = &stored->cache.cache;
+        TRY(zero(queue, stored->table.data, stored_data_bytes(stored)));
+        TRY(zero(queue, cache->sets, cache->set_count * (int64_t)sizeof *cache->sets));
+        TRY(store_reset_optimizer(queue, stored));
+        TRY(store_reset_random(queue, store, number));
+    }
+    return PUMICE_OK;
+}
+
+pumice_status pumice_store_create(pumice_queue *queue, const pumice_store_options *given,
+                                  pumice_store **store)
+{
+    REQUIRE(queue);
+    REQUIRE(store);
+    pumice_store_options options;
+    TRY(struct_import(&options, sizeof options, given, "pumice_store_options"));
+    REQUIRE(options.tables);
+    if (options.table_count < 1 || options.table_count > MOST_TABLES)
+        return INVALID("`table_count` is %" PRId64 ": it must be from 1 to %d", options.table_count,
+                       MOST_TABLES);
+    TRY(check_optimizer(options.optimizer));
+    TRY(pumice_device_supported(queue->device));
+    TRY(queue_lock(queue));
+    TRY(queue_unlock(queue, queue_refuse_capture(queue, "creating a store")));
+
+    pumice_store *made =
+        calloc(1, sizeof *made + (size_t)options.table_count * sizeof *made->tables);
+    if (!made)
+        return OUT_OF_HOST_MEMORY();
+    made->device = queue->device;
+    made->optimizer = options.optimizer;
+    made->seed = options.seed;
+    made->count = options.table_count;
+    made->caches =
+        (struct cache_group){queue->device, .writable = options.optimizer != PUMICE_NO_OPTIMIZER};
+    pthread_mutex_init(&made->caches.baton.lock, NULL);
+
+    struct outcome outcome = {0};
+    outcome_note(&outcome, fill_store(queue, &options, made));
+    outcome_note(&outcome, store_drain(queue, made));
+    if (outcome.status == PUMICE_OK)
+        *store = made;
+    else
+        pumice_store_destroy(made);
+    return outcome_return(&outcome);
+}
+
+pumice_status pumice_store_destroy(pumice_store *store)
+{
+    if (!store)
+        return PUMICE_OK;
+    struct outcome outcome = {0};
+    for (struct stored_table *stored = store->tables; stored < store->tables + store->count;
+         stored++) {
+        outcome_note(&outcome, pumice_free(store->device, stored->table.data));
+        outcome_note(&outcome, pumice_free(store->device, stored->table.optimizer_state));
+        outcome_note(&outcome, pumice_free(store->device, stored->cache.cache.lines));
+        free(stored->name);
+    }
+    outcome_note(&outcome, pumice_free(store->device, store->random_states));
+    outcome_note(&outcome, pumice_free(store->device, store->caches.totals));
+    pthread_mutex_destroy(&store->caches.baton.lock);
+    free(store);
+    return outcome_return(&outcome);
+}
+
+pumice_status pumice_store_get(const pumice_store *store, int64_t number, pumice_table *table)
+{
+    REQUIRE(store);
+    if (number < 0 || number >= store->count)
+        return INVALID("there is no table %" PRId64 ": the store has %" PRId64, number,
+                       store->count);
+    return struct_export(table, &store->tables[number].table, sizeof *table, "pumice_table");
+}
+
+pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *store)
+{
+    REQUIRE(queue);
+    REQUIRE(store);
+    if (queue->device != store->device)
+        return INVALID("the store is on %s, and the queue on %s", store->device->name,
+                       queue->device->name);
+    return PUMICE_OK;
+}
+
+pumice_status store_drain(pumice_queue *queue, pumice_store *store)
+{
+    TRY(baton_take(&store->caches.baton, queue));
+    pthread_mutex_unlock(&store->caches.baton.lock);
+    return queue_unlock(queue, queue_drain(queue));
+}
+
+static pumice_status flush_caches(pumice_queue *queue, pumice_store *store, bool empties)
+{
+    TRY(store_check_queue(queue, store));
+    TRY(baton_take(&store->caches.baton, queue));
+    pumice_status status = PUMICE_OK;
+    for (int64_t number = 0; number < store->count && status == PUMICE_OK; number++)
+        if (store->tables[number].table.cache)
+            status = cache_flush(queue, store->tables[number].table.cache, empties);
+    return baton_pass(&store->caches.baton, queue, status);
+}
+
+pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *store)
+{
+    return flush_caches(queue, store, false);
+}
+
+pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store)
+{
+    return flush_caches(queue, store, true);
+}
+
+pumice_status pumice_store_read_counters(pumice_queue *queue, pumice_store *store,
+                                         pumice_store_counters *counters)
+{
+    TRY(store_check_queue(queue, store));
+    TRY(store_drain(queue, store));
+    struct cache_totals totals;
+    TRY(pumice_copy(queue, &totals, store->caches.totals, sizeof totals));
+    pumice_store_counters ours = store->sizes;
+    ours.hits = (int64_t)totals.hits;
+    ours.misses = (int64_t)totals.misses;
+    ours.filled = (int64_t)totals.filled;
+    ours.written = (int64_t)totals.written;
+    return struct_export(counters, &ours, sizeof ours, "pumice_store_counters");
+}
