@@ -96,7 +96,7 @@ class Pumice:
     def __init__(self, library: Path, device: str) -> None:
         self.library = ctypes.CDLL(str(library))
         self.library.pumice_last_error.restype = c_char_p
-        self.on_gpu = device != "cpu"
+        self.on_gpu = not device.startswith("cpu")
         self.device = c_void_p()
         self.check(self.library.pumice_device_open(device.encode(), ctypes.byref(self.device)))
 
@@ -116,6 +116,7 @@ class Pumice:
         indices: torch.Tensor,
         offsets: torch.Tensor,
         output: torch.Tensor,
+        weights: torch.Tensor | None = None,
     ) -> EmbedParams:
         """Describes the summing of bags into `output`. The tensors must outlive it."""
         return EmbedParams(
@@ -129,6 +130,7 @@ class Pumice:
             offset_count=offsets.numel(),
             index_type=TYPES[indices.dtype],
             offset_type=TYPES[offsets.dtype],
+            weights=address_of(weights),
             output=output.data_ptr(),
             output_type=TYPES[output.dtype],
         )

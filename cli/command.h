@@ -52,6 +52,7 @@ int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t
                       int64_t otherwise);
 double real_value(const char *flag, const char *text, double otherwise);
 pumice_type type_value(const char *flag, const char *text, bool allow_f64);
+pumice_quantization quantization_value(const char *flag, const char *text);
 
 /* Runs a command, prints its failure, and gives the exit status. */
 int run_command(const struct command *command, int argc, char **argv);

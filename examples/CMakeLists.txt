@@ -1,7 +1,9 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-add_executable(recommend recommend.c)
-target_link_libraries(recommend PRIVATE Pumice::pumice m)
+foreach(example recommend train)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE Pumice::pumice m)
+endforeach()
 
 if(PUMICE_TARGETS MATCHES "all|cpu")
   pumice_add_kernels(softmax.pmk softmax_kernel.c OPTIONS --quiet)

@@ -81,14 +81,17 @@ def read_safetensors(path):
     """Each tensor by name, as float64."""
     data = Path(path).read_bytes()
     start = 8 + struct.unpack_from("<Q", data)[0]
-    tensors = {}
-    for name, entry in json.loads(data[8:start]).items():
+    tensors, header = {}, json.loads(data[8:start])
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
         begin, end = entry["data_offsets"]
         raw = data[start + begin : start + end]
         if entry["dtype"] == "BF16":
             values = (np.frombuffer(raw, "<u2").astype("<u4") << 16).view("<f4")
         else:
-            values = np.frombuffer(raw, f"<f{int(entry['dtype'][1:]) // 8}")
+            values = np.frombuffer(
+                raw, f"<{entry['dtype'][0].lower()}{int(entry['dtype'][1:]) // 8}"
+            )
         tensors[name] = values.reshape(entry["shape"]).astype(np.float64)
     return tensors
 
