@@ -232,9 +232,10 @@ static void equal_shares(void)
 {
     struct trial trial;
     open_memory();
-    for (int number = DIRECT_WAY; number <= UNSHARED_WAY; number++) {
-        pumice_mpi_comm *comm = comm_with(way(number));
-        bool shared = number == SHARED_WAY && info_of(comm).path == PUMICE_MPI_STAGED;
+    const pumice_mpi_options ways[] = {{0}, way(DIRECT_WAY), way(SHARED_WAY), way(UNSHARED_WAY)};
+    for (int i = 0; i < COUNT_OF(ways); i++) {
+        pumice_mpi_comm *comm = comm_with(ways[i]);
+        bool shared = info_of(comm).path == PUMICE_MPI_STAGED && !ways[i].no_shared_memory;
         CHECK(info_of(comm).neighbours == (shared ? ranks - 1 : 0));
         load_uniform(&trial, 20000, ON_DEVICE);
         handed.bytes = 0;
