@@ -33,7 +33,9 @@ def after_fixes(report, **env):
     start = clean_environment(**env)
     said = subprocess.run(["sh", "-ec", script], env=start, capture_output=True, check=True).stdout
     pairs = (entry.split("=", 1) for entry in said.decode().split("\0") if entry)
-    return {key: value for key, value in pairs if key not in clean_environment(PWD="", SHLVL="", _="")}
+    return {
+        key: value for key, value in pairs if key not in clean_environment(PWD="", SHLVL="", _="")
+    }
 
 
 def assert_cured(machine, *words, **env):
@@ -377,6 +379,14 @@ def test_pytorch_brings_its_own_rocm():
         assert "torch/lib/rocblas/library" in report["tensile-kernels-missing"]["message"]
     assert machine.settings(command=script) == {OVERRIDE: "10.3.0", "ROC_SIGNAL_POOL_SIZE": "64"}
     assert machine.settings() == {}
+
+
+def test_in_a_folder_every_program_counts_but_not_files_for_one_chip():
+    machine = Machine("gfx1100")
+    write("bin/kernels.hsaco", elf(machine=224, abi=3, flags=0x4C), 0o755)
+    write("bin/libconv_gfx942.so", hip_library("gfx942"))
+    write("bin/model.x", hip_library("gfx906"), 0o755)
+    assert " in model.x. " in machine.doctor("bin")["kernels-missing"]["message"]
 
 
 def test_pytorch_for_the_other_vendor():

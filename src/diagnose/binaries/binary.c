@@ -95,10 +95,19 @@ static pumice_status read_file(struct reader *reader, struct span span)
     return target ? add_target(reader, target, strlen(target)) : PUMICE_OK;
 }
 
+void unpacker_free(struct unpacker *unpacker)
+{
+    ZSTD_freeDCtx(unpacker->zstd);
+    unpacker->zstd = NULL;
+}
+
 pumice_status binary_read(struct region *region, const char *path, struct read_options options,
                           struct binary *binary)
 {
     *binary = (struct binary){0};
+    struct unpacker own = {0};
+    if (!options.unpacker)
+        options.unpacker = &own;
     struct reader reader = {.region = region, .path = path, .options = options, .binary = binary};
     struct span span;
     pumice_status status = span_open(path, &span);
@@ -108,7 +117,7 @@ pumice_status binary_read(struct region *region, const char *path, struct read_o
     }
     region->exhausted |= reader.scratch.exhausted;
     region_free(&reader.scratch);
-    ZSTD_freeDCtx(reader.zstd);
+    unpacker_free(&own);
     strings_sort(binary->targets);
     if (status == PUMICE_OK)
         status = region_status(region);

@@ -30,9 +30,17 @@ struct kpack_search {
     const char *path, *prefix;
 };
 
+/* Starting zstd costs as much as reading a file's first table, so many files can share one. */
+struct unpacker {
+    struct ZSTD_DCtx_s *zstd;
+};
+
+void unpacker_free(struct unpacker *unpacker);
+
 struct read_options {
     enum depth depth;
     struct kpack_search kpack;
+    struct unpacker *unpacker; /* may be NULL */
 };
 
 /* A file that no reader knows is no failure. A failure's message starts with the path. */

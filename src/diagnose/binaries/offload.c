@@ -173,9 +173,10 @@ static pumice_status start_stream(struct reader *reader, struct stream *stream)
 {
     if (stream->method == METHOD_ZLIB)
         return inflateInit(&stream->zlib) == Z_OK ? PUMICE_OK : OUT_OF_HOST_MEMORY();
-    if (!reader->zstd && !(reader->zstd = ZSTD_createDCtx()))
+    struct unpacker *unpacker = reader->options.unpacker;
+    if (!unpacker->zstd && !(unpacker->zstd = ZSTD_createDCtx()))
         return OUT_OF_HOST_MEMORY();
-    stream->zstd = reader->zstd;
+    stream->zstd = unpacker->zstd;
     ZSTD_DCtx_reset(stream->zstd, ZSTD_reset_session_only);
     return PUMICE_OK;
 }

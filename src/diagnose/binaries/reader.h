@@ -28,7 +28,6 @@ struct reader {
     struct read_options options;
     struct binary *binary;
     uint64_t unpacked; /* so far */
-    struct ZSTD_DCtx_s *zstd;
 };
 
 pumice_status span_open(const char *path, struct span *span);

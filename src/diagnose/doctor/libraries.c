@@ -259,7 +259,7 @@ static void check_files(struct diagnosis *diagnosis)
         report(diagnosis, SEVERITY_ERROR, "library-missing", "The loader will not find %s.",
                strings_join(&machine->region, software->missing, ", "));
         evidence(diagnosis, "%s", as_set(machine, "LD_LIBRARY_PATH"));
-        if (software->install_has_missing)
+        if (software->install_has_missing && software->install_folder)
             command(diagnosis, "export LD_LIBRARY_PATH=%s\"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"",
                     shell_word(&machine->region, machine_path(machine, software->install_folder)));
         else

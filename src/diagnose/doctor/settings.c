@@ -91,7 +91,7 @@ static void check_signals(struct diagnosis *diagnosis)
     bool is_set = machine_variable(machine, POOL_VARIABLE);
     int64_t pool = number_or(machine, POOL_VARIABLE, rocm_before(machine, 6, 2) ? 32 : 64);
     int64_t queues = number_or(machine, "GPU_MAX_HW_QUEUES", DEFAULT_QUEUES);
-    int64_t streams = diagnosis->streams ? diagnosis->streams : MAX(queues, DEFAULT_QUEUES);
+    int64_t streams = diagnosis->streams ? diagnosis->streams : MAX(queues, 2);
     if (pool <= 0) {
         report(diagnosis, SEVERITY_ERROR, "signal-pool-empty",
                "%s leaves a stream no signals, and HIP divides by their number.",

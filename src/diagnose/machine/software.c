@@ -142,7 +142,10 @@ static void add_file(struct scan *scan, const char *given, strings inherited, bo
         strings_add(region, &software->unreadable, pumice_last_error());
         return;
     }
-    if (!is_hip) /* whose own few kernels are rebuilt at run time for any chip */
+
+    /* A folder may hold a set of files, one for each chip, and each says nothing of the other
+     * chips. */
+    if (is_loaded || (same_text(binary->kind, "elf") && !strstr(name, "gfx")))
         add_code(scan, path, binary);
     if (binary->kind && is_library(name, "librocblas"))
         add_tensile_beside(scan, importer.folder, "rocblas", true);
@@ -178,8 +181,8 @@ static const char *find_needed(struct scan *scan, const struct importer *importe
 {
     if (strchr(name, '/'))
         return host_path(scan->machine, name);
-    const char *runpath = importer->binary.runpath,
-               *path = runpath ? NULL : find_in(scan, rpath, name);
+    const char *runpath = importer->binary.runpath;
+    const char *path = runpath ? NULL : find_in(scan, rpath, name);
     if (!path)
         path = find_in(scan, scan->environment, name);
     if (!path)
@@ -243,12 +246,10 @@ static void add_folders(struct scan *scan, strings folders, bool only_rocm)
     }
 }
 
-/* A code object in a folder is one of a set, for one chip, and says nothing of the other chips. */
 static void visit_file(void *scan, const char *path, const struct stat *facts)
 {
     const char *name = path_name(path);
-    bool is_program = facts->st_mode & S_IXUSR && !strchr(name, '.');
-    if (is_program || ends_with(name, ".so") || (strstr(name, ".so.") && !strstr(name, "gfx")))
+    if (facts->st_mode & S_IXUSR || !strchr(name, '.') || strstr(name, ".so"))
         add_file(scan, path, (strings){0}, false);
 }
 
@@ -279,6 +280,7 @@ static bool add_path(struct scan *scan, const char *path)
 {
     struct machine *machine = scan->machine;
     const char *real = host_resolve(machine, path);
+    scan->names_seen.count = 0; /* each program finds its own libraries */
     if (real && path_is_folder(real)) {
         if (walk_folder(real, &(struct visitor){visit_file, visit_tensile, visit_unreadable, scan}))
             machine->region.exhausted = true;
@@ -385,22 +387,25 @@ pumice_status survey_software(struct machine *machine, struct software_request r
     struct software *software = &machine->software;
     if (machine->is_saved && !request.paths)
         return PUMICE_OK;
+    struct unpacker unpacker = {0};
     struct scan scan = {
         .machine = machine,
         .options = {request.quick ? DEPTH_FIRST : DEPTH_TABLES,
                     {machine_variable(machine, "ROCM_KPACK_PATH"),
-                     machine_variable(machine, "ROCM_KPACK_PATH_PREFIX")}},
+                     machine_variable(machine, "ROCM_KPACK_PATH_PREFIX")},
+                    &unpacker},
         .quick = request.quick,
         .names_only = request.quick && !may_need_override(machine),
         .environment = search_list(machine, machine_variable(machine, "LD_LIBRARY_PATH"), NULL),
     };
     *software = (struct software){0};
-    if (request.paths)
-        TRY(add_paths(&scan, request.paths));
-    else if (request.command)
+    pumice_status status = request.paths ? add_paths(&scan, request.paths) : PUMICE_OK;
+    if (!request.paths && request.command)
         add_command(&scan, request.command);
-
-    add_install(&scan);
+    if (status == PUMICE_OK)
+        add_install(&scan);
+    unpacker_free(&unpacker);
+    TRY(status);
     if (!machine->is_saved || software->hip)
         survey_version(machine);
     return region_status(&machine->region);
