@@ -3,6 +3,12 @@ set(cpu_kernel_sources kernels/embed/cpu.c kernels/embed/cpu_codes.c kernels/tra
     kernels/gemm/cpu_f32.c kernels/gemm/cpu_f64.c
     kernels/move/cpu.c)
 
+# Instrumenting every copy of their loops would take minutes.
+if(PUMICE_SANITIZE)
+  set_source_files_properties(kernels/embed/cpu.c kernels/embed/cpu_codes.c PROPERTIES
+                              COMPILE_DEFINITIONS SIMD_COMPACT)
+endif()
+
 function(add_cpu_kernels isa)
   add_library(pumice_${isa} OBJECT ${cpu_kernel_sources})
   target_link_libraries(pumice_${isa} PRIVATE pumice_base)

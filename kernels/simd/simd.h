@@ -18,8 +18,13 @@
 
 #include "pumice/types.h"
 
+#if defined(SIMD_COMPACT)
+#define SIMD_INLINE static __attribute__((noinline, unused))
+#define SIMD_UNROLL
+#else
 #define SIMD_INLINE static inline __attribute__((always_inline, unused))
 #define SIMD_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #if defined(PUMICE_ISA_AVX512)
 #include "kernels/simd/avx512.h"
