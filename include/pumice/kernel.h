@@ -54,6 +54,7 @@
 
 /* Opens the kernel `name`, whose body sees its arguments through `const type *args`. The array is
  * how `pumice cc` learns the kernel's name and the size of its arguments. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `args` is being declared
 #ifdef PUMICE_LISTING_KERNELS
 #define PUMICE_KERNEL(name, type, args)                  \
     const char pumice_kernel_##name[sizeof(type)] = {0}; \
@@ -64,6 +65,7 @@
     PUMICE_ENTRY(name, type)                          \
     PUMICE_INLINE void name##_body(const type *args)
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 PUMICE_INLINE int64_t pumice_global_thread(void)
 {

@@ -213,8 +213,7 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
     char *output = args->output + task->rows.begin * pitch +
                    (table->output_column + strip.column) * pumice_type_bytes(output_type);
     /* The bags before this one have both their offsets in the array. */
-    const int64_t listed =
-        plain && args->bags.offsets ? args->bags.offset_count - 1 - first_bag : 0;
+    const int64_t listed = plain ? args->bags.offset_count - 1 - first_bag : 0;
     const void *offsets = args->bags.offsets;
 
     for (int64_t row = task->rows.begin; row < end; row++, output += pitch) {

@@ -32,7 +32,7 @@ pumice_status trial_quantize(struct trial *trial)
 {
     struct random *random = &trial->random;
     pumice_table from = {sizeof from, .rows = trial_size(trial, 1, 20)};
-    from.columns = trial_size(trial, 1, 2 * trial->longest);
+    from.columns = trial_size(trial, 1, INT64_C(2) * trial->longest);
     pumice_table to = from;
     from.type = trial_float_or_half(trial);
     to.quantization =

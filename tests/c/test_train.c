@@ -246,7 +246,7 @@ static void the_last_row_of_a_table_past_2_31_elements_is_trained(void **state)
     const size_t bytes = (size_t)HUGE_ROWS * BYTES;
     pumice_backward_params params =
         sgd(PUMICE_F16, 1, COLUMNS, (int32_t[]){HUGE_ROWS - 1, HUGE_ROWS - 1}, 2,
-            floats_of(1.5F, 2 * COLUMNS));
+            floats_of(1.5F, INT64_C(2) * COLUMNS));
     table.rows = HUGE_ROWS;
     table.data = on_gpu() ? zeros((int64_t)bytes)
                           : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
