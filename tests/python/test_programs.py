@@ -170,12 +170,15 @@ def c_example(page):
     return re.search(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), flags=re.S)[1]
 
 
-def test_the_manuals_program_runs():
+@pytest.mark.parametrize(
+    ("page", "said"), [("c-interface.md", "7 10 15 22\n"), ("embeddings.md", "-2.5 5\n")]
+)
+def test_the_manuals_program_runs(page, said):
     if "asan" in run(llvm("llvm-nm"), "-D", LIBRARY).stdout:
         pytest.skip("a sanitized library needs a sanitized program")
-    Path("square.c").write_text(c_example("c-interface.md"))
-    run("cc", "square.c", f"-I{ROOT}/include", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}")
-    assert run("./a.out").stdout == "7 10 15 22\n"
+    Path("example.c").write_text(c_example(page))
+    run("cc", "example.c", f"-I{ROOT}/include", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}")
+    assert run("./a.out").stdout == said
 
 
 def test_the_manuals_kernel_compiles():

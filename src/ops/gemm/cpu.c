@@ -100,7 +100,7 @@ static struct job plan_job(const struct gemm_call *call)
     const gemm_args *args = &call->work.first;
     enum isa isa = call->kernel->info.isa;
     bool doubles = args->type == PUMICE_F64;
-    double worthwhile = MAX(call->products, 1) / PRODUCTS_PER_THREAD;
+    double worthwhile = MAX(call->products, 1) / (double)PRODUCTS_PER_THREAD;
     struct job job = {
         .work = call->work,
         .loops = loops_for(isa, doubles),
