@@ -50,7 +50,7 @@ test-sanitizers:
 	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address
-	$(call build,build/thread,cpu sm_90a gfx942,$(SANITIZED) -DPUMICE_SANITIZE=thread)
+	$(call build,build/thread,cpu sm_80 gfx942,$(SANITIZED) -DPUMICE_SANITIZE=thread)
 	PUMICE_DEVICE=cpu TSAN_OPTIONS=die_after_fork=0 $(CTEST) build/thread -E 'python|kernels'
 
 # PyTorch, FBGEMM and a real model take several gigabytes, so they are asked for by name.

@@ -19,6 +19,9 @@ function(add_module name source)
   file(GLOB headers CONFIGURE_DEPENDS kernels/${folder}/*.h ${borrowed_headers})
   list(FILTER headers EXCLUDE REGEX "/cpu[^/]*$")
   set(bundle ${PROJECT_BINARY_DIR}/kernels/${name}.pmk)
+  if(NOT name MATCHES "^gemm_(portable|wmma)") # these use what only some of a family's chips have
+    list(APPEND ARGN --by-family)
+  endif()
   pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${ARGN}
                      DEPENDS ${headers} ${kernel_api})
   set(bundles ${bundles} ${bundle} PARENT_SCOPE)

@@ -6,6 +6,8 @@ foreach(type f16 bf16 f32)
   foreach(bytes 2 4 8 16)
     if(type MATCHES "16" OR bytes GREATER 2)
       add_module(embed_${type}_${bytes} embed/portable.c ${define_type} -DBYTES=${bytes})
+    endif()
+    if(bytes GREATER 4)
       add_module(embed_long_${type}_${bytes} embed/plain.c ${define_type} -DBYTES=${bytes}
                  -DROWS_IN_FLIGHT=8 --block-threads=128 --blocks-per-unit=10)
     endif()

@@ -149,8 +149,9 @@ static void add_amd_flags(struct command *command, const struct target *target, 
 }
 
 pumice_status clang_compile(const struct clang *clang, const struct compile_request *request,
-                            const char *id, bool listing, const char *output)
+                            const char *id, enum clang_output form, const char *output)
 {
+    bool listing = form == CLANG_LISTING;
     const struct target *target = target_find(id);
     struct command command = {0};
     add(&command, "%s", clang->path);
@@ -169,6 +170,8 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
         add(&command, "%s", *flag);
     if (listing)
         add_words(&command, "-DPUMICE_LISTING_KERNELS -fno-sanitize=all -O0 -S -emit-llvm -w");
+    if (form == CLANG_ASSEMBLY)
+        add_words(&command, "-S");
     add_words(&command, "-x c");
     add(&command, "%s%s", *request->source == '-' ? "./" : "", request->source);
     add_words(&command, "-o");
@@ -178,4 +181,20 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
         return FAILURE(status, "cannot compile %s for %s: %s", request->source, id,
                        pumice_last_error());
     return PUMICE_OK;
+}
+
+pumice_status clang_assemble(const struct clang *clang, const char *source, const char *id,
+                             const char *output)
+{
+    struct command command = {0};
+    add(&command, "%s", clang->path);
+    add_words(&command, "--target=amdgcn-amd-amdhsa -mcode-object-version=5 -x assembler");
+    add(&command, "-mcpu=%s", id);
+    add(&command, "%s", source);
+    add_words(&command, "-o");
+    add(&command, "%s", output);
+    pumice_status status = run(&command, NULL);
+    return status == PUMICE_OK
+               ? status
+               : FAILURE(status, "cannot assemble for %s: %s", id, pumice_last_error());
 }

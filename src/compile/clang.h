@@ -15,7 +15,16 @@ pumice_status clang_find(const char *given, const char *scratch, struct clang *c
 
 bool clang_knows(const struct clang *clang, const struct target *target);
 
-/* Compiles for the target with the id `id`. With `listing`, it writes LLVM's text form instead, in
- * which each kernel has a line "@pumice_kernel_NAME = ... [BYTES x i8]". */
+enum clang_output {
+    CLANG_CODE,
+    CLANG_ASSEMBLY,
+    CLANG_LISTING, /* LLVM's text, with a line "@pumice_kernel_NAME = ... [BYTES x i8]" for each */
+};
+
+/* Compiles for the target with the id `id`. */
 pumice_status clang_compile(const struct clang *clang, const struct compile_request *request,
-                            const char *id, bool listing, const char *output);
+                            const char *id, enum clang_output form, const char *output);
+
+/* Makes an AMD target's code object from assembly. */
+pumice_status clang_assemble(const struct clang *clang, const char *source, const char *id,
+                             const char *output);

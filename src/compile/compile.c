@@ -18,9 +18,13 @@ struct build {
     char folder[PATH_MAX - 16];
     char *left_out;
     struct bundle_source bundle;
+    pumice_status (*step)(struct build *, int image); /* that the tasks take */
     atomic_bool failed;
     struct outcome outcome; /* written by the task that set `failed` */
 };
+
+/* Each image has a file for its code, one for its family's assembly, and one for its own. */
+enum { FILES_PER_IMAGE = 3 };
 
 static void scratch_path(const struct build *build, int number, char path[PATH_MAX])
 {
@@ -119,7 +123,8 @@ static pumice_status list_kernels(struct build *build)
     static const char marker[] = "@pumice_kernel_";
     char path[PATH_MAX];
     scratch_path(build, 0, path);
-    TRY(clang_compile(&build->clang, build->request, build->bundle.images[0].target, true, path));
+    TRY(clang_compile(&build->clang, build->request, build->bundle.images[0].target, CLANG_LISTING,
+                      path));
     FILE *listing = fopen(path, "re");
     if (!listing)
         return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", path);
@@ -157,12 +162,80 @@ static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
     fwrite(at, 1, (size_t)(end - at), out);
 }
 
+/* ---- By family ----
+ * Assembling takes a fifth of the time that compiling does, and most chips differ from their family
+ * only in instructions that few kernels use. So the first of a family compiles for them all. */
+
+static const char *family_of(const struct build *build, int number)
+{
+    const struct target *target = target_find(build->bundle.images[number].target);
+    bool shares = build->request->by_family && target->generic &&
+                  !(target->features & FEATURE_MFMA) &&
+                  strcmp(target->name, build->bundle.images[number].target) == 0 &&
+                  clang_knows(&build->clang, target_find(target->generic));
+    return shares ? target->generic : NULL;
+}
+
+static int first_of_family(const struct build *build, const char *family)
+{
+    for (int first = 0;; first++) {
+        const char *other = family_of(build, first);
+        if (other && strcmp(other, family) == 0)
+            return first;
+    }
+}
+
+static pumice_status compile_family(struct build *build, int number)
+{
+    const char *family = family_of(build, number);
+    if (!family || first_of_family(build, family) != number)
+        return PUMICE_OK;
+    char path[PATH_MAX];
+    scratch_path(build, build->bundle.image_count + number, path);
+    return clang_compile(&build->clang, build->request, family, CLANG_ASSEMBLY, path);
+}
+
+/* Copies the family's assembly, with the chip's name for its own, and the chip's object version. */
+static void rename_target(FILE *from, FILE *to, const char *family, const char *chip)
+{
+    char *line = NULL;
+    for (size_t size = 0; getline(&line, &size, from) > 0;) {
+        const char *name = strstr(line, "amdgcn-amd-amdhsa--") ? strstr(line, family) : NULL;
+        if (name)
+            fprintf(to, "%.*s%s%s", (int)(name - line), line, chip, name + strlen(family));
+        else
+            fputs(strstr(line, ".amdhsa_code_object_version") ? ".amdhsa_code_object_version 5\n"
+                                                              : line,
+                  to);
+    }
+    free(line);
+}
+
+static pumice_status assemble_member(const struct build *build, int number, const char *output)
+{
+    const char *family = family_of(build, number), *chip = build->bundle.images[number].target;
+    char shared[PATH_MAX], own[PATH_MAX];
+    scratch_path(build, build->bundle.image_count + first_of_family(build, family), shared);
+    scratch_path(build, 2 * build->bundle.image_count + number, own);
+    FILE *from = fopen(shared, "re"), *to = fopen(own, "we");
+    if (from && to)
+        rename_target(from, to, family, chip);
+    bool read = from && fclose(from) == 0, written = to && fclose(to) == 0;
+    if (!read || !written)
+        return FAILURE(PUMICE_FILE_ERROR, "cannot write %s: %m", own);
+    return clang_assemble(&build->clang, own, chip, output);
+}
+
+/* ---- The bundle ---- */
+
 static pumice_status compile_image(struct build *build, int number)
 {
     struct image_source *image = &build->bundle.images[number];
     char path[PATH_MAX];
     scratch_path(build, number, path);
-    TRY(clang_compile(&build->clang, build->request, image->target, false, path));
+    TRY(family_of(build, number)
+            ? assemble_member(build, number, path)
+            : clang_compile(&build->clang, build->request, image->target, CLANG_CODE, path));
     struct mapped_file file;
     TRY(file_map(path, &file));
     FILE *code = open_memstream(&image->code, &image->bytes);
@@ -178,7 +251,7 @@ static void compile_task(const void *context, int64_t number, int seat)
 {
     (void)seat;
     struct build *build = (struct build *)context;
-    pumice_status status = build->failed ? PUMICE_OK : compile_image(build, (int)number);
+    pumice_status status = build->failed ? PUMICE_OK : build->step(build, (int)number);
     if (status != PUMICE_OK && !atomic_exchange(&build->failed, true))
         outcome_note(&build->outcome, status);
 }
@@ -194,8 +267,11 @@ static pumice_status run_build(struct build *build)
         TRY(list_kernels(build));
     int threads;
     TRY(pool_configure(&threads));
-    pool_run(request->jobs ? request->jobs : threads, build->bundle.image_count, compile_task,
-             build);
+    for (int pass = 0; pass < 2; pass++) {
+        build->step = pass ? compile_image : compile_family;
+        pool_run(request->jobs ? request->jobs : threads, build->bundle.image_count, compile_task,
+                 build);
+    }
     TRY(outcome_return(&build->outcome));
     return bundle_write(&build->bundle, request->output);
 }
@@ -222,11 +298,12 @@ pumice_status compile_bundle(const struct compile_request *request, char left_ou
     pumice_status status = mkdtemp(build->folder)
                                ? run_build(build)
                                : FAILURE(PUMICE_FILE_ERROR, "cannot create %s: %m", build->folder);
-    for (int i = 0; i == 0 || i < build->bundle.image_count; i++) {
+    for (int i = 0; i < build->bundle.image_count; i++)
+        free(build->bundle.images[i].code);
+    for (int i = 0; i == 0 || i < FILES_PER_IMAGE * build->bundle.image_count; i++) {
         char path[PATH_MAX];
         scratch_path(build, i, path);
         unlink(path);
-        free(build->bundle.images[i].code);
     }
     rmdir(build->folder);
     free(build);

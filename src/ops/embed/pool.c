@@ -26,7 +26,7 @@ static bool is_plain(const struct lookup *lookup, const pumice_table *table, int
     int64_t bytes = pumice_type_bytes(p->output_type), pitch = p->output_stride * bytes;
     bool simple = p->pooling <= PUMICE_POOL_MEAN && !p->weights &&
                   p->offset_type == p->index_type && !table->has_padding && !table->quantization &&
-                  p->index_count;
+                  p->index_count && values * pumice_type_bytes(table->type) >= 8;
     bool small = (p->index_count | p->table_count * p->batch | table->rows | table_pitch(table) |
                   pitch) <= INT32_MAX &&
                  p->batch * (table->columns / values) < INT32_MAX / 2;
