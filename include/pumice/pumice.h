@@ -11,6 +11,7 @@
 #define PUMICE_H
 
 #include "pumice/arena.h"
+#include "pumice/contract.h"
 #include "pumice/convert.h"
 #include "pumice/device.h"
 #include "pumice/embed.h"

@@ -133,6 +133,21 @@ typedef struct {
     int64_t a_blocks;
 } repack_args;
 
+enum { MOST_AXES = 32 };
+
+/* A copy of `count` elements between two layouts of the same axes, of which the last is the
+ * fastest.
+ */
+typedef struct {
+    const char *from;
+    char *to;
+    int64_t count;
+    int32_t element_bytes, rank;
+    struct permuted_axis {
+        int64_t size, from_step, to_step; /* the steps are in bytes */
+    } axes[MOST_AXES];
+} permute_args;
+
 /* ---- kernels/gemm/mma.c ---- */
 
 /* The k in a stage, and the elements that keep a stage's rows on different banks. */

@@ -54,3 +54,26 @@ PUMICE_KERNEL(repack, repack_args, args)
     else
         repack_unit(args->b, pumice_global_thread() - args->a_blocks * PUMICE_BLOCK_THREADS);
 }
+
+/* A thread moves one element. 32-bit division is far quicker, where it is enough. */
+PUMICE_KERNEL(permute, permute_args, args)
+{
+    int64_t rest = pumice_global_thread(), from = 0, to = 0;
+    if (rest >= args->count)
+        return;
+    PUMICE_NO_UNROLL
+    for (int i = args->rank - 1; i >= 0; i--) {
+        int64_t size = args->axes[i].size;
+        int64_t outer = args->count <= UINT32_MAX ? (uint32_t)rest / (uint32_t)size : rest / size;
+        from += (rest - outer * size) * args->axes[i].from_step;
+        to += (rest - outer * size) * args->axes[i].to_step;
+        rest = outer;
+    }
+    await_previous_kernel();
+    if (args->element_bytes == 2)
+        pumice_store_bits(args->to + to, 2, pumice_load_bits(args->from + from, 2));
+    else if (args->element_bytes == 4)
+        pumice_store_bits(args->to + to, 4, pumice_load_bits(args->from + from, 4));
+    else
+        pumice_store_bits(args->to + to, 8, pumice_load_bits(args->from + from, 8));
+}

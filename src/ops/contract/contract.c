@@ -1,0 +1,305 @@
+/* A contraction as a batch of matrix products.
+ *
+ * Each index of the equation belongs to the batch, to m, to n or to k. A tensor is used where it
+ * lies if the indices of each of those merge into one stride, and one of its matrix's two strides
+ * is 1. Otherwise it is copied to scratch, or for C from there. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/number.h"
+#include "base/util.h"
+#include "ops/checks.h"
+#include "ops/contract/equation.h"
+#include "ops/contract/permute.h"
+#include "runtime/memory.h"
+#include "runtime/queue.h"
+
+enum role { BATCH, M, N, K, ROLES };
+
+/* Of each tensor's rows and columns. */
+static const enum role sides[TENSORS][2] = {{M, K}, {K, N}, {M, N}};
+
+struct index {
+    enum role role;
+    int64_t size, strides[TENSORS]; /* 0 where a tensor lacks it */
+};
+
+struct contraction {
+    pumice_queue *queue;
+    pumice_contract_params params;
+    pumice_view views[TENSORS];
+    struct index indices[2 * PUMICE_MOST_AXES]; /* of sizes other than 1; by role, slowest first */
+    int count;
+    int64_t extents[ROLES];
+    void *scratch[TENSORS];
+};
+
+/* A tensor as GEMM sees it. */
+struct matrices {
+    void *data;
+    int64_t step, stride;
+    bool transposed;
+};
+
+static pumice_type type_of(const struct contraction *job, enum tensor tensor)
+{
+    return tensor == OF_C ? job->params.c_type : job->params.type;
+}
+
+/* ---- Checking ---- */
+
+static pumice_status import_view(const pumice_view *given, enum tensor tensor, pumice_view *view)
+{
+    char name = "abc"[tensor];
+    if (!given)
+        return INVALID("`%c` is NULL", name);
+    TRY(struct_import(view, sizeof *view, given, "pumice_view"));
+    if (view->rank < 0 || view->rank > PUMICE_MOST_AXES || (view->rank && !view->shape))
+        return INVALID("`%c` must have a `shape`, and a `rank` from 0 to %d, not %" PRId32, name,
+                       PUMICE_MOST_AXES, view->rank);
+    int64_t elements = 1;
+    for (int axis = 0; axis < view->rank; axis++) {
+        int64_t size = view->shape[axis], stride = view->strides ? view->strides[axis] : 0;
+        if (size < 0 || !extent_fits(elements, size, sizeof(double)) || stride == INT64_MIN ||
+            !extent_fits(MAX(size, 1), llabs(stride), sizeof(double)))
+            return INVALID("`%c` has a negative size, or reaches past 2^53 elements, in axis %d",
+                           name, axis);
+        elements *= MAX(size, 1);
+    }
+    return PUMICE_OK;
+}
+
+static pumice_status read_equation(const pumice_contract_params *given, struct contraction *job,
+                                   struct equation *equation)
+{
+    pumice_contract_params *p = &job->params;
+    TRY(struct_import(p, sizeof *p, given, "pumice_contract_params"));
+    if (!p->equation)
+        return INVALID("`equation` is NULL");
+    TRY(import_view(p->a, OF_A, &job->views[OF_A]));
+    TRY(import_view(p->b, OF_B, &job->views[OF_B]));
+    return equation_read(p->equation, job->views, equation);
+}
+
+static pumice_status check_result(struct contraction *job, const struct equation *equation)
+{
+    const pumice_view *c = &job->views[OF_C];
+    TRY(import_view(job->params.c, OF_C, &job->views[OF_C]));
+    if (c->rank != equation->ranks[OF_C])
+        return INVALID("`c` has %" PRId32 " axes, and the result %d", c->rank,
+                       equation->ranks[OF_C]);
+    for (int axis = 0; axis < c->rank; axis++) {
+        int64_t size = equation->sizes[equation->labels[OF_C][axis]];
+        if (c->shape[axis] != size)
+            return INVALID("axis %d of `c` has the size %" PRId64 ", and the result's %" PRId64,
+                           axis, c->shape[axis], size);
+        if (size > 1 && c->strides && !c->strides[axis])
+            return INVALID("axis %d of `c` has a stride of 0, so its elements overlap", axis);
+    }
+    return PUMICE_OK;
+}
+
+/* ---- Indices ---- */
+
+/* Returns whether the tensor varies along the label. A diagonal takes all its axes' steps at once.
+ */
+static bool find_stride(const struct equation *equation, enum tensor tensor,
+                        const pumice_view *view, int label, int64_t *stride)
+{
+    bool varies = false;
+    int64_t dense = 1;
+    for (int axis = view->rank - 1; axis >= 0; dense *= view->shape[axis--])
+        if (equation->labels[tensor][axis] == label && view->shape[axis] != 1) {
+            *stride += view->strides ? view->strides[axis] : dense;
+            varies = true;
+        }
+    return varies;
+}
+
+/* The result sets the order of its indices, and the larger operand that of k. */
+static bool goes_before(const struct index *a, const struct index *b, enum tensor larger)
+{
+    enum tensor judge = a->role == K ? larger : OF_C;
+    return a->role != b->role ? a->role < b->role : a->strides[judge] > b->strides[judge];
+}
+
+static pumice_status list_indices(struct contraction *job, const struct equation *equation)
+{
+    int64_t *extents = job->extents;
+    extents[BATCH] = extents[M] = extents[N] = extents[K] = 1;
+    for (int label = 0; label < LABELS; label++) {
+        struct index index = {.size = equation->sizes[label]};
+        if (index.size < 0 || index.size == 1)
+            continue;
+        bool in[TENSORS];
+        for (enum tensor t = OF_A; t < TENSORS; t++)
+            in[t] = find_stride(equation, t, &job->views[t], label, &index.strides[t]);
+        index.role = !in[OF_C] ? K : !in[OF_B] ? M : !in[OF_A] ? N : BATCH;
+        if (!extent_fits(extents[index.role], index.size, sizeof(double)))
+            return INVALID("each result would be a sum of over 2^53 products");
+        extents[index.role] *= index.size;
+        job->indices[job->count++] = index;
+    }
+    enum tensor larger = extents[M] >= extents[N] ? OF_A : OF_B;
+    for (int i = 1; i < job->count; i++)
+        for (struct index *at = &job->indices[i];
+             at > job->indices && goes_before(at, at - 1, larger); at--) {
+            struct index moved = at[0];
+            at[0] = at[-1];
+            at[-1] = moved;
+        }
+    return PUMICE_OK;
+}
+
+/* Whether a role's indices make one stride in the tensor. It is 0 if there are none. */
+static bool merge(const struct contraction *job, enum tensor tensor, enum role role,
+                  int64_t *stride)
+{
+    bool first = true;
+    *stride = 0;
+    for (const struct index *index = job->indices; index < job->indices + job->count; index++) {
+        if (index->role != role)
+            continue;
+        int64_t own = index->strides[tensor];
+        if (own < 0 || (!first && *stride != own * index->size))
+            return false;
+        *stride = own;
+        first = false;
+    }
+    return true;
+}
+
+static bool find_matrices(const struct contraction *job, enum tensor tensor, struct matrices *found)
+{
+    int64_t strides[2];
+    found->data = job->views[tensor].data;
+    if (!merge(job, tensor, BATCH, &found->step) ||
+        !merge(job, tensor, sides[tensor][0], &strides[0]) ||
+        !merge(job, tensor, sides[tensor][1], &strides[1]))
+        return false;
+    for (int slow = 0; slow < 2; slow++) {
+        int64_t lines = job->extents[sides[tensor][slow]],
+                length = job->extents[sides[tensor][!slow]];
+        found->stride = lines > 1 ? strides[slow] : length;
+        found->transposed = slow;
+        bool apart = tensor != OF_C || job->extents[BATCH] == 1 || found->step >= length;
+        if ((length == 1 || strides[!slow] == 1) && found->stride >= length && apart)
+            return true;
+    }
+    return false;
+}
+
+/* ---- Copies ---- */
+
+/* A copy of the tensor into dense, row-major matrices: one, if the whole batch shares it. */
+static pumice_status plan_copy(const struct contraction *job, enum tensor tensor,
+                               permute_args *copy, struct matrices *dense)
+{
+    int64_t step, bytes = pumice_type_bytes(type_of(job, tensor));
+    bool shared = merge(job, tensor, BATCH, &step) && !step;
+    const enum role order[] = {BATCH, sides[tensor][0], sides[tensor][1]};
+    *copy = (permute_args){job->views[tensor].data, .count = 1, .element_bytes = (int32_t)bytes};
+    for (int i = shared; i < COUNT_OF(order); i++)
+        for (const struct index *index = job->indices; index < job->indices + job->count; index++) {
+            if (index->role != order[i])
+                continue;
+            if (copy->rank == MOST_AXES || !extent_fits(copy->count, index->size, sizeof(double)))
+                return INVALID("`%c` is too large once it is broadcast", "abc"[tensor]);
+            copy->axes[copy->rank++] =
+                (struct permuted_axis){index->size, index->strides[tensor] * bytes};
+            copy->count *= index->size;
+        }
+    for (int i = copy->rank - 1; i >= 0; bytes *= copy->axes[i--].size)
+        copy->axes[i].to_step = bytes;
+    int64_t columns = job->extents[order[2]];
+    *dense =
+        (struct matrices){.step = shared ? 0 : job->extents[order[1]] * columns, .stride = columns};
+    return PUMICE_OK;
+}
+
+static pumice_status copy_back(pumice_queue *queue, permute_args copy)
+{
+    char *tensor = (char *)copy.from;
+    copy.from = copy.to;
+    copy.to = tensor;
+    for (struct permuted_axis *axis = copy.axes; axis < copy.axes + copy.rank; axis++)
+        *axis = (struct permuted_axis){axis->size, axis->to_step, axis->from_step};
+    return permute(queue, &copy);
+}
+
+/* `copy->to` stays NULL if the tensor can be used where it lies. */
+static pumice_status place(struct contraction *job, enum tensor tensor, bool read,
+                           permute_args *copy, struct matrices *matrices)
+{
+    const char name[] = {"abc"[tensor], '\0'};
+    pumice_view *view = &job->views[tensor];
+    TRY(check_vector(name, view->data, type_of(job, tensor), 1));
+    if (find_matrices(job, tensor, matrices))
+        return PUMICE_OK;
+    TRY(memory_for_kernels(job->queue->device, name, (const void **)&view->data));
+    TRY(plan_copy(job, tensor, copy, matrices));
+    TRY(pumice_queue_alloc(job->queue, (uint64_t)(copy->count * copy->element_bytes),
+                           &job->scratch[tensor]));
+    matrices->data = copy->to = job->scratch[tensor];
+    return read ? permute(job->queue, copy) : PUMICE_OK;
+}
+
+/* ---- The calls ---- */
+
+static pumice_status multiply(struct contraction *job, pumice_gemm_params gemm)
+{
+    struct matrices a = {0}, b = {0}, c;
+    permute_args operand_copy, result_copy = {0};
+    if (job->extents[K] && (!gemm.alpha || *gemm.alpha != 0)) {
+        TRY(place(job, OF_A, true, &operand_copy, &a));
+        TRY(place(job, OF_B, true, &operand_copy, &b));
+    }
+    TRY(place(job, OF_C, gemm.beta != 0, &result_copy, &c));
+    gemm.m = job->extents[M], gemm.n = job->extents[N], gemm.k = job->extents[K];
+    gemm.layout = c.transposed ? PUMICE_COLUMN_MAJOR : PUMICE_ROW_MAJOR;
+    gemm.transpose_a = a.transposed != c.transposed;
+    gemm.transpose_b = b.transposed != c.transposed;
+    gemm.a = a.data, gemm.b = b.data, gemm.c = c.data;
+    gemm.lda = a.stride, gemm.ldb = b.stride, gemm.ldc = c.stride;
+    pumice_gemm_batch batch = {sizeof batch, job->extents[BATCH], a.step, b.step, c.step};
+    gemm.batch = &batch;
+    TRY(pumice_gemm(job->queue, &gemm));
+    return result_copy.to ? copy_back(job->queue, result_copy) : PUMICE_OK;
+}
+
+pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *given)
+{
+    REQUIRE(queue);
+    struct contraction job = {.queue = queue};
+    struct equation equation;
+    pumice_contract_params *p = &job.params;
+    TRY(read_equation(given, &job, &equation));
+    TRY(check_result(&job, &equation));
+    TRY(list_indices(&job, &equation));
+    p->c_type = p->c_type ? p->c_type : p->type;
+    pumice_gemm_params gemm = {sizeof gemm,       .type = p->type, .c_type = p->c_type,
+                               .alpha = p->alpha, .beta = p->beta, .precision = p->precision};
+    TRY(pumice_gemm(queue, &gemm)); /* an empty product, which checks the types */
+    if (!job.extents[BATCH] || !job.extents[M] || !job.extents[N])
+        return PUMICE_OK;
+
+    struct outcome outcome = {0};
+    outcome_note(&outcome, multiply(&job, gemm));
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
+        outcome_note(&outcome, pumice_queue_free(queue, job.scratch[tensor]));
+    return outcome_return(&outcome);
+}
+
+pumice_status pumice_contract_shape(const pumice_contract_params *given, int32_t *rank,
+                                    int64_t shape[PUMICE_MOST_AXES])
+{
+    REQUIRE(rank);
+    REQUIRE(shape);
+    struct contraction job = {0};
+    struct equation equation;
+    TRY(read_equation(given, &job, &equation));
+    *rank = equation.ranks[OF_C];
+    for (int axis = 0; axis < *rank; axis++)
+        shape[axis] = equation.sizes[equation.labels[OF_C][axis]];
+    return PUMICE_OK;
+}

@@ -1,0 +1,100 @@
+/* Contractions: which layouts need a copy, and wrong tensors. tests/python compares with NumPy. */
+#include "tests/c/support.h"
+
+enum { B = 3, H = 5, Q = 70, D = 36 };
+
+static pumice_view view_of(void *data, int32_t rank, const int64_t *shape)
+{
+    return (pumice_view){sizeof(pumice_view), data, rank, shape};
+}
+
+static float number(int64_t at)
+{
+    return (float)(at * 7 % 11 - 5);
+}
+
+/* Attention's scores. The second run is from a graph. */
+static void check_scores(const char *equation, bool heads_inside)
+{
+    static float values[B * H * Q * D], scores[B * H * Q * Q];
+    for (int i = 0; i < COUNT_OF(values); i++)
+        values[i] = number(i);
+    const int64_t shape[] = {B, heads_inside ? Q : H, heads_inside ? H : Q, D};
+    pumice_view x = view_of(ON_DEVICE(values), 4, shape);
+    pumice_view c = view_of(on_device(NULL, sizeof scores), 4, (const int64_t[]){B, H, Q, Q});
+    pumice_contract_params params = {sizeof params, equation, &x, &x, &c, PUMICE_F32};
+    pumice_graph *graph;
+    OK(pumice_contract(queue, &params));
+    OK(pumice_fill(queue, c.data, sizeof scores, "\xff", 1));
+    OK(pumice_capture_begin(queue));
+    OK(pumice_contract(queue, &params));
+    OK(pumice_capture_end(queue, &graph));
+    OK(pumice_graph_launch(graph));
+    fetch(scores, c.data, sizeof scores);
+    OK(pumice_graph_destroy(graph));
+    for (int64_t i = 0; i < COUNT_OF(scores); i++) {
+        int64_t k = i % Q, q = i / Q % Q, h = i / Q / Q % H, b = i / Q / Q / H;
+        int64_t head = (b * H * Q + (heads_inside ? h : h * Q)) * D,
+                step = heads_inside ? H * D : D;
+        float sum = 0;
+        for (int d = 0; d < D; d++)
+            sum += number(head + q * step + d) * number(head + k * step + d);
+        assert_true(scores[i] == sum);
+    }
+}
+
+static void a_batch_of_matrices_can_be_captured(void **state)
+{
+    check_scores("bhqd,bhkd->bhqk", false);
+}
+
+static void so_can_tensors_that_need_a_copy(void **state)
+{
+    check_scores("bqhd,bkhd->bhqk", true);
+}
+
+/* On a GPU, and for a product that is not split, any scratch would be a copy's. */
+static void transposes_and_a_shared_operand_need_no_copy(void **state)
+{
+    SKIP_UNLESS(on_gpu() || is_emulated(), "the CPU's products take scratch themselves");
+    float zeros[4 * 8 * 8] = {0};
+    pumice_view a = view_of(ON_DEVICE(zeros), 3, (const int64_t[]){4, 8, 8});
+    pumice_view b = view_of(a.data, 2, a.shape + 1), c = view_of(ON_DEVICE(zeros), 3, a.shape);
+    int64_t before = counters_of(queue).scratch_bytes;
+    pumice_contract_params params = {sizeof params, "bij,kj->bik", &a, &b, &c, PUMICE_F32};
+    OK(pumice_contract(queue, &params));
+    params.b = &a;
+    params.equation = "bji,bkj->bki";
+    OK(pumice_contract(queue, &params));
+    assert_int_equal(counters_of(queue).scratch_bytes, before);
+}
+
+static void wrong_tensors_are_named(void **state)
+{
+    const pumice_view good = view_of(on_device(NULL, 16), 2, (const int64_t[]){2, 2});
+    pumice_view bad;
+    pumice_contract_params params = {sizeof params, "ij,jk", &good, &good, &bad, PUMICE_F32};
+#define REFUSED(change, message) \
+    bad = good, (change);        \
+    FAILS(PUMICE_INVALID_ARGUMENT, message, pumice_contract(queue, &params))
+    REFUSED(bad.rank = 33, "`rank` from 0 to 32");
+    REFUSED(bad.data = NULL, "`c` is NULL");
+    const int64_t negative[] = {2, -2}, flat[] = {0, 1}, far[] = {INT64_MIN, 1};
+    REFUSED(bad.shape = negative, "negative size");
+    REFUSED(bad.strides = flat, "its elements overlap");
+    REFUSED(bad.strides = far, "past 2^53 elements");
+    REFUSED(params.type = PUMICE_I32, "`type` is i32");
+    REFUSED(params.b = NULL, "`b` is NULL");
+    REFUSED(params.equation = NULL, "`equation` is NULL");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(a_batch_of_matrices_can_be_captured),
+        DEVICE_TEST(so_can_tensors_that_need_a_copy),
+        DEVICE_TEST(transposes_and_a_shared_operand_need_no_copy),
+        DEVICE_TEST(wrong_tensors_are_named),
+    };
+    return run_on_devices(tests, COUNT_OF(tests));
+}
