@@ -19,6 +19,9 @@ struct cpu_gemm {
     int panel_rows, panel_columns; /* the lines in a panel of A, and of B */
     pack_lines *pack_a, *pack_b;
     void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
+    /* The same, from A and B where they lie. B's lines must be side by side, a vector of them at
+     * least. The bits are those of `multiply`. */
+    void (*multiply_in_place)(const gemm_args *);
     void (*finish_row)(void *row, int64_t count, const void *bias, bool one_bias, enum activation);
 };
 

@@ -3,4 +3,5 @@ typedef double real;
 
 #include "kernels/gemm/cpu_loops.h"
 
-const struct cpu_gemm FOR_THIS_ISA(dgemm) = {ROWS, COLUMNS, pack_a, pack_b, multiply, finish_row};
+const struct cpu_gemm FOR_THIS_ISA(dgemm) = {ROWS,     COLUMNS,           pack_a,    pack_b,
+                                             multiply, multiply_in_place, finish_row};

@@ -126,6 +126,104 @@ static void multiply(const struct packed_product *product)
     }
 }
 
+/* ---- Without packing, for products so small or so flat that it would not be repaid ----
+ * Each row of A takes a register for its address, so these tiles are lower and wider. */
+
+enum { LOW_ROWS = 6, WIDE_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2 };
+
+/* `rows`, `vectors` and `adds` are constants. The first `done` columns belong to the tile before.
+ */
+SIMD_INLINE void store_loose_tile(const gemm_args *args, real *c, const vector *sums, int rows,
+                                  int vectors, int done, bool adds)
+{
+    real alpha = (real)args->alpha, beta = (real)args->beta;
+    int64_t ldc = args->ldc;
+    SIMD_UNROLL
+    for (int row = 0; row < rows; row++, c += ldc) {
+        __asm__("" : "+r"(c)); /* or the compiler works out every address beforehand, in memory */
+        SIMD_UNROLL
+        for (int i = 0; i < vectors; i++) {
+            loose_vector *to = (loose_vector *)c + i;
+            vector old = adds ? *to * beta : (vector){0};
+            vector values = sums[row * vectors + i] * alpha + old;
+            if (done)
+                memcpy(c + done, (real *)&values + done, (size_t)(WIDTH - done) * sizeof(real));
+            else
+                *to = values;
+        }
+    }
+}
+
+SIMD_INLINE void multiply_loose_tile(const gemm_args *args, int64_t top, int64_t left, int rows,
+                                     int vectors, int done)
+{
+    int64_t line_step = args->a.k_contiguous ? args->a.stride : 1;
+    int64_t k_step = args->a.k_contiguous ? 1 : args->a.stride, ldb = args->b.stride,
+            ldc = args->ldc;
+    const real *a = (const real *)args->a.data + top * line_step,
+               *b = (const real *)args->b.data + left;
+    real *c = (real *)args->c + top * ldc + left;
+    vector sums[LOW_ROWS * WIDE_VECTORS];
+    SIMD_UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i] = (vector){0};
+    for (const real *row = c; row < c + rows * ldc; row += ldc) {
+        SIMD_UNROLL
+        for (int i = 0; i < vectors; i++)
+            __builtin_prefetch((const loose_vector *)row + i, 1);
+    }
+    for (int64_t k = args->k; k > 0; k--, a += k_step, b += ldb) {
+        SIMD_UNROLL
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i] += a[i / vectors * line_step] * ((const loose_vector *)b)[i % vectors];
+    }
+    if (args->beta == 0)
+        store_loose_tile(args, c, sums, rows, vectors, done, false);
+    else
+        store_loose_tile(args, c, sums, rows, vectors, done, true);
+}
+
+/* A tile reads several short rows at once, which the processor does not foresee. */
+SIMD_INLINE void prefetch_rows(const gemm_args *args, int64_t top)
+{
+    enum { CACHE_LINE = 64 / sizeof(real) };
+    for (int64_t row = top; row < top + LOW_ROWS && row < args->m; row++)
+        for (int64_t k = 0; k < args->k; k += CACHE_LINE)
+            __builtin_prefetch((const real *)args->a.data + row * args->a.stride + k);
+}
+
+/* B's columns stay in the first-level cache while A's rows pass. */
+SIMD_INLINE void multiply_loose_columns(const gemm_args *args, int64_t left, int vectors, int done)
+{
+    int64_t top = 0;
+    for (; top + LOW_ROWS <= args->m; top += LOW_ROWS) {
+        if (left == 0 && args->a.k_contiguous)
+            prefetch_rows(args, top + LOW_ROWS);
+        multiply_loose_tile(args, top, left, LOW_ROWS, vectors, done);
+    }
+    for (; top + 4 <= args->m; top += 4)
+        multiply_loose_tile(args, top, left, 4, vectors, done);
+    for (; top + 2 <= args->m; top += 2)
+        multiply_loose_tile(args, top, left, 2, vectors, done);
+    if (top < args->m)
+        multiply_loose_tile(args, top, left, 1, vectors, done);
+}
+
+/* A last, partial vector is moved left until it is whole. */
+static void multiply_in_place(const gemm_args *args)
+{
+    enum { WIDEST = WIDE_VECTORS * WIDTH };
+    int64_t left = 0;
+    for (; left + WIDEST <= args->n; left += WIDEST)
+        multiply_loose_columns(args, left, WIDE_VECTORS, 0);
+    for (; WIDE_VECTORS > 2 && left + COLUMNS <= args->n; left += COLUMNS)
+        multiply_loose_columns(args, left, 2, 0);
+    for (; left < args->n; left += WIDTH) {
+        int64_t start = left + WIDTH <= args->n ? left : args->n - WIDTH;
+        multiply_loose_columns(args, start, 1, (int)(left - start));
+    }
+}
+
 static void finish_row(void *row, int64_t count, const void *bias, bool one_bias,
                        enum activation activation)
 {

@@ -163,6 +163,25 @@ static void a_split_product_repeats_bit_for_bit(void **state)
     }
 }
 
+/* The pool decides the blocks, and their size whether they are packed. Neither may change a bit. */
+static void a_row_has_the_same_bits_alone_as_in_a_large_product(void **state)
+{
+    enum { M = 300, N = 211, K = 530 };
+    SKIP_UNLESS(!on_gpu() && !is_emulated(), "a GPU's kernel depends on the shape");
+    static float a[M * K], c[M * N], row[N];
+    struct random random = {4};
+    for (int i = 0; i < M * K; i++)
+        a[i] = (float)random_real(&random);
+    const double alpha = 0.3;
+    pumice_gemm_params params = {sizeof params,  M, N, K, PUMICE_F32, .a = a, .b = a, .c = c,
+                                 .alpha = &alpha};
+    OK(pumice_gemm(queue, &params));
+    params.m = 1;
+    params.c = row;
+    OK(pumice_gemm(queue, &params));
+    assert_memory_equal(row, c, sizeof row);
+}
+
 /* More groups than one launch's arguments hold, some empty; the graph keeps its own table. */
 static void many_groups_can_be_captured(void **state)
 {
@@ -207,13 +226,14 @@ static void an_empty_batch_or_list_of_groups_does_nothing(void **state)
     assert_int_equal(counters_of(queue).scratch_bytes, 0);
 }
 
-/* Odd sizes, which every family that has a workspace needs it for. */
+/* The CPU packs into its workspace, and a GPU keeps the sums of a split there. */
 static pumice_gemm_params needing_workspace(pumice_plan *plan)
 {
     pumice_gemm_params params = ones(PUMICE_F16, 129, 131, 67);
+    params.kernel = on_gpu() || is_emulated() ? "portable-64x64/2" : NULL;
     *plan = (pumice_plan){.size = sizeof *plan};
     OK(pumice_gemm_plan(queue, &params, plan));
-    SKIP_UNLESS(plan->workspace_bytes, "this device's kernel needs no workspace");
+    assert_true(plan->workspace_bytes > 0);
     return params;
 }
 
@@ -322,6 +342,7 @@ int main(void)
         DEVICE_TEST(with_beta_zero_nans_in_c_are_not_read),
         DEVICE_TEST(a_large_product_has_the_right_row_sums),
         DEVICE_TEST(a_split_product_repeats_bit_for_bit),
+        DEVICE_TEST(a_row_has_the_same_bits_alone_as_in_a_large_product),
         DEVICE_TEST(many_groups_can_be_captured),
         DEVICE_TEST(an_empty_batch_or_list_of_groups_does_nothing),
         DEVICE_TEST(wrong_batches_and_groups_are_named),

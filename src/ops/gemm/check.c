@@ -31,8 +31,10 @@ static pumice_status check_kinds(pumice_gemm_params *p)
         return INVALID("`activation` is %d, which is not a pumice_activation", p->activation);
     if ((unsigned)p->precision > PUMICE_ALLOW_TF32)
         return INVALID("`precision` is %d, which is not a pumice_precision", p->precision);
-    TRY(check_vector("device_alpha", p->device_alpha, p->scalar_type, p->device_alpha != NULL));
-    return check_vector("device_beta", p->device_beta, p->scalar_type, p->device_beta != NULL);
+    if (p->device_alpha)
+        TRY(check_vector("device_alpha", p->device_alpha, p->scalar_type, 1));
+    return p->device_beta ? check_vector("device_beta", p->device_beta, p->scalar_type, 1)
+                          : PUMICE_OK;
 }
 
 /* An operand that is never read may be NULL. */

@@ -2,7 +2,8 @@
  *
  * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B.
  * That packs more than a shared scheme would, but no thread ever waits for another, and the result
- * does not depend on their number. f16 and bf16 are widened to f32 on the way in. */
+ * does not depend on their number. Small blocks are not packed at all. f16 and bf16 are
+ * widened to f32 on the way in. */
 #include <string.h>
 #include <unistd.h>
 
@@ -18,6 +19,8 @@ enum {
     LONGEST_BLOCK = 2048,     /* its slice of A stays in the last cache */
     LONGEST_HALF_BLOCK = 512, /* its f32 sums are kept until the end */
     PRODUCTS_PER_THREAD = 1 << 18, /* fewer multiplications than this are not worth a thread */
+    FEW_ROWS = 12,
+    SMALL_BLOCK_BYTES = 64 * 1024,
 };
 
 struct job {
@@ -27,7 +30,7 @@ struct job {
     int64_t real_bytes;
     int threads;
     int64_t block_rows, block_columns, blocks_across, blocks;
-    int64_t depth, strip_columns; /* a slice of B this wide stays in the second cache */
+    int64_t strip_columns; /* a slice of B this wide stays in the second cache */
     /* Each thread's share of the workspace, and where its parts start. */
     char *workspace;
     int64_t b_at, widened_at, sums_at, seat_bytes;
@@ -78,13 +81,13 @@ static void cut_into_blocks(struct job *job)
     enum { PACKING_COST = 16 }; /* of one value, in multiplications */
     const gemm_args *args = &job->work.first;
     int64_t longest = is_half(args->c_type) ? LONGEST_HALF_BLOCK : LONGEST_BLOCK, least = INT64_MAX;
-    for (int down = 1; down <= job->threads; down++) {
+    int sharing = (int)divide_up(job->threads, job->work.count); /* one product */
+    for (int down = 1; down <= sharing; down++) {
         int64_t rows = piece_length(args->m, down, longest, job->loops->panel_rows);
-        int64_t columns =
-            piece_length(args->n, job->threads / down, longest, job->loops->panel_columns);
+        int64_t columns = piece_length(args->n, sharing / down, longest, job->loops->panel_columns);
         int64_t across = divide_up(args->n, columns), blocks = divide_up(args->m, rows) * across;
         int64_t time =
-            divide_up(blocks, job->threads) * (rows * columns + PACKING_COST * (rows + columns));
+            divide_up(blocks, sharing) * (rows * columns + PACKING_COST * (rows + columns));
         if (time < least) {
             least = time;
             job->block_rows = rows;
@@ -95,33 +98,47 @@ static void cut_into_blocks(struct job *job)
     }
 }
 
+static void lay_out_seats(struct job *job)
+{
+    const gemm_args *args = &job->work.first;
+    int64_t depth = MAX(MIN(args->k, MOST_DEPTH), 1), line_bytes = depth * job->real_bytes;
+    job->strip_columns = piece_length(job->block_columns, 1, second_cache_bytes() / 2 / line_bytes,
+                                      job->loops->panel_columns);
+    int64_t widened = MAX(MAX(job->block_rows, job->strip_columns) * depth, job->block_columns);
+    job->b_at = round_up(job->block_rows * line_bytes, 256);
+    job->widened_at = job->b_at + round_up(job->strip_columns * line_bytes, 256);
+    job->sums_at =
+        job->widened_at + (is_half(args->type) ? round_up(widened * job->real_bytes, 256) : 0);
+    int64_t sums = is_half(args->c_type) ? job->block_rows * job->block_columns : 0;
+    job->seat_bytes = job->sums_at + round_up(sums * job->real_bytes, 256);
+}
+
+/* Packing is repaid by many uses of each value, or by turning B round. */
+static bool needs_no_packing(const struct cpu_gemm *loops, const gemm_args *args, int64_t rows,
+                             int64_t columns)
+{
+    return !is_half(args->type) && !args->b.k_contiguous && args->k &&
+           2 * columns >= loops->panel_columns &&
+           (rows <= FEW_ROWS ||
+            rows * columns * pumice_type_bytes(args->type) <= SMALL_BLOCK_BYTES);
+}
+
 static struct job plan_job(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
     enum isa isa = call->kernel->info.isa;
     bool doubles = args->type == PUMICE_F64;
-    double worthwhile = MAX(call->products, 1) / (double)PRODUCTS_PER_THREAD;
+    double worthwhile = MAX(call->products, call->outputs) / (double)PRODUCTS_PER_THREAD;
     struct job job = {
         .work = call->work,
         .loops = loops_for(isa, doubles),
         .convert = convert_row_for(isa),
         .real_bytes = doubles ? 8 : 4,
         .threads = (int)MAX(1, MIN(worthwhile, call->queue->device->chip->compute_units)),
-        .depth = piece_length(MAX(args->k, 1), 1, MOST_DEPTH, 1),
         .workspace = call->workspace,
     };
     cut_into_blocks(&job);
-    int64_t line_bytes = job.depth * job.real_bytes;
-    job.strip_columns = piece_length(job.block_columns, 1, second_cache_bytes() / 2 / line_bytes,
-                                     job.loops->panel_columns);
-
-    int64_t widened = MAX(MAX(job.block_rows, job.strip_columns) * job.depth, job.block_columns);
-    job.b_at = round_up(job.block_rows * line_bytes, 256);
-    job.widened_at = job.b_at + round_up(job.strip_columns * line_bytes, 256);
-    job.sums_at =
-        job.widened_at + (is_half(args->type) ? round_up(widened * job.real_bytes, 256) : 0);
-    int64_t sums = is_half(args->c_type) ? job.block_rows * job.block_columns : 0;
-    job.seat_bytes = job.sums_at + round_up(sums * job.real_bytes, 256);
+    lay_out_seats(&job);
     return job;
 }
 
@@ -150,6 +167,16 @@ static struct gemm_operand slice_of(const struct job *job, const struct block *b
 static void add_slice(const struct job *job, const struct block *block, int64_t k, int64_t depth)
 {
     const gemm_args *args = &block->args;
+    if (needs_no_packing(job->loops, args, block->rows, block->columns)) {
+        gemm_args part = *args;
+        part.m = block->rows, part.n = block->columns, part.k = depth;
+        part.a = slice_of(job, block, args->a, block->top, block->rows, k, depth);
+        part.b = slice_of(job, block, args->b, block->left, block->columns, k, depth);
+        part.c = block->sums;
+        part.beta = k ? 1 : args->beta;
+        job->loops->multiply_in_place(&part);
+        return;
+    }
     char *a = block->seat, *b = block->seat + job->b_at;
     if (depth)
         job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth),
@@ -229,9 +256,11 @@ static void run_block(const void *context, int64_t index, int seat)
     for (int64_t row = 0; row < block.rows && halves && args->beta != 0; row++)
         job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(&block, row), args->c_type,
                      block.columns);
-    for (int64_t k = 0; k == 0 || k < args->k; k += job->depth)
-        add_slice(job, &block, k, MIN(job->depth, args->k - k));
-    finish_block(job, &block);
+    int64_t depth = args->k > MOST_DEPTH ? piece_length(args->k, 1, MOST_DEPTH, 1) : MOST_DEPTH;
+    for (int64_t k = 0; k == 0 || k < args->k; k += depth)
+        add_slice(job, &block, k, MIN(depth, args->k - k));
+    if (halves || args->bias || args->activation)
+        finish_block(job, &block);
 }
 
 /* ---- The family ---- */
@@ -243,14 +272,43 @@ static void run_job(const void *arguments)
     pool_run(job.threads, job.work.count * job.blocks, run_block, &job);
 }
 
+/* The smallest products would spend longer on a plan and a workspace than on their sums. */
+struct small_job {
+    gemm_args args;
+    const struct cpu_gemm *loops;
+};
+
+static void run_small_job(const void *arguments)
+{
+    const struct small_job *job = arguments;
+    job->loops->multiply_in_place(&job->args);
+}
+
+/* The loops for such a product, or NULL if it is not one. */
+static const struct cpu_gemm *loops_if_small(const struct gemm_call *call)
+{
+    const gemm_work *work = &call->work;
+    const gemm_args *args = &work->first;
+    const struct cpu_gemm *loops = loops_for(call->kernel->info.isa, args->type == PUMICE_F64);
+    bool bare = work->count == 1 && !work->groups && !work->indirect && !work->device_alpha &&
+                !work->device_beta && !args->bias && !args->activation;
+    bool small = call->products < 2.0 * PRODUCTS_PER_THREAD && args->k <= MOST_DEPTH;
+    return bare && small && needs_no_packing(loops, args, args->m, args->n) ? loops : NULL;
+}
+
 static int64_t workspace_bytes(const struct gemm_call *call)
 {
+    if (loops_if_small(call))
+        return 0;
     struct job job = plan_job(call);
     return job.threads * job.seat_bytes;
 }
 
 static pumice_status enqueue(const struct gemm_call *call)
 {
+    struct small_job small = {call->work.first, loops_if_small(call)};
+    if (small.loops)
+        return queue_run(call->queue, "gemm", run_small_job, &small, sizeof small);
     struct job job = plan_job(call);
     return gemm_run_on_host(call, "gemm", run_job, &job, sizeof job);
 }

@@ -21,7 +21,8 @@ static pumice_status end_call(struct gemm_call *call, pumice_status status)
     return status;
 }
 
-static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params)
+static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params,
+                                    void **workspace)
 {
     pumice_device *device = call->queue->device;
     gemm_work *work = &call->work;
@@ -31,7 +32,8 @@ static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_pa
     TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
     TRY(memory_for_kernels(device, "bias", &work->first.bias));
     TRY(memory_for_kernels(device, "device_alpha", &work->device_alpha));
-    return memory_for_kernels(device, "device_beta", &work->device_beta);
+    TRY(memory_for_kernels(device, "device_beta", &work->device_beta));
+    return memory_for_kernels(device, "workspace", (const void **)workspace);
 }
 
 static pumice_status enqueue(struct gemm_call *call, void *workspace, uint64_t needed)
@@ -58,8 +60,8 @@ static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *
                        ", aligned to %d",
                        params.workspace_bytes, params.workspace, call->kernel->info.name, needed,
                        WORKSPACE_ALIGNMENT);
-    TRY(find_addresses(call, &params));
-    TRY(memory_for_kernels(call->queue->device, "workspace", (const void **)&workspace));
+    if (device_is_gpu(call->queue->device))
+        TRY(find_addresses(call, &params, &workspace));
     shape_log(call);
     TRY(queue_lock(call->queue));
     return queue_unlock(call->queue, enqueue(call, workspace, needed));
