@@ -19,6 +19,9 @@ enum {
     STAGES = HOPPER_STAGES(TILE_M, TILE_N),
     PREFETCHED_STAGES = 4,
     MULTIPLYING_WARPS = TILE_M / HOPPER_WARP_ROWS,
+    /* The widest tile does without the short cuts for partial sums, which it seldom has. With them
+     * the driver takes a second to compile it. */
+    SHORT_CUTS = TILE_N < 256,
     SUMS = TILE_N / 2, /* of a thread */
 };
 
@@ -99,18 +102,23 @@ PUMICE_INLINE struct box box_at(const hopper_args *args, const struct walk *walk
                         (of_a ? args->work.a_step : args->work.b_step) ? walk->item : 0};
 }
 
-PUMICE_INLINE void load_stage(const hopper_args *args, struct ring ring, const struct walk *walk,
-                              int k, uint64_t policy)
+/* The flags are constants, which keeps the loop short: one thread must outrun the tensor cores. */
+PUMICE_INLINE void load_tile(const hopper_args *args, struct ring *ring, const struct walk *walk,
+                             bool stacked, bool passing)
 {
-    uint32_t filled = filled_barrier(ring);
-    barrier_expect(filled, args->filled_bytes);
-    PUMICE_UNROLL
-    for (int box = 0; box < A_BOXES + B_BOXES; box++) {
-        uint32_t to = box_address(ring, (uint32_t)box);
-        if (box < A_BOXES || args->stack == 1)
-            box_load(to, box_at(args, walk, box, k), filled, policy);
-        else if ((uint32_t)box % 2 == cluster_rank())
-            box_load_both(to, box_at(args, walk, box, k), filled, policy);
+    uint32_t rank = cluster_rank();
+    PUMICE_NO_UNROLL
+    for (int k = walk->first_k; k < walk->last_k; k += HOPPER_BOX, advance(ring)) {
+        uint32_t filled = filled_barrier(*ring);
+        barrier_wait(drained_barrier(*ring), ring->parity ^ 1);
+        barrier_expect(filled, args->filled_bytes);
+        PUMICE_UNROLL
+        for (int box = 0; box < A_BOXES + B_BOXES; box++) {
+            bool both = stacked && box >= A_BOXES;
+            if (!both || (uint32_t)box % 2 == rank)
+                box_load(box_address(*ring, (uint32_t)box), box_at(args, walk, box, k), filled,
+                         both, passing);
+        }
     }
 }
 
@@ -129,21 +137,24 @@ PUMICE_INLINE void prefetch_stages(const hopper_args *args, const struct walk *w
     }
 }
 
+/* Partial sums are read again at once, so the operands must not push them out of the cache. */
 PUMICE_INLINE void load_tiles(const hopper_args *args, struct ring ring)
 {
     struct walk walk = walk_start();
+    bool passing = SHORT_CUTS && args->work.partials, stacked = args->stack == 2;
     walk_next(args, &walk);
-    /* Partial sums are read again at once, and should not be pushed out of the cache. */
-    uint64_t policy = cache_policy(args->work.partials);
     if (!args->work.partials)
         prefetch_stages(args, &walk);
     await_previous_kernel();
     do {
-        PUMICE_NO_UNROLL
-        for (int k = walk.first_k; k < walk.last_k; k += HOPPER_BOX, advance(&ring)) {
-            barrier_wait(drained_barrier(ring), ring.parity ^ 1);
-            load_stage(args, ring, &walk, k, policy);
-        }
+        if (stacked && passing)
+            load_tile(args, &ring, &walk, true, true);
+        else if (stacked)
+            load_tile(args, &ring, &walk, true, false);
+        else if (passing)
+            load_tile(args, &ring, &walk, false, true);
+        else
+            load_tile(args, &ring, &walk, false, false);
     } while (walk_next(args, &walk));
     admit_next_kernel();
 }
@@ -238,7 +249,7 @@ PUMICE_INLINE void multiply_tiles(const hopper_args *args, struct ring ring, uin
             gemm_args item = gemm_item(work, walk.item);
             if (work->partials)
                 aim_at_partials(work, (uint32_t)walk.item, walk.split, &item);
-            if (item.c_type == PUMICE_F32 && can_store_pairs(&item, false))
+            if (SHORT_CUTS && item.c_type == PUMICE_F32 && can_store_pairs(&item, false))
                 store_pairs(&item, false, place.row, place.column, sums, 1, TILE_N);
             else
                 store_general(&item, sums, place, patch);
@@ -270,7 +281,7 @@ PUMICE_KERNEL(gemm_hopper, hopper_args, args)
     if (warp < 4) {
         if (TILE_M == 128) /* with fewer threads there are registers enough */
             __asm__ volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (thread == 0)
+        if (warp == 0 && is_elected())
             load_tiles(args, ring);
         warp_barrier();
         if (args->gathers) { /* the two in gather() */

@@ -6,6 +6,16 @@
 
 #include "kernels/gemm/warp.h"
 
+/* True in one thread of the warp. Unlike a test of the lane, it tells the assembler that there is
+ * only one; otherwise each tensor copy becomes a loop over threads, and the copies fall behind. */
+PUMICE_INLINE bool is_elected(void)
+{
+    uint32_t elected;
+    __asm__ volatile("{ .reg .pred me; elect.sync _|me, 0xffffffff; selp.u32 %0, 1, 0, me; }"
+                     : "=r"(elected));
+    return elected;
+}
+
 /* ---- Clusters ---- */
 
 PUMICE_INLINE uint32_t cluster_rank(void)
@@ -78,33 +88,26 @@ struct box {
 
 #define BOX_OPERANDS(box) "l"((box).map), "r"((box).column), "r"((box).row), "r"((box).layer)
 
-/* How readily the second-level cache gives up what a copy loads. */
-PUMICE_INLINE uint64_t cache_policy(bool passing)
+#define BOX_LOAD(manner, extras)                                                             \
+    __asm__ volatile(                                                                        \
+        "{ .reg .b64 soon; createpolicy.fractional.L2::evict_first.b64 soon;"                \
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" manner \
+        " [%0], [%1, {%2, %3, %4}], [%5]" extras "; }" ::"r"(to),                            \
+        BOX_OPERANDS(box), "r"(barrier)                                                      \
+        : "memory")
+
+/* Loads the box into this block or into `both` of a stack. If it is only `passing`, it is the first
+ * thing that the second-level cache gives up. */
+PUMICE_INLINE void box_load(uint32_t to, struct box box, uint32_t barrier, bool both, bool passing)
 {
-    uint64_t policy;
-    if (passing)
-        __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    if (both && passing)
+        BOX_LOAD(".multicast::cluster.L2::cache_hint", ", 3, soon");
+    else if (both)
+        BOX_LOAD(".multicast::cluster", ", 3");
+    else if (passing)
+        BOX_LOAD(".L2::cache_hint", ", soon");
     else
-        __asm__("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-    return policy;
-}
-
-PUMICE_INLINE void box_load(uint32_t to, struct box box, uint32_t barrier, uint64_t policy)
-{
-    __asm__ volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-                     BOX_OPERANDS(box), "r"(barrier), "l"(policy)
-                     : "memory");
-}
-
-/* Loads the box into both blocks of a cluster of two. */
-PUMICE_INLINE void box_load_both(uint32_t to, struct box box, uint32_t barrier, uint64_t policy)
-{
-    __asm__ volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
-        BOX_OPERANDS(box), "r"(barrier), "h"((uint16_t)3), "l"(policy)
-        : "memory");
+        BOX_LOAD("", "");
 }
 
 /* Brings the box into the second-level cache. */

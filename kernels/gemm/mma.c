@@ -124,7 +124,7 @@ PUMICE_INLINE void multiply_tile(struct pipeline *pipe, bool a_along_k, bool b_a
     load_step(pipe, a_along_k, b_along_k, stages, 0, &steps[0]);
     int at = 0;
     PUMICE_NO_UNROLL
-    for (int k_left = depth - AHEAD; k_left > -AHEAD; k_left -= DEPTH) {
+    for (int k_left = depth - AHEAD; k_left >= DEPTH - AHEAD; k_left -= DEPTH) {
         shared stage = stages + at;
         at = at == (STAGES - 1) * STAGE_BYTES ? 0 : at + STAGE_BYTES;
         PUMICE_UNROLL
@@ -140,6 +140,20 @@ PUMICE_INLINE void multiply_tile(struct pipeline *pipe, bool a_along_k, bool b_a
         load_step(pipe, a_along_k, b_along_k, stages + at, 0, &steps[0]);
         multiply_fragments(sums, steps[1].a, steps[1].b);
         start_other(pipe, stage, k_left);
+    }
+}
+
+/* What is left of k after the whole slices has reached its stage, and takes only the steps that it
+ * needs. */
+PUMICE_INLINE void multiply_rest(const struct pipeline *pipe, bool a_along_k, bool b_along_k,
+                                 int depth, sum *sums)
+{
+    shared stage = stages + depth / DEPTH % STAGES * STAGE_BYTES;
+    PUMICE_NO_UNROLL
+    for (int k = 0; k < depth % DEPTH; k += FRAGMENT_DEPTH) {
+        struct fragments step;
+        load_step(pipe, a_along_k, b_along_k, stage, k, &step);
+        multiply_fragments(sums, step.a, step.b);
     }
 }
 
@@ -193,6 +207,7 @@ PUMICE_KERNEL(gemm, gemm_work, work)
         multiply_tile(&pipe, false, true, depth, sums);
     else
         multiply_tile(&pipe, false, false, depth, sums);
+    multiply_rest(&pipe, a_along_k, b_along_k, depth, sums);
 
     job = resume_job();
     int64_t top = job.top + pipe.row, left = job.left + pipe.column;

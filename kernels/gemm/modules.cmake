@@ -44,11 +44,13 @@ foreach(type f16 bf16 f32 f64)
                  --requires=wgmma --block-threads=256 --blocks-per-unit=1)
     endforeach()
   else()
-    gemm_tiles(dmma ${type} mma "128x64;64x96" ${mma_${type}} ${four_warps} --blocks-per-unit=2)
-    gemm_tiles(dmma ${type} mma "64x64;32x64;32x32" ${mma_${type}} ${four_warps} --blocks-per-unit=3)
+    gemm_tiles(dmma ${type} mma "64x64;32x96;32x64;32x32" ${mma_${type}} ${four_warps}
+               --blocks-per-unit=3)
   endif()
 
-  if(type STREQUAL f32)
+  if(type STREQUAL f64)
+    gemm_tiles(dmma f64 mma "128x64;64x96" ${mma_f64} ${four_warps} --blocks-per-unit=2)
+  elseif(type STREQUAL f32)
     gemm_tiles(tf32 f32 mma "128x64;64x64" --requires=mma_80 -DIN_F64=0 ${four_warps}
                --blocks-per-unit=2)
   endif()

@@ -11,15 +11,15 @@
 
 /* In nanoseconds, and in bytes a nanosecond for each compute unit. */
 #define START_NS 2220
-#define MEMORY_RATE 28.0
+#define MEMORY_RATE 29.2
 #define CACHE_RATE 82.6
-#define STRADDLING 0.53 /* the extra traffic for rows that do not start on a cache line */
-#define GATHER_NS 490
-#define GATHER_VALUE_NS 0.084
-#define SUM_NS 2350
-#define SUM_RATE 15.0
+#define STRADDLING 0.51 /* the extra traffic for rows that do not start on a cache line */
+#define GATHER_PART_NS 280
+#define GATHER_VALUE_NS 0.067
+#define SUM_NS 2500
+#define SUM_RATE 36.0
 #define REPACK_NS 2110
-#define REPACK_RATE 8.1
+#define REPACK_RATE 8.7
 #define LOOSE_STORE_NS 0.04 /* for each value of an unaligned C */
 
 enum { CACHE_LINE = 128 };
@@ -55,7 +55,7 @@ static double splitting_ns(const struct gemm_call *call, double live_values, dou
     if (work->splits == 1)
         return 0;
     if (family->gathers && family->gathers(call))
-        return GATHER_NS + GATHER_VALUE_NS * live_values;
+        return GATHER_PART_NS * work->splits + GATHER_VALUE_NS * live_values;
     double sum_bytes = work->first.type == PUMICE_F64 ? 8 : 4;
     return SUM_NS + work->splits * call->outputs * sum_bytes / (SUM_RATE * units);
 }

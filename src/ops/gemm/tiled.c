@@ -91,6 +91,8 @@ static const char *dmma_refusal(const struct gemm_call *call)
         return "takes no halves";
     if (type == PUMICE_F32 && !device_has(call->queue->device, FEATURE_WGMMA))
         return "takes only f64 on this chip";
+    if (type == PUMICE_F32 && call->kernel->tile_m * call->kernel->tile_n > 64 * 64)
+        return "has too few registers to widen f32";
     return depth_refusal(call);
 }
 
