@@ -82,6 +82,7 @@ add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c c
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 
+include(cmake/Blas.cmake)
 include(cmake/Diagnose.cmake)
 
 add_executable(gemm_peers bench/gemm_peers.c bench/gemm_cublas.c)

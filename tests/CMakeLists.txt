@@ -36,6 +36,10 @@ endforeach()
 target_link_libraries(test_diagnose PRIVATE pumice_diagnose)
 target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
+add_executable(blas_caller blas/caller.c)
+target_include_directories(blas_caller PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(blas_caller PRIVATE pumice_blas Threads::Threads ${CMAKE_DL_LIBS})
+
 # Each reader is fuzzed for a fixed number of runs, from a fixed seed.
 if(PUMICE_SANITIZE MATCHES address)
   foreach(library pumice_io pumice_base)

@@ -26,6 +26,10 @@ PUMICE_API pumice_status pumice_device_count(pumice_backend backend, int *count)
  * After fork() the child can use the CPU, and gets an error from a GPU that its parent opened. */
 PUMICE_API pumice_status pumice_device_open(const char *name, pumice_device **device);
 
+/* Gives the GPU whose device or managed memory holds `pointer`, or else the CPU. It starts no
+ * driver: one that the process has not started owns no memory. */
+PUMICE_API pumice_status pumice_device_of(const void *pointer, pumice_device **device);
+
 typedef struct pumice_device_info {
     size_t size;
     const char *name;    /* what pumice_device_open takes, such as "cuda:0" */

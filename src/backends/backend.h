@@ -125,5 +125,11 @@ pumice_status cpu_discover(struct chip *chips[MOST_CHIPS], int *count);
 /* Starts a vendor's driver and lists its GPUs, or says why there are none. Called once for each. */
 pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS], int *count);
 
+/* Whether anything in the process has started the vendor's driver. Asking does not. */
+bool gpu_driver_runs(pumice_backend backend);
+
+/* The number of the GPU whose memory holds `pointer`, or -1. It comes after gpu_discover. */
+int gpu_owner(pumice_backend backend, const void *pointer);
+
 /* For the child of a fork(), in which a driver that the parent started is unusable. */
 void gpu_disown_drivers(void);

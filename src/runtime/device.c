@@ -176,6 +176,23 @@ pumice_status pumice_device_open(const char *name, pumice_device **device)
     return status == PUMICE_OK ? status : FAILURE(status, "PUMICE_DEVICE: %s", pumice_last_error());
 }
 
+pumice_status pumice_device_of(const void *pointer, pumice_device **device)
+{
+    REQUIRE(device);
+    for (pumice_backend kind = PUMICE_CUDA; (int)kind < COUNT_OF(backends) && pointer; kind++) {
+        const struct backend *backend = &backends[kind];
+        bool runs = (backend->tried && backend->count) || gpu_driver_runs(kind);
+        int owner = runs && start_backend(kind) == PUMICE_OK ? gpu_owner(kind, pointer) : -1;
+        if (owner >= 0 && owner < backend->count) {
+            *device = &backend->devices[owner];
+            return PUMICE_OK;
+        }
+    }
+    TRY(start_backend(PUMICE_CPU));
+    *device = &backends[PUMICE_CPU].devices[0];
+    return PUMICE_OK;
+}
+
 pumice_status pumice_device_describe(const pumice_device *device, pumice_device_info *info)
 {
     REQUIRE(device);

@@ -153,8 +153,19 @@ static int look_up(const char *call, void *handle, enum kind kind, struct object
 
 int model_plain(const char *call)
 {
+    enum { NOT_INITIALIZED = 3 };
     pthread_mutex_lock(&lock);
-    return leave(count_call(call));
+    state.started |= strcmp(call, "cuInit") == 0 || strncmp(call, "hip", 3) == 0;
+    bool too_soon = !state.started && strcmp(call, "cuDeviceGetCount") == 0;
+    return leave(too_soon ? NOT_INITIALIZED : count_call(call));
+}
+
+/* The runtime under HIP, as far as it says whether it has been started. */
+int hsa_system_get_info(int attribute, void *value)
+{
+    enum { NOT_INITIALIZED = 0x100b };
+    pthread_mutex_lock(&lock);
+    return leave(state.started ? 0 : NOT_INITIALIZED);
 }
 
 int model_exchange_mode(int *mode)

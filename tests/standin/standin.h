@@ -25,6 +25,7 @@ struct standin {
     int64_t streams, events, graphs, modules, allocations, device_bytes;
     int64_t events_used, peak_events, events_missed;
     int64_t misuses; /* such as a stale handle, or a call without the device current */
+    bool started;    /* by cuInit, or by any call of HIP's */
     const char *failed_call;
     uint32_t loaded_flags;  /* e_flags of the latest AMD code object */
     char loaded_target[16]; /* .target of the latest PTX */

@@ -75,6 +75,16 @@ static int locate(const struct gpu *gpu, const void *pointer, struct location *l
     return code;
 }
 
+static int owner(const void *pointer)
+{
+    static const int wanted[] = {CUDA_POINTER_MEMORY_TYPE, CUDA_POINTER_IS_MANAGED,
+                                 CUDA_POINTER_ORDINAL};
+    int type = 0, managed = 0, ordinal = 0;
+    void *values[] = {&type, &managed, &ordinal};
+    int code = cuda.pointer_attributes(COUNT_OF(wanted), wanted, values, pointer);
+    return !code && (managed || type == CUDA_MEMORY_DEVICE) ? MAX(ordinal, 0) : -1;
+}
+
 static int copy(void *stream, const struct copy *copy)
 {
     /* The driver's 2-D copy takes pitches below 2^31. */
@@ -152,6 +162,7 @@ struct driver cuda_driver = {
     .enter = enter,
     .leave = leave,
     .locate = locate,
+    .owner = owner,
     .copy = copy,
     .clear = clear,
     .allow_shared = allow_shared,

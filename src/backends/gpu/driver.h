@@ -103,6 +103,7 @@ struct driver {
     int (*enter)(struct gpu *, struct previous *);
     void (*leave)(const struct previous *);
     int (*locate)(const struct gpu *, const void *pointer, struct location *);
+    int (*owner)(const void *pointer); /* as gpu_owner; it needs no current device */
     int (*copy)(void *stream, const struct copy *);
     int (*clear)(void *stream, void *memory, size_t bytes);
     int (*allow_shared)(void *function, int bytes);

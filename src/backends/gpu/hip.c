@@ -62,6 +62,19 @@ static int locate(const struct gpu *gpu, const void *pointer, struct location *l
     return code;
 }
 
+static int owner(const void *pointer)
+{
+    struct hip_pointer found = {0};
+    if (hip.pointer_attributes(&found, pointer) != 0) {
+        hip.take_last_error();
+        return -1;
+    }
+    int device = hip_driver.version >= HIP_VERSION_6 ? HIP6_MEMORY_DEVICE : HIP5_MEMORY_DEVICE;
+    if (!found.is_managed && found.memory_type != device)
+        return -1;
+    return found.ordinal > 0 ? found.ordinal : 0;
+}
+
 static int copy(void *stream, const struct copy *copy)
 {
     if (copy->rows > 1 && hip.copy_2d)
@@ -97,6 +110,7 @@ struct driver hip_driver = {
     .enter = enter,
     .leave = leave,
     .locate = locate,
+    .owner = owner,
     .copy = copy,
     .clear = clear,
 };

@@ -1,0 +1,255 @@
+/* libpumice_blas: BLAS's sgemm and dgemm, for Fortran and C, on Pumice's public interface.
+ *
+ * A product runs where its arrays are, and has ended when the call returns. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pumice/pumice.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define OPTIONAL __attribute__((weak, visibility("default")))
+
+/* From cblas.h. */
+enum {
+    CBLAS_ROW_MAJOR = 101,
+    CBLAS_COLUMN_MAJOR = 102,
+    CBLAS_NO_TRANSPOSE = 111,
+    CBLAS_CONJUGATE = 113
+};
+
+/* The program's handlers of wrong arguments, or its other BLAS's. */
+OPTIONAL void xerbla_(const char *routine, const int *position, size_t routine_length);
+OPTIONAL void cblas_xerbla(int position, const char *routine, const char *format, ...);
+extern OPTIONAL int RowMajorStrg;
+
+/* ---- Running ---- */
+
+/* BLAS has no way to fail, and to return would leave the program with a wrong result. */
+static void must(pumice_status status)
+{
+    if (status == PUMICE_OK)
+        return;
+    fprintf(stderr, "libpumice_blas: %s\n", pumice_last_error());
+    abort();
+}
+
+static pthread_key_t queue_key;
+static pumice_device *cpu;
+
+static void destroy_queue(void *queue)
+{
+    pumice_queue_destroy(queue);
+}
+
+static void start(void)
+{
+    must(pumice_device_open("cpu", &cpu));
+    if (pthread_key_create(&queue_key, destroy_queue) != 0) {
+        fputs("libpumice_blas: the process has no thread keys left\n", stderr);
+        abort();
+    }
+}
+
+/* On the CPU each thread has its own, so that none waits for another. On a GPU it is the default
+ * stream, which orders the product after the program's work there. */
+static pumice_queue *queue_on(pumice_device *device)
+{
+    pumice_queue *queue = pthread_getspecific(queue_key);
+    if (device != cpu) {
+        must(pumice_queue_wrap(device, NULL, NULL, &queue));
+    } else if (!queue) {
+        must(pumice_queue_create(cpu, NULL, &queue));
+        pthread_setspecific(queue_key, queue);
+    }
+    return queue;
+}
+
+struct array {
+    const void **data; /* in the parameters, as `stride` is */
+    int64_t *stride;
+    int64_t rows, columns; /* as it is stored */
+    bool read;
+    pumice_device *owner;
+};
+
+static struct array array_of(const void **data, int64_t *stride, int64_t rows, int64_t columns,
+                             bool flipped, bool read)
+{
+    return (struct array){data, stride, flipped ? columns : rows, flipped ? rows : columns, read};
+}
+
+/* An array that lies elsewhere gets a twin on the GPU. Returns it, or NULL. */
+static void *bring(pumice_queue *queue, const struct array *array, uint64_t element_bytes)
+{
+    if (!*array->data || array->owner == pumice_queue_device(queue))
+        return NULL;
+    uint64_t row_bytes = (uint64_t)array->columns * element_bytes, rows = (uint64_t)array->rows;
+    void *twin;
+    must(pumice_queue_alloc(queue, rows * row_bytes, &twin));
+    if (array->read)
+        must(pumice_copy_2d(queue, twin, row_bytes, *array->data,
+                            (uint64_t)*array->stride * element_bytes, row_bytes, rows));
+    *array->data = twin;
+    *array->stride = array->columns;
+    return twin;
+}
+
+static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct array arrays[3])
+{
+    uint64_t bytes = (uint64_t)pumice_type_bytes(p->type), pitch = (uint64_t)p->ldc * bytes;
+    void *c = p->c, *twins[3];
+    for (int i = 0; i < 3; i++)
+        twins[i] = bring(queue, &arrays[i], bytes);
+    must(pumice_gemm(queue, p));
+    uint64_t row_bytes = (uint64_t)arrays[2].columns * bytes;
+    if (twins[2])
+        must(pumice_copy_2d(queue, c, pitch, twins[2], row_bytes, row_bytes,
+                            (uint64_t)arrays[2].rows));
+    for (int i = 0; i < 3; i++)
+        must(pumice_queue_free(queue, twins[i]));
+    must(pumice_queue_wait(queue, PUMICE_FOREVER));
+}
+
+/* If any array is on a GPU the product runs there, on C's by preference. */
+static void run(pumice_gemm_params *p, struct array arrays[3])
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    bool multiplies = p->k && *p->alpha != 0;
+    if (!p->m || !p->n || (!multiplies && p->beta == 1))
+        return;
+    if (!multiplies)
+        p->a = p->b = NULL;
+    pthread_once(&once, start);
+    pumice_device *device = cpu;
+    for (int i = 0; i < 3; i++) {
+        must(pumice_device_of(*arrays[i].data, &arrays[i].owner));
+        device = arrays[i].owner == cpu ? device : arrays[i].owner;
+    }
+    if (device == cpu)
+        must(pumice_gemm(queue_on(cpu), p));
+    else
+        run_on_gpu(queue_on(device), p, arrays);
+}
+
+/* ---- Arguments ---- */
+
+/* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. A
+ * transpose is 0, 1, or -1 for nonsense. */
+static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int transpose_b, int m,
+                int n, int k, double alpha, const void *a, int lda, const void *b, int ldb,
+                double beta, void *c, int ldc)
+{
+    pumice_gemm_params p = {sizeof p,    m,           n,      k,   type, .layout = layout,
+                            transpose_a, transpose_b, a,      b,   c,    lda,
+                            ldb,         ldc,         &alpha, beta};
+    bool by_columns = layout == PUMICE_COLUMN_MAJOR;
+    struct array arrays[] = {
+        array_of(&p.a, &p.lda, m, k, by_columns != p.transpose_a, true),
+        array_of(&p.b, &p.ldb, k, n, by_columns != p.transpose_b, true),
+        array_of((const void **)&p.c, &p.ldc, m, n, by_columns, beta != 0),
+    };
+    const int signed_arguments[] = {transpose_a, transpose_b, m, n, k},
+              stride_positions[] = {8, 10, 13};
+    for (int i = 0; i < 5; i++)
+        if (signed_arguments[i] < 0)
+            return i + 1;
+    for (int i = 0; i < 3; i++)
+        if (*arrays[i].stride < 1 || *arrays[i].stride < arrays[i].columns)
+            return stride_positions[i];
+    run(&p, arrays);
+    return 0;
+}
+
+static int transpose_from_letter(const char *letter)
+{
+    return !*letter ? -1 : strchr("Nn", *letter) ? 0 : strchr("TtCc", *letter) ? 1 : -1;
+}
+
+static int transpose_from_number(int number)
+{
+    return number < CBLAS_NO_TRANSPOSE || number > CBLAS_CONJUGATE ? -1
+                                                                   : number != CBLAS_NO_TRANSPOSE;
+}
+
+static void complain(const char *routine, int position)
+{
+    fprintf(stderr, "libpumice_blas: argument %d of %.*s is wrong, and nothing was computed\n",
+            position, (int)strcspn(routine, " "), routine);
+}
+
+static void report_fortran(const char *routine, int position)
+{
+    if (position && xerbla_)
+        xerbla_(routine, &position, strlen(routine));
+    else if (position)
+        complain(routine, position);
+}
+
+/* Netlib's handler renumbers the arguments while RowMajorStrg is set, and ours are right already.
+ */
+static void report_c(const char *routine, int position)
+{
+    if (&RowMajorStrg)
+        RowMajorStrg = 0;
+    if (cblas_xerbla)
+        cblas_xerbla(position, routine, "");
+    else
+        complain(routine, position);
+}
+
+/* The C routines have the layout in front of the other arguments. */
+static void gemm_from_c(pumice_type type, int layout, int transpose_a, int transpose_b, int m,
+                        int n, int k, double alpha, const void *a, int lda, const void *b, int ldb,
+                        double beta, void *c, int ldc)
+{
+    const char *routine = type == PUMICE_F32 ? "cblas_sgemm" : "cblas_dgemm";
+    if (layout != CBLAS_ROW_MAJOR && layout != CBLAS_COLUMN_MAJOR) {
+        report_c(routine, 1);
+        return;
+    }
+    int wrong = gemm(type, layout == CBLAS_ROW_MAJOR ? PUMICE_ROW_MAJOR : PUMICE_COLUMN_MAJOR,
+                     transpose_from_number(transpose_a), transpose_from_number(transpose_b), m, n,
+                     k, alpha, a, lda, b, ldb, beta, c, ldc);
+    if (wrong)
+        report_c(routine, wrong + 1);
+}
+
+/* ---- The routines ---- */
+
+EXPORTED void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
+                     const int *k, const float *alpha, const float *a, const int *lda,
+                     const float *b, const int *ldb, const float *beta, float *c, const int *ldc)
+{
+    report_fortran("SGEMM ",
+                   gemm(PUMICE_F32, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),
+                        transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a, *lda, b, *ldb,
+                        *beta, c, *ldc));
+}
+
+EXPORTED void dgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
+                     const int *k, const double *alpha, const double *a, const int *lda,
+                     const double *b, const int *ldb, const double *beta, double *c, const int *ldc)
+{
+    report_fortran("DGEMM ",
+                   gemm(PUMICE_F64, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),
+                        transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a, *lda, b, *ldb,
+                        *beta, c, *ldc));
+}
+
+EXPORTED void cblas_sgemm(int layout, int transpose_a, int transpose_b, int m, int n, int k,
+                          float alpha, const float *a, int lda, const float *b, int ldb, float beta,
+                          float *c, int ldc)
+{
+    gemm_from_c(PUMICE_F32, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta,
+                c, ldc);
+}
+
+EXPORTED void cblas_dgemm(int layout, int transpose_a, int transpose_b, int m, int n, int k,
+                          double alpha, const double *a, int lda, const double *b, int ldb,
+                          double beta, double *c, int ldc)
+{
+    gemm_from_c(PUMICE_F64, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta,
+                c, ldc);
+}

@@ -1,0 +1,77 @@
+"""libpumice_blas: under Netlib's testers, and with arrays on devices."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support import BUILD, built_targets, devices, llvm, run, standin
+
+LIBRARY = BUILD / "lib" / "libpumice_blas.so"
+CALLER = BUILD / "tests" / "blas_caller"
+
+
+def preloaded():
+    """A sanitized library needs its runtime in front of it."""
+    if b"__asan_init" not in LIBRARY.read_bytes():
+        return {"LD_PRELOAD": str(LIBRARY)}
+    folder = Path(run(llvm("clang"), "-print-resource-dir").stdout.strip())
+    runtime = next(folder.glob("lib/*/libclang_rt.asan*64.so"), None) or next(
+        folder.glob("lib/*/libclang_rt.asan.so")
+    )
+    return {"LD_PRELOAD": f"{runtime} {LIBRARY}", "ASAN_OPTIONS": "detect_leaks=0"}
+
+
+@pytest.mark.parametrize(
+    ("tester", "settings", "routine", "kind"),
+    [
+        ("xblat3s", "sblat3.in", "SGEMM", "f32"),
+        ("xblat3d", "dblat3.in", "DGEMM", "f64"),
+        ("xscblat3", "sin3", "cblas_sgemm", "f32"),
+        ("xdcblat3", "din3", "cblas_dgemm", "f64"),
+    ],
+)
+def test_netlibs_tester_passes_with_the_library_preloaded(tester, settings, routine, kind):
+    program = next(Path("/usr/lib").glob(f"*/blas/{tester}"), None)
+    if not program:
+        pytest.skip("Debian's libblas-test is not installed")
+    env = {**preloaded(), "LD_LIBRARY_PATH": str(program.parent), "PUMICE_GEMM_LOG": "log"}
+    report = run(program, input=program.with_name(settings).read_text(), env=env).stdout
+    report += "".join(path.read_text() for path in Path().glob("*.out"))
+    passes = re.findall(rf"{routine} +PASSED THE (.*?) *(?:\(|$)", report, flags=re.M)
+    assert passes[0] == "TESTS OF ERROR-EXITS"
+    assert len(passes) == (3 if "cblas" in routine else 2)  # CBLAS has two layouts
+    assert "***" not in report
+    assert Path("log").read_text().count(f",{kind},") > 100  # so it was Pumice that computed
+
+
+def test_only_the_four_routines_are_exported():
+    listing = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", LIBRARY).stdout
+    names = {name for name in listing.split() if not name.startswith("_")}
+    assert names == {"sgemm_", "dgemm_", "cblas_sgemm", "cblas_dgemm"}
+
+
+@pytest.mark.parametrize("name", devices())
+def test_each_array_may_be_on_the_host_or_the_device(name):
+    assert run(CALLER, name).stdout == "++++++++ ++++++++\n"
+
+
+@pytest.mark.parametrize(("gpus", "name"), [("sm_90,sm_90", "cuda:1"), ("gfx942,gfx942", "hip:1")])
+def test_a_product_runs_on_the_gpu_that_holds_its_arrays(gpus, name):
+    if not any(target.startswith(gpus.split(",")[0]) for target in built_targets()):
+        pytest.skip("PUMICE_TARGETS has no such chip")
+    said = run(CALLER, name, env=standin(gpus, PUMICE_GEMM_LOG="log")).stdout
+    assert said == "+------- +-------\n"  # the stand-in's kernels compute nothing
+    assert {line.split("\t")[1] for line in Path("log").read_text().splitlines()[1:]} == {
+        "cpu",
+        name,
+    }
+
+
+@pytest.mark.parametrize("gpus", ["sm_90", "gfx942"])
+def test_a_driver_that_is_only_loaded_is_not_started(gpus):
+    said = run(CALLER, "-", BUILD / "tests" / "libstandin.so", env=standin(gpus)).stdout
+    assert said == "right, not started\n"
+
+
+def test_without_a_handler_a_wrong_argument_is_named():
+    assert "argument 11 of cblas_dgemm is wrong" in run(CALLER, "wrong").stderr
