@@ -141,9 +141,9 @@ static void small_steps_add_up_by_stochastic_rounding(void **state)
             mean += (found[column] - start) / (double)COLUMNS;
             variance += pow(found[column] - start - STEPS / 16.0, 2) / COLUMNS;
         }
-        assert_float_equal(mean, stochastic ? STEPS / 16.0 : 0, 0.2);
+        assert_true(fabs(mean - (stochastic ? STEPS / 16.0 : 0)) < 0.2);
         if (stochastic)
-            assert_float_equal(variance, STEPS / 16.0 * 15 / 16, 0.6);
+            assert_true(fabs(variance - STEPS / 16.0 * 15 / 16) < 0.6);
     }
 }
 
