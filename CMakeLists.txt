@@ -90,6 +90,7 @@ add_executable(gemm_peers bench/gemm_peers.c bench/gemm_cublas.c)
 target_link_libraries(gemm_peers PRIVATE pumice_cli)
 set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
+include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)
 add_subdirectory(examples)
 if(PUMICE_TESTS)

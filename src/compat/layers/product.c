@@ -1,0 +1,190 @@
+#include "compat/layers/product.h"
+
+#include <stdlib.h>
+
+#include "base/status.h"
+#include "base/util.h"
+#include "compat/layers/streams.h"
+
+bool types_are_served(const struct meaning *meaning)
+{
+    pumice_type type = meaning->type, c_type = meaning->c_type, scalar_type = meaning->scalar_type;
+    if (type == PUMICE_F16 && scalar_type == PUMICE_F16)
+        return c_type == type;
+    if (type == PUMICE_F16 || type == PUMICE_BF16)
+        return scalar_type == PUMICE_F32 && (c_type == type || c_type == PUMICE_F32);
+    return type && c_type == type && scalar_type == type;
+}
+
+bool sizes_are_valid(const struct product *p, const struct meaning *meaning, int64_t least_ld)
+{
+    int64_t a_rows = meaning->transpose_a ? p->k : p->m;
+    int64_t b_rows = meaning->transpose_b ? p->n : p->k;
+    return p->m >= 0 && p->n >= 0 && p->k >= 0 && p->count >= 0 &&
+           p->a.ld >= MAX(a_rows, least_ld) && p->b.ld >= MAX(b_rows, least_ld) &&
+           MIN(p->c.ld, p->d.ld) >= MAX(p->m, least_ld);
+}
+
+/* ---- Scalars ---- */
+
+static double value_of(const void *scalar, pumice_type type)
+{
+    if (type == PUMICE_F16)
+        return pumice_f16_to_float(*(const uint16_t *)scalar);
+    return type == PUMICE_F32 ? *(const float *)scalar : *(const double *)scalar;
+}
+
+pumice_status scalar_read(const struct meaning *meaning, const void *scalar, double *value)
+{
+    union {
+        uint16_t f16;
+        float f32;
+        double f64;
+    } copy = {0};
+    if (meaning->scalars_on_device) {
+        struct stream *stream;
+        TRY(stream_find(meaning->device, meaning->stream, &stream));
+        TRY(pumice_copy(stream->queue, &copy, scalar,
+                        (uint64_t)pumice_type_bytes(meaning->scalar_type)));
+        scalar = &copy;
+    }
+    *value = value_of(scalar, meaning->scalar_type);
+    return PUMICE_OK;
+}
+
+/* The scalar of a term that has no matrices is zero. Others stay on the device if they are there,
+ * so that nothing waits. */
+static void set_scalar(const struct meaning *meaning, const void *scalar, bool has_matrices,
+                       double *on_host, const void **on_device)
+{
+    if (has_matrices && meaning->scalars_on_device)
+        *on_device = scalar;
+    else if (has_matrices)
+        *on_host = value_of(scalar, meaning->scalar_type);
+}
+
+/* ---- Out of place: Pumice adds to its result, so D starts as a copy of C ---- */
+
+static void *member(const struct matrix *matrix, int64_t index, pumice_type type)
+{
+    return matrix->data ? (char *)matrix->data + index * matrix->step * pumice_type_bytes(type)
+                        : NULL;
+}
+
+static pumice_status copy_columns(pumice_queue *queue, const struct product *p, pumice_type type,
+                                  void *d, const void *c, int64_t columns)
+{
+    uint64_t bytes = (uint64_t)pumice_type_bytes(type);
+    if (c == d)
+        return PUMICE_OK;
+    return pumice_copy_2d(queue, d, (uint64_t)p->d.ld * bytes, c, (uint64_t)p->c.ld * bytes,
+                          (uint64_t)p->m * bytes, (uint64_t)columns);
+}
+
+/* The lists are on the device, so this waits for the stream. */
+static pumice_status copy_indirect(pumice_queue *queue, const struct product *p, pumice_type type)
+{
+    void **c = (void **)calloc((size_t)p->count, 2 * sizeof *c);
+    if (!c) {
+        pumice_set_last_error("out of host memory");
+        return PUMICE_NO_MEMORY;
+    }
+    void **d = c + p->count;
+    uint64_t list_bytes = (uint64_t)p->count * sizeof *c;
+    pumice_status status = pumice_copy(queue, (void *)c, p->c.data, list_bytes);
+    if (status == PUMICE_OK)
+        status = pumice_copy(queue, (void *)d, p->d.data, list_bytes);
+    for (int64_t i = 0; i < p->count && status == PUMICE_OK; i++)
+        status = copy_columns(queue, p, type, d[i], c[i], p->n);
+    free((void *)c);
+    return status;
+}
+
+static bool has_even_columns(const struct matrix *matrix, int64_t columns)
+{
+    return matrix->step % columns == 0 && matrix->step / columns == matrix->ld;
+}
+
+static pumice_status copy_c_to_d(pumice_queue *queue, const struct product *p, pumice_type type)
+{
+    if (p->indirect)
+        return copy_indirect(queue, p, type);
+    if (has_even_columns(&p->c, p->n) && has_even_columns(&p->d, p->n))
+        return copy_columns(queue, p, type, (void *)p->d.data, p->c.data, p->n * p->count);
+    for (int64_t i = 0; i < p->count; i++)
+        TRY(copy_columns(queue, p, type, member(&p->d, i, type), member(&p->c, i, type), p->n));
+    return PUMICE_OK;
+}
+
+/* ---- Running ---- */
+
+/* Under graph capture, or with memory full, there may be no scratch to be had. A kernel that is
+ * asked for by name does not split k, which is what most scratch is for, but can be far slower. */
+static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bool insist)
+{
+    pumice_status status = pumice_gemm(queue, &params);
+    if (!insist || (status != PUMICE_NO_MEMORY && status != PUMICE_INVALID_ARGUMENT))
+        return status;
+    pumice_plan plan = {sizeof plan};
+    TRY(pumice_gemm_plan(queue, &params, &plan));
+    params.kernel = plan.kernel;
+    return pumice_gemm(queue, &params);
+}
+
+/* The vendors allow steps that Pumice's batches do not: backwards, or between results that are
+ * less than a column apart. */
+static pumice_status multiply_batch(pumice_queue *queue, const struct product *p,
+                                    pumice_gemm_params params, bool insist)
+{
+    pumice_gemm_batch batch = {sizeof batch, p->count,  p->b.step,
+                               p->a.step,    p->d.step, .indirect = p->indirect};
+    if (p->indirect || (p->a.step >= 0 && p->b.step >= 0 && p->d.step >= p->m)) {
+        params.batch = &batch;
+        return multiply(queue, params, insist);
+    }
+    for (int64_t i = 0; i < p->count; i++) {
+        params.a = member(&p->b, i, params.type);
+        params.b = member(&p->a, i, params.type);
+        params.c = member(&p->d, i, params.c_type);
+        TRY(multiply(queue, params, insist));
+    }
+    return PUMICE_OK;
+}
+
+/* Pumice is given the transposed product, by rows, which puts the bias along its columns. */
+pumice_status product_run(const struct product *p, const struct meaning *meaning)
+{
+    double alpha = 0;
+    pumice_gemm_params params = {
+        .size = sizeof params,
+        .m = p->n,
+        .n = p->m,
+        .k = p->k,
+        .type = meaning->type,
+        .c_type = meaning->c_type,
+        .transpose_a = meaning->transpose_b,
+        .transpose_b = meaning->transpose_a,
+        .a = p->b.data,
+        .b = p->a.data,
+        .c = (void *)p->d.data,
+        .lda = p->b.ld,
+        .ldb = p->a.ld,
+        .ldc = p->d.ld,
+        .alpha = &alpha,
+        .bias = p->bias,
+        .activation = p->activation,
+        .precision = meaning->precision,
+        .scalar_type = meaning->scalar_type,
+    };
+    set_scalar(meaning, p->alpha, p->k && p->a.data && p->b.data, &alpha, &params.device_alpha);
+    set_scalar(meaning, p->beta, p->c.data != NULL, &params.beta, &params.device_beta);
+
+    struct stream *stream;
+    TRY(stream_find(meaning->device, meaning->stream, &stream));
+    bool in_place = p->c.data == p->d.data && (p->count == 1 || p->c.step == p->d.step);
+    if (!in_place && (params.beta != 0 || params.device_beta))
+        TRY(copy_c_to_d(stream->queue, p, meaning->c_type));
+    TRY(multiply_batch(stream->queue, p, params, meaning->insist));
+    stream_trim(stream);
+    return PUMICE_OK;
+}

@@ -1,0 +1,58 @@
+/* What the rocBLAS and cuBLAS layers share: a product as both vendors state it, and running it. */
+#pragma once
+
+#include "pumice/pumice.h"
+
+/* Stored by columns. In an indirect batch `data` points to a list of pointers, on the device. */
+struct matrix {
+    const void *data;
+    int type;   /* the vendor's number */
+    int64_t ld; /* elements between columns */
+    int64_t step;
+};
+
+/* D = activation(alpha op(A) op(B) + beta C + bias), in the caller's own words, unchecked. */
+struct product {
+    const char *routine;
+    void *handle;
+    int operation_a, operation_b; /* the vendor's numbers, as `compute_type` is */
+    int64_t m, n, k, count;
+    const void *alpha, *beta;
+    struct matrix a, b, c, d;
+    int compute_type;
+    bool indirect;
+    bool extended; /* from an "ex" routine */
+    uint32_t flags;
+    const void *bias; /* a value for each row */
+    pumice_activation activation;
+};
+
+/* What the vendor's numbers and its handle come to. */
+struct meaning {
+    bool transpose_a, transpose_b;
+    pumice_type type, c_type, scalar_type;
+    pumice_precision precision;
+    bool scalars_on_device;
+    bool insist; /* a slow way is better than failing, since the vendor's library may have none */
+    pumice_device *device;
+    void *stream;
+};
+
+/* Whether Pumice has kernels for the meaning's three types. */
+bool types_are_served(const struct meaning *meaning);
+
+/* Whether no size is negative, and each leading dimension spans its columns and is `least_ld` or
+ * more. */
+bool sizes_are_valid(const struct product *product, const struct meaning *meaning,
+                     int64_t least_ld);
+
+static inline bool product_is_empty(const struct product *product)
+{
+    return !product->m || !product->n || !product->count;
+}
+
+/* Reads alpha or beta. If it is on the device, this waits for the stream. */
+pumice_status scalar_read(const struct meaning *meaning, const void *scalar, double *value);
+
+/* Enqueues a product with valid sizes. A NULL matrix must be one that is not read. */
+pumice_status product_run(const struct product *product, const struct meaning *meaning);

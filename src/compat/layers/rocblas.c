@@ -1,0 +1,308 @@
+/* libpumice_rocblas: rocBLAS's real GEMM routines, served by Pumice.
+ *
+ * Handles stay the real library's, which makes them on any chip. Its GEMM routines abort on a chip
+ * that it lacks, so on a served device every answer is given here, after rocBLAS's checks in
+ * rocBLAS's order. The numbers are those of rocblas-types.h, which are the same from ROCm 5 on. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "compat/layers/routines.h"
+#include "compat/layers/streams.h"
+
+#define LIBRARY "librocblas"
+
+enum {
+    SUCCESS = 0,
+    NOT_IMPLEMENTED = 2,
+    INVALID_POINTER = 3,
+    INVALID_SIZE = 4,
+    MEMORY_ERROR = 5,
+    INTERNAL_ERROR = 6,
+    SIZE_UNCHANGED = 10,
+    INVALID_VALUE = 11,
+    CONTINUE = 12,
+};
+enum { OPERATION_NONE = 111, OPERATION_CONJUGATE_TRANSPOSE = 113 };
+enum { F16_R = 150, F32_R = 151, F64_R = 152, BF16_R = 168 };
+enum { POINTER_MODE_DEVICE = 1, FLAG_CHECK_SOLUTION_INDEX = 8 };
+
+/* ---- Which devices are served ---- */
+
+enum { MOST_DEVICES = 64 };
+
+struct gpu {
+    atomic_bool examined;
+    pumice_device *device; /* NULL if it is left to rocBLAS */
+    bool lacking;          /* $PUMICE_ROCBLAS names its chip, so rocBLAS is no fallback */
+};
+
+/* `word` ends at a colon, as a chip's name does in its id. */
+static bool is_listed(const char *list, const char *word)
+{
+    size_t length = strcspn(word, ":");
+    for (const char *item = list; *item; item += strspn(item, ",")) {
+        size_t item_length = strcspn(item, ",");
+        if (item_length == length && strncmp(item, word, length) == 0)
+            return true;
+        item += item_length;
+    }
+    return false;
+}
+
+static bool is_wanted(pumice_device *device, bool *named)
+{
+    const char *chips = secure_getenv("PUMICE_ROCBLAS");
+    pumice_device_info info = {sizeof info};
+    if (!chips || !*chips)
+        return true;
+    *named = pumice_device_describe(device, &info) == PUMICE_OK && is_listed(chips, info.target);
+    return *named || is_listed(chips, "all");
+}
+
+static void examine(struct gpu *gpu, int ordinal)
+{
+    char name[32];
+    pumice_device *device;
+    snprintf(name, sizeof name, "hip:%d", ordinal);
+    pumice_status status = pumice_device_open(name, &device);
+    if (status == PUMICE_OK && !is_wanted(device, &gpu->lacking))
+        return;
+    if (status == PUMICE_OK && pumice_device_supported(device) == PUMICE_OK)
+        gpu->device = device;
+    else
+        fprintf(stderr, "libpumice_rocblas: %s is left to rocBLAS: %s\n", name,
+                pumice_last_error());
+}
+
+/* The thread's device, which rocBLAS requires to be the handle's, or NULL if it is not served. */
+static const struct gpu *served_gpu(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct gpu gpus[MOST_DEVICES];
+    int ordinal;
+    if (CALL("libamdhip64", hipGetDevice, (int *), (&ordinal)) || ordinal >= MOST_DEVICES)
+        return NULL;
+    struct gpu *gpu = &gpus[ordinal];
+    if (!gpu->examined) {
+        pthread_mutex_lock(&lock);
+        if (!gpu->examined)
+            examine(gpu, ordinal);
+        gpu->examined = true;
+        pthread_mutex_unlock(&lock);
+    }
+    return gpu->device ? gpu : NULL;
+}
+
+/* ---- Types ---- */
+
+static pumice_type type_from_rocblas(int type)
+{
+    switch (type) {
+    case F16_R:  return PUMICE_F16;
+    case BF16_R: return PUMICE_BF16;
+    case F32_R:  return PUMICE_F32;
+    case F64_R:  return PUMICE_F64;
+    default:     return PUMICE_DEFAULT_TYPE;
+    }
+}
+
+static const char *name_of_type(int type)
+{
+    static const char *const names[] = {
+        "f16_r", "f32_r", "f64_r", "f16_c", "f32_c", "f64_c",  [10] = "i8_r", "u8_r", "i32_r",
+        "u32_r", "i8_c",  "u8_c",  "i32_c", "u32_c", "bf16_r", "bf16_c",      "f8_r", "bf8_r"};
+    bool known = type >= F16_R && type - F16_R < COUNT_OF(names) && names[type - F16_R];
+    return known ? names[type - F16_R] : "an unknown type";
+}
+
+static int refuse_types(const struct product *p)
+{
+    fprintf(stderr,
+            "libpumice_rocblas: %s: neither rocBLAS nor Pumice has kernels on this GPU for "
+            "A in %s, B in %s, C in %s and D in %s, computed in %s\n",
+            p->routine, name_of_type(p->a.type), name_of_type(p->b.type), name_of_type(p->c.type),
+            name_of_type(p->d.type), name_of_type(p->compute_type));
+    return NOT_IMPLEMENTED;
+}
+
+/* ---- Checks: each gives the routine's status, or CONTINUE ---- */
+
+static bool is_operation(int operation)
+{
+    return operation >= OPERATION_NONE && operation <= OPERATION_CONJUGATE_TRANSPOSE;
+}
+
+static int check_sizes(const struct product *p, const struct meaning *meaning)
+{
+    if (!is_operation(p->operation_a) || !is_operation(p->operation_b))
+        return INVALID_VALUE;
+    if (!sizes_are_valid(p, meaning, 0))
+        return INVALID_SIZE;
+    return product_is_empty(p) ? SUCCESS : CONTINUE;
+}
+
+/* Whether the scalar is there, with that value. */
+static bool scalar_is(const struct meaning *meaning, const void *scalar, double wanted)
+{
+    double value;
+    return scalar && scalar_read(meaning, scalar, &value) == PUMICE_OK && value == wanted;
+}
+
+/* A scalar on the device is read only when a NULL makes its value matter. */
+static int check_pointers(const struct product *p, const struct meaning *meaning)
+{
+    if (!p->beta || (p->k && !p->alpha))
+        return INVALID_POINTER;
+    if (!p->extended && (!p->d.data || !meaning->scalars_on_device) &&
+        scalar_is(meaning, p->beta, 1) && (!p->k || scalar_is(meaning, p->alpha, 0)))
+        return SUCCESS;
+    if (!p->d.data || (!p->c.data && !scalar_is(meaning, p->beta, 0)) ||
+        (p->k && (!p->a.data || !p->b.data) && !scalar_is(meaning, p->alpha, 0)))
+        return INVALID_POINTER;
+    return CONTINUE;
+}
+
+static int check_in_place(const struct product *p)
+{
+    if (!p->c.data || p->c.data != p->d.data)
+        return CONTINUE;
+    if (p->c.ld != p->d.ld)
+        return INVALID_SIZE;
+    return p->c.type == p->d.type ? CONTINUE : INVALID_VALUE;
+}
+
+/* ---- Serving ---- */
+
+static bool is_size_query(void *handle)
+{
+    static struct symbol symbol = {LIBRARY, "rocblas_is_device_memory_size_query"};
+    bool (*query)(void *) = (bool (*)(void *))symbol_find(&symbol);
+    return query && query(handle);
+}
+
+static int run(const struct gpu *gpu, const struct product *p, const struct meaning *meaning)
+{
+    pumice_status status = product_run(p, meaning);
+    if (status == PUMICE_OK)
+        return SUCCESS;
+    fprintf(stderr, "libpumice_rocblas: %s%s: %s\n", p->routine,
+            gpu->lacking ? "" : " is left to rocBLAS", pumice_last_error());
+    if (!gpu->lacking)
+        return FORWARD;
+    return status == PUMICE_NO_MEMORY          ? MEMORY_ERROR
+           : status == PUMICE_INVALID_ARGUMENT ? INVALID_VALUE
+                                               : INTERNAL_ERROR;
+}
+
+static int serve(struct product *p)
+{
+    const struct gpu *gpu = p->handle ? served_gpu() : NULL;
+    struct meaning meaning = {p->operation_a != OPERATION_NONE,   p->operation_b != OPERATION_NONE,
+                              type_from_rocblas(p->a.type),       type_from_rocblas(p->d.type),
+                              type_from_rocblas(p->compute_type), .insist = true};
+    bool served = p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(&meaning);
+    int pointer_mode;
+    if (!gpu || (!served && !gpu->lacking) ||
+        CALL(LIBRARY, rocblas_get_stream, (void *, void **), (p->handle, &meaning.stream)) ||
+        CALL(LIBRARY, rocblas_get_pointer_mode, (void *, int *), (p->handle, &pointer_mode)))
+        return FORWARD;
+    meaning.device = gpu->device;
+    meaning.scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
+    if (is_size_query(p->handle))
+        return SIZE_UNCHANGED; /* the handle's workspace is not used */
+
+    int status = check_sizes(p, &meaning);
+    if (status == CONTINUE && meaning.scalar_type)
+        status = check_pointers(p, &meaning);
+    if (status == CONTINUE)
+        status = check_in_place(p);
+    if (status != CONTINUE)
+        return status;
+    if (!served)
+        return refuse_types(p);
+    /* That flag asks only whether a solution index is good, and here any will do. */
+    return p->flags & FLAG_CHECK_SOLUTION_INDEX ? SUCCESS : run(gpu, p, &meaning);
+}
+
+/* All that the real one does is load Tensile's kernels for the thread's device. */
+EXPORTED void rocblas_initialize(void)
+{
+    static struct symbol symbol = {LIBRARY, "rocblas_initialize"};
+    void (*real)(void) = (void (*)(void))symbol_find(&symbol);
+    if (real && !served_gpu())
+        real();
+}
+
+EXPORTED int hipStreamDestroy(void *stream)
+{
+    stream_forget(stream);
+    return CALL("libamdhip64", hipStreamDestroy, (void *), (stream));
+}
+
+/* ---- The routines ---- */
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `integer` is a type */
+/* clang-format off */
+#define OPERANDS(integer)                                                                          \
+    SHAPE_PARAMETERS(integer), const void *a, int a_type, integer lda,                             \
+    const void *b, int b_type, integer ldb, const void *beta,                                      \
+    const void *c, int c_type, integer ldc, void *d, int d_type, integer ldd
+#define OPERAND_ARGUMENTS                                                                          \
+    SHAPE_ARGUMENTS, a, a_type, lda, b, b_type, ldb, beta, c, c_type, ldc, d, d_type, ldd
+#define MATRICES                                                                                   \
+    .a = {a, a_type, lda}, .b = {b, b_type, ldb}, .c = {c, c_type, ldc}, .d = {d, d_type, ldd}
+
+#define CHOICES int compute, int algorithm, int32_t solution, uint32_t flags
+#define CHOICE_ARGUMENTS compute, algorithm, solution, flags
+#define CHOSEN .compute_type = compute, .flags = flags, .extended = true
+
+#define GEMM_EX(name, integer)                                                                     \
+    ROUTINE(name, (OPERANDS(integer), CHOICES), (OPERAND_ARGUMENTS, CHOICE_ARGUMENTS),             \
+            MATRICES, CHOSEN, .count = 1)
+
+#define GEMM_BATCHED_EX(name, integer)                                                             \
+    ROUTINE(name, (OPERANDS(integer), integer count, CHOICES),                                     \
+            (OPERAND_ARGUMENTS, count, CHOICE_ARGUMENTS),                                          \
+            MATRICES, CHOSEN, .count = count, .indirect = true)
+
+#define GEMM_STRIDED_EX(name, integer)                                                             \
+    ROUTINE(name,                                                                                  \
+            (SHAPE_PARAMETERS(integer), const void *a, int a_type, integer lda, int64_t a_step,    \
+             const void *b, int b_type, integer ldb, int64_t b_step, const void *beta,             \
+             const void *c, int c_type, integer ldc, int64_t c_step,                               \
+             void *d, int d_type, integer ldd, int64_t d_step, integer count, CHOICES),            \
+            (SHAPE_ARGUMENTS, a, a_type, lda, a_step, b, b_type, ldb, b_step, beta,                \
+             c, c_type, ldc, c_step, d, d_type, ldd, d_step, count, CHOICE_ARGUMENTS),             \
+            .a = {a, a_type, lda, a_step}, .b = {b, b_type, ldb, b_step},                          \
+            .c = {c, c_type, ldc, c_step}, .d = {d, d_type, ldd, d_step}, CHOSEN, .count = count)
+/* clang-format on */
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+GEMM(rocblas_hgemm, int32_t, F16_R, F16_R)
+GEMM_BATCHED(rocblas_hgemm_batched, int32_t, F16_R, F16_R)
+GEMM_STRIDED(rocblas_hgemm_strided_batched, int32_t, F16_R, F16_R)
+GEMM(rocblas_sgemm, int32_t, F32_R, F32_R)
+GEMM_BATCHED(rocblas_sgemm_batched, int32_t, F32_R, F32_R)
+GEMM_STRIDED(rocblas_sgemm_strided_batched, int32_t, F32_R, F32_R)
+GEMM(rocblas_dgemm, int32_t, F64_R, F64_R)
+GEMM_BATCHED(rocblas_dgemm_batched, int32_t, F64_R, F64_R)
+GEMM_STRIDED(rocblas_dgemm_strided_batched, int32_t, F64_R, F64_R)
+GEMM_EX(rocblas_gemm_ex, int32_t)
+GEMM_BATCHED_EX(rocblas_gemm_batched_ex, int32_t)
+GEMM_STRIDED_EX(rocblas_gemm_strided_batched_ex, int32_t)
+
+GEMM(rocblas_hgemm_64, int64_t, F16_R, F16_R)
+GEMM_BATCHED(rocblas_hgemm_batched_64, int64_t, F16_R, F16_R)
+GEMM_STRIDED(rocblas_hgemm_strided_batched_64, int64_t, F16_R, F16_R)
+GEMM(rocblas_sgemm_64, int64_t, F32_R, F32_R)
+GEMM_BATCHED(rocblas_sgemm_batched_64, int64_t, F32_R, F32_R)
+GEMM_STRIDED(rocblas_sgemm_strided_batched_64, int64_t, F32_R, F32_R)
+GEMM(rocblas_dgemm_64, int64_t, F64_R, F64_R)
+GEMM_BATCHED(rocblas_dgemm_batched_64, int64_t, F64_R, F64_R)
+GEMM_STRIDED(rocblas_dgemm_strided_batched_64, int64_t, F64_R, F64_R)
+GEMM_EX(rocblas_gemm_ex_64, int64_t)
+GEMM_BATCHED_EX(rocblas_gemm_batched_ex_64, int64_t)
+GEMM_STRIDED_EX(rocblas_gemm_strided_batched_ex_64, int64_t)

@@ -1,0 +1,60 @@
+#include "compat/layers/streams.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/status.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct stream *streams;
+
+/* The list goes by queue, since a default stream's handle stands for many. */
+pumice_status stream_find(pumice_device *device, void *handle, struct stream **stream)
+{
+    pumice_queue *queue;
+    TRY(pumice_queue_wrap(device, handle, NULL, &queue));
+    pthread_mutex_lock(&lock);
+    struct stream *found = streams;
+    while (found && found->queue != queue)
+        found = found->next;
+    if (!found && (found = malloc(sizeof *found))) {
+        *found = (struct stream){streams, handle, queue};
+        streams = found;
+    }
+    pthread_mutex_unlock(&lock);
+    if (!found) {
+        pumice_set_last_error("out of host memory");
+        return PUMICE_NO_MEMORY;
+    }
+    *stream = found;
+    return PUMICE_OK;
+}
+
+/* A queue frees scratch only in a wait of its own, which the program never makes. */
+void stream_trim(struct stream *stream)
+{
+    pumice_counters counters = {sizeof counters};
+    if (pumice_read_counters(stream->queue, &counters) != PUMICE_OK)
+        return;
+    int64_t before = atomic_exchange(&stream->allocations, counters.allocations);
+    if (before && before != counters.allocations)
+        pumice_queue_wait(stream->queue, PUMICE_FOREVER);
+}
+
+void stream_forget(void *handle)
+{
+    enum { LAST_DEFAULT_STREAM = 2 }; /* null, legacy and per-thread, which cannot be destroyed */
+    if ((uintptr_t)handle <= LAST_DEFAULT_STREAM)
+        return;
+    pthread_mutex_lock(&lock);
+    struct stream **link = &streams;
+    while (*link && (*link)->handle != handle)
+        link = &(*link)->next;
+    struct stream *stream = *link;
+    if (stream)
+        *link = stream->next;
+    pthread_mutex_unlock(&lock);
+    if (stream)
+        pumice_queue_destroy(stream->queue);
+    free(stream);
+}
