@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,8 +10,18 @@
 #include "cli/report.h"
 #include "cli/run.h"
 #include "diagnose/machine/overrides.h"
+#include "diagnose/settings/layers.h"
 
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 }; /* as from a shell */
+
+static const char *library_folder(struct region *region)
+{
+    char self[PATH_MAX] = "", folder[PATH_MAX];
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+        return "../lib";
+    const char *path = path_join(region, path_folder(region, self), "../lib");
+    return realpath(path, folder) ? region_copy(region, folder) : path;
+}
 
 pumice_status plan_for_command(const struct plan_options *options, char **command,
                                struct machine *machine, struct plan *plan)
@@ -21,8 +32,11 @@ pumice_status plan_for_command(const struct plan_options *options, char **comman
         .paths = options->paths.count ? options->paths.items : NULL,
         .command = (const char *const *)command,
     };
+    enum layer_use use = (enum layer_use)choice_value("--gemm", options->gemm, layer_use_names);
     TRY(machine_open(machine, options->root));
-    return make_plan(machine, request, plan);
+    TRY(make_plan(machine, request, plan));
+    plan_layers(machine, use, library_folder(&machine->region), plan);
+    return region_status(&machine->region);
 }
 
 /* Each line is one write, so that those of many processes do not mix. */
@@ -41,7 +55,7 @@ void explain_plan(struct machine *machine, const struct plan *plan)
 pumice_status apply_plan(const struct plan *plan)
 {
     FOR_EACH (decision, plan->decisions)
-        if (decision->kind == DECISION_SET && setenv(decision->variable, decision->value, 0) != 0)
+        if (decision->kind == DECISION_SET && setenv(decision->variable, decision->value, 1) != 0)
             return OUT_OF_HOST_MEMORY();
     return PUMICE_OK;
 }
@@ -137,7 +151,8 @@ const struct command run_program_command = {
     "run a ROCm program with the settings that this machine needs",
     "[--preset NAME] [--profile FILE] [--dry-run] [OPTIONS] -- COMMAND...",
     "Sets the variables that this GPU and ROCm version need, says why, and becomes COMMAND. A\n"
-    "variable that you have set is never changed. In a parallel job, put it after mpirun or srun,\n"
-    "so that it sees each rank's own GPUs.",
+    "variable that you have set is never changed, though LD_PRELOAD may be added to. In a "
+    "parallel\n"
+    "job, put it after mpirun or srun, so that it sees each rank's own GPUs.",
     run,
 };

@@ -5,7 +5,7 @@
 #include "diagnose/settings/rules.h"
 
 struct plan_options {
-    const char *preset, *profile, *root;
+    const char *preset, *profile, *root, *gemm;
     struct words paths;
 };
 
@@ -16,6 +16,8 @@ struct plan_options {
      .text = &(options).profile},                                                                  \
     {"for", 0, "PATH", "the program or folder whose libraries count, if COMMAND is a script",      \
      .repeated = &(options).paths},                                                                \
+    {"gemm", 0, "WHEN", "put Pumice's GEMM in rocBLAS's and cuBLAS's place: auto, always or never",\
+     .text = &(options).gemm},                                                                     \
     {"root", 0, "DIR", "decide for the machine saved in DIR", .text = &(options).root}
 /* clang-format on */
 

@@ -315,7 +315,7 @@ def test_only_safe_overrides_are_advised_or_set(chip):
     expected = {OVERRIDE: SAFE[chip]} if chip in SAFE else {}
     report = machine.doctor()
     assert after_fixes(report) == expected
-    assert machine.settings() == expected
+    assert machine.settings("--gemm", "never") == expected
     assert ("No setting cures" in report.fixes) == (chip not in SAFE)
     assert (OVERRIDE in report.fixes) == (chip in SAFE or chip.startswith(("gfx1102", "gfx115")))
 
@@ -337,7 +337,7 @@ def test_no_override_that_would_lose_a_library():
     machine = Machine("gfx1032", kernels=["gfx1030"])
     program = machine.program("gfx1032", needed=["librocblas.so.4"])
     assert OVERRIDE not in machine.doctor(program).fixes
-    assert machine.settings(command=program) == {}
+    assert machine.settings("--gemm", "never", command=program) == {}
 
 
 # ---- Libraries ----

@@ -79,7 +79,7 @@ def test_a_users_override_is_kept_even_if_it_is_wrong():
 
 
 def test_a_chip_that_no_setting_helps_is_pointed_out():
-    done = Machine("gfx1010", kernels=["gfx1030"]).run("true")
+    done = Machine("gfx1010", kernels=["gfx1030"]).run("--dry-run", "true")
     assert "no kernels for gfx1010: see `pumice doctor`" in done.stderr
 
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "diagnose/doctor/checks.h"
+#include "diagnose/settings/layers.h"
 
 typedef LIST(const struct library *) library_list;
 
@@ -65,13 +66,31 @@ static void advise_rebuilding(struct diagnosis *diagnosis, const struct amd_gpu 
             override_value(&machine->region, risky));
 }
 
+static void offer_layer(struct diagnosis *diagnosis, const struct amd_gpu *gpu, const char *chip)
+{
+    struct machine *machine = diagnosis->machine;
+    strings others = {0};
+    FOR_EACH (library, machine->software.libraries)
+        if (library_is_amd(library) && !library_is_optional(library) && !library->tensile_owner &&
+            !targets_serve(machine, library->targets, gpu, chip))
+            strings_add(&machine->region, &others, title_of(library));
+    advice(diagnosis, "Pumice can do rocBLAS's and hipBLAS's real matrix products in its place:");
+    command(diagnosis, "#   pumice run -- PROGRAM");
+    advice(diagnosis, "That does not reach complex or integer products, nor the routines that use "
+                      "Tensile from inside: trsm, trtri, trmm, symm, hemm, the syrk and herk "
+                      "families, and much of rocSOLVER.");
+    if (others.count)
+        advice(diagnosis, "The kernels in %s would still lack %s.",
+               strings_join(&machine->region, others, ", "), chip);
+}
+
 static void advise_on_kernels(struct diagnosis *diagnosis, const struct amd_gpu *gpu,
                               library_list lacking)
 {
     struct machine *machine = diagnosis->machine;
     const char *advised = advised_chip(machine, gpu);
     strings left = {0};
-    bool remedied = false, kpack = false;
+    bool remedied = false, kpack = false, replaceable = false;
     FOR_EACH (item, lacking) {
         const struct library *library = *item;
         if (library->variable &&
@@ -83,10 +102,13 @@ static void advise_on_kernels(struct diagnosis *diagnosis, const struct amd_gpu 
         } else {
             strings_add(&machine->region, &left, title_of(library));
             kpack |= library->uses_kpack;
+            replaceable |= layer_replaces(library, advised);
         }
     }
     if (remedied)
         add_remedy(diagnosis);
+    if (replaceable)
+        offer_layer(diagnosis, gpu, advised);
     if (left.count && gpu->chip)
         advise_rebuilding(diagnosis, gpu, left, kpack);
 }

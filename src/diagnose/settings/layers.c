@@ -1,0 +1,101 @@
+#include "diagnose/settings/layers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/targets.h"
+#include "diagnose/machine/overrides.h"
+
+#define PRELOAD_VARIABLE "LD_PRELOAD"
+#define CHIPS_VARIABLE "PUMICE_ROCBLAS"
+
+const char *const layer_use_names[] = {"auto", "always", "never", NULL};
+
+/* A folder with no index at all says nothing of the chip, and has a finding of its own. */
+bool layer_replaces(const struct library *library, const char *chip)
+{
+    return same_text(library->tensile_owner, "rocblas") && library->targets.count && chip &&
+           target_find(chip);
+}
+
+/* The chips as HIP will name them, which is after any override. */
+static strings chips_in_need(struct machine *machine)
+{
+    strings chips = {0};
+    FOR_EACH (gpu, machine->gpus)
+        FOR_EACH (library, machine->software.libraries)
+            if (gpu->selected && gpu->verdict < OVERRIDE_UNSAFE &&
+                layer_replaces(library, gpu->effective_chip) &&
+                !targets_serve(machine, library->targets, gpu, gpu->effective_chip))
+                strings_add(&machine->region, &chips, gpu->effective_chip);
+    return chips;
+}
+
+/* What the program would get so far, from the plan or from the user, or NULL. */
+static const char *planned_value(const struct plan *plan, const char *variable)
+{
+    FOR_EACH (decision, plan->decisions)
+        if (decision->kind == DECISION_SET && same_text(decision->variable, variable))
+            return decision->value;
+    return getenv(variable);
+}
+
+static void put(struct region *region, struct plan *plan, struct decision new)
+{
+    FOR_EACH (decision, plan->decisions)
+        if (decision->kind == new.kind && same_text(decision->variable, new.variable)) {
+            *decision = new;
+            return;
+        }
+    APPEND(region, plan->decisions, new);
+}
+
+static const char *obstacle(struct region *region, const char *path)
+{
+    if (!path_exists(path))
+        return region_print(region, "%s is missing", path);
+    if (strpbrk(path, " :"))
+        return region_print(region, "it cannot hold the space or colon in %s", path);
+    return NULL;
+}
+
+/* The user's libraries stay in front, where a sanitizer's must be. */
+static bool preload(struct region *region, struct plan *plan, const char *path, const char *reason)
+{
+    const char *list = planned_value(plan, PRELOAD_VARIABLE), *why_not = obstacle(region, path);
+    if (list && strstr(list, path_name(path)))
+        return true;
+    if (why_not) {
+        put(region, plan, (struct decision){DECISION_LEFT_OUT, PRELOAD_VARIABLE, path, why_not});
+        return false;
+    }
+    list = list && *list ? region_print(region, "%s:%s", list, path) : path;
+    put(region, plan, (struct decision){DECISION_SET, PRELOAD_VARIABLE, list, reason});
+    return true;
+}
+
+void plan_layers(struct machine *machine, enum layer_use use, const char *folder, struct plan *plan)
+{
+    struct region *region = &machine->region;
+    strings chips = chips_in_need(machine);
+    if (use == LAYERS_NEVER || (use == LAYERS_AUTO && !chips.count))
+        return;
+    const char *reason = region_print(
+        region, "rocBLAS has no kernels for %s, so Pumice does its real matrix products there",
+        strings_join(region, chips, ", "));
+    if (use == LAYERS_ALWAYS) {
+        reason = "Pumice does rocBLAS's and cuBLAS's real matrix products, as you asked";
+        strings_add(region, &chips, "all");
+        preload(region, plan, path_join(region, folder, "libpumice_cublas.so"), reason);
+    }
+    if (!preload(region, plan, path_join(region, folder, "libpumice_rocblas.so"), reason))
+        return;
+    const char *theirs = planned_value(plan, CHIPS_VARIABLE);
+    if (!theirs)
+        put(region, plan,
+            (struct decision){DECISION_SET, CHIPS_VARIABLE, strings_join(region, chips, ","),
+                              "the GPUs that Pumice serves"});
+    else if (getenv(CHIPS_VARIABLE))
+        put(region, plan,
+            (struct decision){DECISION_KEPT, CHIPS_VARIABLE, theirs, "it is set already"});
+}
