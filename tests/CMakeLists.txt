@@ -72,3 +72,4 @@ add_test(NAME python COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/python
 set_tests_properties(python PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
 
 add_subdirectory(mpi)
+add_subdirectory(layers)

@@ -1,0 +1,153 @@
+"""An ordinary PyTorch program with and without libpumice_cublas, in two processes that take turns.
+
+Usage: cublas_layer.py LIBRARY [WORD]; a word picks the cases whose names hold it.
+"""
+
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+Call = Callable[[], Any]
+DEVICE = "cuda"
+ROUNDS, ROUND_SECONDS = 5, 0.01
+SAMPLE_STEP = 19  # shares no factor with any size below
+TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float, "f64": torch.double}
+# The most that the two sides may differ by, as a share of the largest result.
+ROUNDING = {"f16": 4e-3, "bf16": 3e-2, "f32": 2e-5, "f64": 1e-13}
+
+
+def matmul(dtype: Any, m: int, n: int, k: int, batch: tuple[int, ...] = ()) -> Call:
+    a = torch.randn(*batch, m, k, dtype=dtype, device=DEVICE)
+    b = torch.randn(*batch, k, n, dtype=dtype, device=DEVICE)
+    return lambda: a @ b
+
+
+def transformer(dtype: Any) -> Call:
+    """Four layers of width 768, on 8 sequences of 512 tokens."""
+    layers = [
+        torch.nn.TransformerEncoderLayer(
+            768, 12, 3072, batch_first=True, dtype=dtype, device=DEVICE
+        )
+        for _ in range(4)
+    ]
+    model = torch.nn.Sequential(*layers).eval().requires_grad_(False)
+    tokens = torch.randn(8, 512, 768, dtype=dtype, device=DEVICE)
+    return lambda: model(tokens)
+
+
+def gradient(dtype: Any) -> Call:
+    """The backward pass runs on a thread of PyTorch's own."""
+    layer = torch.nn.Linear(1024, 3072, dtype=dtype, device=DEVICE)
+    rows = torch.randn(4096, 1024, dtype=dtype, device=DEVICE)
+    return lambda: torch.autograd.grad(layer(rows).square().sum(), layer.weight)[0]
+
+
+def graph(dtype: Any) -> Call:
+    """A deep product, which wants scratch, captured on a stream that has none."""
+    call = matmul(dtype, 256, 256, 16384)
+    call()
+    recording = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(recording):
+        result = call()
+    return lambda: (recording.replay(), call, result)[-1]  # `call` keeps the operands alive
+
+
+CASES: dict[str, Callable[[Any], Call]] = {
+    "matmul 4096x4096x4096": partial(matmul, m=4096, n=4096, k=4096),
+    "matmul 1024x1024x1024": partial(matmul, m=1024, n=1024, k=1024),
+    "bmm 32 of 1024x1024x512": partial(matmul, m=1024, n=1024, k=512, batch=(32,)),
+    "transformer": transformer,
+    "unaligned 4095x4097x4093": partial(matmul, m=4095, n=4097, k=4093),
+    "unaligned 1001x2003x777": partial(matmul, m=1001, n=2003, k=777),
+    "gradient": gradient,
+    "graph": graph,
+}
+
+
+def seconds(call: Call, repeats: int) -> float:
+    """Wall-clock time, so that the layer's own work on the host counts."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def program(pipe: Connection) -> None:
+    """Sets up each case that it is sent and answers with a sample, then times it on request."""
+    while case := pipe.recv():
+        torch.manual_seed(1)
+        call = CASES[case[0]](TYPES[case[1]])
+        pipe.send(call().flatten()[::SAMPLE_STEP].cpu().double().numpy())
+        while repeats := pipe.recv():
+            pipe.send(seconds(call, repeats))
+
+
+def start(**environment: str) -> Connection:
+    ours, theirs = multiprocessing.Pipe()
+    os.environ.update(environment)
+    multiprocessing.get_context("spawn").Process(
+        target=program, args=(theirs,), daemon=True
+    ).start()
+    return ours
+
+
+def ask(side: Connection, request: object) -> Any:
+    side.send(request)
+    return side.recv()
+
+
+def compare(sides: list[Connection], name: str, kind: str, log: Path) -> bool:
+    logged = log.read_text().count("cuda:")
+    for side in sides:
+        side.send((name, kind))
+    plain, layered = (side.recv() for side in sides)
+    difference = float(np.abs(plain - layered).max() / np.abs(plain).max())
+    repeats = max(2, int(ROUND_SECONDS / max(ask(side, 2) for side in sides)))
+    rounds = [[ask(side, repeats) for side in sides] for _ in range(ROUNDS)]
+    for side in sides:
+        side.send(0)
+    before, after = (statistics.median(times) * 1e6 for times in zip(*rounds, strict=True))
+    shapes = log.read_text().count("cuda:") - logged
+    right = difference <= ROUNDING[kind]
+    print(
+        f"{name:26}{kind:5}{before:10.1f}{after:10.1f}{after / before:7.2f}{difference:12.1e}"
+        f"{shapes:8}{'' if right else '  DIFFERS'}",
+        flush=True,
+    )
+    return right
+
+
+def main() -> int:
+    if len(sys.argv) not in (2, 3):
+        print(__doc__, file=sys.stderr)
+        return 2
+    names = [name for name in CASES if "".join(sys.argv[2:]) in name]
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(os.environ.get("PUMICE_GEMM_LOG", f"{folder}/shapes"))
+        log.touch()
+        library = str(Path(sys.argv[1]).resolve(strict=True))
+        sides = [start(), start(LD_PRELOAD=library, PUMICE_GEMM_LOG=str(log))]
+        print(
+            f"{'':31}{'cuBLAS us':>10}{'Pumice us':>10}{'time':>7}{'difference':>12}{'logged':>8}"
+        )
+        results = [compare(sides, name, kind, log) for name in names for kind in TYPES]
+    for side in sides:
+        side.send(None)
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+# Programs for test_layers.py to preload the layers into, and the library that they are linked with.
+add_library(layer_vendor SHARED vendor.c)
+target_include_directories(layer_vendor PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(layer_vendor PRIVATE _GNU_SOURCE)
+target_compile_options(layer_vendor PRIVATE -Wno-unused-parameter)
+set_target_properties(layer_vendor PROPERTIES C_VISIBILITY_PRESET default OUTPUT_NAME rocblas-vendor)
+if(PUMICE_SANITIZE MATCHES undefined) # like a vendor's, its functions have types of their own
+  target_compile_options(layer_vendor PRIVATE -fno-sanitize=function)
+endif()
+
+add_executable(layer_opener opener.c)
+target_link_libraries(layer_opener PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(rocblas_caller products.c rocblas_calls.c)
+target_link_libraries(rocblas_caller PRIVATE layer_vendor)
+
+# The stand-in comes first. cuBLASLt's descriptors are the real library's, which need no GPU.
+find_package(CUDAToolkit 12 QUIET)
+if(TARGET CUDA::cublas AND TARGET CUDA::cublasLt)
+  add_executable(cublas_caller products.c cublas_calls.c)
+  target_compile_options(cublas_caller PRIVATE -Wno-sign-conversion -Wno-sign-compare)
+  target_link_libraries(cublas_caller PRIVATE layer_vendor CUDA::cublas CUDA::cublasLt)
+endif()

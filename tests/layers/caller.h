@@ -1,0 +1,70 @@
+/* A program that multiplies with a vendor's library, and knows nothing of Pumice. products.c makes
+ * and checks the products; rocblas_calls.c or cublas_calls.c makes the calls. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum type { F16, BF16, F32, F64 };
+enum form { PLAIN, LISTS, STRIDED, FORMS };
+
+struct operand {
+    void *data;
+    int64_t ld, step;
+};
+
+struct call {
+    enum type type, c_type, scalar_type;
+    bool extended; /* by the routine that takes its types as arguments */
+    enum form form;
+    bool wide; /* by the routine with 64-bit sizes */
+    bool transpose_a, transpose_b, scalars_on_device;
+    int64_t m, n, k, count;
+    const void *alpha, *beta;
+    struct operand a, b, c, d;
+};
+
+/* Ends the program, naming the line, unless the two are equal. */
+#define EXPECT(got, wanted) expect((double)(got), (double)(wanted), __FILE__, __LINE__)
+void expect(double got, double wanted, const char *file, int line);
+
+/* ---- The vendor's half ---- */
+
+/* Whether the extended routines take a D, and any routine a NULL for a matrix that is not read. */
+extern const bool vendor_is_rocblas;
+
+void vendor_start(void);
+void vendor_stop(void);
+void *vendor_upload(const void *host, size_t bytes);
+void vendor_download(void *host, const void *device, size_t bytes);
+void vendor_free(void *device);
+int vendor_multiply(const struct call *call);
+
+/* The checks that only this vendor has, by name. */
+void vendor_check(const char *name);
+
+/* The parameters that both vendors' typed routines have, from a `struct call *p`. */
+#define SIZES(integer) (integer) p->m, (integer)p->n, (integer)p->k, p->alpha
+#define MATRIX(x, integer) p->x.data, (integer)p->x.ld
+#define CALL_TYPED(start, integer, plain, lists, strided)                                    \
+    (p->form == PLAIN ? plain(start, SIZES(integer), MATRIX(a, integer), MATRIX(b, integer), \
+                              p->beta, MATRIX(c, integer))                                   \
+     : p->form == LISTS                                                                      \
+         ? lists(start, SIZES(integer), MATRIX(a, integer), MATRIX(b, integer), p->beta,     \
+                 MATRIX(c, integer), (integer)p->count)                                      \
+         : strided(start, SIZES(integer), MATRIX(a, integer), p->a.step, MATRIX(b, integer), \
+                   p->b.step, p->beta, MATRIX(c, integer), p->c.step, (integer)p->count))
+
+/* For routines that the vendor's header lacks, or hides from C. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define DECLARE_TYPED(integer, plain, lists, strided)                                             \
+    int plain(void *, int, int, integer, integer, integer, const void *, const void *, integer,   \
+              const void *, integer, const void *, void *, integer) __attribute__((weak));        \
+    int lists(void *, int, int, integer, integer, integer, const void *, const void *, integer,   \
+              const void *, integer, const void *, void *, integer, integer)                      \
+        __attribute__((weak));                                                                    \
+    int strided(void *, int, int, integer, integer, integer, const void *, const void *, integer, \
+                int64_t, const void *, integer, int64_t, const void *, void *, integer, int64_t,  \
+                integer) __attribute__((weak))
+/* NOLINTEND(bugprone-macro-parentheses) */
