@@ -49,9 +49,12 @@ SORT_INLINE uint32_t payload_at(const struct items *items, uint32_t at)
     return (uint32_t)(items->data[at] & ((UINT64_C(1) << items->payload_bits) - 1));
 }
 
+/* Choosing between the two members would take an argument's address, which old PTX does in local
+ * memory. */
 SORT_INLINE uint32_t item_count(const struct items *items)
 {
-    return items->count ? *items->count : items->capacity;
+    uint32_t count = items->count ? *items->count : UINT32_MAX;
+    return count < items->capacity ? count : items->capacity;
 }
 
 SORT_INLINE struct share share_of(const struct items *items, uint32_t number)

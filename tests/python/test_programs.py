@@ -153,7 +153,7 @@ def test_a_gpu_run_is_traced_by_queue():
     assert [span[1:] for span in spans("t.json") if span[0] == "hip:0 queue 1"] == [
         ("copy", "copy to device"),
         ("copy", "copy to device"),
-        ("kernel", "gemm_mfma_f32_128/gemm_matrix"),
+        ("kernel", "gemm_mfma_f32_128x128/gemm"),
         ("copy", "copy to host"),
     ]
 
