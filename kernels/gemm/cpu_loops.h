@@ -15,6 +15,18 @@ enum {
     ROWS = VECTOR_REGISTERS == 32 ? 12 : 6,
 };
 
+/* Keeps a product from being fused with the sum that it goes into. Of the two in alpha AB + beta C,
+ * a compiler could otherwise fuse one here and the other there, and a row's bits would differ. */
+SIMD_INLINE vector rounded(vector product)
+{
+#if defined(__x86_64__)
+    __asm__("" : "+v"(product));
+#else
+    __asm__("" : "+w"(product));
+#endif
+    return product;
+}
+
 /* ---- Packing ---- */
 
 SIMD_INLINE void pack_panel_from_lines(real *restrict panel, int width, const real *restrict from,
@@ -89,7 +101,7 @@ static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a
     SIMD_UNROLL
     for (int i = 0; i < 2 * ROWS; i++) {
         loose_vector *to = (loose_vector *)(c + i / 2 * ldc) + i % 2;
-        vector old = beta == 0 ? (vector){0} : *to * beta;
+        vector old = beta == 0 ? (vector){0} : rounded(*to * beta);
         *to = sums[i / 2][i % 2] * alpha + old;
     }
 }
@@ -144,7 +156,7 @@ SIMD_INLINE void store_loose_tile(const gemm_args *args, real *c, const vector *
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++) {
             loose_vector *to = (loose_vector *)c + i;
-            vector old = adds ? *to * beta : (vector){0};
+            vector old = adds ? rounded(*to * beta) : (vector){0};
             vector values = sums[row * vectors + i] * alpha + old;
             if (done)
                 memcpy(c + done, (real *)&values + done, (size_t)(WIDTH - done) * sizeof(real));
