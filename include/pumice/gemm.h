@@ -84,7 +84,7 @@ typedef struct pumice_gemm_params {
     pumice_type scalar_type; /* of those two; default: f64 for f64 operands, else f32 */
 } pumice_gemm_params;
 
-/* Enqueues the product, or all those of a batch or of the groups, in one launch. */
+/* Enqueues the product. All those of a batch, or of the groups, run in one launch. */
 PUMICE_API pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params);
 
 /* Says which kernel pumice_gemm would use, and its workspace. Pointers count only for their

@@ -88,7 +88,9 @@ GEMM_INLINE gemm_args gemm_item(const gemm_work *work, int64_t item)
         args.a.stride = group->lda, args.b.stride = group->ldb, args.ldc = group->ldc;
         a_at = group->a_at, b_at = group->b_at, c_at = group->c_at, bias_at = group->bias_at;
     }
-    if (work->first.k) { /* otherwise they are NULL */
+    if (!work->first.k) { /* they are NULL, and kernels work out addresses that they never read */
+        args.a.data = args.b.data = args.c;
+    } else {
         args.a.data = gemm_array(args.a.data, args.type, a_at, work->indirect, item);
         args.b.data = gemm_array(args.b.data, args.type, b_at, work->indirect, item);
     }

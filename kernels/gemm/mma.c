@@ -196,7 +196,9 @@ PUMICE_KERNEL(gemm, gemm_work, work)
     struct pipeline pipe = {copier_for(args->a, a_along_k, TILE_M, job.top, args->m),
                             copier_for(args->b, b_along_k, TILE_N, job.left, args->n),
                             warp / 2 * 16 * ROW_STEPS, warp % 2 * WARP_COLUMNS};
-    pipe.least_tidy = pipe.a.tidy && pipe.b.tidy ? DEPTH : INT32_MAX;
+    /* A ragged chunk reads into the gap after its row, and the matrix's last row may have none. */
+    pipe.least_tidy =
+        pipe.a.aligned && pipe.b.aligned ? DEPTH + (pipe.a.ragged || pipe.b.ragged) : INT32_MAX;
     fill_stages(&pipe, depth);
     sum sums[ROW_STEPS * ROW_SUMS] = {0};
     if (a_along_k && b_along_k)

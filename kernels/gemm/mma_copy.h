@@ -39,7 +39,7 @@ PUMICE_INLINE int pass_room(bool k_contiguous, int lines)
 /* A thread's part: one chunk in each of several passes over a slice. */
 struct copier {
     bool k_contiguous, aligned;
-    bool tidy;                 /* aligned, and no chunk lies across the last line */
+    bool ragged;               /* a chunk lies across the last line */
     const char *from;          /* its first chunk of the next slice */
     int64_t pass_step, k_step; /* in bytes */
     int to;
@@ -79,14 +79,14 @@ PUMICE_INLINE struct copier copier_for(struct gemm_operand operand, bool k_conti
         .lines_left = lines_here - (k_contiguous ? row : column),
         .first_k = k_contiguous ? column : row,
     };
-    copier.tidy = copier.aligned && (k_contiguous || lines_here % CHUNK == 0);
+    copier.ragged = !k_contiguous && lines_here % CHUNK != 0;
     PUMICE_UNROLL
     for (int pass = 0; pass < lines / PASS_LINES; pass++)
         copier.live += present(&copier, lines, pass, DEPTH) > 0;
     return copier;
 }
 
-/* A whole slice of a tidy operand. Lines past the last keep what the stage held, since their sums
+/* A whole slice of an aligned operand. Lines past the last may hold anything, since their sums
  * are never stored. */
 PUMICE_INLINE void start_tidy_slice(struct copier *copier, bool k_contiguous, int lines,
                                     shared stage, bool at_all)

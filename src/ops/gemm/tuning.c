@@ -173,7 +173,7 @@ static pumice_status take_entries(const char *path, const struct contents *conte
 static pumice_status load(struct tuning *tuning)
 {
     char path[PATH_MAX];
-    if (!tuning_path(path) || (is_absent(path) && !setting_text("PUMICE_GEMM_TUNING")))
+    if (!tuning_path(path) || (access(path, F_OK) != 0 && !setting_text("PUMICE_GEMM_TUNING")))
         return PUMICE_OK;
     struct contents contents = {0};
     pumice_status status = read_contents(path, &contents);
