@@ -35,7 +35,7 @@ SAME(HOST_PORTABLE, hipHostRegisterPortable);
 SAME(HOST_MAPPED, hipHostRegisterMapped);
 SAME(ATTACH_GLOBAL, hipMemAttachGlobal);
 SAME(CAPTURE_RELAXED, hipStreamCaptureModeRelaxed);
-SAME(PER_THREAD_STREAM, hipStreamPerThread);
+SAME(PER_THREAD_STREAM, hipStreamPerThread); // NOLINT(bugprone-casting-through-void)
 
 SAME(HIP_ATTRIBUTE_INTEGRATED, hipDeviceAttributeIntegrated);
 SAME(HIP_ATTRIBUTE_MULTIPROCESSORS, hipDeviceAttributeMultiprocessorCount);

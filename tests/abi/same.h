@@ -10,4 +10,4 @@
 /* Makes the compiler declare the vendor's function, and beside it ours_NAME, of our slot's type. */
 #define DECLARE_BOTH(table, slot, name, theirs)         \
     __typeof__(*((struct table *)0)->slot) ours_##name; \
-    void *both_##name[] = {(void *)ours_##name, (void *)theirs};
+    void *both_##name[] = {(void *)ours_##name, (void *)(theirs)};
