@@ -9,6 +9,7 @@ set(PUMICE_TARGETS all CACHE STRING
 set(PUMICE_CLANG "" CACHE STRING "The clang that compiles kernels (default: the newest)")
 set(PUMICE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined (needs clang)")
 option(PUMICE_TESTS "Build the tests" OFF)
+option(PUMICE_PYTHON_PACKAGE "Build the Python package, in python/" OFF)
 option(PUMICE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -92,6 +93,9 @@ set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 
 include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)
+if(PUMICE_PYTHON_PACKAGE)
+  add_subdirectory(bindings/python)
+endif()
 add_subdirectory(examples)
 if(PUMICE_TESTS)
   enable_testing()
