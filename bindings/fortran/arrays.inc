@@ -5,7 +5,7 @@
    implicit none
    private
 
-   public :: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill, view_of
+   public :: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill, view_of, matrix_of
 
    interface pumice_arena_get
       module procedure get_1, get_2, get_3, get_4
@@ -21,6 +21,9 @@
    end interface
    interface view_of
       module procedure array_view
+   end interface
+   interface matrix_of
+      module procedure matrix_view
    end interface
 #ifdef IS_REAL
    public :: pumice_gemm

@@ -10,6 +10,7 @@ module pumice
                        pumice_gemm_group
    use pumice_runtime
    use pumice_arrays, only: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill, pumice_gemm
+   use pumice_bags
    use pumice_openacc
    use pumice_openmp
    use pumice_ectrans

@@ -12,7 +12,7 @@ module pumice_c
          pumice_driver_error, pumice_device_fault
    end enum
    enum, bind(c)
-      enumerator :: c_f32 = 1, c_f64 = 4, c_column_major = 1
+      enumerator :: c_f32 = 1, c_f64 = 4, c_i32 = 5, c_i64 = 6, c_column_major = 1
    end enum
 
    type, bind(c) :: c_device_info
@@ -75,6 +75,29 @@ module pumice_c
       integer(c_int64_t) :: workspace_bytes = 0
       type(c_ptr) :: kernel = c_null_ptr, batch = c_null_ptr, groups = c_null_ptr
       integer(c_int64_t) :: group_count = 0
+   end type
+
+   type, bind(c) :: c_table
+      integer(c_size_t) :: size
+      type(c_ptr) :: data
+      integer(c_int64_t) :: rows, columns, stride
+      integer(c_int) :: type
+      logical(c_bool) :: has_padding = .false.
+      integer(c_int64_t) :: padding_index = 0
+   end type
+
+   type, bind(c) :: c_embed_params
+      integer(c_size_t) :: size
+      type(c_ptr) :: tables
+      integer(c_int64_t) :: table_count, batch
+      type(c_ptr) :: indices
+      integer(c_int64_t) :: index_count
+      type(c_ptr) :: offsets
+      integer(c_int64_t) :: offset_count
+      integer(c_int) :: index_type, offset_type
+      type(c_ptr) :: weights, output
+      integer(c_int64_t) :: output_stride
+      integer(c_int) :: output_type, pooling
    end type
 
    interface
@@ -140,6 +163,11 @@ module pumice_c
          type(c_ptr), value :: queue, to, pattern
          integer(c_int64_t), value :: bytes
          integer(c_int), value :: pattern_bytes
+      end function
+      integer(c_int) function c_embed(queue, params) bind(c, name='pumice_embed')
+         import
+         type(c_ptr), value :: queue
+         type(c_embed_params), intent(in) :: params
       end function
       integer(c_int) function c_gemm(queue, params) bind(c, name='pumice_gemm')
          import

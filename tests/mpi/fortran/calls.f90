@@ -1,4 +1,4 @@
-! Devices, arenas, copies and GEMM through the module, on the default device.
+! Devices, arenas, copies, GEMM and bags through the module, on the default device.
 program calls
    use, intrinsic :: iso_c_binding
    use checks
@@ -11,6 +11,7 @@ program calls
    call copies_and_fills()
    call matrices()
    call groups()
+   call bags()
    call close_all()
 
 contains
@@ -153,5 +154,50 @@ contains
       three(3)%lda = 6
       call pumice_gemm(queue, three, columns(:, 1), columns(:, 2), columns(:, 3), stat=stat)
       call refused('groups(3) reaches past the end of `a`')
+   end subroutine
+
+   subroutine bags()
+      type(pumice_reservation) :: room
+      real(real32), pointer :: table(:, :), output(:, :), weights(:)
+      integer(int32), pointer :: pairs(:, :)
+      integer(int64), pointer :: indices(:), offsets(:)
+      integer :: i
+      room = plan(1024, pumice_memory_pinned)
+      call pumice_arena_get(arena, room, table, [4, 5])
+      call pumice_arena_get(arena, room, output, [4, 4], 128_int64)
+      call pumice_arena_get(arena, room, weights, [4], 256_int64)
+      call pumice_arena_get(arena, room, pairs, [2, 2], 384_int64)
+      call pumice_arena_get(arena, room, indices, [4], 512_int64)
+      call pumice_arena_get(arena, room, offsets, [4], 640_int64)
+      table = reshape([(real(i), i=1, 20)], shape(table))
+      output = -1
+      weights = [1, 2, 3, 4]
+      pairs = reshape([0, 4, 3, 1], shape(pairs))
+      indices = [4, 0, 0, 2]
+      offsets = [0, 3, 3, 4]
+
+      call pumice_embed(queue, table(2:3, :), pairs, output(:2, ::2), pooling=pumice_pool_mean)
+      call pumice_queue_wait(queue)
+      call check(all(nint(output(:3, :3)) == reshape([10, 11, -1, -1, -1, -1, 10, 11, -1], [3, 3])), &
+                 'equal bags, of sections')
+      call pumice_embed(queue, table, indices, output(:, :3), offsets, weights)
+      call pumice_queue_wait(queue)
+      call check(all(nint(output(1, :)) == [22, 0, 36, -1]), 'weighted bags')
+      call pumice_embed(queue, table, indices, output, pooling=pumice_pool_none)
+      call pumice_queue_wait(queue)
+      call check(all(nint(output) == nint(table(:, indices + 1))), 'no pooling')
+
+      call pumice_embed(queue, table, indices, output(:3, :), stat=stat)
+      call refused('`table` is 4 x 5, and `output` 3 x 4')
+      call pumice_embed(queue, table, indices, output(:, :2), pooling=pumice_pool_none, stat=stat)
+      call refused('a column for each of the 4 indices')
+      call pumice_embed(queue, table, indices, output, weights=weights(:3), stat=stat)
+      call refused('3 weights for 4 indices')
+      call pumice_embed(queue, table, indices, output(:, :1), offsets(::3), stat=stat)
+      call refused('`offsets` is not contiguous')
+      indices(2) = 5
+      call pumice_embed(queue, table, indices, output)
+      call pumice_queue_wait(queue, stat=stat)
+      call check(stat == pumice_bad_data, 'an index past the table')
    end subroutine
 end program
