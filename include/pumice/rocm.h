@@ -4,26 +4,26 @@
 
 #include "pumice/status.h"
 
-typedef struct pumice_rocm_params {
+typedef struct pumice_rocm_options {
     size_t size;
     const char *preset;  /* "default", "throughput" or "none" */
     const char *profile; /* a file of NAME=value lines, as `pumice tune env` writes */
     const char *program; /* the program, library or folder that they are for; by default this one */
     const char *root;    /* a folder that stands for /, as `pumice doctor --save` writes */
-} pumice_rocm_params;
+} pumice_rocm_options;
 
 /* The strings last until it returns. It may call setenv. */
 typedef void pumice_rocm_setting(const char *name, const char *value, const char *reason,
                                  void *context);
 
 /* Calls `each` for every variable that should be set and is not, which is none on a machine without
- * an AMD GPU or a profile. It reads files, starts no driver, and sets nothing itself. `params` may
+ * an AMD GPU or a profile. It reads files, starts no driver, and sets nothing itself. `options` may
  * be NULL.
  *
  * ROCm reads its variables once, so call this first in main, before HIP, MPI or pumice_device_open.
  * If it is too late for a setting that this process needs, the status is PUMICE_UNSUPPORTED. After
  * any failure `each` has not been called. */
-PUMICE_API pumice_status pumice_rocm_settings(const pumice_rocm_params *params,
+PUMICE_API pumice_status pumice_rocm_settings(const pumice_rocm_options *options,
                                               pumice_rocm_setting *each, void *context);
 
 #endif

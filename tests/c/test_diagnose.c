@@ -134,23 +134,24 @@ static void a_program_can_ask_for_its_settings(void **state)
     put_file("mi250/dev/kfd", "");
     clearenv();
     int calls = 0, kfd = open(beside_program("mi250/dev/kfd"), O_RDONLY);
-    pumice_rocm_params params = {sizeof params, .root = beside_program("mi250")};
+    pumice_rocm_options options = {sizeof options, .root = beside_program("mi250")};
     FAILS(PUMICE_UNSUPPORTED, "ROCm has started",
-          pumice_rocm_settings(&params, set_variable, &calls));
+          pumice_rocm_settings(&options, set_variable, &calls));
     close(kfd);
     assert_null(getenv("HSA_NO_SCRATCH_RECLAIM"));
 
     for (int again = 0; again < 2; again++) {
-        OK(pumice_rocm_settings(&params, set_variable, &calls));
+        OK(pumice_rocm_settings(&options, set_variable, &calls));
         assert_int_equal(calls, 1);
     }
     assert_string_equal(getenv("HSA_NO_SCRATCH_RECLAIM"), "1");
-    params.preset = "throughput";
-    OK(pumice_rocm_settings(&params, set_variable, &calls));
+    options.preset = "throughput";
+    OK(pumice_rocm_settings(&options, set_variable, &calls));
     assert_string_equal(getenv("HSA_ENABLE_SDMA"), "1");
 
-    params.preset = "fast";
-    FAILS(PUMICE_INVALID_ARGUMENT, "\"fast\"", pumice_rocm_settings(&params, set_variable, &calls));
+    options.preset = "fast";
+    FAILS(PUMICE_INVALID_ARGUMENT, "\"fast\"",
+          pumice_rocm_settings(&options, set_variable, &calls));
     FAILS(PUMICE_INVALID_ARGUMENT, "`each` is NULL", pumice_rocm_settings(NULL, NULL, NULL));
     OK(pumice_rocm_settings(NULL, set_variable, &calls));
 }

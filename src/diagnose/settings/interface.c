@@ -19,23 +19,23 @@ static bool rocm_has_started(struct machine *machine)
     return false;
 }
 
-static pumice_status decide(struct machine *machine, const pumice_rocm_params *params,
+static pumice_status decide(struct machine *machine, const pumice_rocm_options *options,
                             struct plan *plan)
 {
     int preset = 0;
-    while (params->preset && preset_names[preset] &&
-           !same_text(preset_names[preset], params->preset))
+    while (options->preset && preset_names[preset] &&
+           !same_text(preset_names[preset], options->preset))
         preset++;
     if (!preset_names[preset])
         return INVALID("the preset is \"%s\", and must be default, throughput or none",
-                       params->preset);
-    const char *const self[] = {"/proc/self/exe", NULL}, *const named[] = {params->program, NULL};
+                       options->preset);
+    const char *const self[] = {"/proc/self/exe", NULL}, *const named[] = {options->program, NULL};
     TRY(make_plan(machine,
-                  (struct plan_request){(enum preset)preset, params->profile,
-                                        params->program ? named : NULL, self},
+                  (struct plan_request){(enum preset)preset, options->profile,
+                                        options->program ? named : NULL, self},
                   plan));
     FOR_EACH (decision, plan->decisions)
-        if (decision->kind == DECISION_SET && !params->program && rocm_has_started(machine))
+        if (decision->kind == DECISION_SET && !options->program && rocm_has_started(machine))
             return FAILURE(PUMICE_UNSUPPORTED,
                            "ROCm has started in this process, and would ignore %s: ask before the "
                            "first call of HIP or MPI",
@@ -43,18 +43,18 @@ static pumice_status decide(struct machine *machine, const pumice_rocm_params *p
     return PUMICE_OK;
 }
 
-pumice_status pumice_rocm_settings(const pumice_rocm_params *given, pumice_rocm_setting *each,
+pumice_status pumice_rocm_settings(const pumice_rocm_options *given, pumice_rocm_setting *each,
                                    void *context)
 {
     REQUIRE(each);
-    pumice_rocm_params params = {0};
+    pumice_rocm_options options = {0};
     if (given)
-        TRY(struct_import(&params, sizeof params, given, "pumice_rocm_params"));
+        TRY(struct_import(&options, sizeof options, given, "pumice_rocm_options"));
     struct machine machine;
     struct plan plan = {0};
-    pumice_status status = machine_open(&machine, params.root);
+    pumice_status status = machine_open(&machine, options.root);
     if (status == PUMICE_OK)
-        status = decide(&machine, &params, &plan);
+        status = decide(&machine, &options, &plan);
     FOR_EACH (decision, plan.decisions)
         if (status == PUMICE_OK && decision->kind == DECISION_SET)
             each(decision->variable, decision->value, decision->reason, context);
