@@ -1,8 +1,8 @@
 /* cublasLtMatmul, through which PyTorch sends a product that has a bias. Its descriptors are
  * opaque, and are read with cuBLASLt's own calls. The numbers are those of cublasLt.h. */
-#include "base/util.h"
 #include "compat/layers/cublas.h"
 #include "compat/layers/routines.h"
+#include "compat/layers/util.h"
 
 #define LIBRARY "libcublasLt"
 

@@ -2,9 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/status.h"
-#include "base/util.h"
 #include "compat/layers/streams.h"
+#include "compat/layers/util.h"
 
 bool types_are_served(const struct meaning *meaning)
 {

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "compat/layers/routines.h"
 #include "compat/layers/streams.h"
+#include "compat/layers/util.h"
 
 #define LIBRARY "librocblas"
 
