@@ -1,5 +1,6 @@
 /* Opening a vendor's library and listing its GPUs. No context is created here. */
 #include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,10 +9,23 @@
 #include "base/text.h"
 #include "base/util.h"
 
+/* The first object is the program. Anything but 0 ends the walk. */
+static int has_interpreter(struct dl_phdr_info *program, size_t size, void *context)
+{
+    (void)size, (void)context;
+    for (int i = 0; i < program->dlpi_phnum; i++)
+        if (program->dlpi_phdr[i].p_type == PT_INTERP)
+            return 1;
+    return -1;
+}
+
 /* A library that the program has loaded comes first: PyTorch brings its own HIP, and pointers and
  * streams mean nothing to another copy. */
 static pumice_status open_library(const struct driver *driver, void **library)
 {
+    if (dl_iterate_phdr(has_interpreter, NULL) < 0) /* dlopen would crash in the driver's start */
+        return FAILURE(PUMICE_NO_DEVICE, "a program linked with -static cannot load the %s library",
+                       driver->name);
     const char *chosen = setting_text(driver->library_setting);
     if (chosen) {
         *library = dlopen(chosen, RTLD_NOW | RTLD_LOCAL);
