@@ -45,8 +45,8 @@ static pumice_status add_line(struct tuner *tuner, char *line)
     if (strcmp(line, SHAPE_LOG_HEADER) == 0)
         return PUMICE_OK;
     if (strncmp(line, SHAPE_LOG_HEADER, strcspn(SHAPE_LOG_HEADER, " ")) == 0)
-        return FAILURE(PUMICE_UNSUPPORTED, "the log is in a format that Pumice %s does not know",
-                       PUMICE_VERSION);
+        return FAILURE(PUMICE_UNSUPPORTED, "the format is \"%s\", and Pumice %s reads \"%s\"", line,
+                       PUMICE_VERSION, SHAPE_LOG_HEADER);
     line += strspn(line, " ");
     line[strcspn(line, " ")] = '\0';
     return *line ? add_shape(tuner, line) : PUMICE_OK;

@@ -51,7 +51,7 @@ def test_a_saved_record_from_a_batch_job_and_damaged_ones():
     assert "newgrp render" in invoke("doctor", "--root", "saved").stdout
     for damaged, message in (
         (text[:-4], "cut short"),
-        (text.replace("machine 1", "machine 2"), "later Pumice"),
+        (text.replace("machine 1", "machine"), "does not start with"),
         (text.replace("rocm\t6", "rocm\tsix"), "damaged, in line"),
     ):
         record.write_text(damaged)

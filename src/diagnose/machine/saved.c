@@ -173,10 +173,12 @@ pumice_status saved_read(struct machine *machine, const char *path)
     const char *all = read_text(region, path, LARGEST_RECORD);
     if (!all)
         return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", path);
-    if (!starts_with(all, HEADING) || strtol(all + strlen(HEADING), NULL, 10) != VERSION)
-        return FAILURE(PUMICE_FILE_ERROR,
-                       "%s does not start with \"" HEADING "%d\": it is damaged, "
-                       "or from a later Pumice",
+    long version = starts_with(all, HEADING) ? strtol(all + strlen(HEADING), NULL, 10) : 0;
+    if (version > VERSION)
+        return FAILURE(PUMICE_UNSUPPORTED, "%s has version %ld, and Pumice %s reads %d", path,
+                       version, PUMICE_VERSION, VERSION);
+    if (version != VERSION)
+        return FAILURE(PUMICE_FILE_ERROR, "%s is damaged: it does not start with \"" HEADING "%d\"",
                        path, VERSION);
     strings lines = strings_split(region, all, '\n');
     for (int i = 1; i < lines.count; i++) {
