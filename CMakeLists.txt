@@ -51,8 +51,10 @@ pumice_layer(pumice_base src/base/*.c USES Threads::Threads ${ZSTD_LIBRARY} ${ZL
 target_include_directories(pumice_base PUBLIC include src .)
 target_compile_definitions(pumice_base PUBLIC _GNU_SOURCE)
 
+include(cmake/Paths.cmake)
+
 # The kernel compiler comes first, since the library holds what it makes.
-pumice_layer(pumice_cc src/compile/*.c cli/command.c cli/cc.c USES pumice_base)
+pumice_layer(pumice_cc src/compile/*.c cli/command.c cli/cc.c cli/folders.c USES pumice_base)
 add_executable(pumice-cc cli/cc_main.c)
 target_link_libraries(pumice-cc PRIVATE pumice_cc)
 set_target_properties(pumice-cc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
@@ -69,12 +71,13 @@ include(cmake/BuiltinKernels.cmake)
 
 add_library(pumice SHARED src/base/status.c src/io/no_stdin.c)
 add_library(Pumice::pumice ALIAS pumice)
-target_include_directories(pumice PUBLIC include)
+target_include_directories(pumice PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(pumice PRIVATE -Wl,--whole-archive pumice_core -Wl,--no-whole-archive)
 target_link_options(pumice PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
                     -Wl,--gc-sections -Wl,--wrap=stdin
                     -Wl,-z,nodelete) # its threads must outlive a dlclose
 set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+include(cmake/Static.cmake)
 
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
@@ -93,6 +96,7 @@ set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 
 include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)
+include(cmake/Install.cmake)
 if(PUMICE_PYTHON_PACKAGE)
   add_subdirectory(bindings/python)
 endif()

@@ -1,22 +1,8 @@
-#include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
-#include <unistd.h>
 
-#include "base/text.h"
 #include "cli/command.h"
+#include "cli/folders.h"
 #include "compile/compile.h"
-
-/* The headers lie beside the command's folder, in the build tree and in an install alike. */
-static pumice_status find_headers(char folder[PATH_MAX])
-{
-    char self[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
-        return FAILURE(PUMICE_FILE_ERROR, "cannot read /proc/self/exe: %m");
-    *folder = '\0';
-    text_append(folder, PATH_MAX, "%s/../include", dirname(self));
-    return PUMICE_OK;
-}
 
 static const char **append_all(const char **end, const char *before_each, const struct words *words)
 {
@@ -70,7 +56,7 @@ static pumice_status run(int argc, char **argv)
         usage_error("--requires is \"%s\", which is not a unit", feature);
 
     char headers[PATH_MAX], left_out[LEFT_OUT_BYTES];
-    TRY(find_headers(headers));
+    TRY(header_folder(headers));
     const char *clang_flags[5 * MOST_REPEATS + 3] = {"-I", headers};
     append_all(append_all(append_all(clang_flags + 2, "-D", &defines), "-I", &includes), NULL,
                &others);

@@ -28,6 +28,8 @@ void usage_error(const char *format, ...)
     exit(EXIT_USAGE);
 }
 
+/* The man page and the shells' completion are read from this, and tell a form from its help by the
+ * two spaces. */
 static void print_help(const struct flag *flags)
 {
     printf("usage: pumice %s %s\n\n%s\n\n", current->name, current->usage, current->description);
@@ -36,9 +38,9 @@ static void print_help(const struct flag *flags)
         if (flag->letter)
             text_append(form, sizeof form, "-%c, ", flag->letter);
         text_append(form, sizeof form, "--%s %s", flag->name, flag->value ? flag->value : "");
-        printf("  %-22s %s\n", form, flag->help);
+        printf("  %-21s  %s\n", form, flag->help);
     }
-    printf("  %-22s %s\n", "-h, --help", "show this");
+    printf("  %-21s  %s\n", "-h, --help", "show this");
 }
 
 static void add_word(struct words *words, const char *word)

@@ -1,11 +1,11 @@
 #include <errno.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/settings.h"
 #include "base/util.h"
+#include "cli/folders.h"
 #include "cli/operands.h"
 #include "cli/report.h"
 #include "cli/run.h"
@@ -13,15 +13,6 @@
 #include "diagnose/settings/layers.h"
 
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 }; /* as from a shell */
-
-static const char *library_folder(struct region *region)
-{
-    char self[PATH_MAX] = "", folder[PATH_MAX];
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
-        return "../lib";
-    const char *path = path_join(region, path_folder(region, self), "../lib");
-    return realpath(path, folder) ? region_copy(region, folder) : path;
-}
 
 pumice_status plan_for_command(const struct plan_options *options, char **command,
                                struct machine *machine, struct plan *plan)
@@ -35,7 +26,9 @@ pumice_status plan_for_command(const struct plan_options *options, char **comman
     enum layer_use use = (enum layer_use)choice_value("--gemm", options->gemm, layer_use_names);
     TRY(machine_open(machine, options->root));
     TRY(make_plan(machine, request, plan));
-    plan_layers(machine, use, library_folder(&machine->region), plan);
+    char folder[PATH_MAX];
+    TRY(library_folder(folder));
+    plan_layers(machine, use, folder, plan);
     return region_status(&machine->region);
 }
 

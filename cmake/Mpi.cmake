@@ -2,11 +2,6 @@
 option(PUMICE_MPI "Build libpumice_mpi, if there is an MPI" ON)
 option(PUMICE_FORTRAN "Build the Fortran modules, if there is a compiler" ON)
 
-# A cluster has its own compilers and MPI, so both are installed as source, built here or not.
-include(GNUInstallDirs)
-install(DIRECTORY src/mpi bindings/fortran DESTINATION ${CMAKE_INSTALL_DATADIR}/pumice/src
-        COMPONENT sources)
-
 if(PUMICE_FORTRAN)
   include(CheckLanguage)
   if(NOT CMAKE_Fortran_COMPILER)
@@ -28,7 +23,8 @@ if(MPI_C_FOUND)
   add_library(pumice_mpi SHARED ${mpi_sources})
   add_library(Pumice::mpi ALIAS pumice_mpi)
   target_link_libraries(pumice_mpi PUBLIC pumice MPI::MPI_C PRIVATE rt)
-  set_target_properties(pumice_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(pumice_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                        INSTALL_RPATH "$ORIGIN")
 
   add_executable(exchange_peers bench/exchange_peers.c)
   target_link_libraries(exchange_peers PRIVATE pumice_mpi)

@@ -1,5 +1,5 @@
 import pytest
-from support import devices
+from support import BUILD, devices, run
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +11,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         metafunc.parametrize("device", [*devices(), "cpu:wave64"])
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """The build, installed as a packager would, and then moved."""
+    folder = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", BUILD, "--prefix", "/absent", env={"DESTDIR": str(folder)})
+    return (folder / "absent").rename(folder / "moved")

@@ -3,22 +3,7 @@
 import os
 
 import pytest
-from support import BUILD, llvm, run, standin
-
-# Every job stays on this machine, and may run as root and on fewer cores than it has ranks.
-LOCAL = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    "OMPI_MCA_pml": "ob1",
-    "OMPI_MCA_btl": "self,vader",
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "HYDRA_IFACE": "lo",
-    "UCX_TLS": "self,sm",
-    "HWLOC_COMPONENTS": "-gl",
-    "MPIEXEC_TIMEOUT": "300",
-}
+from support import BUILD, LOCAL_MPI, llvm, run, standin
 
 MI300A = "gfx942:sramecc+:xnack+/228/i"
 
@@ -42,7 +27,7 @@ def mpirun(ranks, program, *arguments, env=None, launcher=None, leak_check=False
     """Only a program that knows to leave MPI's own leaks out can be checked for leaks."""
     leaks = {} if leak_check else {"ASAN_OPTIONS": "detect_leaks=0"}
     launcher = launcher or os.environ.get("PUMICE_MPIRUN", "mpirun")
-    settings = {**LOCAL, **leaks, **(env or {})}
+    settings = {**LOCAL_MPI, **leaks, **(env or {})}
     return run(launcher, "-n", ranks, program, *arguments, env=settings).stdout
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -14,6 +15,21 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PUMICE_BUILD", ROOT / "build")).resolve()
 DATA = Path(os.environ.get("PUMICE_TEST_DATA", ROOT.parent / "shared" / "data"))
 PUMICE = BUILD / "bin" / "pumice"
+
+# Every MPI job stays on this machine, and may run as root and on fewer cores than it has ranks.
+LOCAL_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "HYDRA_IFACE": "lo",
+    "UCX_TLS": "self,sm",
+    "HWLOC_COMPONENTS": "-gl",
+    "MPIEXEC_TIMEOUT": "300",
+}
 
 
 def run(*command, status=0, env=None, **options):
@@ -111,6 +127,11 @@ def bundle_images(path):
 
 def built_targets():
     return list(bundle_images(BUILD / "kernels" / "move.pmk"))
+
+
+def build_setting(name):
+    """A variable of the build's CMake cache."""
+    return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), flags=re.M)[1]
 
 
 def ratings_as_bags():
