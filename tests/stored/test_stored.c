@@ -1,0 +1,116 @@
+/* The stored formats that only the C interface opens. test_stored.py says what the folder is. */
+#include "base/file.h"
+#include "base/targets.h"
+#include "tests/c/support.h"
+
+/* Copies a file, with 2 for the version that follows `before` in it. */
+static const char *newer_copy(const char *path, const char *before)
+{
+    struct mapped_file file;
+    OK(file_map(path, &file));
+    const unsigned char *found = memmem(file.data, file.bytes, before, strlen(before));
+    assert_non_null(found);
+    size_t at = (size_t)(found - file.data) + strlen(before);
+    FILE *copy = must_open(beside_program("newer"), "wb");
+    fwrite(file.data, 1, at, copy);
+    fputc(file.data[at] + 1, copy);
+    fwrite(file.data + at + 1, 1, file.bytes - at - 1, copy);
+    fclose(copy);
+    file_unmap(&file);
+    return beside_program("newer");
+}
+
+static bool bundle_serves_device(void)
+{
+    if (info.backend == PUMICE_CPU)
+        return target_find("cpu-x86_64") != NULL;
+    return info.backend == PUMICE_CUDA || strstr(info.target, "gfx942");
+}
+
+static void the_bundle_runs(void **state)
+{
+    SKIP_UNLESS(bundle_serves_device(), "the bundle is for x86-64, NVIDIA and gfx942");
+    enum { THREADS = 128, COUNT = 2 * THREADS };
+    uint32_t values[COUNT];
+    for (uint32_t i = 0; i < COUNT; i++)
+        values[i] = 1000 * i;
+    void *memory = ON_DEVICE(values);
+    pumice_module *module;
+    const pumice_kernel *kernel;
+    OK(pumice_module_load_file(device, STORED "kernels.pmk", &module));
+    OK(pumice_module_kernel(module, "mix", &kernel));
+    assert_int_equal(pumice_kernel_threads(kernel), THREADS);
+    OK(pumice_launch(queue, kernel, COUNT / THREADS, &memory, sizeof memory));
+    fetch(values, memory, sizeof values);
+    for (int i = 0; i < COUNT; i++)
+        assert_int_equal(values[i], 1000 * (i ^ (THREADS - 1) ^ 1) + (1 << 9));
+    OK(pumice_module_unload(module));
+}
+
+static void a_newer_bundle_is_refused(void **state)
+{
+    pumice_module *module;
+    const char *path = newer_copy(STORED "kernels.pmk", "PUMICEKB");
+    assert_int_not_equal(pumice_module_load_file(device, path, &module), PUMICE_OK);
+    expect_message("bundle has format version 2", __FILE__, __LINE__);
+}
+
+static pumice_store *empty_store(void)
+{
+    const pumice_store_table tables[] = {
+        {sizeof *tables, "users", 3, 2, PUMICE_F32},
+        {sizeof *tables, "items", 2, 2, PUMICE_F16},
+        {sizeof *tables, "words", 1, 2, .quantization = PUMICE_INT8_FUSED},
+    };
+    pumice_store_options options = {sizeof options, tables, COUNT_OF(tables),
+                                    .optimizer = PUMICE_ROWWISE_ADAGRAD};
+    pumice_store *store;
+    OK(pumice_store_create(queue, &options, &store));
+    return store;
+}
+
+static void expect_bytes(const void *memory, const void *expected, size_t bytes)
+{
+    char found[64];
+    fetch(found, memory, (int64_t)bytes);
+    assert_memory_equal(found, expected, bytes);
+}
+
+#define EXPECT(memory, type, ...) \
+    expect_bytes(memory, (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}))
+
+static void the_checkpoint_loads(void **state)
+{
+    pumice_store *store = empty_store();
+    OK(pumice_store_load(queue, store, STORED "checkpoint.safetensors"));
+    pumice_table users = {sizeof users}, items = users, words = users;
+    OK(pumice_store_get(store, 0, &users));
+    OK(pumice_store_get(store, 1, &items));
+    OK(pumice_store_get(store, 2, &words));
+    EXPECT(users.data, float, 1, 2, 3, 4, 5, 6);
+    EXPECT(users.optimizer_state, float, 10, 20, 30);
+    EXPECT(items.data, uint16_t, 0xb800, 0xbe00, 0xc100, 0xc300); /* -0.5 to -3.5 */
+    EXPECT(items.optimizer_state, float, 0.25F, 0.75F);
+    EXPECT(items.random_state, uint64_t, 0x0123456789abcdef);
+    EXPECT(words.data, uint8_t, 0, 255, 0, 0, 0x80, 0x3f, 0, 0, 0x80, 0xbf); /* scale 1, bias -1 */
+    OK(pumice_store_destroy(store));
+}
+
+static void a_newer_checkpoint_is_refused(void **state)
+{
+    pumice_store *store = empty_store();
+    const char *path = newer_copy(STORED "checkpoint.safetensors", "\"pumice.version\":\"");
+    FAILS(PUMICE_FILE_ERROR, "checkpoint of version 2", pumice_store_load(queue, store, path));
+    OK(pumice_store_destroy(store));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        DEVICE_TEST(the_bundle_runs),
+        DEVICE_TEST(a_newer_bundle_is_refused),
+        DEVICE_TEST(the_checkpoint_loads),
+        DEVICE_TEST(a_newer_checkpoint_is_refused),
+    };
+    return run_on_devices(tests, COUNT_OF(tests));
+}

@@ -1,0 +1,93 @@
+"""Files that users keep, as released versions wrote them. Every later version must open them.
+
+The folder `1` holds version 1 of each format. Never write its files again: a new version of a
+format gets a new folder. test_stored.c opens the bundle and the checkpoint.
+
+    kernels.pmk             pumice cc kernel.c --targets cpu,sm_75,gfx942 --block-threads 128
+    checkpoint.safetensors  pumice_store_save
+    gemm.log, gemm-tuning   two runs of pumice gemm, and pumice tune gemm, on a CPU without AVX2
+    pumice.env              pumice tune env
+    machine                 pumice doctor --save, of two made-up Radeons with ROCm 6.1.2
+"""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rocm_fixtures import Report, invoke
+from support import bundle_images, pumice, refusal, save
+
+STORED = Path(__file__).with_name("1")
+SHAPES = ["6x8x200,f32,NN", "5x5x7,f64,NT"]
+QUICK = ("--device", "cpu", "--candidates", "1")
+
+
+def test_the_bundle_has_each_targets_code():
+    report = pumice("inspect", "--json", "--verify", STORED / "kernels.pmk").stdout
+    assert json.loads(report)["files"][0]["targets"] == ["cpu-x86_64", "gfx942", "sm_75"]
+    assert b".entry mix(" in bundle_images(STORED / "kernels.pmk")["sm_75"]
+
+
+def rows(path):
+    return [line.split("\t") for line in Path(path).read_text().splitlines()[1:-1]]
+
+
+def test_the_log_gives_its_shapes():
+    pumice("tune", "gemm", "--log", STORED / "gemm.log", "-o", "tuned", *QUICK)
+    assert [row[2] for row in rows("tuned")] == SHAPES
+
+
+def test_the_tuning_file_is_kept_whole_and_followed():
+    shutil.copy(STORED / "gemm-tuning", "tuned")
+    one_thread = {"PUMICE_THREADS": "1"}  # which makes this another device than the file's
+    assert not pumice("tune", "gemm", "2x2x2,f32", "-o", "tuned", *QUICK, env=one_thread).stderr
+    *kept, ours = rows("tuned")
+    assert kept == rows(STORED / "gemm-tuning")
+
+    # Its lines count only for the device and the kernels that they name, so make those ours.
+    theirs, *_ = kept
+    body = (STORED / "gemm-tuning").read_text().rpartition("end ")[0]
+    body = body.replace("\t".join(theirs[:2]), "\t".join(ours[:2]))
+    Path("tuned").write_text(f"{body}end {zlib.crc32(body.encode()):08x}\n")
+    operands = (save("a", np.ones((6, 200), "f4")), save("b", np.ones((200, 8), "f4")))
+    env = {"PUMICE_GEMM_TUNING": "tuned", "PUMICE_DEVICE": "cpu", **one_thread}
+    said = pumice("gemm", *operands, "--explain", "-o", "c.npy", env=env).stdout
+    assert "kernel:    generic" in said
+    assert "the tuning file's choice" in said
+
+
+def test_the_profile_gives_its_variable():
+    done = invoke(
+        "run", "--preset=none", "--profile", STORED / "pumice.env", "--dry-run", "--", "true"
+    )
+    assert done.stdout == "GPU_MAX_HW_QUEUES=2\n"
+
+
+def test_the_machine_gives_its_gpus_libraries_and_variables():
+    report = Report(invoke("doctor", "--json", "--root", STORED / "machine"))
+    assert report.column("target") == ["gfx1036", "gfx1031"]
+    assert report.column("compute_units") == [60, 60]
+    assert report.column("visible") == [False, True]  # by ROCR_VISIBLE_DEVICES
+    assert "export HSA_OVERRIDE_GFX_VERSION=10.3.0" in report.commands("tensile-kernels-missing")
+    settings = invoke("run", "--root", STORED / "machine", "--dry-run", "--", "true").stdout
+    assert "ROC_SIGNAL_POOL_SIZE=64\n" in settings  # for ROCm 6.1
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "message"),
+    [
+        ("gemm.log", "tune gemm --log gemm.log", 'the format is "pumice-gemm-log 2"'),
+        ("gemm-tuning", "tune gemm 2x2x2,f32 -o gemm-tuning", "a format that Pumice"),
+        ("pumice.env", "run --profile pumice.env -- true", "has version 2"),
+        ("machine/pumice-machine.txt", "doctor --root machine", "has version 2"),
+    ],
+)
+def test_a_newer_version_is_refused(name, command, message):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    Path(name).write_text(Path(name).read_text().replace(" 1\n", " 2\n", 1))
+    said = refusal(*command.split())
+    assert name in said
+    assert message in said
