@@ -18,7 +18,7 @@ add_library(test_support STATIC c/support.c)
 target_link_libraries(test_support PUBLIC pumice_conformance pumice_io ${CMOCKA_LIBRARY})
 target_compile_options(test_support PUBLIC -Wno-unused-parameter -Wno-shadow)
 
-file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c)
+file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c stored/test_*.c)
 foreach(source ${test_sources})
   cmake_path(GET source STEM program)
   add_executable(${program} ${source})
@@ -33,6 +33,7 @@ foreach(source ${test_sources})
     add_test(${program} ${program})
   endif()
 endforeach()
+target_compile_definitions(test_stored PRIVATE STORED="${CMAKE_CURRENT_SOURCE_DIR}/stored/1/")
 target_link_libraries(test_diagnose PRIVATE pumice_diagnose)
 target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
@@ -67,9 +68,20 @@ if(PUMICE_SANITIZE MATCHES address)
   endforeach()
 endif()
 
-add_test(NAME python COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/python
-         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(python PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
+# python_test(NAME FOLDER)
+function(python_test name folder)
+  add_test(NAME ${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/${folder}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
+endfunction()
+
+python_test(python python)
+python_test(python_stored stored)
+if(NOT PUMICE_SANITIZE) # a sanitized library cannot be linked into their plain programs
+  foreach(folder install interface manual)
+    python_test(python_${folder} ${folder})
+  endforeach()
+endif()
 
 add_subdirectory(mpi)
 add_subdirectory(layers)

@@ -73,17 +73,3 @@ def test_the_source_builds_and_passes_with_mpich():
     sources = [*(f"fortran/{name}" for name in order), ROOT / "examples/legendre.f90"]
     run("mpifort.mpich", *sources, *objects, *pumice, "-fopenmp", "-o", "legendre")
     assert checksum(mpirun(2, "./legendre", **mpich)) > 0
-
-
-def test_the_manuals_program_and_build_line_work():
-    if is_sanitized():
-        pytest.skip("a sanitized library needs a sanitized program")
-    text = (ROOT / "docs/arenas.md").read_text()
-    Path("stages.c").write_text(re.search(r"```c\n(.*?)```", text, flags=re.S)[1])
-    run("cc", "stages.c", f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lpumice")
-    assert run("./a.out", env={"LD_LIBRARY_PATH": str(BUILD / "lib")}).stdout == "9 MiB\n"
-
-    built("lib/libpumice_mpi.so")
-    for name, folder in (("src", ROOT / "src"), ("include", ROOT / "include"), ("build", BUILD)):
-        Path(name).symlink_to(folder)
-    run("sh", "-c", re.search(r"```sh\n(mpicc.*?)\n", text)[1] + " -Wl,--no-undefined")

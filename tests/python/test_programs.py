@@ -163,30 +163,6 @@ def test_a_trace_that_cannot_be_written_is_refused_at_the_start():
     assert "PUMICE_TRACE: cannot write no/t.json" in said
 
 
-# ---- The manual ----
-
-
-def c_example(page):
-    return re.search(r"```c\n(.*?)```", (ROOT / "docs" / page).read_text(), flags=re.S)[1]
-
-
-@pytest.mark.parametrize(
-    ("page", "said"), [("c-interface.md", "7 10 15 22\n"), ("embeddings.md", "-2.5 5\n")]
-)
-def test_the_manuals_program_runs(page, said):
-    if "asan" in run(llvm("llvm-nm"), "-D", LIBRARY).stdout:
-        pytest.skip("a sanitized library needs a sanitized program")
-    Path("example.c").write_text(c_example(page))
-    run("cc", "example.c", f"-I{ROOT}/include", LIBRARY, f"-Wl,-rpath,{LIBRARY.parent}")
-    assert run("./a.out").stdout == said
-
-
-def test_the_manuals_kernel_compiles():
-    Path("twice.c").write_text(c_example("kernels.md"))
-    pumice("cc", "twice.c", "-o", "twice.pmk", "--targets", "gfx1030,sm_80,cpu")
-    assert len(bundle_images("twice.pmk")) == 3
-
-
 # ---- make run ----
 
 
