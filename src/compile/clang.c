@@ -148,6 +148,17 @@ static void add_amd_flags(struct command *command, const struct target *target, 
         add_words(command, "-DPUMICE_TARGET_MFMA_F64");
 }
 
+/* A kernel is linked with no library, and AArch64's atomics would otherwise call into libgcc. */
+static void add_cpu_flags(struct command *command, const struct compile_request *request)
+{
+    add_words(command, "-O2 -shared -fPIC -nostdlib -fvisibility=hidden");
+#if defined(__aarch64__)
+    add_words(command, "-mno-outline-atomics");
+#endif
+    if (request->cpu_flag)
+        add_words(command, request->cpu_flag);
+}
+
 pumice_status clang_compile(const struct clang *clang, const struct compile_request *request,
                             const char *id, enum clang_output form, const char *output)
 {
@@ -163,9 +174,7 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
     else if (target->vendor == VENDOR_AMD)
         add_amd_flags(&command, target, id, request, listing);
     else
-        add_words(&command, "-O2 -shared -fPIC -nostdlib -fvisibility=hidden");
-    if (target->vendor == VENDOR_CPU && request->cpu_flag)
-        add_words(&command, request->cpu_flag);
+        add_cpu_flags(&command, request);
     for (const char *const *flag = request->flags; *flag; flag++)
         add(&command, "%s", *flag);
     if (listing)
