@@ -77,7 +77,9 @@ target_link_options(pumice PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/cm
                     -Wl,--gc-sections -Wl,--wrap=stdin
                     -Wl,-z,nodelete) # its threads must outlive a dlclose
 set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-include(cmake/Static.cmake)
+if(NOT PUMICE_SANITIZE)
+  include(cmake/Static.cmake)
+endif()
 
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)

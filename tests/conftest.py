@@ -1,5 +1,5 @@
 import pytest
-from support import BUILD, devices, run
+from support import BUILD, built_targets, devices, run
 
 
 @pytest.fixture(autouse=True)
@@ -10,7 +10,9 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
-        metafunc.parametrize("device", [*devices(), "cpu:wave64"])
+        is_built = any(target.startswith("cpu") for target in built_targets())
+        skip = pytest.mark.skipif(not is_built, reason="PUMICE_TARGETS lacks cpu")
+        metafunc.parametrize("device", [*devices(), pytest.param("cpu:wave64", marks=skip)])
 
 
 @pytest.fixture(scope="session")

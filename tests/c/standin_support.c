@@ -16,6 +16,8 @@ static pumice_device *open_and_warm(const char *backend, int number)
     pumice_queue *first;
     snprintf(name, sizeof name, "%s:%d", backend, number);
     OK(pumice_device_open(name, &opened));
+    if (is_left_out(opened))
+        exit(EXIT_SKIPPED);
     OK(pumice_queue_create(opened, NULL, &first)); /* a device keeps its error records for good */
     OK(enqueue_spin(first, 0));
     OK(pumice_queue_destroy(first));

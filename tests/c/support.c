@@ -50,10 +50,20 @@ int close_queue(void **state)
     return status != PUMICE_OK;
 }
 
+bool is_left_out(const pumice_device *which)
+{
+    if (ALL_TARGETS || pumice_device_supported(which) == PUMICE_OK)
+        return false;
+    print_message("skipped: %s\n", pumice_last_error());
+    return true;
+}
+
 static int run_on(const char *name, const struct CMUnitTest *tests, size_t count)
 {
-    if (pumice_device_open(name, &device) != PUMICE_OK ||
-        pumice_device_describe(device, &info) != PUMICE_OK ||
+    pumice_status opened = pumice_device_open(name, &device);
+    if (opened == PUMICE_OK && is_left_out(device))
+        return 0;
+    if (opened != PUMICE_OK || pumice_device_describe(device, &info) != PUMICE_OK ||
         pumice_device_supported(device) != PUMICE_OK) {
         print_error("%s\n", pumice_last_error());
         return 1;
@@ -136,6 +146,7 @@ pumice_status enqueue_spin(pumice_queue *on, int milliseconds)
 
 int in_child(int (*body)(void))
 {
+    SKIP_UNLESS(!UNDER_QEMU, "qemu-user 7 crashes when the child of a fork starts a thread");
     fflush(NULL);
     pid_t child = fork();
     if (child == 0) {

@@ -57,6 +57,11 @@ int close_queue(void **state);
 /* Runs the tests on $PUMICE_DEVICE if that is set, else on every device present. */
 int run_on_devices(const struct CMUnitTest *tests, size_t count);
 
+/* Whether this is a build for fewer targets that has no kernels for the device. If so, it says so.
+ */
+bool is_left_out(const pumice_device *which);
+enum { EXIT_SKIPPED = 77 };
+
 bool on_gpu(void);
 bool is_emulated(void);
 

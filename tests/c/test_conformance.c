@@ -15,21 +15,26 @@ static void run(struct conformance_options options)
     assert_true(kernels >= 8);
 }
 
+static bool is_slow(void)
+{
+    return UNDER_QEMU || is_emulated();
+}
+
 static void many_small_cases(void **state)
 {
-    run((struct conformance_options){.cases = is_emulated() ? 100 : 300,
+    run((struct conformance_options){.cases = is_slow() ? 100 : 300,
                                      .longest = 80,
                                      .first_seed = 1000,
-                                     .gemm_cases = is_emulated() ? 40 : 0});
+                                     .gemm_cases = is_slow() ? 40 : 0});
 }
 
 /* Past a CPU's slice of k, and several of a GPU's tiles each way. */
 static void fewer_large_cases(void **state)
 {
-    run((struct conformance_options){.cases = is_emulated() ? 10 : 24,
-                                     .longest = is_emulated() ? 300 : 700,
+    run((struct conformance_options){.cases = is_slow() ? 10 : 24,
+                                     .longest = is_slow() ? 300 : 700,
                                      .first_seed = 2000,
-                                     .gemm_cases = is_emulated() ? 5 : 16});
+                                     .gemm_cases = is_slow() ? 5 : 16});
 }
 
 int main(void)

@@ -6,14 +6,21 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "pumice/kernel/abi.h"
+#include "runtime/device.h"
 #include "tests/c/support.h"
 #include "tests/kernels/probes.h"
+
+static const char *probes(void)
+{
+    SKIP_UNLESS(device->code, "PUMICE_TARGETS lacks this device");
+    return beside_program("probes.pmk");
+}
 
 static void run_probe(const char *name, uint64_t blocks, probe_args args)
 {
     pumice_module *module;
     const pumice_kernel *kernel;
-    OK(pumice_module_load_file(device, beside_program("probes.pmk"), &module));
+    OK(pumice_module_load_file(device, probes(), &module));
     OK(pumice_module_kernel(module, name, &kernel));
     assert_int_equal(pumice_kernel_threads(kernel), 256);
     OK(pumice_launch(queue, kernel, blocks, &args, sizeof args));
@@ -124,7 +131,7 @@ static void a_wrong_name_or_size_is_refused(void **state)
 {
     pumice_module *module;
     const pumice_kernel *kernel;
-    OK(pumice_module_load_file(device, beside_program("probes.pmk"), &module));
+    OK(pumice_module_load_file(device, probes(), &module));
     FAILS(PUMICE_INVALID_ARGUMENT, "only identify, number_far_blocks",
           pumice_module_kernel(module, "nope", &kernel));
     OK(pumice_module_kernel(module, "identify", &kernel));
@@ -139,7 +146,7 @@ static void a_damaged_bundle_is_refused(void **state)
 {
     struct mapped_file file;
     pumice_module *module;
-    OK(file_map(beside_program("probes.pmk"), &file));
+    OK(file_map(probes(), &file));
     unsigned char *copy = malloc(file.bytes);
     memcpy(copy, file.data, file.bytes);
     for (size_t at = 0; at < file.bytes; at += at < 64 ? 1 : file.bytes / 50) {

@@ -1,9 +1,10 @@
 """Starting the test programs, alone and under mpirun."""
 
 import os
+import re
 
 import pytest
-from support import BUILD, LOCAL_MPI, llvm, run, standin
+from support import BUILD, LOCAL_MPI, llvm, need_kernels, run, standin
 
 MI300A = "gfx942:sramecc+:xnack+/228/i"
 
@@ -20,6 +21,7 @@ def built(path):
 
 def on_standin(gpus):
     """The stand-in's kernels do nothing, so its copies must all go to the engine."""
+    need_kernels(re.match(r"\w+", gpus)[0])
     return standin(gpus, PUMICE_COPY="engine", STANDIN_LIBRARY=str(BUILD / "tests/libstandin.so"))
 
 

@@ -23,8 +23,9 @@ def test_a_mistake_without_stat_stops_the_program(mistake, message):
     assert message in run(built("tests/fortran_ectrans"), mistake, status=1).stderr
 
 
-@pytest.mark.parametrize(("module", "env"), [("mpi", {}), ("mpi_f08", on_standin(MI300A))])
-def test_exchanges(module, env):
+@pytest.mark.parametrize(("module", "gpus"), [("mpi", None), ("mpi_f08", MI300A)])
+def test_exchanges(module, gpus):
+    env = on_standin(gpus) if gpus else {}
     assert mpirun(3, built(f"tests/fortran_{module}"), env=env).count("passed") == 3
 
 

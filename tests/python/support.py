@@ -126,7 +126,16 @@ def bundle_images(path):
 
 
 def built_targets():
+    if build_setting("PUMICE_TARGETS") == "none":
+        return []
     return list(bundle_images(BUILD / "kernels" / "move.pmk"))
+
+
+def need_kernels(*chips):
+    """Skips the test unless the build has kernels for each chip: sm_90, say, or cpu."""
+    for chip in chips:
+        if not any(target.startswith(chip) for target in built_targets()):
+            pytest.skip(f"PUMICE_TARGETS lacks {chip}")
 
 
 def build_setting(name):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import BUILD, built_targets, devices, llvm, run, standin
+from support import BUILD, devices, llvm, need_kernels, run, standin
 
 LIBRARY = BUILD / "lib" / "libpumice_blas.so"
 CALLER = BUILD / "tests" / "blas_caller"
@@ -57,8 +57,7 @@ def test_each_array_may_be_on_the_host_or_the_device(name):
 
 @pytest.mark.parametrize(("gpus", "name"), [("sm_90,sm_90", "cuda:1"), ("gfx942,gfx942", "hip:1")])
 def test_a_product_runs_on_the_gpu_that_holds_its_arrays(gpus, name):
-    if not any(target.startswith(gpus.split(",")[0]) for target in built_targets()):
-        pytest.skip("PUMICE_TARGETS has no such chip")
+    need_kernels(*gpus.split(","))
     said = run(CALLER, name, env=standin(gpus, PUMICE_GEMM_LOG="log")).stdout
     assert said == "+------- +-------\n"  # the stand-in's kernels compute nothing
     assert {line.split("\t")[1] for line in Path("log").read_text().splitlines()[1:]} == {

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import built_targets, pumice, refusal, save, standin
+from support import need_kernels, pumice, refusal, save, standin
 
 NO_DRIVERS = {"PUMICE_CUDA_LIBRARY": "absent.so", "PUMICE_HIP_LIBRARY": "libm.so.6"}
 
@@ -15,11 +15,6 @@ def listing(env):
 
 def default_of(env):
     return [d["name"] for d in listing(env)["devices"] if d["default"]]
-
-
-def need(*targets):
-    if not set(targets) <= set(built_targets()):
-        pytest.skip(f"PUMICE_TARGETS lacks one of {targets}")
 
 
 def test_missing_and_broken_drivers_are_explained_and_the_cpu_works():
@@ -46,7 +41,7 @@ def test_a_named_device_is_never_swapped(name, message):
 
 
 def test_the_default_is_the_discrete_gpu_that_has_kernels():
-    need("gfx1036", "gfx1010", "gfx1100")
+    need_kernels("gfx1036", "gfx1010", "gfx1100")
     assert default_of(standin("gfx1036/99/i,gfx1010/20")) == ["hip:1"]
     assert default_of(standin("gfx1010/20,gfx1100/48,gfx803/64")) == ["hip:1"]
     assert default_of(standin("gfx1036/1/i")) == ["hip:0"]
@@ -60,7 +55,7 @@ def test_an_unknown_chip_is_told_how_to_be_added():
 
 
 def test_generic_code_needs_rocm_6_4():
-    need("gfx11-generic")
+    need_kernels("gfx11-generic")
     assert default_of(standin("gfx1154", STANDIN_HIP_VERSION="60443484")) == ["hip:0"]
     assert default_of(standin("gfx1154", STANDIN_HIP_VERSION="60342134")) == ["cpu"]
 
@@ -88,21 +83,22 @@ def kernel_for(gpu, dtype, **more):
 )
 def test_each_amd_chip_gets_its_best_kernel(gpus, f16, f32, f64):
     for gpu in gpus.split():
-        need(gpu.split(":")[0])
+        need_kernels(gpu.split(":")[0])
         assert [kernel_for(gpu, dtype) for dtype in ("f2", "f4", "f8")] == [f16, f32, f64]
         assert kernel_for(gpu, "f2", STANDIN_HIP_VERSION="50731921") == f16
 
 
 def test_each_nvidia_card_gets_its_best_kernel():
-    need("sm_75", "sm_80", "sm_90a")
+    need_kernels("sm_75", "sm_80", "sm_90a")
     chosen = [kernel_for(gpu, "f2") for gpu in ("sm_75", "sm_89", "sm_90", "sm_120")]
     assert chosen == ["mma", "mma", "hopper", "mma"]
 
 
 def test_the_selftest_passes_and_can_fail():
+    need_kernels("cpu")
     report = pumice("selftest", "--device", "cpu:wave64", "--cases", "3", "--size", "40").stdout
     assert "portable-64x64   ok, 3 cases" in report
-    need("gfx1010")
+    need_kernels("gfx1010")
     broken = pumice("selftest", "--cases", "3", env=standin("gfx1010"), status=1).stdout
     assert "Kernels  gfx1010" in broken
     assert "gemm     portable-64x64   FAILED" in broken  # the stand-in's kernels do nothing

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import pumice, refusal, safetensors_bytes, save
+from support import need_kernels, pumice, refusal, safetensors_bytes, save
 
 RANDOM = np.random.default_rng(1)
 A, B, C = (RANDOM.integers(-4, 5, shape) for shape in ((5, 7), (7, 3), (5, 3)))
@@ -37,6 +37,7 @@ def test_k_of_zero(device):
 
 
 def test_explain_names_the_kernel_and_why():
+    need_kernels("cpu")
     operands = (save("a", A, np.float64), save("b", B, np.float64))
     said = pumice("gemm", *operands, "--explain", "--device", "cpu:wave64", "-o", "o.npy").stdout
     assert "kernel:    skinny-4x64" in said

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import PUMICE, pumice, refusal, save, standin
+from support import PUMICE, need_kernels, pumice, refusal, save, standin
 
 FILE = Path("cache/pumice/gemm-tuning")
 SHAPE = "6x8x200,f32,NN"
@@ -132,6 +132,7 @@ def test_every_kind_of_shape_is_saved_as_it_was_given():
 
 
 def test_a_kernel_with_wrong_results_is_never_saved():
+    need_kernels("sm_90")
     said = refusal("tune", "gemm", SHAPE, env=standin("sm_90"))  # its kernels do nothing
     assert "should be" in said
     assert not FILE.exists()

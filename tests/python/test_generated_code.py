@@ -16,6 +16,8 @@ AMD_BYTES = {"byte": 1, "short": 2, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, 
 
 @pytest.fixture(scope="module")
 def modules():
+    if not GPU_TARGETS:
+        pytest.skip("PUMICE_TARGETS has no GPU")
     bundles = [*(BUILD / "kernels").glob("*.pmk"), BUILD / "tests" / "probes.pmk"]
     return {path.stem: bundle_images(path) for path in bundles}
 

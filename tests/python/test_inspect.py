@@ -22,7 +22,7 @@ from rocm_fixtures import (
     tensile,
     write,
 )
-from support import BUILD, PUMICE, ROOT, built_targets, llvm, run
+from support import BUILD, PUMICE, ROOT, built_targets, llvm, need_kernels, run
 
 
 def listing(*words, **options):
@@ -136,6 +136,7 @@ def test_openmp_offloading_and_static_libraries():
 
 
 def test_pumices_own_bundles():
+    need_kernels("cpu")
     assert sorted(targets(BUILD / "kernels/move.pmk")) == sorted(built_targets())
     assert set(targets(BUILD / "lib/libpumice.so")) >= set(built_targets())
 

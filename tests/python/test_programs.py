@@ -12,9 +12,9 @@ import pytest
 from support import (
     BUILD,
     ROOT,
-    built_targets,
     bundle_images,
     llvm,
+    need_kernels,
     pumice,
     refusal,
     run,
@@ -49,6 +49,7 @@ def test_the_recommender_checks_itself():
 
 
 def test_a_users_kernel_runs_on_every_device(device):
+    need_kernels("cpu")
     said = run(EXAMPLES / "softmax", EXAMPLES / "softmax.pmk", env={"PUMICE_DEVICE": device}).stdout
     assert "16000 of 16000 values are right" in said
 
@@ -88,12 +89,14 @@ def test_cc_explains_failures_and_keeps_the_old_bundle():
 
 
 def test_a_bundle_without_the_devices_code_lists_what_it_has():
+    need_kernels("cpu")
     pumice("cc", ROOT / "examples/softmax_kernel.c", "-o", "k.pmk", "--targets", "sm_80,gfx900")
     said = run(EXAMPLES / "softmax", "k.pmk", env={"PUMICE_DEVICE": "cpu"}, status=1).stderr
     assert "only for sm_80, gfx900" in said
 
 
 def test_the_cmake_function_works_in_another_project():
+    need_kernels("cpu")
     for name in ("softmax_kernel.c", "softmax.h"):
         shutil.copy(ROOT / "examples" / name, name)
     Path("CMakeLists.txt").write_text(f"""
@@ -147,8 +150,7 @@ def test_a_cpu_run_is_traced_with_a_summary():
 
 
 def test_a_gpu_run_is_traced_by_queue():
-    if "gfx942" not in built_targets():
-        pytest.skip("PUMICE_TARGETS lacks gfx942")
+    need_kernels("gfx942")
     traced_gemm(standin("gfx942", PUMICE_TRACE="t.json"))
     assert [span[1:] for span in spans("t.json") if span[0] == "hip:0 queue 1"] == [
         ("copy", "copy to device"),

@@ -20,16 +20,12 @@ static const char *newer_copy(const char *path, const char *before)
     return beside_program("newer");
 }
 
-static bool bundle_serves_device(void)
-{
-    if (info.backend == PUMICE_CPU)
-        return target_find("cpu-x86_64") != NULL;
-    return info.backend == PUMICE_CUDA || strstr(info.target, "gfx942");
-}
-
 static void the_bundle_runs(void **state)
 {
-    SKIP_UNLESS(bundle_serves_device(), "the bundle is for x86-64, NVIDIA and gfx942");
+    SKIP_UNLESS(info.backend != PUMICE_HIP || strstr(info.target, "gfx942"),
+                "of AMD's chips, the bundle has only gfx942");
+    bool on_aarch64 = !on_gpu() && target_find("cpu-aarch64");
+    const char *path = on_aarch64 ? STORED "kernels-aarch64.pmk" : STORED "kernels.pmk";
     enum { THREADS = 128, COUNT = 2 * THREADS };
     uint32_t values[COUNT];
     for (uint32_t i = 0; i < COUNT; i++)
@@ -37,7 +33,7 @@ static void the_bundle_runs(void **state)
     void *memory = ON_DEVICE(values);
     pumice_module *module;
     const pumice_kernel *kernel;
-    OK(pumice_module_load_file(device, STORED "kernels.pmk", &module));
+    OK(pumice_module_load_file(device, path, &module));
     OK(pumice_module_kernel(module, "mix", &kernel));
     assert_int_equal(pumice_kernel_threads(kernel), THREADS);
     OK(pumice_launch(queue, kernel, COUNT / THREADS, &memory, sizeof memory));
