@@ -21,7 +21,8 @@ set_target_properties(standin PROPERTIES C_VISIBILITY_PRESET default)
 add_library(test_support STATIC c/support.c)
 target_link_libraries(test_support PUBLIC pumice_conformance pumice_io ${CMOCKA_LIBRARY})
 target_compile_options(test_support PUBLIC -Wno-unused-parameter -Wno-shadow)
-target_compile_definitions(test_support PRIVATE ALL_TARGETS=$<STREQUAL:${PUMICE_TARGETS},all>
+string(COMPARE EQUAL "${PUMICE_TARGETS}" all all_targets)
+target_compile_definitions(test_support PRIVATE ALL_TARGETS=${all_targets}
                            PUBLIC UNDER_QEMU=$<BOOL:${CMAKE_CROSSCOMPILING}>)
 
 file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c stored/test_*.c)
