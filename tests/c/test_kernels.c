@@ -44,6 +44,32 @@ static void threads_know_their_places_and_reach_each_other(void **state)
     }
 }
 
+static int count_mappings(void)
+{
+    FILE *maps = must_open("/proc/self/maps", "r");
+    int lines = 0;
+    for (int letter; (letter = getc(maps)) != EOF;)
+        lines += letter == '\n';
+    fclose(maps);
+    return lines;
+}
+
+/* A core needs a stack and a guard for each thread of a block. */
+static void launches_reuse_their_stacks(void **state)
+{
+    SKIP_UNLESS(!on_gpu() && !is_emulated(), "once, on the CPU, is enough");
+    pumice_module *module;
+    const pumice_kernel *kernel;
+    OK(pumice_module_load_file(device, probes(), &module));
+    OK(pumice_module_kernel(module, "identify", &kernel));
+    probe_args args = {on_device(NULL, sizeof(struct identity[2 * 256]))};
+    int before = count_mappings();
+    for (int i = 0; i < 2000; i++)
+        OK(pumice_launch(queue, kernel, 2, &args, sizeof args));
+    assert_in_range(count_mappings(), 1, before + 4 * 2 * 256);
+    OK(pumice_module_unload(module));
+}
+
 static void blocks_are_numbered_on_past_the_grids_width(void **state)
 {
     SKIP_UNLESS(on_gpu() && !is_emulated(), "only a GPU's grid has a width");
@@ -170,6 +196,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(threads_know_their_places_and_reach_each_other),
+        DEVICE_TEST(launches_reuse_their_stacks),
         DEVICE_TEST(blocks_are_numbered_on_past_the_grids_width),
         DEVICE_TEST(vectors_copy_and_convert_every_half),
         DEVICE_TEST(vectors_work_at_any_element_aligned_address),

@@ -5,13 +5,13 @@
  * shuffle runs on a single one. */
 #include "backends/cpu/fibers.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "backends/cpu/context.h"
 #include "base/bundle.h"
+#include "base/cpu_count.h"
 #include "base/pool.h"
 #include "base/util.h"
 #include "pumice/kernel/abi.h"
@@ -56,17 +56,14 @@ struct runner {
     const struct launch *launch;
     struct fiber scheduler, *idle;
     bool ending;
-    struct runner *next_spare;
     struct thread threads[LARGEST_BLOCK];
 };
 
 static _Thread_local struct runner *running;
 
-/* Runners are kept, with their fibers, since mapping stacks takes longer than most launches. The
- * lock is only ever tried, so one that is held across a fork costs the child time and nothing else.
- */
-static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct runner *spares;
+/* Runners are kept, with their fibers, since mapping stacks takes longer than most launches. There
+ * is no lock to be held across a fork, and a runner is made only when none is spare. */
+static _Atomic(struct runner *) spares[MOST_THREADS];
 
 /* The switch back comes from `to`, whose stack may by then be another thread's. */
 static void leave(struct fiber *from, struct fiber *to, bool for_good)
@@ -229,24 +226,22 @@ static void runner_destroy(struct runner *runner)
 
 static struct runner *runner_take(void)
 {
-    struct runner *runner = NULL;
-    if (pthread_mutex_trylock(&spares_lock) == 0) {
-        runner = spares;
-        spares = runner ? runner->next_spare : NULL;
-        pthread_mutex_unlock(&spares_lock);
+    for (int i = 0; i < MOST_THREADS; i++) {
+        struct runner *runner = spares[i] ? atomic_exchange(&spares[i], NULL) : NULL;
+        if (runner)
+            return runner;
     }
-    return runner ? runner : calloc(1, sizeof *runner);
+    return calloc(1, sizeof(struct runner));
 }
 
 static void runner_give_back(struct runner *runner, bool sound)
 {
-    if (!sound || pthread_mutex_trylock(&spares_lock) != 0) {
-        runner_destroy(runner);
-        return;
+    for (int i = 0; sound && i < MOST_THREADS; i++) {
+        struct runner *none = NULL;
+        if (atomic_compare_exchange_strong(&spares[i], &none, runner))
+            return;
     }
-    runner->next_spare = spares;
-    spares = runner;
-    pthread_mutex_unlock(&spares_lock);
+    runner_destroy(runner);
 }
 
 static void run_blocks(const void *context, int64_t task, int seat)
