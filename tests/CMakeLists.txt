@@ -48,6 +48,10 @@ endif()
 target_link_libraries(test_diagnose PRIVATE pumice_diagnose)
 target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
 
+# test_install.py builds this one. The target is for the linter, which needs its flags.
+add_executable(installed_job EXCLUDE_FROM_ALL install/job.c)
+target_link_libraries(installed_job PRIVATE pumice)
+
 add_executable(blas_caller blas/caller.c)
 target_include_directories(blas_caller PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(blas_caller PRIVATE pumice_blas Threads::Threads ${CMAKE_DL_LIBS})

@@ -3,7 +3,8 @@
 The folder `1` holds version 1 of each format. Never write its files again: a new version of a
 format gets a new folder. test_stored.c opens the bundle and the checkpoint.
 
-    kernels.pmk             pumice cc kernel.c --targets cpu,sm_75,gfx942 --block-threads 128
+    kernels.pmk             pumice cc tests/kernels/stored.c --targets cpu,sm_75,gfx942
+                                --block-threads 128
     kernels-aarch64.pmk     the same for the other CPU alone
     checkpoint.safetensors  pumice_store_save
     gemm.log, gemm-tuning   two runs of pumice gemm, and pumice tune gemm, on a CPU without AVX2

@@ -1,4 +1,4 @@
-/* The source of the stored bundles. It makes every call that pumice/kernel/abi.h fixes. */
+/* The source of the bundles in tests/stored. It makes every call that pumice/kernel/abi.h fixes. */
 #include <pumice/kernel.h>
 
 typedef struct {
