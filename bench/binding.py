@@ -66,6 +66,7 @@ class BackwardParams(ctypes.Structure):
         ("optimizer", c_int),
         ("learning_rate", c_float),
         ("epsilon", c_float),
+        ("device_learning_rate", c_void_p),
         ("sparse", c_void_p),
         ("weight_gradients", c_void_p),
     )

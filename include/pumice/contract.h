@@ -30,11 +30,21 @@ typedef struct pumice_contract_params {
     const double *alpha;          /* on the host; NULL: 1 */
     double beta;
     pumice_precision precision;
+
+    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
+     */
+    void *workspace;
+    uint64_t workspace_bytes;
 } pumice_contract_params;
 
 /* Enqueues the contraction, as one batch of matrix products. A tensor whose strides do not make it
- * such a batch goes through the queue's scratch, so run the call once before capturing it. */
+ * such a batch goes through the workspace. To capture the call, give it one, or run it first. */
 PUMICE_API pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *params);
+
+/* As pumice_gemm_plan. The reason also names the tensors that are copied. */
+PUMICE_API pumice_status pumice_contract_plan(pumice_queue *queue,
+                                              const pumice_contract_params *params,
+                                              pumice_plan *plan);
 
 /* Gives the shape that C must have. It needs only the equation, and A's and B's shapes. */
 PUMICE_API pumice_status pumice_contract_shape(const pumice_contract_params *params, int32_t *rank,

@@ -129,6 +129,9 @@ typedef struct pumice_graph pumice_graph;
 PUMICE_API pumice_status pumice_capture_begin(pumice_queue *queue);
 PUMICE_API pumice_status pumice_capture_end(pumice_queue *queue, pumice_graph **graph);
 
+/* Says whether the queue is being captured, in either way. */
+PUMICE_API pumice_status pumice_queue_capturing(pumice_queue *queue, bool *capturing);
+
 /* Enqueues the recorded work on the queue that recorded it. */
 PUMICE_API pumice_status pumice_graph_launch(pumice_graph *graph);
 

@@ -36,6 +36,9 @@ typedef struct pumice_backward_params {
     pumice_optimizer optimizer;
     float learning_rate;
     float epsilon; /* 0: 1e-8 */
+    /* Unless NULL, replaces `learning_rate` with a value that the device reads in the queue's
+     * order, so that it can change between a graph's replays. */
+    const float *device_learning_rate;
 
     const pumice_sparse_gradient *sparse;
     float *weight_gradients; /* NULL, or a result for each index, from before the update */

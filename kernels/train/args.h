@@ -48,6 +48,7 @@ typedef struct {
     float *weight_gradients;
     enum optimizer optimizer;
     float learning_rate, epsilon;
+    const float *device_learning_rate;
     int32_t widest; /* columns */
 
     const int64_t *locations; /* of staged rows */
@@ -64,6 +65,11 @@ typedef struct {
     int32_t level;      /* that sum_chunks is to make */
     uint32_t groups;    /* in a launch of update_rows */
 } train_args;
+
+BAG_INLINE float learning_rate(const train_args *args)
+{
+    return args->device_learning_rate ? *args->device_learning_rate : args->learning_rate;
+}
 
 /* The CPU's loops, once for each vector extension. `sum` has room for the widest row, rounded up to
  * 16 values. */

@@ -71,7 +71,7 @@ SIMD_INLINE float rowwise_rate(const train_args *args, float *state, int64_t col
     for (int64_t column = 0; column < columns; column += LANES, sum++)
         squares += *sum * *sum;
     *state += sum_of_lanes(squares) / (float)columns;
-    return args->learning_rate / (__builtin_sqrtf(*state) + args->epsilon);
+    return learning_rate(args) / (__builtin_sqrtf(*state) + args->epsilon);
 }
 
 SIMD_INLINE void step_row(const train_args *args, const struct run *run, pumice_type type,
@@ -103,7 +103,7 @@ static void update_row(const train_args *args, const struct run *run, float *gra
     const struct feature *feature = &args->batch.features[run->head.feature];
     int64_t columns = feature->table.columns, row = row_of_item(args, feature, run->begin);
     floats *sum = (floats *)gradient;
-    float rate = args->learning_rate;
+    float rate = learning_rate(args);
     if (args->optimizer == ADAGRAD)
         adagrad_direction(args, (char *)(feature->optimizer_state + row * columns), columns, sum);
     if (args->optimizer == ROWWISE_ADAGRAD)

@@ -161,7 +161,7 @@ PUMICE_INLINE float rowwise_rate(const train_args *args, float *state, float mea
     float sum = group_sum(args, mean_square + (state ? *state : 0));
     if (state)
         *state = sum;
-    return args->learning_rate / (__builtin_elementwise_sqrt(sum) + args->epsilon);
+    return learning_rate(args) / (__builtin_elementwise_sqrt(sum) + args->epsilon);
 }
 
 PUMICE_INLINE void store_row(const train_args *args, const struct run *run, uint32_t column,
@@ -185,7 +185,7 @@ PUMICE_INLINE void update_row(const train_args *args, struct seat seat, const st
     const struct feature *feature = &args->batch.features[run->head.feature];
     uint32_t columns = present ? (uint32_t)feature->table.columns : 0;
     bool twice = optimizer == ROWWISE_ADAGRAD && (uint32_t)args->widest > seat.step;
-    float rate = args->learning_rate, squares = 0;
+    float rate = learning_rate(args), squares = 0;
     PUMICE_NO_UNROLL
     for (int pass = !twice; pass < 2; pass++) {
         PUMICE_NO_UNROLL

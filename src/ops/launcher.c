@@ -6,8 +6,6 @@
 #include "runtime/builtin.h"
 #include "runtime/memory.h"
 
-enum { PART_ALIGNMENT = 256 };
-
 pumice_status launch_threads(const struct launcher *launcher, const char *module, const char *name,
                              int64_t threads, const void *arguments, size_t bytes)
 {
@@ -27,7 +25,7 @@ void *carve(struct carver *carver, int64_t count, size_t element_bytes)
     int64_t start = carver->bytes;
     int64_t bytes = extent_fits(count, (int64_t)element_bytes, 1) ? count * (int64_t)element_bytes
                                                                   : LARGEST_ARRAY;
-    carver->bytes = MIN(start + round_up(bytes, PART_ALIGNMENT), LARGEST_ARRAY);
+    carver->bytes = MIN(start + round_up(bytes, WORKSPACE_ALIGNMENT), LARGEST_ARRAY);
     return (void *)((uintptr_t)carver->base + (uintptr_t)start);
 }
 
@@ -38,10 +36,11 @@ pumice_status workspace_begin(pumice_queue *queue, struct workspace *workspace, 
         return PUMICE_OK;
     if (!workspace->given)
         return scratch_take(queue, (uint64_t)bytes, &workspace->memory);
-    if (workspace->given_bytes < (uint64_t)bytes || !is_aligned(workspace->given, PART_ALIGNMENT))
+    if (workspace->given_bytes < (uint64_t)bytes ||
+        !is_aligned(workspace->given, WORKSPACE_ALIGNMENT))
         return INVALID("the workspace is %" PRIu64 " bytes at %p, and the call needs %" PRId64
                        ", aligned to %d",
-                       workspace->given_bytes, workspace->given, bytes, PART_ALIGNMENT);
+                       workspace->given_bytes, workspace->given, bytes, WORKSPACE_ALIGNMENT);
     return memory_for_kernels(queue->device, "workspace", (const void **)&workspace->memory);
 }
 

@@ -14,6 +14,8 @@ pumice_status launch_threads(const struct launcher *launcher, const char *module
                              const char *kernel, int64_t threads, const void *arguments,
                              size_t bytes);
 
+enum { WORKSPACE_ALIGNMENT = 256 };
+
 /* Hands out the parts of a workspace. With no `base` it only measures them. */
 struct carver {
     char *base;

@@ -78,6 +78,15 @@ static pumice_status replay(pumice_queue *queue, void *handle)
     return span_end(queue, &span, status, TRACE_GRAPH, "graph", 0);
 }
 
+pumice_status pumice_queue_capturing(pumice_queue *queue, bool *capturing)
+{
+    REQUIRE(queue);
+    REQUIRE(capturing);
+    TRY(queue_lock(queue));
+    *capturing = queue->capturing;
+    return queue_unlock(queue, PUMICE_OK);
+}
+
 pumice_status pumice_graph_launch(pumice_graph *graph)
 {
     REQUIRE(graph);

@@ -13,8 +13,8 @@ static float number(int64_t at)
     return (float)(at * 7 % 11 - 5);
 }
 
-/* Attention's scores. The second run is from a graph. */
-static void check_scores(const char *equation, bool heads_inside)
+/* Attention's scores, from a graph. Its memory is a workspace, or an earlier run's scratch. */
+static void check_scores(const char *equation, bool heads_inside, bool with_workspace)
 {
     static float values[B * H * Q * D], scores[B * H * Q * Q];
     for (int i = 0; i < COUNT_OF(values); i++)
@@ -24,9 +24,24 @@ static void check_scores(const char *equation, bool heads_inside)
     pumice_view c = view_of(on_device(NULL, sizeof scores), 4, (const int64_t[]){B, H, Q, Q});
     pumice_contract_params params = {sizeof params, equation, &x, &x, &c, PUMICE_F32};
     pumice_graph *graph;
-    OK(pumice_contract(queue, &params));
-    OK(pumice_fill(queue, c.data, sizeof scores, "\xff", 1));
+    pumice_plan plan = {sizeof plan};
+    OK(pumice_contract_plan(queue, &params, &plan));
+    assert_int_equal(strstr(plan.reason, "A is copied; B is copied") != NULL, heads_inside);
+    if (with_workspace) {
+        params.workspace = on_device(NULL, (int64_t)plan.workspace_bytes);
+        params.workspace_bytes = 1;
+        FAILS(PUMICE_INVALID_ARGUMENT, "the workspace is 1 bytes", pumice_contract(queue, &params));
+        params.workspace_bytes = plan.workspace_bytes;
+    } else {
+        OK(pumice_contract(queue, &params));
+        OK(pumice_fill(queue, c.data, sizeof scores, "\xff", 1));
+    }
+    bool capturing;
+    OK(pumice_queue_capturing(queue, &capturing));
+    assert_false(capturing);
     OK(pumice_capture_begin(queue));
+    OK(pumice_queue_capturing(queue, &capturing));
+    assert_true(capturing);
     OK(pumice_contract(queue, &params));
     OK(pumice_capture_end(queue, &graph));
     OK(pumice_graph_launch(graph));
@@ -45,12 +60,17 @@ static void check_scores(const char *equation, bool heads_inside)
 
 static void a_batch_of_matrices_can_be_captured(void **state)
 {
-    check_scores("bhqd,bhkd->bhqk", false);
+    check_scores("bhqd,bhkd->bhqk", false, false);
 }
 
 static void so_can_tensors_that_need_a_copy(void **state)
 {
-    check_scores("bqhd,bkhd->bhqk", true);
+    check_scores("bqhd,bkhd->bhqk", true, false);
+}
+
+static void with_a_workspace_no_run_need_come_first(void **state)
+{
+    check_scores("bqhd,bkhd->bhqk", true, true);
 }
 
 /* On a GPU, and for a product that is not split, any scratch would be a copy's. */
@@ -93,6 +113,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_batch_of_matrices_can_be_captured),
         DEVICE_TEST(so_can_tensors_that_need_a_copy),
+        DEVICE_TEST(with_a_workspace_no_run_need_come_first),
         DEVICE_TEST(transposes_and_a_shared_operand_need_no_copy),
         DEVICE_TEST(wrong_tensors_are_named),
     };

@@ -82,6 +82,24 @@ static void a_row_with_half_the_lookups_gets_each_once(void **state)
     assert_memory_equal(found, expected, sizeof found);
 }
 
+static void a_replay_reads_the_learning_rate_anew(void **state)
+{
+    float *rate = floats_of(0.5F, 1), faster = 4, found;
+    pumice_backward_params params = sgd(PUMICE_F32, 1, 1, (const int32_t[]){0}, 1, floats_of(3, 1));
+    params.device_learning_rate = rate;
+    pumice_graph *graph;
+    OK(pumice_embed_backward_prepare(queue, &params));
+    OK(pumice_capture_begin(queue));
+    OK(pumice_embed_backward(queue, &params));
+    OK(pumice_capture_end(queue, &graph));
+    OK(pumice_graph_launch(graph));
+    OK(pumice_fill(queue, rate, sizeof faster, &faster, sizeof faster));
+    OK(pumice_graph_launch(graph));
+    fetch(&found, table.data, sizeof found);
+    OK(pumice_graph_destroy(graph));
+    assert_true(found == -13.5F);
+}
+
 static void the_same_batch_gives_the_same_bits(void **state)
 {
     static float gradient[MANY][WIDTH];
@@ -311,6 +329,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_row_with_half_the_lookups_gets_each_once),
+        DEVICE_TEST(a_replay_reads_the_learning_rate_anew),
         DEVICE_TEST(the_same_batch_gives_the_same_bits),
         DEVICE_TEST(small_steps_add_up_by_stochastic_rounding),
         DEVICE_TEST(stochastic_rounding_keeps_nan_and_infinity),

@@ -2,15 +2,17 @@
  *
  * Each index of the equation belongs to the batch, to m, to n or to k. A tensor is used where it
  * lies if the indices of each of those merge into one stride, and one of its matrix's two strides
- * is 1. Otherwise it is copied to scratch, or for C from there. */
+ * is 1. Otherwise it is copied to the workspace, or for C from there. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/number.h"
+#include "base/text.h"
 #include "base/util.h"
 #include "ops/checks.h"
 #include "ops/contract/equation.h"
 #include "ops/contract/permute.h"
+#include "ops/gemm/gemm.h"
 #include "runtime/memory.h"
 #include "runtime/queue.h"
 
@@ -24,6 +26,13 @@ struct index {
     int64_t size, strides[TENSORS]; /* 0 where a tensor lacks it */
 };
 
+/* A tensor as GEMM sees it. */
+struct matrices {
+    void *data; /* for a copy, its offset in the workspace */
+    int64_t step, stride;
+    bool transposed;
+};
+
 struct contraction {
     pumice_queue *queue;
     pumice_contract_params params;
@@ -31,14 +40,10 @@ struct contraction {
     struct index indices[2 * PUMICE_MOST_AXES]; /* of sizes other than 1; by role, slowest first */
     int count;
     int64_t extents[ROLES];
-    void *scratch[TENSORS];
-};
-
-/* A tensor as GEMM sees it. */
-struct matrices {
-    void *data;
-    int64_t step, stride;
-    bool transposed;
+    struct matrices matrices[TENSORS];
+    permute_args copies[TENSORS]; /* with a count of 0 for a tensor that is used where it lies */
+    struct carver room;           /* for the copies */
+    pumice_gemm_batch batch;
 };
 
 static pumice_type type_of(const struct contraction *job, enum tensor tensor)
@@ -227,67 +232,132 @@ static pumice_status copy_back(pumice_queue *queue, permute_args copy)
     return permute(queue, &copy);
 }
 
-/* `copy->to` stays NULL if the tensor can be used where it lies. */
-static pumice_status place(struct contraction *job, enum tensor tensor, bool read,
-                           permute_args *copy, struct matrices *matrices)
+/* ---- The product ---- */
+
+/* Uses the tensor where it lies, or else gives its copy room in the workspace. */
+static pumice_status place(struct contraction *job, enum tensor tensor)
 {
     const char name[] = {"abc"[tensor], '\0'};
-    pumice_view *view = &job->views[tensor];
-    TRY(check_vector(name, view->data, type_of(job, tensor), 1));
-    if (find_matrices(job, tensor, matrices))
+    permute_args *copy = &job->copies[tensor];
+    TRY(check_vector(name, job->views[tensor].data, type_of(job, tensor), 1));
+    if (find_matrices(job, tensor, &job->matrices[tensor]))
         return PUMICE_OK;
-    TRY(memory_for_kernels(job->queue->device, name, (const void **)&view->data));
-    TRY(plan_copy(job, tensor, copy, matrices));
-    TRY(pumice_queue_alloc(job->queue, (uint64_t)(copy->count * copy->element_bytes),
-                           &job->scratch[tensor]));
-    matrices->data = copy->to = job->scratch[tensor];
-    return read ? permute(job->queue, copy) : PUMICE_OK;
+    TRY(plan_copy(job, tensor, copy, &job->matrices[tensor]));
+    job->matrices[tensor].data = carve(&job->room, copy->count, (size_t)copy->element_bytes);
+    return PUMICE_OK;
+}
+
+static pumice_status start_call(const pumice_contract_params *given, struct contraction *job)
+{
+    struct equation equation;
+    pumice_contract_params *p = &job->params;
+    TRY(read_equation(given, job, &equation));
+    TRY(check_result(job, &equation));
+    TRY(list_indices(job, &equation));
+    p->c_type = p->c_type ? p->c_type : p->type;
+    TRY(gemm_check_types(p->type, p->c_type));
+    if (!job->extents[BATCH] || !job->extents[M] || !job->extents[N]) {
+        job->extents[M] = job->extents[N] = job->extents[K] = 0;
+        return PUMICE_OK;
+    }
+    if (job->extents[K] && (!p->alpha || *p->alpha != 0)) {
+        TRY(place(job, OF_A));
+        TRY(place(job, OF_B));
+    }
+    return place(job, OF_C);
+}
+
+static void *address_of(const struct contraction *job, enum tensor tensor, void *workspace)
+{
+    void *data = job->matrices[tensor].data;
+    return job->copies[tensor].count ? (void *)((uintptr_t)workspace + (uintptr_t)data) : data;
+}
+
+static pumice_gemm_params product_of(struct contraction *job, void *workspace)
+{
+    const pumice_contract_params *p = &job->params;
+    struct matrices a = job->matrices[OF_A], b = job->matrices[OF_B], c = job->matrices[OF_C];
+    job->batch =
+        (pumice_gemm_batch){sizeof job->batch, job->extents[BATCH], a.step, b.step, c.step};
+    return (pumice_gemm_params){
+        .size = sizeof(pumice_gemm_params),
+        .m = job->extents[M],
+        .n = job->extents[N],
+        .k = job->extents[K],
+        .type = p->type,
+        .c_type = p->c_type,
+        .layout = c.transposed ? PUMICE_COLUMN_MAJOR : PUMICE_ROW_MAJOR,
+        .transpose_a = a.transposed != c.transposed,
+        .transpose_b = b.transposed != c.transposed,
+        .a = address_of(job, OF_A, workspace),
+        .b = address_of(job, OF_B, workspace),
+        .c = address_of(job, OF_C, workspace),
+        .lda = a.stride,
+        .ldb = b.stride,
+        .ldc = c.stride,
+        .alpha = p->alpha,
+        .beta = p->beta,
+        .precision = p->precision,
+        .batch = &job->batch,
+    };
+}
+
+/* The caller's workspace holds the copies, and then the product's own. */
+static pumice_status multiply(struct contraction *job, char *workspace)
+{
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++) {
+        const char name[] = {"abc"[tensor], '\0'};
+        permute_args *copy = &job->copies[tensor];
+        if (!copy->count)
+            continue;
+        copy->to = address_of(job, tensor, workspace);
+        TRY(memory_for_kernels(job->queue->device, name, (const void **)&copy->from));
+        if (tensor != OF_C || job->params.beta != 0)
+            TRY(permute(job->queue, copy));
+    }
+    pumice_gemm_params product = product_of(job, workspace);
+    if (job->params.workspace) {
+        product.workspace = (char *)job->params.workspace + job->room.bytes;
+        product.workspace_bytes = job->params.workspace_bytes - (uint64_t)job->room.bytes;
+    }
+    TRY(pumice_gemm(job->queue, &product));
+    return job->copies[OF_C].count ? copy_back(job->queue, job->copies[OF_C]) : PUMICE_OK;
 }
 
 /* ---- The calls ---- */
 
-static pumice_status multiply(struct contraction *job, pumice_gemm_params gemm)
-{
-    struct matrices a = {0}, b = {0}, c;
-    permute_args operand_copy, result_copy = {0};
-    if (job->extents[K] && (!gemm.alpha || *gemm.alpha != 0)) {
-        TRY(place(job, OF_A, true, &operand_copy, &a));
-        TRY(place(job, OF_B, true, &operand_copy, &b));
-    }
-    TRY(place(job, OF_C, gemm.beta != 0, &result_copy, &c));
-    gemm.m = job->extents[M], gemm.n = job->extents[N], gemm.k = job->extents[K];
-    gemm.layout = c.transposed ? PUMICE_COLUMN_MAJOR : PUMICE_ROW_MAJOR;
-    gemm.transpose_a = a.transposed != c.transposed;
-    gemm.transpose_b = b.transposed != c.transposed;
-    gemm.a = a.data, gemm.b = b.data, gemm.c = c.data;
-    gemm.lda = a.stride, gemm.ldb = b.stride, gemm.ldc = c.stride;
-    pumice_gemm_batch batch = {sizeof batch, job->extents[BATCH], a.step, b.step, c.step};
-    gemm.batch = &batch;
-    TRY(pumice_gemm(job->queue, &gemm));
-    return result_copy.to ? copy_back(job->queue, result_copy) : PUMICE_OK;
-}
-
-pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *given)
+pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *params)
 {
     REQUIRE(queue);
     struct contraction job = {.queue = queue};
-    struct equation equation;
-    pumice_contract_params *p = &job.params;
-    TRY(read_equation(given, &job, &equation));
-    TRY(check_result(&job, &equation));
-    TRY(list_indices(&job, &equation));
-    p->c_type = p->c_type ? p->c_type : p->type;
-    pumice_gemm_params gemm = {sizeof gemm,       .type = p->type, .c_type = p->c_type,
-                               .alpha = p->alpha, .beta = p->beta, .precision = p->precision};
-    TRY(pumice_gemm(queue, &gemm)); /* an empty product, which checks the types */
-    if (!job.extents[BATCH] || !job.extents[M] || !job.extents[N])
-        return PUMICE_OK;
+    TRY(start_call(params, &job));
+    if (!job.room.bytes)
+        return multiply(&job, NULL);
 
+    struct workspace workspace = {job.params.workspace, job.params.workspace_bytes};
+    TRY(queue_lock(queue));
+    TRY(queue_unlock(queue, workspace_begin(queue, &workspace, job.room.bytes)));
     struct outcome outcome = {0};
-    outcome_note(&outcome, multiply(&job, gemm));
-    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
-        outcome_note(&outcome, pumice_queue_free(queue, job.scratch[tensor]));
+    outcome_note(&outcome, multiply(&job, workspace.memory));
+    if (!workspace.given)
+        outcome_note(&outcome, pumice_queue_free(queue, workspace.memory));
     return outcome_return(&outcome);
+}
+
+pumice_status pumice_contract_plan(pumice_queue *queue, const pumice_contract_params *params,
+                                   pumice_plan *plan)
+{
+    REQUIRE(queue);
+    struct contraction job = {.queue = queue};
+    TRY(start_call(params, &job));
+    pumice_plan ours = {.size = sizeof ours};
+    pumice_gemm_params product = product_of(&job, (void *)WORKSPACE_ALIGNMENT);
+    TRY(pumice_gemm_plan(queue, &product, &ours));
+    ours.workspace_bytes += (uint64_t)job.room.bytes;
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
+        if (job.copies[tensor].count)
+            text_append(ours.reason, sizeof ours.reason, "; %c is copied", "ABC"[tensor]);
+    return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }
 
 pumice_status pumice_contract_shape(const pumice_contract_params *given, int32_t *rank,

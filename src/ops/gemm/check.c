@@ -14,14 +14,20 @@ static pumice_status check_real(const char *name, pumice_type type)
     return PUMICE_OK;
 }
 
+pumice_status gemm_check_types(pumice_type type, pumice_type c_type)
+{
+    TRY(check_real("type", type));
+    if (c_type != type && !(is_half(type) && c_type == PUMICE_F32))
+        return INVALID("`c_type` is %s: with %s operands it must be %s%s", type_name(c_type),
+                       type_name(type), type_name(type), is_half(type) ? " or f32" : "");
+    return PUMICE_OK;
+}
+
 static pumice_status check_kinds(pumice_gemm_params *p)
 {
-    TRY(check_real("type", p->type));
     if (!p->c_type)
         p->c_type = p->type;
-    if (p->c_type != p->type && !(is_half(p->type) && p->c_type == PUMICE_F32))
-        return INVALID("`c_type` is %s: with %s operands it must be %s%s", type_name(p->c_type),
-                       type_name(p->type), type_name(p->type), is_half(p->type) ? " or f32" : "");
+    TRY(gemm_check_types(p->type, p->c_type));
     if (!p->scalar_type)
         p->scalar_type = p->type == PUMICE_F64 ? PUMICE_F64 : PUMICE_F32;
     TRY(check_real("scalar_type", p->scalar_type));

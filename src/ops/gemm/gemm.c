@@ -1,7 +1,6 @@
 /* GEMM's public calls: check, select, find a workspace, enqueue. */
 #include "ops/gemm/gemm.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/util.h"
@@ -21,8 +20,7 @@ static pumice_status end_call(struct gemm_call *call, pumice_status status)
     return status;
 }
 
-static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params,
-                                    void **workspace)
+static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params)
 {
     pumice_device *device = call->queue->device;
     gemm_work *work = &call->work;
@@ -32,18 +30,14 @@ static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_pa
     TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
     TRY(memory_for_kernels(device, "bias", &work->first.bias));
     TRY(memory_for_kernels(device, "device_alpha", &work->device_alpha));
-    TRY(memory_for_kernels(device, "device_beta", &work->device_beta));
-    return memory_for_kernels(device, "workspace", (const void **)workspace);
+    return memory_for_kernels(device, "device_beta", &work->device_beta);
 }
 
-static pumice_status enqueue(struct gemm_call *call, void *workspace, uint64_t needed)
+static pumice_status enqueue(struct gemm_call *call, const pumice_gemm_params *params)
 {
-    if (workspace || !needed)
-        return gemm_enqueue(call, workspace);
-    TRY(scratch_take(call->queue, needed, &workspace));
-    pumice_status status = gemm_enqueue(call, workspace);
-    pumice_status given_back = scratch_give_back(call->queue, workspace);
-    return status != PUMICE_OK ? status : given_back;
+    struct workspace workspace = {params->workspace, params->workspace_bytes};
+    TRY(workspace_begin(call->queue, &workspace, gemm_workspace_bytes(call)));
+    return workspace_end(call->queue, &workspace, gemm_enqueue(call, workspace.memory));
 }
 
 static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *given)
@@ -52,19 +46,11 @@ static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *
     TRY(start_call(given, &params, call, NULL));
     if (!call->work.count)
         return PUMICE_OK;
-    uint64_t needed = (uint64_t)gemm_workspace_bytes(call);
-    void *workspace = needed ? params.workspace : NULL;
-    if (workspace &&
-        (params.workspace_bytes < needed || !is_aligned(workspace, WORKSPACE_ALIGNMENT)))
-        return INVALID("the workspace is %" PRIu64 " bytes at %p, and kernel %s needs %" PRIu64
-                       ", aligned to %d",
-                       params.workspace_bytes, params.workspace, call->kernel->info.name, needed,
-                       WORKSPACE_ALIGNMENT);
     if (device_is_gpu(call->queue->device))
-        TRY(find_addresses(call, &params, &workspace));
+        TRY(find_addresses(call, &params));
     shape_log(call);
     TRY(queue_lock(call->queue));
-    return queue_unlock(call->queue, enqueue(call, workspace, needed));
+    return queue_unlock(call->queue, enqueue(call, &params));
 }
 
 pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)

@@ -4,10 +4,8 @@
 #include "kernels/gemm/args.h"
 #include "ops/checks.h"
 #include "ops/gemm/shape.h"
+#include "ops/launcher.h"
 #include "pumice/gemm.h"
-#include "runtime/queue.h"
-
-enum { WORKSPACE_ALIGNMENT = 256 };
 
 struct gemm_kernel {
     struct kernel_info info;
@@ -41,6 +39,8 @@ struct gemm_family {
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
     wmma_family, skinny_family, portable_family, cpu_family, reference_family;
+
+pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 
 /* Checks a caller's parameters, and restates them in `call` for the kernels. */
 pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params,

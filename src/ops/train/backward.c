@@ -71,6 +71,7 @@ static struct training lay_out(const struct backward *call, struct carver *carve
                 .weight_gradients = params->weight_gradients,
                 .optimizer = (enum optimizer)params->optimizer,
                 .learning_rate = params->learning_rate,
+                .device_learning_rate = params->device_learning_rate,
                 .epsilon = params->epsilon,
                 .widest = call->widest,
             },
@@ -183,6 +184,8 @@ static pumice_status find_addresses(pumice_device *device, struct backward *call
     TRY(memory_for_kernels(device, "gradient", &call->params.gradient));
     TRY(memory_for_kernels(device, "weight_gradients",
                            (const void **)&call->params.weight_gradients));
+    TRY(memory_for_kernels(device, "device_learning_rate",
+                           (const void **)&call->params.device_learning_rate));
     TRY(memory_for_kernels(device, "sparse->count", (const void **)&sparse->count));
     TRY(memory_for_kernels(device, "sparse->tables", (const void **)&sparse->tables));
     TRY(memory_for_kernels(device, "sparse->rows", (const void **)&sparse->rows));

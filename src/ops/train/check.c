@@ -15,6 +15,8 @@ static pumice_status check_rates(pumice_backward_params *params)
         return INVALID("`epsilon` is %g, and must be positive", params->epsilon);
     if (params->epsilon == 0)
         params->epsilon = DEFAULT_EPSILON;
+    if (params->device_learning_rate)
+        TRY(check_vector("device_learning_rate", params->device_learning_rate, PUMICE_F32, 1));
     return PUMICE_OK;
 }
 

@@ -30,7 +30,7 @@ static void update_row(const train_args *args, const struct run *run, float *gra
         state[row] += squares / (float)columns;
     }
     for (int64_t column = 0; column < columns; column++) {
-        float step = args->learning_rate * gradient[column];
+        float step = learning_rate(args) * gradient[column];
         if (args->optimizer == ADAGRAD)
             state[row * columns + column] += gradient[column] * gradient[column];
         if (args->optimizer != SGD)
