@@ -1,0 +1,27 @@
+/* Arrays, as DLPack describes them and as Pumice does. */
+#pragma once
+
+#include "native.h"
+
+struct array {
+    void *data;
+    pumice_type type; /* 0 for one that Pumice lacks */
+    int32_t rank;
+    int64_t shape[PUMICE_MOST_AXES], strides[PUMICE_MOST_AXES];
+};
+
+/* What an operation needs of an operand's strides. One that falls short is copied. */
+enum layout { ANY_STRIDES, WHOLE_ROWS, NO_GAPS };
+
+/* Copies the description. `name` is for messages. */
+bool array_read(const struct dl_tensor *tensor, const char *name, struct array *array);
+
+bool array_has_layout(const struct array *array, enum layout layout);
+PyObject *array_shape(const struct array *array);
+int64_t array_size(const struct array *array);
+
+const char *type_name(pumice_type type);
+struct dl_type dl_type_of(pumice_type type);
+
+/* A converter for PyArg_ParseTuple, from a name such as "float32". */
+int read_type(PyObject *name, void *type);

@@ -1,0 +1,192 @@
+#include "call.h"
+
+#include "memory.h"
+#include "queues.h"
+
+/* The fields of a Library, in its order. */
+enum field { ARRAY_TYPE, EXCHANGE, EXPORT, COMPACT, STREAM, EMPTY, ADOPT };
+
+/* NULL for a field that is None. */
+static PyObject *field(const struct call *call, enum field which)
+{
+    PyObject *value = PyTuple_GetItem(call->library, which);
+    return value == Py_None ? NULL : value;
+}
+
+/* Takes over the reference. */
+static PyObject *hold(struct call *call, PyObject *object)
+{
+    if (object)
+        call->held[call->held_count++] = object;
+    return object;
+}
+
+static PyObject *ask(struct call *call, enum field function, PyObject *argument)
+{
+    return hold(call, PyObject_CallFunctionObjArgs(field(call, function), argument, NULL));
+}
+
+/* ---- Operands ---- */
+
+static const struct dl_exchange *exchange_of(const struct call *call)
+{
+    PyObject *capsule = field(call, EXCHANGE);
+    if (!capsule || !PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
+        return NULL;
+    const struct dl_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
+    return exchange->major == DL_MAJOR_VERSION && exchange->describe ? exchange : NULL;
+}
+
+/* A capsule is held and never taken, so its own destructor ends the loan. */
+static bool describe(struct call *call, PyObject *object, struct dl_tensor *tensor)
+{
+    const struct dl_exchange *exchange = exchange_of(call);
+    if (exchange)
+        return exchange->describe(object, tensor) == 0;
+    PyObject *capsule = ask(call, EXPORT, object);
+    if (!capsule)
+        return false;
+    if (PyCapsule_IsValid(capsule, "dltensor")) {
+        *tensor = ((struct dl_managed *)PyCapsule_GetPointer(capsule, "dltensor"))->tensor;
+        return true;
+    }
+    const struct dl_versioned *versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (!versioned)
+        return false;
+    if (versioned->major != DL_MAJOR_VERSION)
+        return RAISE(BufferError, "the array is in DLPack %u, and Pumice reads %d",
+                     versioned->major, DL_MAJOR_VERSION);
+    *tensor = versioned->tensor;
+    return true;
+}
+
+/* Where an array's work is done. */
+static struct dl_device place_of(struct dl_device device)
+{
+    switch (device.type) {
+    case DL_CPU:
+    case DL_CUDA_HOST:
+    case DL_ROCM_HOST:    return (struct dl_device){DL_CPU};
+    case DL_CUDA_MANAGED: return (struct dl_device){DL_CUDA, device.number};
+    default:              return device;
+    }
+}
+
+static const char *place_name(struct dl_device place, char text[32])
+{
+    snprintf(text, 32, place.type == DL_CUDA ? "cuda:%d" : "hip:%d", place.number);
+    return place.type == DL_CPU ? "the CPU" : text;
+}
+
+static bool find_stream(struct call *call, void **stream)
+{
+    const struct dl_exchange *exchange = exchange_of(call);
+    if (exchange)
+        return exchange->current_stream(call->place.type, call->place.number, stream) == 0;
+    PyObject *number = hold(call, PyLong_FromLong(call->place.number));
+    PyObject *handle = number ? ask(call, STREAM, number) : NULL;
+    *stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
+    return !PyErr_Occurred();
+}
+
+static bool join(struct call *call, PyObject *object, const char *name, struct dl_device place)
+{
+    if (place.type != DL_CPU && place.type != DL_CUDA && place.type != DL_ROCM)
+        return RAISE(ValueError, "`%s` is on neither the CPU nor an NVIDIA or AMD GPU", name);
+    if (call->first) {
+        char one[32], other[32];
+        return (place.type == call->place.type && place.number == call->place.number) ||
+               RAISE(ValueError, "`%s` is on %s, and `%s` on %s", name, place_name(place, one),
+                     call->first_name, place_name(call->place, other));
+    }
+    call->first = object;
+    call->first_name = name;
+    call->place = place;
+    call->plan.size = sizeof call->plan;
+    if (place.type == DL_CPU)
+        return cpu_queue(&call->queue);
+    void *stream;
+    if (!find_stream(call, &stream) || !gpu_queue(place, stream, &call->queue))
+        return false;
+    gpu_queue_add_users(call->queue, 1);
+    return WITHOUT_GIL(pumice_queue_capturing(call->queue, &call->capturing));
+}
+
+bool call_borrow(struct call *call, PyObject *object, const char *name, enum layout layout,
+                 struct array *array)
+{
+    PyObject *expected = field(call, ARRAY_TYPE);
+    if (!PyObject_TypeCheck(object, (PyTypeObject *)expected))
+        return RAISE(TypeError, "`%s` is a %R, and must be a %R like the other arrays", name,
+                     Py_TYPE(object), expected);
+    struct dl_tensor tensor;
+    if (!describe(call, object, &tensor) || !array_read(&tensor, name, array) ||
+        !join(call, object, name, place_of(tensor.device)))
+        return false;
+    if (array_has_layout(array, layout))
+        return true;
+    PyObject *copy = ask(call, COMPACT, object);
+    if (!copy || !describe(call, copy, &tensor) || !array_read(&tensor, name, array))
+        return false;
+    return array_has_layout(array, layout) ||
+           RAISE(ValueError, "`%s` must be contiguous, and its library's copy of it is not", name);
+}
+
+PyObject *call_dtype(struct call *call, PyObject *object)
+{
+    PyObject *dtype = hold(call, PyObject_GetAttrString(object, "dtype"));
+    PyErr_Clear();
+    return dtype ? dtype : Py_None;
+}
+
+/* ---- Results ---- */
+
+PyObject *call_allocate(struct call *call, struct array *array)
+{
+    PyObject *empty = field(call, EMPTY);
+    if (!empty)
+        return hold(call, memory_allocate(call->queue, call->place, array));
+    static PyObject *names[PUMICE_U8 + 1];
+    PyObject **name = &names[array->type], *shape = hold(call, array_shape(array));
+    if (!shape || (!*name && !(*name = PyUnicode_InternFromString(type_name(array->type)))))
+        return NULL;
+    PyObject *made =
+        hold(call, PyObject_CallFunctionObjArgs(empty, call->first, shape, *name, NULL));
+    struct dl_tensor tensor;
+    if (!made || !describe(call, made, &tensor) || !array_read(&tensor, "the result", array))
+        return NULL;
+    return made;
+}
+
+bool call_workspace(struct call *call, void **workspace, uint64_t *bytes)
+{
+    struct array array = {.type = PUMICE_U8, .rank = 1};
+    array.shape[0] = (int64_t)call->plan.workspace_bytes;
+    if (array.shape[0] && !call_allocate(call, &array))
+        return false;
+    *workspace = array.data;
+    *bytes = call->plan.workspace_bytes;
+    return true;
+}
+
+bool call_check(struct call *call)
+{
+    if (call->place.type == DL_CPU)
+        return succeeded(pumice_queue_check(call->queue));
+    return call->capturing || WITHOUT_GIL(pumice_queue_check(call->queue));
+}
+
+/* A library that adopts results has no stream to follow, so the work must be done by then. */
+PyObject *call_end(struct call *call, PyObject *result)
+{
+    if (result && Py_IS_TYPE(result, memory_type))
+        result = WITHOUT_GIL(pumice_queue_wait(call->queue, PUMICE_FOREVER))
+                     ? ask(call, ADOPT, result)
+                     : NULL;
+    if (call->queue && call->place.type != DL_CPU)
+        gpu_queue_add_users(call->queue, -1);
+    Py_XINCREF(result);
+    for (int i = 0; i < call->held_count; i++)
+        Py_DECREF(call->held[i]);
+    return result;
+}

@@ -1,0 +1,41 @@
+/* What the files of pumice._native share. A function that returns false, or a NULL object, has
+ * raised an exception. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+#include "dlpack_abi.h"
+#include "pumice/pumice.h"
+
+#define RAISE(exception, ...) (PyErr_Format(PyExc_##exception, __VA_ARGS__), false)
+
+/* Raises the exception for a status, with Pumice's message, and returns false. */
+bool raise_status(pumice_status status);
+
+static inline bool succeeded(pumice_status status)
+{
+    return status == PUMICE_OK || raise_status(status);
+}
+
+/* Makes a call into Pumice while other Python threads run, and says whether it succeeded. */
+#define WITHOUT_GIL(call)                            \
+    __extension__({                                  \
+        PyThreadState *thread = PyEval_SaveThread(); \
+        pumice_status returned = (call);             \
+        PyEval_RestoreThread(thread);                \
+        succeeded(returned);                         \
+    })
+
+/* The module's functions and types. _native.pyi has their signatures. */
+PyObject *native_matmul(PyObject *module, PyObject *arguments);
+PyObject *native_contract(PyObject *module, PyObject *arguments);
+PyObject *native_embed(PyObject *module, PyObject *arguments);
+PyObject *native_prefetch(PyObject *module, PyObject *arguments);
+PyObject *native_backward(PyObject *module, PyObject *arguments);
+PyObject *native_check(PyObject *module, PyObject *nothing);
+PyObject *native_forget_stream(PyObject *module, PyObject *stream);
+
+extern PyType_Spec memory_spec, store_spec;
+extern PyTypeObject *memory_type, *store_type;

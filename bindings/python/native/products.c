@@ -1,0 +1,109 @@
+/* matmul and einsum. */
+#include "call.h"
+
+struct product {
+    struct call call;
+    struct array a, b, c;
+    int allow_tf32;
+};
+
+static bool borrow_operands(struct product *product, PyObject *a, PyObject *b)
+{
+    if (!call_borrow(&product->call, a, "a", ANY_STRIDES, &product->a) ||
+        !call_borrow(&product->call, b, "b", ANY_STRIDES, &product->b))
+        return false;
+    pumice_type type = product->c.type = product->a.type;
+    if (type == product->b.type && type >= PUMICE_F32 && type <= PUMICE_F64)
+        return true;
+    return RAISE(TypeError,
+                 "the operands must both be float16, bfloat16, float32 or float64, not %S and %S",
+                 call_dtype(&product->call, a), call_dtype(&product->call, b));
+}
+
+static pumice_precision precision_of(const struct product *product)
+{
+    return product->allow_tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION;
+}
+
+static pumice_view view_of(const struct array *array)
+{
+    return (pumice_view){sizeof(pumice_view), array->data, array->rank, array->shape,
+                         array->strides};
+}
+
+static PyObject *contract(struct product *product, const char *equation)
+{
+    struct call *call = &product->call;
+    pumice_view a = view_of(&product->a), b = view_of(&product->b), c;
+    pumice_contract_params params = {
+        sizeof params, equation, &a, &b, &c, product->a.type, .precision = precision_of(product)};
+    if (!succeeded(pumice_contract_shape(&params, &product->c.rank, product->c.shape)))
+        return NULL;
+    PyObject *result = call_allocate(call, &product->c);
+    c = (pumice_view){sizeof c, product->c.data, product->c.rank, product->c.shape};
+    return result && CALL_FIND_WORKSPACE(call, pumice_contract_plan, &params) &&
+                   WITHOUT_GIL(pumice_contract(call->queue, &params))
+               ? result
+               : NULL;
+}
+
+/* Whether GEMM can take the array as it is, and how. */
+static bool is_matrix(const struct array *array, bool *transposed, int64_t *stride)
+{
+    if (array->rank != 2)
+        return false;
+    *transposed = array->strides[1] != 1;
+    *stride = array->strides[*transposed];
+    return array->strides[!*transposed] == 1 && *stride >= array->shape[!*transposed];
+}
+
+static PyObject *matmul(struct product *product)
+{
+    struct call *call = &product->call;
+    const struct array *a = &product->a, *b = &product->b;
+    if (!a->rank || !b->rank)
+        return PyErr_Format(PyExc_ValueError, "`%c` has no axes", a->rank ? 'b' : 'a');
+    long long columns = a->shape[a->rank - 1], rows = b->shape[b->rank > 1 ? b->rank - 2 : 0];
+    if (columns != rows)
+        return PyErr_Format(PyExc_ValueError, "`a` has %lld columns, and `b` %lld rows", columns,
+                            rows);
+
+    /* Two matrices are spared the reading of an equation. */
+    static const char *const equations[2][2] = {{"k,k->", "k,...kn->...n"},
+                                                {"...mk,k->...m", "...mk,...kn->...mn"}};
+    pumice_gemm_params params = {sizeof params, .k = rows,    .type = a->type,
+                                 .a = a->data,  .b = b->data, .precision = precision_of(product)};
+    if (!is_matrix(a, &params.transpose_a, &params.lda) ||
+        !is_matrix(b, &params.transpose_b, &params.ldb))
+        return contract(product, equations[a->rank > 1][b->rank > 1]);
+    product->c.rank = 2;
+    product->c.shape[0] = params.m = a->shape[0];
+    product->c.shape[1] = params.n = b->shape[1];
+    PyObject *result = call_allocate(call, &product->c);
+    params.c = product->c.data;
+    return result && CALL_FIND_WORKSPACE(call, pumice_gemm_plan, &params) &&
+                   WITHOUT_GIL(pumice_gemm(call->queue, &params))
+               ? result
+               : NULL;
+}
+
+PyObject *native_matmul(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct product product = {0};
+    PyObject *a, *b;
+    if (!PyArg_ParseTuple(arguments, "OOOp", &product.call.library, &a, &b, &product.allow_tf32))
+        return NULL;
+    return call_end(&product.call, borrow_operands(&product, a, b) ? matmul(&product) : NULL);
+}
+
+PyObject *native_contract(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct product product = {0};
+    const char *equation;
+    PyObject *a, *b;
+    if (!PyArg_ParseTuple(arguments, "OsOOp", &product.call.library, &equation, &a, &b,
+                          &product.allow_tf32))
+        return NULL;
+    return call_end(&product.call,
+                    borrow_operands(&product, a, b) ? contract(&product, equation) : NULL);
+}

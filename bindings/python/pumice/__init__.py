@@ -1,0 +1,16 @@
+"""Embedding bags and matrix products on NumPy, PyTorch, CuPy and JAX arrays, wherever they lie."""
+
+from pumice import _native
+from pumice._bags import embedding_bag
+from pumice._products import einsum, matmul
+
+__all__ = ["__version__", "check", "einsum", "embedding_bag", "matmul"]
+__version__ = _native.version
+
+
+def check() -> None:
+    """Raises IndexError if a GPU has met a bad index or offset that has not been reported.
+
+    It does not wait for work that is under way, so synchronize first.
+    """
+    _native.check()

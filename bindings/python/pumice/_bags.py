@@ -1,0 +1,103 @@
+"""Embedding bags, with PyTorch's arguments."""
+
+from typing import Any
+
+from pumice import _native
+from pumice._libraries import Array, is_tensor, library_of, rank_of
+
+# As native/bags.c reads it: a table or a store; indices, offsets and weights; the bags for each
+# table; the pooling; and the padding index.
+Lookup = tuple[Any, Any, Any, Any, int, int, int | None]
+
+POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
+
+
+def embedding_bag(
+    input: Array,
+    weight: Array,
+    offsets: Array | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Array | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Array:
+    """Pools bags of `weight`'s rows, as `torch.nn.functional.embedding_bag` does.
+
+    `input` holds int32 or int64 indices: a bag in each row, or in one axis with `offsets` saying
+    where each bag starts. `weight` is float32, float16 or bfloat16, and sums are kept in float32.
+
+    A bad index or offset raises IndexError. On a GPU that comes from a later call, or `check`.
+    """
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"`mode` must be sum, mean or max, not {mode!r}")
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError("max pooling goes with neither `scale_grad_by_freq` nor `sparse`")
+    if per_sample_weights is not None and mode != "sum":
+        raise NotImplementedError(f"`per_sample_weights` goes with sum pooling only, not {mode}")
+    indices: Any = input
+    weights: Any = per_sample_weights
+    if getattr(indices, "is_nested", False):
+        offsets, include_last_offset = indices.offsets(), True
+        indices, weights = indices.values(), None if weights is None else weights.values()
+    batch = count_bags(indices, offsets, include_last_offset)
+    check_weights(indices, weights)
+    padding = None if padding_idx is None else padding_row(padding_idx, weight)
+    lookup = (weight, indices, offsets, weights, batch, POOLINGS[mode], padding)
+
+    result: Array
+    if is_tensor(weight):
+        import pumice.torch._bags  # noqa: PLC0415 (PyTorch is optional)
+
+        result = pumice.torch._bags.embed(lookup, max_norm, norm_type, scale_grad_by_freq, sparse)
+    else:
+        result = embed(lookup, max_norm, norm_type)
+    return result
+
+
+def count_bags(indices: Any, offsets: Any, include_last_offset: bool) -> int:
+    rank = rank_of(indices)
+    if rank == 2 and offsets is None:
+        bags: int = indices.shape[0]
+    elif rank == 1 and offsets is not None and rank_of(offsets) == 1:
+        bags = offsets.shape[0] - include_last_offset
+    else:
+        raise ValueError("`input` must have two axes and no `offsets`, or both must have one axis")
+    if bags < 0:
+        raise ValueError("with `include_last_offset`, `offsets` must have at least one entry")
+    return bags
+
+
+def check_weights(indices: Any, weights: Any) -> None:
+    if weights is not None and (rank_of(weights) == 0 or weights.shape != indices.shape):
+        raise ValueError(
+            f"`per_sample_weights` has the shape {tuple(weights.shape)}, "
+            f"and `input` {tuple(indices.shape)}"
+        )
+
+
+def padding_row(padding_idx: int, weight: Any) -> int:
+    rows: int = weight.shape[0] if rank_of(weight) else 0
+    if not -rows <= padding_idx < rows:
+        raise ValueError(f"`padding_idx` is {padding_idx}, and `weight` has {rows} rows")
+    return padding_idx + rows if padding_idx < 0 else padding_idx
+
+
+def embed(lookup: Lookup, max_norm: float | None, norm_type: float) -> Any:
+    weight, indices, offsets, weights = lookup[:4]
+    library = library_of(weight)
+    namespace = library.namespace
+    if weights is not None:
+        weights = namespace.asarray(weights, dtype=namespace.float32)
+    if max_norm is not None:
+        if library.adopt:
+            raise ValueError(f"`max_norm` changes `weight`, which a {type(weight)} may not allow")
+        rows = namespace.unique(indices[(indices >= 0) & (indices < len(weight))])
+        values = weight[rows].astype(namespace.float32)
+        norms = namespace.linalg.norm(values, norm_type, axis=1)
+        over = norms > max_norm
+        weight[rows[over]] = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]
+    return _native.embed(library, (weight, indices, offsets, weights, *lookup[4:]))

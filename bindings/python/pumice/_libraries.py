@@ -1,0 +1,190 @@
+"""What differs between array libraries. None is imported until one of its arrays is met."""
+
+import sys
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+from pumice import _native
+
+Array = TypeVar("Array")
+
+
+class Library(NamedTuple):
+    """native/call.c reads the fields up to `adopt`, by their order."""
+
+    array_type: type
+    exchange: object  # DLPack's table of C functions, which stands in for `export` and `stream`
+    export: Callable[[Any], object]  # to a DLPack capsule
+    compact: Callable[[Any], Any]  # copies to an array with no gaps
+    stream: Callable[[int], int]  # the current one's handle, on a GPU of that number
+    # Either the library makes a result, from an array on its device, a shape and a type's name,
+    empty: Callable[[Any, tuple[int, ...], str], Any] | None
+    adopt: Callable[[_native.Memory], Any] | None  # or it takes one that is finished.
+    one: Callable[[Any], Any]  # an array without axes, of another's type and device
+    namespace: Any
+
+
+def default_stream(_device: int) -> int:
+    return 0
+
+
+def numpy_library(numpy: Any) -> Library:
+    def export(array: Any) -> object:
+        try:
+            return array.__dlpack__()
+        except (BufferError, TypeError):
+            if array.dtype.kind not in "fiu":
+                raise TypeError(f"Pumice takes no NumPy arrays of {array.dtype}") from None
+        if not (array.dtype.isnative and array.flags.aligned):
+            return compact(array).__dlpack__()
+        # Before 2.1 NumPy cannot export a read-only array, such as a mapped file. No call writes
+        # to an operand, so it goes as a view that does not say so.
+        interface = dict(array.__array_interface__, data=(array.ctypes.data, False))
+        return numpy.asarray(
+            SimpleNamespace(__array_interface__=interface, base=array)
+        ).__dlpack__()
+
+    def compact(array: Any) -> Any:
+        return numpy.array(array, array.dtype.newbyteorder("="), order="C")
+
+    return Library(
+        numpy.ndarray,
+        exchange=None,
+        export=export,
+        compact=compact,
+        stream=default_stream,
+        empty=lambda _, shape, dtype: numpy.empty(shape, dtype),
+        adopt=None,
+        one=lambda like: numpy.ones((), like.dtype),
+        namespace=numpy,
+    )
+
+
+def torch_library(torch: Any) -> Library:
+    def public_stream(device: int) -> int:
+        return int(torch.cuda.current_stream(device).cuda_stream)
+
+    dtypes = vars(torch)
+    return Library(
+        torch.Tensor,
+        exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+        export=torch.utils.dlpack.to_dlpack,
+        compact=torch.Tensor.contiguous,
+        stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
+        empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),
+        adopt=None,
+        one=lambda like: like.new_ones(()),
+        namespace=torch,
+    )
+
+
+class CupyStreams:
+    """A queue must go before its stream, so CuPy's streams are kept until it has."""
+
+    def __init__(self, cupy: Any) -> None:
+        self.cupy = cupy
+        self.kept: dict[int, Any] = {0: None}
+        self.lock = threading.Lock()
+
+    def current(self, device: int) -> int:
+        stream = self.cupy.cuda.get_current_stream(device)
+        handle: int = stream.ptr
+        if handle not in self.kept:
+            with self.lock:
+                self.drop_unused()
+                self.kept[handle] = stream
+        return handle
+
+    def drop_unused(self) -> None:
+        only_here = {0: object()}
+        for handle in list(self.kept):
+            unused = sys.getrefcount(self.kept[handle]) == sys.getrefcount(only_here[0])
+            if unused and _native.forget_stream(handle):
+                del self.kept[handle]
+
+
+def cupy_library(cupy: Any) -> Library:
+    def compact(array: Any) -> Any:
+        with array.device:
+            return cupy.ascontiguousarray(array)
+
+    def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        with like.device:
+            return cupy.empty(shape, dtype)
+
+    def one(like: Any) -> Any:
+        with like.device:
+            return cupy.ones((), like.dtype)
+
+    return Library(
+        cupy.ndarray,
+        exchange=None,
+        export=lambda array: array.__dlpack__(stream=-1),  # -1: no stream need wait for another
+        compact=compact,
+        stream=CupyStreams(cupy).current,
+        empty=empty,
+        adopt=None,
+        one=one,
+        namespace=cupy,
+    )
+
+
+def standard_library(array: Any) -> Library:
+    """JAX, or any other that follows the array API. Its arrays may be immutable, and it names no
+    stream, so a call runs on the default stream and waits for its result."""
+    namespace = array.__array_namespace__()
+    return Library(
+        type(array),
+        exchange=None,
+        export=lambda array: array.__dlpack__(),
+        compact=lambda array: namespace.reshape(
+            namespace.reshape(array, (-1,), copy=True), array.shape
+        ),
+        stream=default_stream,
+        empty=None,
+        adopt=namespace.from_dlpack,
+        one=lambda like: namespace.ones((), dtype=like.dtype, device=like.device),
+        namespace=namespace,
+    )
+
+
+KNOWN = {
+    "numpy": ("ndarray", numpy_library),
+    "torch": ("Tensor", torch_library),
+    "cupy": ("ndarray", cupy_library),
+}
+by_type: dict[type, Library] = {}
+
+
+def find_library(array: object) -> Library:
+    for name, (type_name, describe) in KNOWN.items():
+        module = sys.modules.get(name)
+        base = getattr(module, type_name, None)
+        if base and isinstance(array, base):
+            return by_type.get(base) or by_type.setdefault(base, describe(module))
+    if hasattr(array, "__dlpack__") and hasattr(array, "__array_namespace__"):
+        return standard_library(array)
+    raise not_an_array(array)
+
+
+def not_an_array(thing: object) -> TypeError:
+    return TypeError(f"Pumice takes arrays that DLPack can export, and not a {type(thing)}")
+
+
+def rank_of(array: Any) -> int:
+    rank: int | None = getattr(array, "ndim", None)
+    if rank is None:
+        raise not_an_array(array)
+    return rank
+
+
+def library_of(array: object) -> Library:
+    return by_type.get(type(array)) or by_type.setdefault(type(array), find_library(array))
+
+
+def is_tensor(array: object) -> bool:
+    """Whether it is PyTorch's. torch.compile can trace this, and not `library_of`."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)

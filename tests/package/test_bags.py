@@ -1,0 +1,192 @@
+"""embedding_bag beside PyTorch's."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch
+from arrays import LIBRARIES, converter, laid_out, tensor_like, to_numpy, whole_numbers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pumice
+import pumice.torch
+
+theirs = torch.nn.functional.embedding_bag
+ARRAYS = ("input", "weight", "offsets", "per_sample_weights")
+
+
+@st.composite
+def calls(draw, types=(np.float32, np.float16)):
+    rows, columns = draw(st.integers(1, 9)), draw(st.sampled_from([1, 3, 8, 20, 64, 130]))
+    index_type, dtype = draw(st.sampled_from([np.int32, np.int64])), draw(st.sampled_from(types))
+    call = {"mode": draw(st.sampled_from(["sum", "mean", "max"]))}
+    if draw(st.booleans()):
+        shape = draw(st.integers(1, 5)), draw(st.integers(1, 6))
+    else:
+        ends = np.cumsum([0, *draw(st.lists(st.integers(0, 6), min_size=1, max_size=5))])
+        call["include_last_offset"] = draw(st.booleans())
+        offsets = ends if call["include_last_offset"] else ends[:-1]
+        call["offsets"], shape = draw(laid_out(offsets.astype(index_type))), (ends[-1],)
+    call["input"] = draw(whole_numbers(shape, index_type, 0, rows))
+    call["weight"] = draw(whole_numbers((rows, columns), dtype))
+    if call["mode"] == "sum" and draw(st.booleans()):
+        call["per_sample_weights"] = draw(whole_numbers(shape, dtype))
+    call["padding_idx"] = draw(st.none() | st.integers(-rows, rows - 1))
+    return call
+
+
+def converted(call, convert):
+    return {name: convert(value) if name in ARRAYS else value for name, value in call.items()}
+
+
+def exactly(array):
+    tensor = torch.from_numpy(array.copy())
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def assert_rounded(found, expected):
+    tolerance = 2 * np.finfo(found.dtype).eps
+    np.testing.assert_allclose(found, to_numpy(expected), rtol=tolerance, atol=4 * tolerance)
+
+
+def test_the_arguments_and_defaults_are_pytorchs():
+    ours, pytorchs = (
+        [(p.name, p.default, p.kind) for p in inspect.signature(function).parameters.values()]
+        for function in (pumice.embedding_bag, theirs)
+    )
+    assert ours == pytorchs
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@given(calls())
+def test_bags_agree_with_pytorch(library, call):
+    arguments = converted(call, converter(library))
+    result = pumice.embedding_bag(**arguments)
+    assert type(result) is type(arguments["weight"])
+    assert result.dtype == arguments["weight"].dtype
+    assert_rounded(to_numpy(result), theirs(**converted(call, exactly)))
+
+
+@given(calls(), st.booleans())
+def test_gradients_agree_with_pytorch(place, call, sparse):
+    sparse &= call["mode"] != "max"
+    found = []
+    for function, convert in (
+        (pumice.embedding_bag, lambda a: tensor_like(a, place)),
+        (theirs, exactly),
+    ):
+        arguments = converted(call, convert)
+        inputs = [arguments[name].requires_grad_() for name in ARRAYS[1::2] if name in call]
+        result = function(**arguments, sparse=sparse and function is not theirs)
+        outer = torch.arange(result.numel()).reshape(result.shape[::-1]).T % 5
+        found.append(torch.autograd.grad(result, inputs, outer.to(result)))
+    assert found[0][0].is_sparse == sparse
+    for ours, expected in zip(*found, strict=True):
+        assert_rounded(to_numpy(ours.to_dense()), expected)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_gradient_can_be_scaled_by_frequency(place, mode, sparse):
+    indices = torch.tensor([[4, 1, 4], [2, 4, 1]], device=place)
+    weight, outer = torch.randn(6, 3, device=place, requires_grad=True), torch.randn(2, 3).to(place)
+    rows = torch.nn.functional.embedding(indices, weight, scale_grad_by_freq=True)
+    (expected,) = torch.autograd.grad(getattr(rows, mode)(1), weight, outer)
+    bags = pumice.embedding_bag(indices, weight, mode=mode, scale_grad_by_freq=True, sparse=sparse)
+    torch.testing.assert_close(torch.autograd.grad(bags, weight, outer)[0].to_dense(), expected)
+
+
+@pytest.mark.parametrize("library", [name for name in LIBRARIES if name != "jax"])
+@pytest.mark.parametrize("norm_type", [1, 2, float("inf")])
+def test_max_norm_shortens_the_rows_that_are_used(library, norm_type):
+    expected = torch.randn(20, 5, generator=torch.Generator().manual_seed(1))
+    indices = np.arange(12).reshape(3, 4) % 10
+    weight, options = (
+        converter(library)(expected.numpy().copy()),
+        {"max_norm": 1.5, "norm_type": norm_type},
+    )
+    result = pumice.embedding_bag(converter(library)(indices), weight, **options)
+    assert_rounded(to_numpy(result), theirs(torch.from_numpy(indices), expected, **options))
+    assert_rounded(to_numpy(weight), expected)
+
+
+def test_max_norm_is_refused_for_an_immutable_array():
+    convert = converter("jax")
+    with pytest.raises(ValueError, match="`max_norm` changes `weight`"):
+        pumice.embedding_bag(convert([[0]]), convert([[2.0]]), max_norm=1)
+
+
+def test_a_table_can_change_before_the_backward_pass():
+    table = pumice.torch.EmbeddingBag(4, 2, max_norm=0.1, mode="sum")
+    (table(torch.tensor([[1]])) + table(torch.tensor([[1, 2]]))).sum().backward()
+    assert table.weight.grad[:, 0].tolist() == [0, 2, 1, 0]
+
+
+def test_nested_tensors_are_bags():
+    bags = [torch.tensor([1, 2, 3]), torch.tensor([0])]
+    nested, weight = torch.nested.nested_tensor(bags, layout=torch.jagged), torch.randn(4, 2)
+    torch.testing.assert_close(pumice.embedding_bag(nested, weight), theirs(nested, weight))
+
+
+def test_the_module_has_pytorchs_state_and_results(place):
+    options = {"mode": "max", "padding_idx": 2, "include_last_offset": True, "device": place}
+    pytorchs, ours = (
+        kind(9, 4, **options) for kind in (torch.nn.EmbeddingBag, pumice.torch.EmbeddingBag)
+    )
+    ours.load_state_dict(pytorchs.state_dict())
+    bags = torch.tensor([1, 2, 2, 8], device=place), torch.tensor([0, 2, 2, 4], device=place)
+    assert torch.equal(ours(*bags), pytorchs(*bags))
+    assert type(ours.from_pretrained(pytorchs.weight)) is pumice.torch.EmbeddingBag
+
+
+def test_a_bad_index_is_named_once(place):
+    weight, bad = torch.ones(5, 2, device=place), torch.tensor([[1, 7]], device=place)
+
+    def look_up():
+        pumice.embedding_bag(bad, weight).cpu()
+        pumice.check()
+
+    with pytest.raises(IndexError, match=r"\b7\b.*\b5 rows"):
+        look_up()
+    assert pumice.embedding_bag(bad % 5, weight).tolist() == [[1, 1]]
+    pumice.check()
+
+
+TABLE, FLAT, STARTS = np.ones((5, 2), np.float32), np.array([1, 2, 3]), np.array([0, 1])
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"offsets": np.array([0, 4])}, IndexError, "offset"),
+        ({"input": -FLAT}, IndexError, "-1"),
+        ({"offsets": None}, ValueError, "two axes and no `offsets`"),
+        ({"offsets": STARTS[:0], "include_last_offset": True}, ValueError, "at least one entry"),
+        ({"input": [1, 2]}, TypeError, "not a <class 'list'>"),
+        ({"input": FLAT.astype(np.int16)}, TypeError, "`input` must be int32 or int64, not int16"),
+        ({"weight": TABLE.astype(float)}, TypeError, "`weight` must be float32.*not float64"),
+        ({"weight": TABLE[0]}, ValueError, "`weight` must have two axes, not 1"),
+        ({"weight": None}, TypeError, "not a <class 'NoneType'>"),
+        ({"mode": "none"}, ValueError, "sum, mean or max"),
+        ({"mode": "max", "sparse": True}, ValueError, "max pooling"),
+        ({"padding_idx": 5}, ValueError, "`weight` has 5 rows"),
+        ({"per_sample_weights": TABLE}, NotImplementedError, "sum pooling only"),
+        ({"per_sample_weights": TABLE, "mode": "sum"}, ValueError, r"shape \(5, 2\)"),
+    ],
+)
+def test_wrong_arguments_are_named(change, error, message):
+    with pytest.raises(error, match=message):
+        pumice.embedding_bag(**{"input": FLAT, "weight": TABLE, "offsets": STARTS, **change})
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(("bags", "length", "columns"), [(0, 2, 3), (2, 0, 3), (2, 2, 0)])
+def test_nothing_gives_zeros(bags, length, columns, sparse):
+    weight = torch.ones(4, columns, requires_grad=True)
+    result = pumice.embedding_bag(
+        torch.ones(bags, length, dtype=torch.int64), weight, sparse=sparse
+    )
+    assert torch.equal(result, torch.zeros(bags, columns))
+    result.sum().backward()
+    assert torch.equal(weight.grad.to_dense(), torch.zeros(4, columns))
