@@ -4,9 +4,10 @@ JOBS ?= $(shell nproc)
 PUMICE_TARGETS ?= all
 PUMICE_MPI ?= ON
 PUMICE_FORTRAN ?= ON
+PREFIX ?= /usr/local
 PUMICE_TEST_DATA ?= $(abspath ../shared/data)
 export PUMICE_TEST_DATA
-export PYTHONDONTWRITEBYTECODE = 1
+export PYTHONPYCACHEPREFIX = $(CURDIR)/build/pycache
 COMMA = ,
 MAKEFLAGS += --no-print-directory
 
@@ -14,16 +15,18 @@ MAKEFLAGS += --no-print-directory
 PARTS = $(if $(filter ON,$(PUMICE_MPI)),mpi) $(if $(filter ON,$(PUMICE_FORTRAN)),fortran)
 PEERS = build/peers/bin
 LINTERS = build/linters/bin
+FRAMEWORKS = build/frameworks/bin
+PACKAGE = PYTHONPATH=$(CURDIR)/build/python
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 
 # $(call build,FOLDER,TARGETS,CMAKE OPTIONS,BUILD OPTIONS)
 define build
 	cmake -S . -B $1 --log-level=WARNING -DPUMICE_TARGETS='$2' \
 		-DPUMICE_MPI=$(PUMICE_MPI) -DPUMICE_FORTRAN=$(PUMICE_FORTRAN) $3 $(CMAKE_FLAGS)
-	cmake --build $1 -j $(JOBS) $4
+	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run test test-sanitizers test-real bench lint format clean
+.PHONY: all run install test test-python test-sanitizers test-aarch64 test-real bench lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -39,30 +42,44 @@ run:
 	$(call build,build/local,$(LOCAL),,--target recommend)
 	@build/local/examples/recommend
 
+install: all
+	cmake --install build --prefix '$(PREFIX)'
+
 test:
 	@scripts/install-packages build $(PARTS) kernels tests
 	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python))
 	$(CTEST) build
 
+# PyTorch and JAX take several gigabytes, so the Python package's tests are asked for by name.
+test-python: all $(FRAMEWORKS)/pytest
+	@scripts/install-packages python tests
+	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON_PACKAGE=ON,--target python_package standin)
+	$(PACKAGE) OMP_WAIT_POLICY=passive $(FRAMEWORKS)/python -m pytest -q -rs tests/package
+
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
-SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) -DCMAKE_C_COMPILER=$$(scripts/find-llvm clang)
-test-sanitizers:
+SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) \
+	-DCMAKE_C_COMPILER=$$(scripts/find-llvm clang) -DPUMICE_BUNDLES=$(CURDIR)/build/kernels
+test-sanitizers: all
 	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address
-	$(call build,build/thread,cpu sm_80 gfx942,$(SANITIZED) -DPUMICE_SANITIZE=thread)
+	$(call build,build/thread,$(PUMICE_TARGETS),$(SANITIZED) -DPUMICE_SANITIZE=thread)
 	PUMICE_DEVICE=cpu TSAN_OPTIONS=die_after_fork=0 $(CTEST) build/thread -E 'python|kernels'
 
-# PyTorch, FBGEMM and a real model take several gigabytes, so they are asked for by name.
+test-aarch64:
+	JOBS=$(JOBS) scripts/test-aarch64
+
+# With PyTorch, FBGEMM and a real model.
 test-real: all $(PEERS)/pytest
 	$(PEERS)/python -m pytest -q -rs tests/real
 
 bench: all $(PEERS)/pytest
-	@scripts/install-packages bench
-	bench/run $(PEERS)/python
+	@scripts/install-packages bench python
+	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_PYTHON_PACKAGE=ON,--target python_package)
+	$(PACKAGE) bench/run $(PEERS)/python
 
 lint: $(LINTERS)/ruff
-	@scripts/install-packages build mpi kernels tests linters
+	@scripts/install-packages build mpi kernels tests linters python
 	scripts/lint $(LINTERS)
 
 format: $(LINTERS)/ruff
@@ -71,15 +88,12 @@ format: $(LINTERS)/ruff
 	$(LINTERS)/ruff format .
 
 $(PEERS)/pytest: bench/requirements.txt
-	@scripts/install-packages venv
-	python3 -m venv build/peers
-	$(PEERS)/pip install -q -r $<
-	touch $@
-
+$(FRAMEWORKS)/pytest: tests/package/requirements.txt
 $(LINTERS)/ruff: .ci/requirements.txt
+$(PEERS)/pytest $(FRAMEWORKS)/pytest $(LINTERS)/ruff:
 	@scripts/install-packages venv
-	python3 -m venv build/linters
-	$(LINTERS)/pip install -q -r $<
+	python3 -m venv $(dir $(@D))
+	$(@D)/pip install -q --no-compile -r $^
 	touch $@
 
 clean:

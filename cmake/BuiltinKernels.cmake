@@ -5,6 +5,7 @@ file(GLOB_RECURSE kernel_api CONFIGURE_DEPENDS include/pumice/kernel*.h include/
 set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra
     --flag=-Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:--flag=-Werror>)
 if(PUMICE_SANITIZE MATCHES "address|undefined")
+  set(sanitizes_kernels ON)
   list(JOIN pumice_sanitizer_flags " " joined)
   list(APPEND kernel_options "--cpu-flags=${joined}")
 endif()
@@ -22,8 +23,13 @@ function(add_module name source)
   if(NOT name MATCHES "^gemm_(portable|wmma)") # these use what only some of a family's chips have
     list(APPEND ARGN --by-family)
   endif()
-  pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${ARGN}
-                     DEPENDS ${headers} ${kernel_api})
+  # Only code that the CPU runs can be sanitized.
+  if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR name MATCHES "^gemm_(hopper|mfma|wmma)"))
+    configure_file(${PUMICE_BUNDLES}/${name}.pmk ${bundle} COPYONLY)
+  else()
+    pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${ARGN}
+                       DEPENDS ${headers} ${kernel_api})
+  endif()
   set(bundles ${bundles} ${bundle} PARENT_SCOPE)
   set(embedded "${embedded}EMBED(${name}, \"${bundle}\");\n" PARENT_SCOPE)
   set(entries "${entries}    {\"${name}\", ${name}_bundle},\n" PARENT_SCOPE)

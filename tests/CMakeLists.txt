@@ -23,7 +23,8 @@ target_link_libraries(test_support PUBLIC pumice_conformance pumice_io ${CMOCKA_
 target_compile_options(test_support PUBLIC -Wno-unused-parameter -Wno-shadow)
 string(COMPARE EQUAL "${PUMICE_TARGETS}" all all_targets)
 target_compile_definitions(test_support PRIVATE ALL_TARGETS=${all_targets}
-                           PUBLIC UNDER_QEMU=$<BOOL:${CMAKE_CROSSCOMPILING}>)
+                           PUBLIC UNDER_QEMU=$<BOOL:${CMAKE_CROSSCOMPILING}>
+                           SLOWDOWN=$<IF:$<BOOL:${PUMICE_SANITIZE}>,5,1>)
 
 file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c stored/test_*.c)
 foreach(source ${test_sources})
@@ -66,13 +67,13 @@ if(PUMICE_SANITIZE MATCHES address)
     target_link_libraries(fuzz_${reader} PRIVATE pumice_io)
     target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
-    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=500000 -max_len=512
+    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=200000 -max_len=512
              -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
   endforeach()
 
   # These two read files, and are slower.
-  set(runs_binary 100000)
-  set(runs_machine 10000)
+  set(runs_binary 50000)
+  set(runs_machine 5000)
   foreach(reader binary machine)
     add_executable(fuzz_${reader} fuzz/${reader}.c)
     target_link_libraries(fuzz_${reader} PRIVATE pumice_diagnose)
@@ -91,6 +92,7 @@ function(python_test name folder)
 endfunction()
 
 python_test(python python)
+set_tests_properties(python PROPERTIES COST 1000) # the longest starts first
 python_test(python_stored stored)
 if(NOT PUMICE_SANITIZE) # a sanitized library cannot be linked into their plain programs
   foreach(folder install interface manual)

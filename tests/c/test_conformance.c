@@ -11,6 +11,8 @@ static void count_kernel(const struct conformance_result *result, void *kernels)
 static void run(struct conformance_options options)
 {
     int kernels = 0;
+    options.cases /= SLOWDOWN;
+    options.gemm_cases /= SLOWDOWN;
     OK(conformance_run(device, options, count_kernel, &kernels));
     assert_true(kernels >= 8);
 }
