@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from arrays import run_python
 
 import pumice
 import pumice.torch
@@ -80,6 +81,14 @@ def test_other_tracers_record_the_calls():
         torch.jit.trace(model.forward, example),
     ):
         assert_close(traced(other), model(other))
+
+
+def test_a_compiled_call_can_be_the_first():
+    said = run_python("""
+        import pumice, torch
+        square = torch.compile(lambda a: pumice.matmul(a, a), fullgraph=True, backend="eager")
+        print(square(torch.ones(2)).item())""")
+    assert said == "2.0\n"
 
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")

@@ -68,7 +68,9 @@ def test_the_command_finds_its_headers_and_layers(programs):
     run(command, "cc", "softmax_kernel.c", "--targets", "gfx1030", "-o", "k.pmk", env=ELSEWHERE)
     found = json.loads(run(command, "inspect", "--json", "k.pmk", env=ELSEWHERE).stdout)
     assert found["files"][0]["targets"] == ["gfx1030"]
-    maps = run(command, "run", "--gemm", "always", "--", "cat", "/proc/self/maps", env=ELSEWHERE).stdout
+    maps = run(
+        command, "run", "--gemm", "always", "--", "cat", "/proc/self/maps", env=ELSEWHERE
+    ).stdout
     for library in ("libpumice_rocblas.so", "libpumice.so.0"):
         assert f"site-packages/pumice/lib/{library}" in maps
 

@@ -4,7 +4,7 @@
 #include "queues.h"
 
 /* The fields of a Library, in its order. */
-enum field { ARRAY_TYPE, EXCHANGE, EXPORT, COMPACT, STREAM, EMPTY, ADOPT };
+enum field { ARRAY_TYPE, EXCHANGE, EXPORT, IS_NEGATED, COMPACT, STREAM, EMPTY, ADOPT };
 
 /* NULL for a field that is None. */
 static PyObject *field(const struct call *call, enum field which)
@@ -123,8 +123,10 @@ bool call_borrow(struct call *call, PyObject *object, const char *name, enum lay
     if (!describe(call, object, &tensor) || !array_read(&tensor, name, array) ||
         !join(call, object, name, place_of(tensor.device)))
         return false;
-    if (array_has_layout(array, layout))
-        return true;
+    bool may_be_negated = field(call, IS_NEGATED) && tensor.type.code == DL_FLOAT;
+    PyObject *negated = may_be_negated ? ask(call, IS_NEGATED, object) : Py_False;
+    if (!negated || (negated == Py_False && array_has_layout(array, layout)))
+        return negated != NULL;
     PyObject *copy = ask(call, COMPACT, object);
     if (!copy || !describe(call, copy, &tensor) || !array_read(&tensor, name, array))
         return false;

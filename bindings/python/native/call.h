@@ -5,7 +5,7 @@
 
 #include "array.h"
 
-enum { MOST_HELD = 48 };
+enum { MOST_HELD = 64 };
 
 /* Starts as zeros but for its library, and ends in call_end. */
 struct call {

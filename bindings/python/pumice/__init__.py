@@ -1,5 +1,8 @@
 """Embedding bags and matrix products on NumPy, PyTorch, CuPy and JAX arrays, wherever they lie."""
 
+import importlib
+from typing import Any
+
 from pumice import _native
 from pumice._bags import embedding_bag
 from pumice._products import einsum, matmul
@@ -14,3 +17,10 @@ def check() -> None:
     It does not wait for work that is under way, so synchronize first.
     """
     _native.check()
+
+
+def __getattr__(name: str) -> Any:
+    """PyTorch is optional, so `pumice.torch` is imported when it is first used."""
+    if name != "torch":
+        raise AttributeError(f"module 'pumice' has no attribute {name!r}")
+    return importlib.import_module("pumice.torch")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pumice
 from pumice import _native
 from pumice._libraries import Array, is_tensor, library_of, rank_of
 
@@ -44,14 +45,13 @@ def embedding_bag(
         offsets, include_last_offset = indices.offsets(), True
         indices, weights = indices.values(), None if weights is None else weights.values()
     batch = count_bags(indices, offsets, include_last_offset)
-    check_weights(indices, weights)
+    if weights is not None:
+        check_weights(indices, weights)
     padding = None if padding_idx is None else padding_row(padding_idx, weight)
     lookup = (weight, indices, offsets, weights, batch, POOLINGS[mode], padding)
 
     result: Array
     if is_tensor(weight):
-        import pumice.torch._bags  # noqa: PLC0415 (PyTorch is optional)
-
         result = pumice.torch._bags.embed(lookup, max_norm, norm_type, scale_grad_by_freq, sparse)
     else:
         result = embed(lookup, max_norm, norm_type)
@@ -72,7 +72,7 @@ def count_bags(indices: Any, offsets: Any, include_last_offset: bool) -> int:
 
 
 def check_weights(indices: Any, weights: Any) -> None:
-    if weights is not None and (rank_of(weights) == 0 or weights.shape != indices.shape):
+    if rank_of(weights) == 0 or weights.shape != indices.shape:
         raise ValueError(
             f"`per_sample_weights` has the shape {tuple(weights.shape)}, "
             f"and `input` {tuple(indices.shape)}"

@@ -17,7 +17,8 @@ class Library(NamedTuple):
     array_type: type
     exchange: object  # DLPack's table of C functions, which stands in for `export` and `stream`
     export: Callable[[Any], object]  # to a DLPack capsule
-    compact: Callable[[Any], Any]  # copies to an array with no gaps
+    is_negated: Callable[[Any], bool] | None  # a kind of view that DLPack cannot describe
+    compact: Callable[[Any], Any]  # copies to a plain array with no gaps
     stream: Callable[[int], int]  # the current one's handle, on a GPU of that number
     # Either the library makes a result, from an array on its device, a shape and a type's name,
     empty: Callable[[Any, tuple[int, ...], str], Any] | None
@@ -53,6 +54,7 @@ def numpy_library(numpy: Any) -> Library:
         numpy.ndarray,
         exchange=None,
         export=export,
+        is_negated=None,
         compact=compact,
         stream=default_stream,
         empty=lambda _, shape, dtype: numpy.empty(shape, dtype),
@@ -71,7 +73,8 @@ def torch_library(torch: Any) -> Library:
         torch.Tensor,
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         export=torch.utils.dlpack.to_dlpack,
-        compact=torch.Tensor.contiguous,
+        is_negated=torch.Tensor.is_neg,
+        compact=lambda tensor: tensor.resolve_neg().contiguous(),
         stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
         empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),
         adopt=None,
@@ -122,6 +125,7 @@ def cupy_library(cupy: Any) -> Library:
         cupy.ndarray,
         exchange=None,
         export=lambda array: array.__dlpack__(stream=-1),  # -1: no stream need wait for another
+        is_negated=None,
         compact=compact,
         stream=CupyStreams(cupy).current,
         empty=empty,
@@ -139,6 +143,7 @@ def standard_library(array: Any) -> Library:
         type(array),
         exchange=None,
         export=lambda array: array.__dlpack__(),
+        is_negated=None,
         compact=lambda array: namespace.reshape(
             namespace.reshape(array, (-1,), copy=True), array.shape
         ),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pumice
 from pumice import _native
 from pumice._equations import next_pair, sizes_of, spell_out
 from pumice._libraries import Array, is_tensor, library_of, rank_of
@@ -10,8 +11,6 @@ from pumice._libraries import Array, is_tensor, library_of, rank_of
 def product(equation: str | None, a: Any, b: Any, allow_tf32: bool) -> Any:
     """Of two operands. Without an equation it is `matmul`'s."""
     if is_tensor(a):
-        import pumice.torch._products  # noqa: PLC0415 (PyTorch is optional)
-
         return pumice.torch._products.product(equation, a, b, allow_tf32)
     if equation is None:
         return _native.matmul(library_of(a), a, b, allow_tf32)

@@ -1,6 +1,6 @@
 """Embedding bags over one tensor, and their gradients."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from pumice import _native
 from pumice._bags import POOLINGS, Lookup
-from pumice.torch._operators import TORCH, Gradient, is_compiling, operator, plain
+from pumice.torch._operators import TORCH, Gradient, is_compiling, operator
 
 # The arguments that follow the table in a Lookup.
 BAGS = "Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch, int pooling, int? padding"
@@ -42,16 +42,16 @@ def dense_gradient(gradient: Tensor, rows: int, weight: Tensor | None, *bags: An
     if not gradient.numel() or not bags[0].numel():
         return result
     if bags[4] == POOLINGS["max"]:
-        entries = sum_by_row(plain(gradient), (plain(weight), *bags))
+        entries = sum_by_row(gradient, cast(Lookup, (weight, *bags)))
         _native.backward(TORCH, (result, *bags), None, ADD, entries, None)
     else:
-        _native.backward(TORCH, (result, *bags), plain(gradient), ADD, None, None)
+        _native.backward(TORCH, (result, *bags), gradient, ADD, None, None)
     return result
 
 
 def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
     weight = lookup[0]
-    _, count, rows, values = sum_by_row(plain(gradient), lookup)
+    _, count, rows, values = sum_by_row(gradient, lookup)
     used = int(count)
     result = torch.ops.aten._sparse_coo_tensor_unsafe(
         rows[None, :used].clone(),
@@ -72,7 +72,7 @@ def fake_weights(_gradient: Tensor, _weight: Tensor, *bags: Any) -> Any:
 def weights_gradient(gradient: Tensor, weight: Tensor, *bags: Any) -> Any:
     result = bags[2].new_zeros(bags[2].shape)
     if result.numel() and gradient.numel():
-        _native.backward(TORCH, (plain(weight), *bags), plain(gradient), NO_UPDATE, None, result)
+        _native.backward(TORCH, (weight, *bags), gradient, NO_UPDATE, None, result)
     return result
 
 
@@ -119,7 +119,7 @@ def fake_pool(_by_frequency: bool, _sparse: bool, weight: Tensor, *bags: Any) ->
     Gradient((2, 5), save, backward),
 )
 def pool(_by_frequency: bool, _sparse: bool, weight: Tensor, *bags: Any) -> Any:
-    return _native.embed(TORCH, (plain(weight), *bags))
+    return _native.embed(TORCH, (weight, *bags))
 
 
 def embed(
@@ -129,7 +129,7 @@ def embed(
     if max_norm is not None:
         torch.embedding_renorm_(weight.detach(), indices, max_norm, norm_type)
     if isinstance(weights, Tensor):
-        weights = weights.float().resolve_neg()
+        weights = weights.float()
     # A compiled graph cannot have a sparse gradient.
     call = (
         torch.compiler.disable(pool) if sparse and weight.requires_grad and is_compiling() else pool

@@ -14,15 +14,16 @@ TORCH = library_of(torch.empty(0, device="cpu"))
 
 if hasattr(getattr(torch, "library", None), "register_fake"):
     OPERATORS: Any = torch.library.Library("pumice", "DEF")
-    is_compiling = torch.compiler.is_compiling
+    is_compiling = torch.compiler.is_dynamo_compiling
     is_jit_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    is_transforming = torch._C._are_functorch_transforms_active
 else:  # before PyTorch 2.4, calls are only eager
     OPERATORS = None
-    is_compiling = is_jit_tracing = dispatch_modes = bool
+    is_compiling = is_jit_tracing = dispatch_modes = is_transforming = bool
 
 
-def is_traced() -> bool:
-    return bool(is_compiling() or is_jit_tracing() or dispatch_modes())
+def is_traced() -> object:
+    return is_compiling() or dispatch_modes() or is_jit_tracing() or is_transforming()
 
 
 class Gradient(NamedTuple):
@@ -31,22 +32,15 @@ class Gradient(NamedTuple):
     backward: Callable[[Any, torch.Tensor], Any]
 
 
-def with_autograd(function: Callable[..., Any], gradient: Gradient) -> Callable[..., Any]:
+def recorder(function: Callable[..., Any], gradient: Gradient) -> Any:
     def forward(ctx: Any, *arguments: Any) -> Any:
         gradient.save(ctx, arguments)
         return function(*arguments)
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient.backward)}
-    recorded: Any = type(function.__name__, (torch.autograd.Function,), methods)
-    first, second = gradient.by
-
-    def call(*arguments: Any) -> Any:
-        wanted = arguments[first].requires_grad or getattr(
-            arguments[second], "requires_grad", False
-        )
-        return (recorded.apply if wanted and torch.is_grad_enabled() else function)(*arguments)
-
-    return call
+    node: Any = type(function.__name__, (torch.autograd.Function,), methods)
+    # Function's own `apply` only adds torch.func's checks, which double a small call's time.
+    return super(torch.autograd.Function, node).apply
 
 
 def register(function: Any, signature: str, fake: Any, gradient: Gradient | None) -> Any:
@@ -73,17 +67,18 @@ def operator(
     """
 
     def decorate(function: Function) -> Function:
-        eager = with_autograd(function, gradient) if gradient else function
-        registered = register(function, signature, fake, gradient) if OPERATORS else eager
+        registered: Any = register(function, signature, fake, gradient) if OPERATORS else None
+        recorded = recorder(function, gradient) if gradient else function
+        first, second = gradient.by if gradient else (0, 0)
 
         def call(*arguments: Any) -> Any:
-            return (registered if is_traced() else eager)(*arguments)
+            if is_traced():
+                return registered(*arguments)
+            learns = arguments[first].requires_grad or getattr(
+                arguments[second], "requires_grad", 0
+            )
+            return (recorded if learns and torch.is_grad_enabled() else function)(*arguments)
 
         return cast(Function, call)
 
     return decorate
-
-
-def plain(tensor: Any) -> Any:
-    """DLPack cannot say that a view is negated, as the imaginary part of a conjugate is."""
-    return tensor.resolve_neg() if isinstance(tensor, torch.Tensor) and tensor.is_neg() else tensor

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pumice import _native
 from pumice._equations import matmul_equation, sizes_of, spell_out
-from pumice.torch._operators import TORCH, Gradient, operator, plain
+from pumice.torch._operators import TORCH, Gradient, operator
 
 
 def terms_of(equation: str | None, a: Tensor, b: Tensor) -> tuple[list[str], str]:
@@ -62,5 +62,5 @@ def fake_product(equation: str | None, a: Tensor, b: Tensor, _allow_tf32: bool) 
 )
 def product(equation: str | None, a: Tensor, b: Tensor, allow_tf32: bool) -> Any:
     if equation is None:
-        return _native.matmul(TORCH, plain(a), plain(b), allow_tf32)
-    return _native.contract(TORCH, equation, plain(a), plain(b), allow_tf32)
+        return _native.matmul(TORCH, a, b, allow_tf32)
+    return _native.contract(TORCH, equation, a, b, allow_tf32)

@@ -179,8 +179,10 @@ class EmbeddingStore(torch.nn.Module):
         `offsets[f * batch + b]` to the next offset. Without `offsets`, all bags are equally long.
         """
         batch = self._batch(input, offsets)
-        check_weights(input, per_sample_weights)
-        weights = None if per_sample_weights is None else per_sample_weights.float().resolve_neg()
+        weights = per_sample_weights
+        if weights is not None:
+            check_weights(input, weights)
+            weights = weights.float()
         rows = input.numel() if self.mode == "none" else batch
         anchor = self._anchor if self.optimizer else self._anchor.detach()
         bags = (self._handle, input, offsets, weights, batch)

@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 from pumice import _native
 from pumice._bags import Lookup
 from pumice.torch._bags import NO_UPDATE
-from pumice.torch._operators import TORCH, Gradient, is_traced, operator, plain
+from pumice.torch._operators import TORCH, Gradient, is_traced, operator
 
 BAGS = "int handle, Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch"
 
@@ -60,7 +60,7 @@ def store_learn(gradient: Tensor, updates: bool, weighs: bool, *bags: Any) -> An
         by_weights.zero_()
     elif updates or by_weights.numel():
         update = trainer.update if updates else NO_UPDATE
-        _native.backward(TORCH, lookup, plain(gradient), update, None, by_weights)
+        _native.backward(TORCH, lookup, gradient, update, None, by_weights)
     return token, by_weights
 
 
