@@ -42,8 +42,10 @@ run:
 	$(call build,build/local,$(LOCAL),,--target recommend)
 	@build/local/examples/recommend
 
-install: all
-	cmake --install build --prefix '$(PREFIX)'
+# It installs the build that is there, so that it never undoes a build for fewer targets.
+install: $(if $(wildcard build/CMakeCache.txt),,all)
+	cmake --build build -j $(JOBS)
+	DESTDIR='$(DESTDIR)' cmake --install build --prefix '$(PREFIX)'
 
 test:
 	@scripts/install-packages build $(PARTS) kernels tests

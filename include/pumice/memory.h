@@ -30,17 +30,17 @@ PUMICE_API pumice_status pumice_free(pumice_device *device, void *memory);
 PUMICE_API pumice_status pumice_pin(pumice_device *device, void *memory, uint64_t bytes);
 PUMICE_API pumice_status pumice_unpin(pumice_device *device, void *memory);
 
-typedef enum pumice_place {
+typedef enum pumice_location {
     PUMICE_IN_PAGEABLE = 0, /* host memory that the driver does not know */
     PUMICE_IN_PINNED = 1,   /* pinned or unified */
     PUMICE_IN_MANAGED = 2,
     PUMICE_IN_DEVICE = 3, /* for the CPU, any memory */
     PUMICE_IN_OTHER_DEVICE = 4,
-} pumice_place;
+} pumice_location;
 
 /* Says where any pointer points, as the device's driver sees it. */
 PUMICE_API pumice_status pumice_locate(pumice_device *device, const void *pointer,
-                                       pumice_place *place);
+                                       pumice_location *place);
 
 /* Device memory in the queue's order, drawn from its scratch. Work enqueued on `queue` after the
  * allocation and before the free may use it; neither call waits for that work. */

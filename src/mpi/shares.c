@@ -47,7 +47,7 @@ static pumice_status read_side(const pumice_mpi_comm *comm, struct given given, 
     if (any && !given.buffer)
         return INVALID("`%s` is NULL, but has elements", given.name);
     side->buffer = (char *)given.buffer;
-    pumice_place place = PUMICE_IN_PAGEABLE;
+    pumice_location place = PUMICE_IN_PAGEABLE;
     if (any && comm->backend != PUMICE_CPU)
         TRY(pumice_locate(comm->device, side->buffer + any->offset, &place));
     side->on_gpu = place != PUMICE_IN_PAGEABLE && place != PUMICE_IN_PINNED;

@@ -79,14 +79,14 @@ pumice_status pumice_unpin(pumice_device *device, void *memory)
     return device->ops->unpin(device->chip, memory);
 }
 
-pumice_status pumice_locate(pumice_device *device, const void *pointer, pumice_place *place)
+pumice_status pumice_locate(pumice_device *device, const void *pointer, pumice_location *place)
 {
     REQUIRE(device);
     REQUIRE(pointer);
     REQUIRE(place);
     struct location location;
     TRY(device->ops->locate(device->chip, pointer, &location));
-    *place = (pumice_place)location.place;
+    *place = (pumice_location)location.place;
     return PUMICE_OK;
 }
 

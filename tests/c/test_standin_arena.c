@@ -28,9 +28,9 @@ static int close_arena(void **state)
 
 #define ARENA_TEST(function) cmocka_unit_test_setup_teardown(function, open_arena, close_arena)
 
-static pumice_place place_of(const void *memory)
+static pumice_location place_of(const void *memory)
 {
-    pumice_place place;
+    pumice_location place;
     OK(pumice_locate(device, memory, &place));
     return place;
 }
@@ -68,8 +68,8 @@ static void communication_memory_is_the_device_allocators_even_on_an_apu(void **
 
 static void every_class_lies_where_it_should(void **state)
 {
-    static const pumice_place places[] = {PUMICE_IN_DEVICE, PUMICE_IN_PINNED, PUMICE_IN_PINNED,
-                                          PUMICE_IN_MANAGED, PUMICE_IN_DEVICE};
+    static const pumice_location places[] = {PUMICE_IN_DEVICE, PUMICE_IN_PINNED, PUMICE_IN_PINNED,
+                                             PUMICE_IN_MANAGED, PUMICE_IN_DEVICE};
     for (int class = 0; class < COUNT_OF(places); class++) {
         void *memory;
         OK(plan((pumice_memory_class)class, KIB, &memory));

@@ -17,12 +17,13 @@ from support import LOCAL_MPI, ROOT, build_setting, bundle_images, pumice, run
 # What cannot run here, by a pattern that matches the command or the fragment.
 CANNOT_RUN = {
     r"^make\b": "it builds or installs the whole project",
+    r"^pip install": "it compiles every kernel; tests/package installs a wheel more quickly",
     r"^srun ": "it needs Slurm",
     r"cuda:0": "it needs an NVIDIA GPU",
     r"tune env -- ": "only AMD's GPUs have a list of settings to try",
     r"acc_device_not_host": "it needs a GPU that OpenACC can use, and was only compiled",
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
-    r"gemm_peers cpu|gemm_shapes\.py": "it is a benchmark of many minutes",
+    r"_peers\S* (\S+ )?cpu|gemm_shapes\.py": "it is a benchmark of many minutes",
 }
 NOT_EXAMPLES = ("", "text", "json", "python")
 
@@ -40,7 +41,7 @@ class Block:
 
 def read_blocks():
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
-        text = page.read_text() if page.name != "python.md" else ""
+        text = page.read_text()
         for found in re.finditer(r"^ *```(\w*)\n(.*?)^ *```", text, flags=re.S | re.M):
             if found[1] not in NOT_EXAMPLES:
                 yield Block(page, text.count("\n", 0, found.start()) + 1, found[1], found[2])

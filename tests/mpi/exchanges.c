@@ -15,7 +15,7 @@ static struct {
 
 static void observe(const void *buffer, int count, MPI_Datatype type, int peer)
 {
-    pumice_place place;
+    pumice_location place;
     if (type != MPI_BYTE || !count)
         return;
     handed.bytes += peer == rank ? 0 : count;

@@ -140,7 +140,7 @@ static void deallocate(PyObject *object)
 /* What lies on the host is lent as the CPU's. */
 static PyObject *lend(const Store *self, const struct call *call, struct array array)
 {
-    pumice_place place;
+    pumice_location place;
     if (!array.data && array_size(&array))
         Py_RETURN_NONE;
     if (!succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &place)))

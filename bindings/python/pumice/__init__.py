@@ -1,11 +1,14 @@
 """Embedding bags and matrix products on NumPy, PyTorch, CuPy and JAX arrays, wherever they lie."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._bags import embedding_bag
 from pumice._products import einsum, matmul
+
+if TYPE_CHECKING:
+    from pumice import torch as torch
 
 __all__ = ["__version__", "check", "einsum", "embedding_bag", "matmul"]
 __version__ = _native.version
