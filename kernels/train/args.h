@@ -48,8 +48,8 @@ typedef struct {
     float *weight_gradients;
     enum optimizer optimizer;
     float learning_rate, epsilon;
-    const float *device_learning_rate;
-    int32_t widest; /* columns */
+    const float *device_learning_rate; /* with it, `learning_rate` is 1 */
+    int32_t widest;                    /* columns */
 
     const int64_t *locations; /* of staged rows */
     uint32_t *bag_sizes;      /* without the padding; only for means, and if there is padding */
@@ -66,9 +66,11 @@ typedef struct {
     uint32_t groups;    /* in a launch of update_rows */
 } train_args;
 
+/* A choice between the two would take the address of an argument, and so put all in local memory.
+ */
 BAG_INLINE float learning_rate(const train_args *args)
 {
-    return args->device_learning_rate ? *args->device_learning_rate : args->learning_rate;
+    return args->learning_rate * (args->device_learning_rate ? *args->device_learning_rate : 1);
 }
 
 /* The CPU's loops, once for each vector extension. `sum` has room for the widest row, rounded up to

@@ -70,7 +70,7 @@ static struct training lay_out(const struct backward *call, struct carver *carve
                            sparse->capacity, sparse->stride},
                 .weight_gradients = params->weight_gradients,
                 .optimizer = (enum optimizer)params->optimizer,
-                .learning_rate = params->learning_rate,
+                .learning_rate = params->device_learning_rate ? 1 : params->learning_rate,
                 .device_learning_rate = params->device_learning_rate,
                 .epsilon = params->epsilon,
                 .widest = call->widest,
