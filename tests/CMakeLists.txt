@@ -22,9 +22,10 @@ add_library(test_support STATIC c/support.c)
 target_link_libraries(test_support PUBLIC pumice_conformance pumice_io ${CMOCKA_LIBRARY})
 target_compile_options(test_support PUBLIC -Wno-unused-parameter -Wno-shadow)
 string(COMPARE EQUAL "${PUMICE_TARGETS}" all all_targets)
+string(COMPARE NOTEQUAL "${PUMICE_SANITIZE}" "" sanitized)
 target_compile_definitions(test_support PRIVATE ALL_TARGETS=${all_targets}
                            PUBLIC UNDER_QEMU=$<BOOL:${CMAKE_CROSSCOMPILING}>
-                           SLOWDOWN=$<IF:$<BOOL:${PUMICE_SANITIZE}>,5,1>)
+                           SLOWDOWN=$<IF:${sanitized},5,1>)
 
 file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c stored/test_*.c)
 foreach(source ${test_sources})
