@@ -126,7 +126,8 @@ def test_a_table_can_change_before_the_backward_pass():
 def test_nested_tensors_are_bags():
     bags = [torch.tensor([1, 2, 3]), torch.tensor([0])]
     nested, weight = torch.nested.nested_tensor(bags, layout=torch.jagged), torch.randn(4, 2)
-    torch.testing.assert_close(pumice.embedding_bag(nested, weight), theirs(nested, weight))
+    expected = torch.stack([weight[bag].mean(0) for bag in bags])
+    torch.testing.assert_close(pumice.embedding_bag(nested, weight), expected)
 
 
 def test_the_module_has_pytorchs_state_and_results(place):

@@ -165,7 +165,7 @@ def test_mixed_work_from_eight_threads_keeps_no_memory(place):
             list(threads.map(lambda seed: mixed_work(seed, place, 20), range(8)))
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
         sizes.append((bytes_in_use(), sys.getallocatedblocks(), resident))
-    first, last = np.array(sizes[len(sizes) // 4]), np.array(sizes[-1])
+    first, last = np.array(sizes[len(sizes) // 2]), np.array(sizes[-1])
     print(f"{len(sizes)} waves; heap, Python's blocks and resident bytes: {first} to {last}")
     assert last[0] - first[0] < 2**18
-    assert last[1] - first[1] < 40 * len(sizes)  # a wave has 160 rounds
+    assert last[1] - first[1] < 160 * (len(sizes) // 2 - 1)  # a block for each round

@@ -15,7 +15,7 @@ def public_things():
         for name in module.__all__:
             thing = getattr(module, name)
             yield f"{module.__name__}.{name}", thing
-            for member in vars(thing) if isinstance(thing, type) else ():
+            for member in vars(thing) if hasattr(thing, "forward") else ():
                 if not member.startswith("_"):
                     yield f"{module.__name__}.{name}.{member}", getattr(thing, member)
 

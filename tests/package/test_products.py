@@ -52,7 +52,8 @@ def check(library, ours, numpys, operands):
     assert type(result) is type(arrays[0])
     assert result.dtype == arrays[0].dtype
     expected = numpys(*(operand.astype(np.float64) for operand in operands))
-    np.testing.assert_array_equal(to_numpy(result).astype(np.float64), expected, strict=True)
+    assert result.shape == expected.shape
+    np.testing.assert_array_equal(to_numpy(result), expected)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

@@ -76,11 +76,9 @@ def test_a_sparse_gradient_runs_outside_the_graph(place):
 def test_other_tracers_record_the_calls():
     model = twins("cpu")[0].requires_grad_(False)
     example, other = torch.randint(40, (2, 2, 5, 3))
-    for traced in (
-        torch.export.export(model, (example,)).module(),
-        torch.jit.trace(model.forward, example),
-    ):
-        assert_close(traced(other), model(other))
+    assert_close(torch.export.export(model, (example,)).module()(other), model(other))
+    if hasattr(torch.jit, "trace"):
+        assert_close(torch.jit.trace(model.forward, example)(other), model(other))
 
 
 def test_a_compiled_call_can_be_the_first():

@@ -35,7 +35,7 @@ def numpy_library(numpy: Any) -> Library:
     def export(array: Any) -> object:
         try:
             return array.__dlpack__()
-        except (BufferError, TypeError):
+        except (BufferError, RuntimeError, TypeError):  # by NumPy's version
             if array.dtype.kind not in "fiu":
                 raise TypeError(f"Pumice takes no NumPy arrays of {array.dtype}") from None
         if not (array.dtype.isnative and array.flags.aligned):
@@ -179,9 +179,10 @@ def not_an_array(thing: object) -> TypeError:
 
 
 def rank_of(array: Any) -> int:
-    rank: int | None = getattr(array, "ndim", None)
-    if rank is None:
-        raise not_an_array(array)
+    try:
+        rank: int = array.ndim
+    except AttributeError:
+        raise not_an_array(array) from None
     return rank
 
 

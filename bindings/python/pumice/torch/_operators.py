@@ -15,7 +15,8 @@ TORCH = library_of(torch.empty(0, device="cpu"))
 if hasattr(getattr(torch, "library", None), "register_fake"):
     OPERATORS: Any = torch.library.Library("pumice", "DEF")
     is_compiling = torch.compiler.is_dynamo_compiling
-    is_jit_tracing, dispatch_modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    is_jit_tracing = getattr(torch._C, "_is_tracing", bool)  # torch.jit is on its way out
+    dispatch_modes = torch._C._len_torch_dispatch_stack
     is_transforming = torch._C._are_functorch_transforms_active
 else:  # before PyTorch 2.4, calls are only eager
     OPERATORS = None

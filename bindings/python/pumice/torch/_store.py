@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -37,7 +37,10 @@ class Table:
     padding_idx: int | None = None
 
 
-class Counters(NamedTuple):
+@dataclass(frozen=True)
+class Counters:
+    """A store's totals so far."""
+
     device_bytes: int
     host_bytes: int
     host_tables: int
@@ -52,6 +55,15 @@ def number_of(name: str, value: Any, numbers: Mapping[Any, int]) -> int:
     if value not in numbers:
         raise ValueError(f"`{name}` is {value!r}, and must be one of {list(numbers)}")
     return numbers[value]
+
+
+def describe(name: str, table: Table) -> tuple[str, int, int, str, int, int]:
+    placement = number_of("placement", table.placement, PLACEMENTS)
+    return name, table.rows, table.columns, type_name(table.dtype), placement, table.cache_rows
+
+
+def drop_gradient(anchor: Tensor) -> None:
+    anchor.grad = None
 
 
 class EmbeddingStore(torch.nn.Module):
@@ -106,11 +118,7 @@ class EmbeddingStore(torch.nn.Module):
         if self.tables and not self.features:
             raise ValueError("`features` is empty")
         numbers = {name: number for number, name in enumerate(self.tables)}
-        tables = tuple(
-            (name, table.rows, table.columns, type_name(table.dtype), placement, table.cache_rows)
-            for name, table in self.tables.items()
-            for placement in [number_of("placement", table.placement, PLACEMENTS)]
-        )
+        tables = tuple(describe(name, table) for name, table in self.tables.items())
         features = tuple(
             (number_of("features", name, numbers), self._padding(name)) for name in self.features
         )
@@ -136,8 +144,9 @@ class EmbeddingStore(torch.nn.Module):
 
     def reset_parameters(self, std: float = 1.0) -> None:
         """Draws the tables' values anew. A padding row is zeros."""
+        state = self._state(evicts=True)
         for name, table in self.tables.items():
-            weight, padding = self.weight(name).normal_(0, std), self._padding(name)
+            weight, padding = state[f"{name}.weight"].normal_(0, std), self._padding(name)
             if padding is not None and 0 <= padding < table.rows:
                 weight[padding] = 0
 
@@ -227,7 +236,9 @@ class EmbeddingStore(torch.nn.Module):
         self._trainer.store.load(path)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + key: tensor for key, tensor in self._state(False).items()})
+        destination.update(
+            {prefix + key: tensor for key, tensor in self._state(evicts=False).items()}
+        )
 
     def _load_from_state_dict(
         self,
@@ -240,7 +251,7 @@ class EmbeddingStore(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         """A table that comes without its optimizer's state, as from PyTorch, starts that afresh."""
-        ours = {prefix + key: tensor for key, tensor in self._state(True).items()}
+        ours = {prefix + key: tensor for key, tensor in self._state(evicts=True).items()}
         given = {key: value for key, value in state_dict.items() if key.startswith(prefix)}
         unexpected_keys += [key for key in given if key not in ours]
         missing_keys += [key for key in ours if key.endswith(".weight") and key not in given]
@@ -258,23 +269,19 @@ class EmbeddingStore(torch.nn.Module):
 
     def _recreate(self, state: Mapping[str, Tensor]) -> None:
         self._create()
-        for key, tensor in self._state(True).items():
+        for key, tensor in self._state(evicts=True).items():
             tensor.copy_(state[key])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *options: Any, **more: Any) -> Any:
         """Follows the module to another device. The tables keep their own types."""
         super()._apply(fn, *options, **more)
         if self._anchor.device != self._trainer.rate.device:
-            self._recreate(self._state(False))
+            self._recreate(self._state(evicts=False))
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_trainer": self._state(False)}
+        return {**vars(self), "_trainer": self._state(evicts=False)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._recreate(state["_trainer"])
-
-
-def drop_gradient(anchor: Tensor) -> None:
-    anchor.grad = None
