@@ -9,8 +9,9 @@
 #include "kernels/simd/simd.h"
 
 enum {
-    /* In vectors. With AVX2 some sums spill, which costs less than a second pass over the rows. */
-    WIDEST_STRIP = LANES > 4 ? 256 / LANES : 2,
+    /* In vectors. With AVX2 a few sums spill, which costs less than another pass over the rows.
+     * Twice as many would cost more. */
+    WIDEST_STRIP = LANES > 4 ? 16 : 2,
     CACHE_LINE = 64,
     ROWS_AHEAD = 16,
     ENTRIES_IN_A_RUN = 16,
@@ -261,7 +262,6 @@ SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int v
 
 SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
 {
-    pool_strips(task, &strip, 32);
     pool_strips(task, &strip, 16);
     pool_strips(task, &strip, 8);
     pool_strips(task, &strip, 4);
