@@ -79,9 +79,12 @@ static pumice_status try_clang(const char *path, const char *scratch, struct cla
 {
     struct command command = {0};
     add(&command, "%s", path);
-    add_words(&command, "--target=amdgcn-amd-amdhsa --print-supported-cpus");
-    TRY(run(&command, scratch));
+    add_words(&command, "--target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus");
+    pumice_status status = run(&command, scratch);
     file_read_text(scratch, clang->amd_chips, sizeof clang->amd_chips);
+    if (status == PUMICE_FILE_ERROR)
+        return FAILURE(status, "%s cannot list AMD's chips: %.1000s", path, clang->amd_chips);
+    TRY(status);
     const char *version = strstr(clang->amd_chips, "clang version ");
     long major = version ? strtol(version + strlen("clang version "), NULL, 10) : 0;
     if (major < OLDEST_CLANG)
@@ -138,7 +141,10 @@ static void add_amd_flags(struct command *command, const struct target *target, 
     /* Accesses stay as narrow as their alignment, so nothing hangs on the GPU's alignment mode. */
     add_words(command, "-Xclang -target-feature -Xclang -unaligned-access-mode");
     add(command, "-mcpu=%s", id);
-    add(command, "-mcode-object-version=%d", target_is_generic(target) ? 6 : 5);
+    /* Asked for version 6 in the usual way, clang 19 gives a warning that nothing turns off. */
+    add_words(command, target_is_generic(target) ? "-Xclang -mcode-object-version=6 -mllvm "
+                                                   "--amdhsa-code-object-version=6"
+                                                 : "-mcode-object-version=5");
     add(command, "-DPUMICE_TARGET_WAVE=%d", target->wave);
     if (target_is_generic(target) && !listing) /* clang 19 takes these for experimental */
         add_words(command, "-mllvm --amdgpu-force-generic-version=1");

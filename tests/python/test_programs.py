@@ -95,6 +95,25 @@ def test_a_bundle_without_the_devices_code_lists_what_it_has():
     assert "only for sm_80, gfx900" in said
 
 
+@pytest.mark.parametrize(
+    "module",
+    [
+        "sort/portable.c --by-family --targets all",
+        "embed/plain.c -DBYTES=16 -DROWS_IN_FLIGHT=8 --targets gfx1010,gfx11-generic,sm_75",
+        "gemm/amd.c -DTILE_M=128 -DTILE_N=128 --targets gfx942,gfx1100",
+    ],
+)
+def test_the_oldest_clang_compiles_the_kernels(module):
+    if not shutil.which("clang-19"):
+        pytest.skip("clang-19 is not installed")
+    source, *options = module.split()
+    options += ["--clang", "clang-19", "--flag=-Werror", f"-I{ROOT}", "-DTYPE=PUMICE_F16"]
+    pumice("cc", ROOT / "kernels" / source, "-o", "k.pmk", *options)
+    images = bundle_images("k.pmk")
+    versions = {name: code[8] + 2 for name, code in images.items() if name.startswith("gfx")}
+    assert versions == {name: 6 if "generic" in name else 5 for name in versions} != {}
+
+
 def test_the_cmake_function_works_in_another_project():
     need_kernels("cpu")
     for name in ("softmax_kernel.c", "softmax.h"):
