@@ -107,8 +107,9 @@ def training_calls(device: str, case: Case, zipf: bool) -> list[list[Call]]:
 def time_training(device: str, case: Case, zipf: bool) -> tuple[float, float]:
     with torch.device(device):
         sides = training_calls(device, case, zipf)
-    ours, *theirs = race([timer(device, calls, waits=True) for calls in sides])
-    return ours, min(theirs)
+    ours, *theirs = (timer(device, calls, waits=True) for calls in sides)
+    our_seconds, their_seconds = race([ours, min(theirs, key=lambda seconds: seconds())])
+    return our_seconds, their_seconds
 
 
 def show(name: str, ours: float, theirs: float) -> None:
