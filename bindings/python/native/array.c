@@ -42,6 +42,13 @@ int read_type(PyObject *name, void *result)
     return RAISE(TypeError, "Pumice has no type %s", text);
 }
 
+bool read_padding(PyObject *padding, pumice_table *table)
+{
+    table->has_padding = padding != Py_None;
+    table->padding_index = table->has_padding ? PyLong_AsLongLong(padding) : 0;
+    return !PyErr_Occurred();
+}
+
 bool array_read(const struct dl_tensor *tensor, const char *name, struct array *array)
 {
     if (tensor->rank > PUMICE_MOST_AXES)

@@ -25,3 +25,6 @@ struct dl_type dl_type_of(pumice_type type);
 
 /* A converter for PyArg_ParseTuple, from a name such as "float32". */
 int read_type(PyObject *name, void *type);
+
+/* Sets a table's padding index, from a number or None. */
+bool read_padding(PyObject *padding, pumice_table *table);

@@ -49,11 +49,9 @@ static bool borrow_table(struct lookup *lookup, PyObject *weight, PyObject *padd
         return false;
     lookup->table = (pumice_table){sizeof(pumice_table), array.data, array.shape[0],
                                    array.shape[1],       stride,     array.type};
-    lookup->table.has_padding = padding != Py_None;
-    lookup->table.padding_index = padding != Py_None ? PyLong_AsLongLong(padding) : 0;
     lookup->params.tables = &lookup->table;
     lookup->params.table_count = 1;
-    return !PyErr_Occurred();
+    return read_padding(padding, &lookup->table);
 }
 
 static bool borrow_lookup(struct lookup *lookup, PyObject *given)

@@ -21,10 +21,13 @@ bool raise_status(pumice_status status)
 }
 
 static PyMethodDef functions[] = {
-    {"matmul", native_matmul, METH_VARARGS},         {"contract", native_contract, METH_VARARGS},
-    {"embed", native_embed, METH_VARARGS},           {"prefetch", native_prefetch, METH_VARARGS},
-    {"backward", native_backward, METH_VARARGS},     {"check", native_check, METH_NOARGS},
-    {"forget_stream", native_forget_stream, METH_O}, {0},
+    {"product", native_product, METH_VARARGS},
+    {"embed", native_embed, METH_VARARGS},
+    {"prefetch", native_prefetch, METH_VARARGS},
+    {"backward", native_backward, METH_VARARGS},
+    {"check", native_check, METH_NOARGS},
+    {"forget_stream", native_forget_stream, METH_O},
+    {0},
 };
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)

@@ -29,8 +29,7 @@ static inline bool succeeded(pumice_status status)
     })
 
 /* The module's functions and types. _native.pyi has their signatures. */
-PyObject *native_matmul(PyObject *module, PyObject *arguments);
-PyObject *native_contract(PyObject *module, PyObject *arguments);
+PyObject *native_product(PyObject *module, PyObject *arguments);
 PyObject *native_embed(PyObject *module, PyObject *arguments);
 PyObject *native_prefetch(PyObject *module, PyObject *arguments);
 PyObject *native_backward(PyObject *module, PyObject *arguments);

@@ -87,23 +87,16 @@ static PyObject *matmul(struct product *product)
                : NULL;
 }
 
-PyObject *native_matmul(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    struct product product = {0};
-    PyObject *a, *b;
-    if (!PyArg_ParseTuple(arguments, "OOOp", &product.call.library, &a, &b, &product.allow_tf32))
-        return NULL;
-    return call_end(&product.call, borrow_operands(&product, a, b) ? matmul(&product) : NULL);
-}
-
-PyObject *native_contract(PyObject *Py_UNUSED(module), PyObject *arguments)
+/* Without an equation it is matmul's. */
+PyObject *native_product(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct product product = {0};
     const char *equation;
-    PyObject *a, *b;
-    if (!PyArg_ParseTuple(arguments, "OsOOp", &product.call.library, &equation, &a, &b,
+    PyObject *a, *b, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "OzOOp", &product.call.library, &equation, &a, &b,
                           &product.allow_tf32))
         return NULL;
-    return call_end(&product.call,
-                    borrow_operands(&product, a, b) ? contract(&product, equation) : NULL);
+    if (borrow_operands(&product, a, b))
+        result = equation ? contract(&product, equation) : matmul(&product);
+    return call_end(&product.call, result);
 }

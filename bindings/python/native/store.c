@@ -86,12 +86,11 @@ static bool read_features(Store *self, PyObject *given)
         long long number;
         table->size = sizeof *table;
         if (!PyArg_Parse(PyTuple_GetItem(given, i), "(LO)", &number, &padding) ||
-            !succeeded(pumice_store_get(self->tables->store, number, table)))
+            !succeeded(pumice_store_get(self->tables->store, number, table)) ||
+            !read_padding(padding, table))
             return false;
-        table->has_padding = padding != Py_None;
-        table->padding_index = padding != Py_None ? PyLong_AsLongLong(padding) : 0;
     }
-    return !PyErr_Occurred();
+    return true;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))

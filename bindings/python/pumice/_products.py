@@ -12,9 +12,7 @@ def product(equation: str | None, a: Any, b: Any, allow_tf32: bool) -> Any:
     """Of two operands. Without an equation it is `matmul`'s."""
     if is_tensor(a):
         return pumice.torch._products.product(equation, a, b, allow_tf32)
-    if equation is None:
-        return _native.matmul(library_of(a), a, b, allow_tf32)
-    return _native.contract(library_of(a), equation, a, b, allow_tf32)
+    return _native.product(library_of(a), equation, a, b, allow_tf32)
 
 
 def matmul(a: Array, b: Array, *, allow_tf32: bool = False) -> Array:

@@ -61,6 +61,4 @@ def fake_product(equation: str | None, a: Tensor, b: Tensor, _allow_tf32: bool) 
     Gradient((1, 2), save, backward),
 )
 def product(equation: str | None, a: Tensor, b: Tensor, allow_tf32: bool) -> Any:
-    if equation is None:
-        return _native.matmul(TORCH, a, b, allow_tf32)
-    return _native.contract(TORCH, equation, a, b, allow_tf32)
+    return _native.product(TORCH, equation, a, b, allow_tf32)
