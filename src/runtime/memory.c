@@ -115,3 +115,9 @@ pumice_status memory_for_kernels(pumice_device *device, const char *name, const 
     bool on_host;
     return memory_locate(device, name, pointer, &on_host);
 }
+
+pumice_status memory_unless_empty(pumice_device *device, const char *name, int64_t count,
+                                  const void **pointer)
+{
+    return count ? memory_for_kernels(device, name, pointer) : PUMICE_OK;
+}

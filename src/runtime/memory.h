@@ -21,6 +21,10 @@ int64_t memory_allocations(void);
  * with their address for it. A pointer that fails would have faulted the device for good. */
 pumice_status memory_for_kernels(pumice_device *device, const char *name, const void **pointer);
 
-/* The same, and says whether a GPU's kernels would read the host's memory. */
+/* The same, unless the array has no elements. Its address may then be the end of an allocation. */
+pumice_status memory_unless_empty(pumice_device *device, const char *name, int64_t count,
+                                  const void **pointer);
+
+/* As memory_for_kernels, and says whether a GPU's kernels would read the host's memory. */
 pumice_status memory_locate(pumice_device *device, const char *name, const void **pointer,
                             bool *on_host);

@@ -194,6 +194,53 @@ static void a_pointer_that_would_fault_is_refused(void **state)
     OK(pumice_queue_destroy(own));
 }
 
+static void an_empty_array_may_start_where_its_allocation_ends(void **state)
+{
+    pumice_queue *own = queue_with(device, (pumice_queue_options){0});
+    void *real;
+    OK(pumice_alloc(device, PUMICE_MEMORY_DEVICE, KIB, &real));
+    void *end = (char *)real + KIB;
+    FAILS(PUMICE_INVALID_ARGUMENT, "pageable host memory", pumice_fill(own, end, 8, "", 1));
+
+    pumice_table table = {sizeof table, end, 0, 8, .type = PUMICE_F32, .optimizer_state = end};
+    pumice_table codes = {sizeof codes, end, 0, 8, .quantization = PUMICE_INT8_FUSED};
+    OK(pumice_quantize(own, &codes, &table));
+    pumice_embed_params empty_bag = {sizeof empty_bag,
+                                     &table,
+                                     1,
+                                     1,
+                                     end,
+                                     0,
+                                     .offsets = real,
+                                     .offset_count = 2,
+                                     .index_type = PUMICE_I32,
+                                     .weights = end,
+                                     .output = real};
+    pumice_embed_params no_bags = empty_bag, unpooled = empty_bag;
+    no_bags.batch = no_bags.offset_count = 0;
+    no_bags.offsets = no_bags.output = unpooled.output = end;
+    unpooled.pooling = PUMICE_POOL_NONE;
+    unpooled.weights = NULL;
+    pumice_sparse_gradient sparse = {sizeof sparse, 0, real, end, end, end};
+    const pumice_embed_params *lookups[] = {&empty_bag, &no_bags, &unpooled};
+    for (int i = 0; i < COUNT_OF(lookups); i++) {
+        pumice_backward_params update = {sizeof update, lookups[i], lookups[i]->output,
+                                         .optimizer = PUMICE_ADAGRAD,
+                                         .weight_gradients = lookups[i]->weights ? end : NULL};
+        pumice_backward_params keep = {sizeof keep, lookups[i], update.gradient, .sparse = &sparse};
+        OK(pumice_embed(own, lookups[i]));
+        OK(pumice_embed_backward(own, &update));
+        OK(pumice_embed_backward(own, &keep));
+    }
+    pumice_gemm_params no_depth = {sizeof no_depth, 2,        2,        0,
+                                   PUMICE_F32,      .a = end, .b = end, .c = real};
+    OK(pumice_gemm(own, &no_depth));
+    OK(pumice_copy(own, end, end, 0));
+    OK(pumice_fill(own, end, 0, "", 1));
+    OK(pumice_queue_destroy(own));
+    OK(pumice_free(device, real));
+}
+
 /* ---- The host program ---- */
 
 static void the_threads_device_is_left_as_it_was(void **state)
@@ -298,6 +345,7 @@ int main(int argc, char **argv)
         STANDIN_TEST(reclaimed_scratch_outlives_the_work_that_uses_it),
         STANDIN_TEST(the_copy_policy_picks_engine_or_kernel),
         STANDIN_TEST(a_pointer_that_would_fault_is_refused),
+        STANDIN_TEST(an_empty_array_may_start_where_its_allocation_ends),
         STANDIN_TEST(the_threads_device_is_left_as_it_was),
         STANDIN_TEST(a_callers_capture_keeps_its_scratch_for_good),
         STANDIN_TEST(a_forked_child_gets_an_error_from_the_gpu),

@@ -157,7 +157,7 @@ static pumice_status check_bags(pumice_embed_params *params)
     return PUMICE_OK;
 }
 
-pumice_status check_lookup(pumice_embed_params *params, int64_t *rows, int64_t *width)
+pumice_status check_lookup(pumice_embed_params *params, int64_t *width)
 {
     if ((unsigned)params->pooling > PUMICE_POOL_NONE)
         return INVALID("`pooling` is %d, which is not a pumice_pooling", params->pooling);
@@ -172,6 +172,10 @@ pumice_status check_lookup(pumice_embed_params *params, int64_t *rows, int64_t *
         pumice_table first = embed_table(params, 0);
         params->output_type = first.quantization ? PUMICE_F32 : first.type;
     }
-    *rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
     return check_float_or_half("output_type", params->output_type);
+}
+
+int64_t output_rows(const pumice_embed_params *params)
+{
+    return params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
 }

@@ -12,11 +12,11 @@ static pumice_status start_call(pumice_queue *queue, const pumice_embed_params *
 {
     REQUIRE(queue);
     pumice_embed_params *params = &lookup->params;
-    int64_t rows, width;
+    int64_t width;
     TRY(struct_import(params, sizeof *params, given, "pumice_embed_params"));
-    TRY(check_lookup(params, &rows, &width));
+    TRY(check_lookup(params, &width));
     if (has_output)
-        TRY(check_matrix("output", params->output, params->output_type, rows, width,
+        TRY(check_matrix("output", params->output, params->output_type, output_rows(params), width,
                          &params->output_stride));
     return lookup_start(queue, lookup);
 }
@@ -104,7 +104,8 @@ pumice_status embed_with_accesses(pumice_queue *queue, const pumice_embed_params
         return PUMICE_OK;
     lookup.widest_access = bytes;
     TRY(lookup_find_bags(&lookup));
-    TRY(memory_for_kernels(queue->device, "output", (const void **)&lookup.params.output));
+    TRY(memory_unless_empty(queue->device, "output", output_rows(&lookup.params),
+                            (const void **)&lookup.params.output));
     return run_windows(&lookup, STAGE_TO_POOL);
 }
 

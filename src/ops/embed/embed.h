@@ -23,8 +23,9 @@ pumice_status import_table(const void *given, pumice_table *table);
 /* Checks a call's tables, and gives the width of an output row. */
 pumice_status check_tables(const pumice_embed_params *params, int64_t *width);
 
-/* Checks all but the output, fills in the defaults, and gives the output's shape. */
-pumice_status check_lookup(pumice_embed_params *params, int64_t *rows, int64_t *width);
+/* Checks all but the output, fills in the defaults, and gives the output's width. */
+pumice_status check_lookup(pumice_embed_params *params, int64_t *width);
+int64_t output_rows(const pumice_embed_params *params);
 
 /* One of the tables of a call that has passed the check, with its defaults filled in. */
 pumice_table embed_table(const pumice_embed_params *params, int64_t number);

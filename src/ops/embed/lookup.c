@@ -86,9 +86,9 @@ pumice_status lookup_find_bags(struct lookup *lookup)
         .wide_offsets = params->offset_type == PUMICE_I64,
     };
     pumice_device *device = lookup->launcher.queue->device;
-    TRY(memory_for_kernels(device, "indices", &bags->indices));
-    TRY(memory_for_kernels(device, "offsets", &bags->offsets));
-    return memory_for_kernels(device, "weights", (const void **)&bags->weights);
+    TRY(memory_unless_empty(device, "indices", bags->index_count, &bags->indices));
+    TRY(memory_unless_empty(device, "offsets", bags->offset_count, &bags->offsets));
+    return memory_unless_empty(device, "weights", bags->index_count, (const void **)&bags->weights);
 }
 
 /* ---- Windows ---- */
@@ -97,7 +97,7 @@ static pumice_status place_table(const struct lookup *lookup, const pumice_table
                                  bool strict, struct placed_table *placed)
 {
     pumice_device *device = lookup->launcher.queue->device;
-    *placed = (struct placed_table){.data = table->data};
+    *placed = (struct placed_table){.data = table->rows ? table->data : NULL};
     pumice_status status =
         memory_locate(device, "data", (const void **)&placed->data, &placed->on_host);
     placed->on_host &= !device->chip->integrated;
@@ -219,7 +219,8 @@ static pumice_status describe_feature(const struct lookup *lookup, int i, bool t
     };
     feature->table.first_key = lookup->tables[i].first_key;
     pumice_device *device = lookup->launcher.queue->device;
-    TRY(memory_for_kernels(device, "optimizer_state", (const void **)&feature->optimizer_state));
+    TRY(memory_unless_empty(device, "optimizer_state", table.rows,
+                            (const void **)&feature->optimizer_state));
     return memory_for_kernels(device, "random_state", (const void **)&feature->random_state);
 }
 

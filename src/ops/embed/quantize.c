@@ -35,8 +35,8 @@ static pumice_status enqueue(pumice_queue *queue, quantize_args args)
     pumice_device *device = queue->device;
     if (!device_runs_kernels(device))
         return queue_run(queue, "quantize", quantize_on_cpu, &args, sizeof args);
-    TRY(memory_for_kernels(device, "to", (const void **)&args.to));
-    TRY(memory_for_kernels(device, "from", (const void **)&args.from));
+    TRY(memory_unless_empty(device, "to", args.rows, (const void **)&args.to));
+    TRY(memory_unless_empty(device, "from", args.rows, (const void **)&args.from));
     return launch_threads(&(struct launcher){queue}, "quantize", "quantize",
                           args.rows * device->chip->wave_size, &args, sizeof args);
 }

@@ -180,16 +180,20 @@ static pumice_status run(struct backward *call)
 static pumice_status find_addresses(pumice_device *device, struct backward *call)
 {
     pumice_sparse_gradient *sparse = &call->sparse;
+    const pumice_embed_params *forward = &call->lookup.params;
     TRY(lookup_find_bags(&call->lookup));
-    TRY(memory_for_kernels(device, "gradient", &call->params.gradient));
-    TRY(memory_for_kernels(device, "weight_gradients",
-                           (const void **)&call->params.weight_gradients));
+    TRY(memory_unless_empty(device, "gradient", output_rows(forward), &call->params.gradient));
+    TRY(memory_unless_empty(device, "weight_gradients", forward->index_count,
+                            (const void **)&call->params.weight_gradients));
     TRY(memory_for_kernels(device, "device_learning_rate",
                            (const void **)&call->params.device_learning_rate));
     TRY(memory_for_kernels(device, "sparse->count", (const void **)&sparse->count));
-    TRY(memory_for_kernels(device, "sparse->tables", (const void **)&sparse->tables));
-    TRY(memory_for_kernels(device, "sparse->rows", (const void **)&sparse->rows));
-    return memory_for_kernels(device, "sparse->values", (const void **)&sparse->values);
+    TRY(memory_unless_empty(device, "sparse->tables", sparse->capacity,
+                            (const void **)&sparse->tables));
+    TRY(memory_unless_empty(device, "sparse->rows", sparse->capacity,
+                            (const void **)&sparse->rows));
+    return memory_unless_empty(device, "sparse->values", sparse->capacity,
+                               (const void **)&sparse->values);
 }
 
 pumice_status pumice_embed_backward(pumice_queue *queue, const pumice_backward_params *params)

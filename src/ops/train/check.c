@@ -70,7 +70,7 @@ static pumice_status check_forward(struct backward *call)
 {
     pumice_backward_params *params = &call->params;
     pumice_embed_params *forward = &call->lookup.params;
-    int64_t rows, width;
+    int64_t width;
     TRY(struct_import(forward, sizeof *forward, params->forward, "pumice_embed_params"));
     if (applies_sparse(params)) {
         *forward = (pumice_embed_params){.tables = forward->tables,
@@ -78,12 +78,12 @@ static pumice_status check_forward(struct backward *call)
                                          .kernel = forward->kernel};
         return check_tables(forward, &width);
     }
-    TRY(check_lookup(forward, &rows, &width));
+    TRY(check_lookup(forward, &width));
     if (!params->gradient_type)
         params->gradient_type = forward->output_type;
     TRY(check_float_or_half("gradient_type", params->gradient_type));
-    TRY(check_matrix("gradient", params->gradient, params->gradient_type, rows, width,
-                     &params->gradient_stride));
+    TRY(check_matrix("gradient", params->gradient, params->gradient_type, output_rows(forward),
+                     width, &params->gradient_stride));
     if (params->weight_gradients && forward->pooling > PUMICE_POOL_MEAN)
         return INVALID("`weight_gradients` goes with sum and mean pooling only");
     if (params->weight_gradients)
