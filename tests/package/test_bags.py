@@ -98,7 +98,7 @@ def test_a_gradient_can_be_scaled_by_frequency(place, mode, sparse):
 
 
 @pytest.mark.parametrize("library", [name for name in LIBRARIES if name != "jax"])
-@pytest.mark.parametrize("norm_type", [1, 2, float("inf")])
+@pytest.mark.parametrize("norm_type", [1, 2, 3, float("inf")])
 def test_max_norm_shortens_the_rows_that_are_used(library, norm_type):
     expected = torch.randn(20, 5, generator=torch.Generator().manual_seed(1))
     indices = np.arange(12).reshape(3, 4) % 10
@@ -109,6 +109,13 @@ def test_max_norm_shortens_the_rows_that_are_used(library, norm_type):
     result = pumice.embedding_bag(converter(library)(indices), weight, **options)
     assert_rounded(to_numpy(result), theirs(torch.from_numpy(indices), expected, **options))
     assert_rounded(to_numpy(weight), expected)
+
+
+def test_max_norm_leaves_a_bad_index_to_be_reported(place):
+    indices, weight = torch.tensor([[1, 4]], device=place), torch.ones(4, 2, device=place)
+    with pytest.raises(IndexError, match="is 4"):  # noqa: PT012
+        pumice.embedding_bag(indices, weight, max_norm=1).cpu()
+        pumice.check()
 
 
 def test_max_norm_is_refused_for_an_immutable_array():

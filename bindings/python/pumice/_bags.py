@@ -41,7 +41,7 @@ def embedding_bag(
         raise NotImplementedError(f"`per_sample_weights` goes with sum pooling only, not {mode}")
     indices: Any = input
     weights: Any = per_sample_weights
-    if is_tensor(indices) and indices.is_nested:
+    if getattr(indices, "is_nested", False):
         offsets, include_last_offset = indices.offsets(), True
         indices, weights = indices.values(), None if weights is None else weights.values()
     batch = count_bags(indices, offsets, include_last_offset)
@@ -86,6 +86,17 @@ def padding_row(padding_idx: int, weight: Any) -> int:
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
+def shorten_rows(
+    namespace: Any, weight: Any, indices: Any, max_norm: float, norm_type: float
+) -> None:
+    rows = namespace.unique(indices[(indices >= 0) & (indices < len(weight))])
+    values = namespace.asarray(weight[rows], dtype=namespace.float32)
+    norms = namespace.linalg.norm(values, norm_type, axis=1)
+    over = norms > max_norm
+    shortened = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]
+    weight[rows[over]] = namespace.asarray(shortened, dtype=weight.dtype)
+
+
 def embed(lookup: Lookup, max_norm: float | None, norm_type: float) -> Any:
     weight, indices, offsets, weights = lookup[:4]
     library = library_of(weight)
@@ -95,9 +106,5 @@ def embed(lookup: Lookup, max_norm: float | None, norm_type: float) -> Any:
     if max_norm is not None:
         if library.adopt:
             raise ValueError(f"`max_norm` changes `weight`, which a {type(weight)} may not allow")
-        rows = namespace.unique(indices[(indices >= 0) & (indices < len(weight))])
-        values = weight[rows].astype(namespace.float32)
-        norms = namespace.linalg.norm(values, norm_type, axis=1)
-        over = norms > max_norm
-        weight[rows[over]] = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]
+        shorten_rows(namespace, weight, indices, max_norm, norm_type)
     return _native.embed(library, (weight, indices, offsets, weights, *lookup[4:]))

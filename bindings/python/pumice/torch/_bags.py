@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pumice import _native
-from pumice._bags import POOLINGS, Lookup
+from pumice._bags import POOLINGS, Lookup, shorten_rows
 from pumice.torch._operators import TORCH, Gradient, is_compiling, operator
 
 # The arguments that follow the table in a Lookup.
@@ -86,27 +86,29 @@ def frequencies(indices: Tensor) -> Tensor:
 
 def save(ctx: Any, arguments: tuple[Any, ...]) -> None:
     """A table that is saved may not change before the backward pass, so few are."""
-    ctx.by_frequency, sparse, weight, indices, offsets, weights, *ctx.rest = arguments
-    reads_table = ctx.rest[1] == POOLINGS["max"] or ctx.needs_input_grad[5]
+    by_frequency, sparse, weight, indices, offsets, weights, batch, pooling, padding = arguments
+    reads_table = pooling == POOLINGS["max"] or (weights is not None and weights.requires_grad)
     ctx.save_for_backward(weight if reads_table else None, indices, offsets, weights)
-    ctx.rows, ctx.sparse_table = weight.shape[0], weight.detach() if sparse else None
+    sparse_table = weight.detach() if sparse else None
+    ctx.rest = by_frequency, sparse_table, weight.shape[0], batch, pooling, padding
 
 
 @once_differentiable
-def backward(ctx: Any, gradient: Tensor) -> Any:
+def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool) -> Any:
     weight, indices, offsets, weights = ctx.saved_tensors
+    by_frequency, sparse_table, rows, *rest = ctx.rest
     by_table = by_weights = None
-    if ctx.needs_input_grad[5]:
-        by_weights = weights_gradient(gradient, weight, indices, offsets, weights, *ctx.rest)
-    if ctx.needs_input_grad[2]:
-        if ctx.by_frequency:
+    if wants_weights:
+        by_weights = weights_gradient(gradient, weight, indices, offsets, weights, *rest)
+    if wants_table:
+        if by_frequency:
             weights = (1 if weights is None else weights) / frequencies(indices)
-        bags = (indices, offsets, weights, *ctx.rest)
-        if ctx.sparse_table is None:
-            by_table = dense_gradient(gradient, ctx.rows, weight, *bags)
+        bags = (indices, offsets, weights, *rest)
+        if sparse_table is None:
+            by_table = dense_gradient(gradient, rows, weight, *bags)
         else:
-            by_table = sparse_gradient(gradient, (ctx.sparse_table, *bags))
-    return None, None, by_table, None, None, by_weights, None, None, None
+            by_table = sparse_gradient(gradient, (sparse_table, *bags))
+    return by_table, by_weights
 
 
 def fake_pool(_by_frequency: bool, _sparse: bool, weight: Tensor, *bags: Any) -> Tensor:
@@ -118,8 +120,16 @@ def fake_pool(_by_frequency: bool, _sparse: bool, weight: Tensor, *bags: Any) ->
     fake_pool,
     Gradient((2, 5), save, backward),
 )
-def pool(_by_frequency: bool, _sparse: bool, weight: Tensor, *bags: Any) -> Any:
-    return _native.embed(TORCH, (weight, *bags))
+def pool(_by_frequency: bool, _sparse: bool, *lookup: Any) -> Any:
+    return _native.embed(TORCH, lookup)
+
+
+def limit_norms(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
+    """On a GPU, PyTorch's own kernel knows only two norms, and a bad index would be fatal to it."""
+    if norm_type not in (1, 2):
+        shorten_rows(torch, weight, indices, max_norm, norm_type)
+    elif len(weight):
+        torch.embedding_renorm_(weight, indices.clamp(0, len(weight) - 1), max_norm, norm_type)
 
 
 def embed(
@@ -127,8 +137,8 @@ def embed(
 ) -> Any:
     weight, indices, offsets, weights, batch, pooling, padding = lookup
     if max_norm is not None:
-        torch.embedding_renorm_(weight.detach(), indices, max_norm, norm_type)
-    if isinstance(weights, Tensor):
+        limit_norms(weight.detach(), indices, max_norm, norm_type)
+    if weights is not None and isinstance(weights, Tensor):
         weights = weights.float()
     # A compiled graph cannot have a sparse gradient.
     call = (

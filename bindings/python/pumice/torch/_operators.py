@@ -30,18 +30,40 @@ def is_traced() -> object:
 class Gradient(NamedTuple):
     by: tuple[int, int]  # the positions of the two arguments that may need one
     save: Callable[[Any, tuple[Any, ...]], None]
-    backward: Callable[[Any, torch.Tensor], Any]
+    # From the result's gradient, and whether each of the two is wanted, to the two.
+    backward: Callable[[Any, torch.Tensor, bool, bool], tuple[Any, Any]]
 
 
 def recorder(function: Callable[..., Any], gradient: Gradient) -> Any:
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        gradient.save(ctx, arguments)
+    """Autograd takes time over each argument, so it is shown only the two, and then a tuple."""
+    save = gradient.save
+
+    def forward(ctx: Any, _first: Any, _second: Any, arguments: tuple[Any, ...]) -> Any:
+        save(ctx, arguments)
         return function(*arguments)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient.backward)}
+    def backward(ctx: Any, given: torch.Tensor) -> Any:
+        return *gradient.backward(ctx, given, *ctx.needs_input_grad[:2]), None
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(function.__name__, (torch.autograd.Function,), methods)
     # Function's own `apply` only adds torch.func's checks, which double a small call's time.
     return super(torch.autograd.Function, node).apply
+
+
+def register_gradient(name: str, gradient: Gradient) -> None:
+    def backward(ctx: Any, given: torch.Tensor) -> Any:
+        needs = ctx.needs_input_grad
+        wanted = [needs[position] for position in gradient.by]
+        found = dict(zip(gradient.by, gradient.backward(ctx, given, *wanted), strict=True))
+        return tuple(found.get(position) for position in range(len(needs)))
+
+    torch.library.register_autograd(
+        f"pumice::{name}",
+        backward,
+        setup_context=lambda ctx, inputs, output: gradient.save(ctx, inputs),
+        lib=OPERATORS,
+    )
 
 
 def register(function: Any, signature: str, fake: Any, gradient: Gradient | None) -> Any:
@@ -50,12 +72,7 @@ def register(function: Any, signature: str, fake: Any, gradient: Gradient | None
     OPERATORS.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(f"pumice::{name}", fake, lib=OPERATORS)
     if gradient:
-        torch.library.register_autograd(
-            f"pumice::{name}",
-            gradient.backward,
-            setup_context=lambda ctx, inputs, output: gradient.save(ctx, inputs),
-            lib=OPERATORS,
-        )
+        register_gradient(name, gradient)
     return getattr(torch.ops.pumice, name).default
 
 
@@ -69,16 +86,17 @@ def operator(
 
     def decorate(function: Function) -> Function:
         registered: Any = register(function, signature, fake, gradient) if OPERATORS else None
-        recorded = recorder(function, gradient) if gradient else function
+        recorded = recorder(function, gradient) if gradient else None
         first, second = gradient.by if gradient else (0, 0)
 
         def call(*arguments: Any) -> Any:
             if is_traced():
                 return registered(*arguments)
-            learns = arguments[first].requires_grad or getattr(
-                arguments[second], "requires_grad", 0
-            )
-            return (recorded if learns and torch.is_grad_enabled() else function)(*arguments)
+            one, other = arguments[first], arguments[second]
+            learns = getattr(one, "requires_grad", 0) or getattr(other, "requires_grad", 0)
+            if learns and recorded and torch.is_grad_enabled():
+                return recorded(one, other, arguments)
+            return function(*arguments)
 
         return cast(Function, call)
 

@@ -38,15 +38,15 @@ def save(ctx: Any, arguments: tuple[Any, ...]) -> None:
     ctx.save_for_backward(a, b)
 
 
-def backward(ctx: Any, gradient: Tensor) -> Any:
+def backward(ctx: Any, gradient: Tensor, wants_a: bool, wants_b: bool) -> Any:
     a, b = ctx.saved_tensors
     (a_term, b_term), result = terms_of(ctx.equation, a, b)
     by_a = by_b = None
-    if ctx.needs_input_grad[1]:
+    if wants_a:
         by_a = gradient_by(a, a_term, f"{result},{b_term}", gradient, b, ctx.allow_tf32)
-    if ctx.needs_input_grad[2]:
+    if wants_b:
         by_b = gradient_by(b, b_term, f"{result},{a_term}", gradient, a, ctx.allow_tf32)
-    return None, by_a, by_b, None
+    return by_a, by_b
 
 
 def fake_product(equation: str | None, a: Tensor, b: Tensor, _allow_tf32: bool) -> Tensor:

@@ -70,14 +70,13 @@ def save(ctx: Any, arguments: tuple[Any, ...]) -> None:
 
 
 @once_differentiable
-def backward(ctx: Any, gradient: Tensor) -> Any:
+def backward(ctx: Any, gradient: Tensor, updates: bool, weighs: bool) -> Any:
     """The update is a side effect, which a compiler would drop. So there it gives a token as the
     gradient of `anchor`, the store's one parameter, and the store throws that away."""
-    updates, weighs = ctx.needs_input_grad[0], ctx.needs_input_grad[7]
     bags = (ctx.handle, *ctx.saved_tensors, ctx.batch)
     token, by_weights = store_learn(gradient, updates, weighs, *bags)
     by_anchor = token if updates and is_traced() else None
-    return by_anchor, *[None] * 6, by_weights if weighs else None, None
+    return by_anchor, by_weights if weighs else None
 
 
 def fake_pool(anchor: Tensor, rows: int, width: int, dtype: torch.dtype, *_: Any) -> Tensor:
