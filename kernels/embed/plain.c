@@ -19,8 +19,19 @@ struct plain_bag {
     pumice_f32x8 sums;
 };
 
+/* An index's low and high words. Those of an aligned list share their loads. */
+PUMICE_INLINE pumice_u32x2 read_index(const char *list, size_t index_bytes, bool aligned,
+                                      uint32_t i)
+{
+    size_t at = i * index_bytes;
+    if (!aligned)
+        return pumice_load_bits(list + at, (int)index_bytes).xy;
+    pumice_u32x4 words = pumice_load_bits(list + at / 16 * 16, 16);
+    return (pumice_u32x2){words[at / 4 % 4], index_bytes == 8 ? words[at / 4 % 4 | 1] : 0};
+}
+
 /* Adds the next `count` entries if there are that many and all are rows. */
-PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, uint32_t count)
+PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, bool aligned, uint32_t count)
 {
     uint32_t index[ROWS_IN_FLIGHT];
     pumice_u32x4 bits[ROWS_IN_FLIGHT];
@@ -29,7 +40,7 @@ PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, uint32_t 
         return false;
     PUMICE_UNROLL
     for (uint32_t i = 0; i < count; i++) {
-        pumice_u32x4 words = pumice_load_bits(bag->indices + i * index_bytes, (int)index_bytes);
+        pumice_u32x2 words = read_index(bag->indices, index_bytes, aligned, i);
         index[i] = words.x;
         greatest = words.x > greatest ? words.x : greatest;
         high_words |= words.y;
@@ -47,17 +58,24 @@ PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, uint32_t 
     return true;
 }
 
+/* The whole wave must call it. Bags that start a power of two apart compete for one bank of the
+ * cache, so their indices are best read in few loads; but a wave that took both ways would lose. */
 PUMICE_INLINE void add_bag(struct plain_bag *bag, size_t index_bytes)
 {
+    if (ROWS_IN_FLIGHT > 1 && !pumice_ballot((uintptr_t)bag->indices % 16 != 0)) {
+        PUMICE_NO_UNROLL
+        while (add_rows(bag, index_bytes, true, ROWS_IN_FLIGHT))
+            continue;
+    }
     PUMICE_NO_UNROLL
     while (bag->left) {
         PUMICE_NO_UNROLL
-        while (add_rows(bag, index_bytes, ROWS_IN_FLIGHT))
+        while (add_rows(bag, index_bytes, false, ROWS_IN_FLIGHT))
             continue;
         PUMICE_UNROLL
         for (uint32_t count = ROWS_IN_FLIGHT / 2; count > 1; count /= 2)
-            add_rows(bag, index_bytes, count);
-        if (bag->left && !add_rows(bag, index_bytes, 1)) {
+            add_rows(bag, index_bytes, false, count);
+        if (bag->left && !add_rows(bag, index_bytes, false, 1)) {
             bag->indices += index_bytes;
             bag->left--;
             bag->skipped++;
@@ -107,18 +125,22 @@ PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
     uint32_t row =
         (uint32_t)((uint64_t)id * table->by_vectors.multiplier >> table->by_vectors.shift);
     uint32_t column = id * VALUES - row * (uint32_t)table->columns;
-    if (row >= (uint32_t)bags->batch)
-        return;
-
-    uint32_t number = table->number * (uint32_t)bags->batch + row;
-    prefetch_indices(bags, index_bytes, number);
-    struct span span = claimed_bag(bags, index_bytes, number);
+    bool live = row < (uint32_t)bags->batch;
+    struct span span = {0};
+    if (live) {
+        uint32_t number = table->number * (uint32_t)bags->batch + row;
+        prefetch_indices(bags, index_bytes, number);
+        span = claimed_bag(bags, index_bytes, number);
+    }
     bool sound = span.begin <= span.end && span.end <= (uint32_t)bags->index_count;
     uint32_t length = sound ? span.end - span.begin : 0;
     struct plain_bag bag = {table->data + (uint64_t)column * (BYTES / VALUES),
                             (const char *)((uintptr_t)bags->indices + span.begin * index_bytes),
                             (uint32_t)table->rows, (uint32_t)table->row_pitch, length};
     add_bag(&bag, index_bytes);
+    if (!live)
+        return;
+
     if (bags->mode == BAG_MEAN && length > bag.skipped)
         bag.sums /= (float)(length - bag.skipped);
     store_values(args->output + (uint64_t)row * (uint32_t)args->output_pitch, args->output_type,
