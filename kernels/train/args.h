@@ -14,8 +14,8 @@
 
 enum optimizer { KEEP_GRADIENT, SGD, ADAGRAD, ROWWISE_ADAGRAD }; /* as pumice_optimizer */
 
-/* A GPU sums chunks of 32 entries, then of 32 such sums, and so on. The CPU has one level. */
-enum { GPU_CHUNK_BITS = 5, CPU_CHUNK_BITS = 10, MOST_LEVELS = 3 };
+/* A GPU sums chunks of 16 entries, then of 16 such sums, and so on. The CPU has one level. */
+enum { GPU_CHUNK_BITS = 4, CPU_CHUNK_BITS = 10, MOST_LEVELS = 4 };
 
 /* A position adds `scale` times the values at `gradient` to its row. */
 struct source {
