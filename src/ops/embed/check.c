@@ -33,7 +33,10 @@ void fill_in_table(pumice_table *table)
 pumice_table embed_table(const pumice_embed_params *params, int64_t number)
 {
     pumice_table table = {0};
-    memcpy(&table, table_at(params, number), MIN(sizeof table, params->tables[0].size));
+    if (params->tables[0].size >= sizeof table) /* a constant size makes the copy far quicker */
+        memcpy(&table, table_at(params, number), sizeof table);
+    else
+        memcpy(&table, table_at(params, number), params->tables[0].size);
     fill_in_table(&table);
     return table;
 }
