@@ -14,6 +14,7 @@ from pumice.torch import EmbeddingStore, Table
 
 RATE = 0.01
 SMALL_CALLS = 300  # few enough for a GPU's queue of launches never to fill
+SMALL_ROUNDS = 101
 
 
 def finish(device: str) -> None:
@@ -129,8 +130,7 @@ def main() -> None:
     for name, ours, theirs in small:
         torch.testing.assert_close(ours(), theirs())
         timers = [timer(device, [call] * SMALL_CALLS, waits=False) for call in (ours, theirs)]
-        race(timers)
-        show(name, *race(timers))
+        show(name, *race(timers, SMALL_ROUNDS))
     mlperf = next(case for case in cases(device != "cpu") if "MLPerf" in case.name)
     for zipf in () if arguments.small else (False, True):
         show(f"{mlperf.name} {'Zipf' if zipf else 'uniform'}", *time_training(device, mlperf, zipf))

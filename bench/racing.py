@@ -53,9 +53,9 @@ def cpu_timer(calls: Sequence[Call]) -> Callable[[], float]:
     return seconds
 
 
-def race(timers: Sequence[Callable[[], float]]) -> list[float]:
+def race(timers: Sequence[Callable[[], float]], turns: int = 7) -> list[float]:
     """Each side's median seconds a call, the sides taking turns."""
-    rounds = [[timer() for timer in timers] for _ in range(7)]
+    rounds = [[timer() for timer in timers] for _ in range(turns)]
     return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
