@@ -126,8 +126,7 @@ typedef struct {
 struct repacking {
     const uint16_t *from;
     uint16_t *to;
-    int64_t rows, columns, from_stride, from_step, to_stride;
-    int64_t units; /* of 8 values, in all the layers' new rows */
+    int64_t layers, rows, columns, from_stride, from_step, to_stride;
 };
 
 typedef struct {

@@ -12,38 +12,44 @@ PUMICE_KERNEL(write_groups, groups_args, args)
         args->to[pumice_thread()] = args->groups[pumice_thread()];
 }
 
-/* Eight halves from an address that is only a multiple of two, in as few loads as may be. */
-PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *from)
+/* The 16 bytes that start `skew` bytes, an even number, into 32. */
+PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint32_t skew)
 {
-    if ((uintptr_t)from % 8 == 0)
-        return pumice_load_pieces(from, 16, 8);
-    if ((uintptr_t)from % 4 == 0)
-        return pumice_load_pieces(from, 16, 4);
-    pumice_u32x4 inner = pumice_load_pieces(from + 1, 12, 4);
-    pumice_u32x4 before = {pumice_load_bits(from, 2).x << 16, inner.x, inner.y, inner.z};
-    inner.w = pumice_load_bits(from + 7, 2).x;
-    return before >> 16 | inner << 16;
+    pumice_u32x4 middle = {low.z, low.w, high.x, high.y};
+    pumice_u32x4 near = skew & 8 ? middle : low;
+    pumice_u32x2 far = skew & 8 ? high.zw : high.xy;
+    pumice_u32x4 words = skew & 4 ? (pumice_u32x4){near.y, near.z, near.w, far.x} : near;
+    pumice_u32x4 following = {words.y, words.z, words.w, skew & 4 ? far.y : far.x};
+    return skew & 2 ? words >> 16 | following << 16 : words;
+}
+
+/* Eight halves, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
+ * matrix's two ends. Those past the end of a row land in the padding, which no product uses. */
+PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *matrix, int64_t at, int64_t end)
+{
+    uint32_t skew = (uintptr_t)(matrix + at) % 16;
+    const char *window = (const char *)(matrix + at) - skew;
+    if (at >= 8 && at + 16 <= end)
+        return bytes_from(pumice_load_bits(window, 16), pumice_load_bits(window + 16, 16), skew);
+    pumice_u32x4 bits = 0;
+    PUMICE_UNROLL
+    for (int i = 0; i < 8; i++)
+        bits[i / 2] |= pumice_load_bits(matrix + (at + i < end ? at + i : at), 2).x << i % 2 * 16;
+    return bits;
 }
 
 PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
 {
-    if (unit >= job.units)
+    int64_t across = (job.columns + 7) / 8, line = unit / across,
+            column = (unit - line * across) * 8;
+    int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
+    if (layer >= job.layers)
         return;
-    int64_t line = unit / (job.to_stride / 8), column = unit * 8 - line * job.to_stride;
-    int64_t layer = line / job.rows, row = line - layer * job.rows;
-    const uint16_t *from = job.from + layer * job.from_step + row * job.from_stride + column;
-    pumice_u32x4 bits = 0;
     await_previous_kernel();
     admit_next_kernel();
-    if (column + 8 <= job.columns) {
-        bits = load_unit(from);
-    } else {
-        PUMICE_UNROLL
-        for (int i = 0; i < 7; i++)
-            if (column + i < job.columns)
-                bits[i / 2] |= pumice_load_bits(from + i, 2).x << i % 2 * 16;
-    }
-    pumice_store_bits(job.to + unit * 8, 16, bits);
+    pumice_store_bits(job.to + line * job.to_stride + column, 16,
+                      load_unit(job.from + layer * job.from_step, row * job.from_stride + column,
+                                (job.rows - 1) * job.from_stride + job.columns));
 }
 
 /* Copies A, B or both to where every row is aligned. A thread writes 16 bytes. */

@@ -24,7 +24,7 @@ static int64_t halves_in_element(const gemm_work *work)
     return pumice_type_bytes(work->first.type) / HALF_BYTES;
 }
 
-/* It has no units if the operand can stay where it is. */
+/* It has no layers if the operand can stay where it is. */
 static struct repacking plan_operand(const gemm_work *work, struct gemm_operand operand,
                                      int64_t lines, int64_t step)
 {
@@ -39,7 +39,7 @@ static struct repacking plan_operand(const gemm_work *work, struct gemm_operand 
     if (stays || !repack_is_worthwhile(work))
         return job;
     job.to_stride = round_up(job.columns, job.columns < CACHE_LINE ? UNIT : CACHE_LINE);
-    job.units = (step ? work->count : 1) * job.rows * (job.to_stride / UNIT);
+    job.layers = step ? work->count : 1;
     return job;
 }
 
@@ -51,7 +51,12 @@ static repack_args plan(const gemm_work *work)
 
 static int64_t bytes_of(const struct repacking *job)
 {
-    return round_up(job->units * UNIT * HALF_BYTES, WORKSPACE_ALIGNMENT);
+    return round_up(job->layers * job->rows * job->to_stride * HALF_BYTES, WORKSPACE_ALIGNMENT);
+}
+
+static int64_t threads_for(const struct repacking *job)
+{
+    return job->layers * job->rows * divide_up(job->columns, UNIT);
 }
 
 int64_t repack_bytes(const struct gemm_call *call)
@@ -74,7 +79,7 @@ pumice_status repack_load(const struct gemm_call *call)
 static void redirect(const struct repacking *job, int64_t halves, struct gemm_operand *operand,
                      int64_t *step)
 {
-    if (!job->units)
+    if (!job->layers)
         return;
     operand->data = job->to;
     operand->stride = job->to_stride / halves;
@@ -84,16 +89,16 @@ static void redirect(const struct repacking *job, int64_t halves, struct gemm_op
 pumice_status repack(const struct gemm_call *call, gemm_work *work)
 {
     repack_args args = plan(work);
-    if (!args.a.units && !args.b.units)
+    if (!args.a.layers && !args.b.layers)
         return PUMICE_OK;
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));
     args.a.to = (uint16_t *)call->workspace;
     args.b.to = (uint16_t *)(call->workspace + bytes_of(&args.a));
-    args.a_blocks = divide_up(args.a.units, kernel->threads);
+    args.a_blocks = divide_up(threads_for(&args.a), kernel->threads);
     redirect(&args.a, halves_in_element(work), &work->first.a, &work->a_step);
     redirect(&args.b, halves_in_element(work), &work->first.b, &work->b_step);
-    int64_t blocks = args.a_blocks + divide_up(args.b.units, kernel->threads);
+    int64_t blocks = args.a_blocks + divide_up(threads_for(&args.b), kernel->threads);
     return gemm_launch(call->queue, kernel,
                        (struct launch){.blocks = (uint64_t)blocks,
                                        .arguments = &args,
