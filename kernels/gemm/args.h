@@ -189,5 +189,6 @@ typedef struct {
     uint32_t stack;        /* 1, or 2 blocks whose tiles lie one above the other */
     uint32_t filled_bytes; /* what the copies bring into a stage */
     bool gathers;          /* a cluster holds a tile's splits, and adds them up */
-    bool c_mapped;         /* c_map describes C, and store_mapped() can finish it */
+    bool simple;           /* store_simple() can finish C */
+    bool c_mapped;         /* and by tensor copies, with c_map */
 } hopper_args;

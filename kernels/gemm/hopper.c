@@ -243,8 +243,8 @@ PUMICE_INLINE void multiply_tiles(const hopper_args *args, struct ring ring, uin
         bool stores = place.row < work->first.m;
         if (args->gathers)
             stores = gather(work->splits, ring, warp, stores, sums);
-        if (stores && args->c_mapped) {
-            store_mapped(work, sums, place, patch, &turn);
+        if (stores && args->simple) {
+            store_simple(work, args->c_mapped, sums, place, patch, &turn);
         } else if (stores) {
             gemm_args item = gemm_item(work, walk.item);
             if (work->partials)

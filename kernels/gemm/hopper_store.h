@@ -36,8 +36,7 @@ PUMICE_INLINE void prefetch_terms(const gemm_work *work, struct place place)
                                                           (bias_at * bytes + (int64_t)lane * 32)));
 }
 
-/* ---- A layer's usual ending: halves, with at most a bias and ReLU, stored by tensor copies ----
- */
+/* ---- A layer's usual ending: halves, with at most a bias and ReLU ---- */
 
 PUMICE_INLINE void adjust_sums(const gemm_work *work, struct place place, float *sums)
 {
@@ -77,8 +76,40 @@ PUMICE_INLINE void store_half_box(const gemm_work *work, struct place place, uin
     __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
+PUMICE_INLINE uint32_t pair_in_box(uint32_t box, int row, int pair)
+{
+    return *(PUMICE_IN_SHARED uint32_t *)(uintptr_t)(box + (uint32_t)(row * 128 +
+                                                                      (pair * 4 ^ row % 8 * 16)));
+}
+
+/* Stores a box into a C of any alignment. A row goes in aligned pairs, which can leave a half at
+ * each of its ends. Then two lanes see to the ends of each row. */
+PUMICE_INLINE void store_loose_box(const gemm_work *work, struct place place, int width,
+                                   uint32_t from)
+{
+    const gemm_args *args = &work->first;
+    int lane = lane_now(), rows = (int)args->m - place.row;
+    int columns = remaining(args->n, place.column, width);
+    uint16_t *corner =
+        (uint16_t *)args->c + place.item * work->c_step + place.row * args->ldc + place.column;
+    uint16_t *to = corner + 2 * lane;
+    PUMICE_UNROLL
+    for (int row = 0; row < HOPPER_WARP_ROWS; row++, to += args->ldc) {
+        int odd = (uintptr_t)to / 2 % 2;
+        uint64_t four =
+            (uint64_t)pair_in_box(from, row, (lane + 1) % 32) << 32 | pair_in_box(from, row, lane);
+        store_if(row < rows && 2 * lane + odd + 1 < columns, to + odd, 4,
+                 (uint32_t)(four >> 16 * odd));
+    }
+
+    int row = lane / 2, last = lane % 2, column = last ? (columns - 1) & (HOPPER_BOX - 1) : 0;
+    to = corner + row * args->ldc + column;
+    store_if(row < rows && columns > 0 && (int)((uintptr_t)to / 2 % 2) != last, to, 2,
+             pair_in_box(from, row, column / 2) >> column % 2 * 16);
+}
+
 /* The patch's halves take turns, so that one fills while the other is copied out. */
-PUMICE_INLINE void store_mapped(const gemm_work *work, float *sums, struct place place,
+PUMICE_INLINE void store_simple(const gemm_work *work, bool mapped, float *sums, struct place place,
                                 uint32_t patch, uint32_t *turn)
 {
     uint32_t lane = (uint32_t)lane_now();
@@ -98,9 +129,12 @@ PUMICE_INLINE void store_mapped(const gemm_work *work, float *sums, struct place
             matrices_store(patch + *turn + lane % 16 * 128 + swizzled * 16,
                            pumice_pack(TYPE, eight));
         }
-        __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        if (mapped)
+            __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
         warp_barrier();
-        if (!whole)
+        if (!mapped)
+            store_loose_box(work, place, whole ? HOPPER_BOX : HOPPER_BOX / 2, patch + *turn);
+        else if (!whole)
             store_half_box(work, place, patch + *turn);
         else if (lane == 0)
             box_store((struct box){MAP(c_map), place.column, place.row, place.item}, patch + *turn);
@@ -108,7 +142,7 @@ PUMICE_INLINE void store_mapped(const gemm_work *work, float *sums, struct place
     }
 }
 
-/* ---- Everything else, at any alignment: a lane finishes a column, 16 rows at once ---- */
+/* ---- Everything else: a lane finishes a column, 16 rows at once ---- */
 
 /* A sum in the patch, swizzled against bank conflicts. */
 PUMICE_INLINE PUMICE_IN_SHARED float *patch_sum(uint32_t patch, int row, int column)

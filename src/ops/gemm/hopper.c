@@ -92,9 +92,10 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
     bool aligned = is_aligned(args->c, MAP_ALIGNMENT) &&
                    (args->n | args->ldc | work->c_step) % MAP_UNIT == 0 &&
                    MAX(args->ldc, work->c_step) < LONGEST_STRIDE;
-    bool bias_in_pairs =
-        args->bias_by_row || (is_aligned(args->bias, 4) && work->bias_step % 2 == 0);
-    launch->c_mapped = simple && aligned && bias_in_pairs;
+    bool bias_in_pairs = !args->bias || args->bias_by_row ||
+                         (is_aligned(args->bias, 4) && (args->n | work->bias_step) % 2 == 0);
+    launch->simple = simple && bias_in_pairs;
+    launch->c_mapped = launch->simple && aligned;
     struct tensor_layout c = {args->c, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};
     return launch->c_mapped ? make_map(call, c, work->c_step, &launch->c_map) : PUMICE_OK;
 }
