@@ -58,8 +58,8 @@ PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, bool alig
     return true;
 }
 
-/* The whole wave must call it. Bags that start a power of two apart compete for one bank of the
- * cache, so their indices are best read in few loads; but a wave that took both ways would lose. */
+/* The whole wave must call it. Loads from bags that start a large power of two apart are slow, so
+ * aligned indices are read in few; but a wave that took both ways would lose. */
 PUMICE_INLINE void add_bag(struct plain_bag *bag, size_t index_bytes)
 {
     if (ROWS_IN_FLIGHT > 1 && !pumice_ballot((uintptr_t)bag->indices % 16 != 0)) {

@@ -40,8 +40,8 @@ PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *matrix, int64_t at, int64_t
 
 PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
 {
-    int64_t across = (job.columns + 7) / 8, line = unit / across,
-            column = (unit - line * across) * 8;
+    int64_t across = (job.columns + 7) / 8;
+    int64_t line = unit / across, column = (unit - line * across) * 8;
     int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
     if (layer >= job.layers)
         return;

@@ -78,8 +78,14 @@ PUMICE_INLINE void store_half_box(const gemm_work *work, struct place place, uin
 
 PUMICE_INLINE uint32_t pair_in_box(uint32_t box, int row, int pair)
 {
-    return *(PUMICE_IN_SHARED uint32_t *)(uintptr_t)(box + (uint32_t)(row * 128 +
-                                                                      (pair * 4 ^ row % 8 * 16)));
+    int at = row * 128 + (pair * 4 ^ row % 8 * 16);
+    return *(PUMICE_IN_SHARED uint32_t *)(uintptr_t)(box + (uint32_t)at);
+}
+
+/* Whether a half is the second of an aligned pair. */
+PUMICE_INLINE bool is_odd(const uint16_t *half)
+{
+    return (uintptr_t)half % 4 != 0;
 }
 
 /* Stores a box into a C of any alignment. A row goes in aligned pairs, which can leave a half at
@@ -90,21 +96,20 @@ PUMICE_INLINE void store_loose_box(const gemm_work *work, struct place place, in
     const gemm_args *args = &work->first;
     int lane = lane_now(), rows = (int)args->m - place.row;
     int columns = remaining(args->n, place.column, width);
-    uint16_t *corner =
-        (uint16_t *)args->c + place.item * work->c_step + place.row * args->ldc + place.column;
-    uint16_t *to = corner + 2 * lane;
+    uint16_t *c = (uint16_t *)args->c + place.item * work->c_step;
+    uint16_t *corner = c + place.row * args->ldc + place.column, *to = corner + 2 * lane;
     PUMICE_UNROLL
     for (int row = 0; row < HOPPER_WARP_ROWS; row++, to += args->ldc) {
-        int odd = (uintptr_t)to / 2 % 2;
-        uint64_t four =
-            (uint64_t)pair_in_box(from, row, (lane + 1) % 32) << 32 | pair_in_box(from, row, lane);
+        uint64_t own = pair_in_box(from, row, lane), next = pair_in_box(from, row, (lane + 1) % 32);
+        int odd = is_odd(to);
         store_if(row < rows && 2 * lane + odd + 1 < columns, to + odd, 4,
-                 (uint32_t)(four >> 16 * odd));
+                 (uint32_t)((next << 32 | own) >> 16 * odd));
     }
 
-    int row = lane / 2, last = lane % 2, column = last ? (columns - 1) & (HOPPER_BOX - 1) : 0;
+    bool last = lane % 2;
+    int row = lane / 2, column = last && columns > 0 ? columns - 1 : 0;
     to = corner + row * args->ldc + column;
-    store_if(row < rows && columns > 0 && (int)((uintptr_t)to / 2 % 2) != last, to, 2,
+    store_if(row < rows && columns > 0 && is_odd(to) != last, to, 2,
              pair_in_box(from, row, column / 2) >> column % 2 * 16);
 }
 
