@@ -49,7 +49,8 @@ struct launch {
     const void *arguments;
     size_t argument_bytes;
     /* For NVIDIA's GPUs; the last two for Hopper. */
-    int shared_bytes; /* dynamic shared memory */
+    int shared_bytes; /* dynamic shared memory; the same at each launch of a function */
+    bool allowed;     /* an earlier launch has asked the driver for that much */
     int cluster;      /* blocks in a cluster, or 0 */
     bool early;       /* it may start while the kernel before it drains: see kernels/gemm/chain.h */
 };

@@ -70,9 +70,12 @@ pumice_status queue_launch(pumice_queue *queue, const pumice_kernel *kernel, str
         return PUMICE_OK;
     launch.function = kernel->function;
     launch.threads = kernel->threads;
+    launch.allowed = kernel->launched;
     struct span span;
     TRY(span_begin(queue, &span));
     pumice_status status = queue->device->ops->launch(queue->device->chip, queue->stream, &launch);
+    if (status == PUMICE_OK && !launch.allowed)
+        ((pumice_kernel *)kernel)->launched = true;
     return span_end(queue, &span, status, TRACE_KERNEL, kernel->label, 0);
 }
 

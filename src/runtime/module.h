@@ -1,6 +1,8 @@
 /* A bundle's code, loaded on a device. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/bundle.h"
 #include "pumice/module.h"
 
@@ -10,6 +12,7 @@ struct pumice_kernel {
     pumice_device *device;
     void *function;
     int threads;
+    atomic_bool launched;
     struct bundle_kernel entry;
     char label[LABEL_BYTES]; /* its name in traces */
 };

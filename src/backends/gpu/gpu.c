@@ -185,7 +185,7 @@ static pumice_status gpu_launch(struct chip *chip, void *stream, const struct la
     if (!begin(&call, chip, ENQUEUE))
         return end(&call, "launch a kernel");
     const struct driver *driver = call.gpu->driver;
-    if (launch->shared_bytes)
+    if (launch->shared_bytes && !launch->allowed)
         call.code = driver->allow_shared(launch->function, launch->shared_bytes);
     if (!call.code)
         call.code = launch->cluster || launch->early ? driver->launch_clusters(stream, launch)
