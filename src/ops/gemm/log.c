@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
-#include <zlib.h>
 
+#include "base/random.h"
 #include "base/settings.h"
+#include "base/util.h"
 #include "ops/gemm/tuning.h"
 
 /* Past this many shapes, some are logged more than once. */
@@ -39,13 +40,28 @@ static void open_log(void)
         complain();
 }
 
-static bool is_new(const char *line)
+/* A hash of all that the call's line would say. Writing the line would take as long as the rest of
+ * the call. */
+static uint64_t mark_of(const struct gemm_call *call, const struct gemm_shape *shape)
+{
+    const int64_t facts[] = {shape->m,
+                             shape->n,
+                             shape->k,
+                             shape->count,
+                             shape_kind(shape),
+                             (intptr_t)call->queue->device,
+                             (intptr_t)call->kernel,
+                             call->work.splits};
+    uint64_t mark = 0;
+    for (int i = 0; i < COUNT_OF(facts); i++)
+        mark = random_bits(&(struct random){mark ^ (uint64_t)facts[i]});
+    return mark;
+}
+
+static bool is_new(uint64_t mark)
 {
     enum { PROBES = 16 };
     static atomic_uint_fast64_t seen[REMEMBERED];
-    const unsigned char *bytes = (const unsigned char *)line;
-    unsigned length = (unsigned)strlen(line);
-    uint_fast64_t mark = (uint64_t)adler32(1, bytes, length) << 32 | crc32(0, bytes, length);
     for (unsigned i = 0; i < PROBES; i++) {
         uint_fast64_t found = 0;
         if (atomic_compare_exchange_strong(&seen[(mark + i) % REMEMBERED], &found, mark))
@@ -63,10 +79,11 @@ void shape_log(const struct gemm_call *call)
     if (descriptor < 0 || call->groups || !call->work.first.k)
         return;
     struct gemm_shape shape = gemm_shape_of(call);
+    if (!is_new(mark_of(call, &shape)))
+        return;
     char text[SHAPE_TEXT_BYTES], choice[CHOICE_TEXT_BYTES], line[2 * SHAPE_TEXT_BYTES];
     shape_write(&shape, text);
     choice_write((struct gemm_choice){call->kernel, (int)call->work.splits}, choice);
     snprintf(line, sizeof line, "%s\t%s\t%s\n", text, call->queue->device->name, choice);
-    if (is_new(line))
-        append(line);
+    append(line);
 }

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/util.h"
 
-static int64_t kind_of(const struct gemm_shape *shape)
+int64_t shape_kind(const struct gemm_shape *shape)
 {
     return (int)shape->type << 6 | shape->transpose_a << 5 | shape->transpose_b << 4 |
            shape->wide << 3 | shape->aligned << 2 | shape->tf32 << 1 | shape->indirect;
@@ -20,7 +20,7 @@ int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b)
                          : a->n != b->n         ? a->n - b->n
                          : a->k != b->k         ? a->k - b->k
                          : a->count != b->count ? a->count - b->count
-                                                : kind_of(a) - kind_of(b);
+                                                : shape_kind(a) - shape_kind(b);
     return (difference > 0) - (difference < 0);
 }
 

@@ -19,6 +19,9 @@ struct gemm_shape {
     bool tf32, indirect;
 };
 
+/* All but the sizes, as one number. */
+int64_t shape_kind(const struct gemm_shape *shape);
+
 /* An order of no meaning, for sorting; 0 if they are the same. */
 int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b);
 
