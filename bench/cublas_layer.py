@@ -20,7 +20,7 @@ import torch
 
 Call = Callable[[], Any]
 DEVICE = "cuda"
-ROUNDS, ROUND_SECONDS = 5, 0.01
+ROUNDS, ROUND_SECONDS = 21, 0.01
 SAMPLE_STEP = 19  # shares no factor with any size below
 TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float, "f64": torch.double}
 # The most that the two sides may differ by, as a share of the largest result.
