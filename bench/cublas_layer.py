@@ -135,6 +135,8 @@ def main() -> int:
         print(__doc__, file=sys.stderr)
         return 2
     names = [name for name in CASES if "".join(sys.argv[2:]) in name]
+    # The host limits some cases, and a virtual machine's cores differ in speed. Both sides get one.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder:
         log = Path(os.environ.get("PUMICE_GEMM_LOG", f"{folder}/shapes"))
         log.touch()
