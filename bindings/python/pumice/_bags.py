@@ -41,7 +41,7 @@ def embedding_bag(
         raise NotImplementedError(f"`per_sample_weights` goes with sum pooling only, not {mode}")
     indices: Any = input
     weights: Any = per_sample_weights
-    if getattr(indices, "is_nested", False):
+    if is_tensor(indices) and indices.is_nested:
         offsets, include_last_offset = indices.offsets(), True
         indices, weights = indices.values(), None if weights is None else weights.values()
     batch = count_bags(indices, offsets, include_last_offset)
