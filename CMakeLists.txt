@@ -24,7 +24,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
-set(pumice_warnings -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wvla
+set(pumice_warnings -Wall -Wextra -Werror=switch -Wshadow -Wconversion -Wstrict-prototypes -Wvla
     $<$<C_COMPILER_ID:Clang>:-Wno-enum-float-conversion> # enums name plain numbers
     -Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:-Werror>)
 add_compile_options(${pumice_warnings})

@@ -1,8 +1,8 @@
-# The GPU kernels inside the library. Each module is one variant of a source file, so that a call
-# makes the driver load, and on NVIDIA compile, only what it uses.
+# Turns kernels/manifest.cmake into the rules that compile each module, and into the library's typed
+# table of them: builtin_families.h and builtin_modules.c.
 file(GLOB_RECURSE kernel_api CONFIGURE_DEPENDS include/pumice/kernel*.h include/pumice/kernel/*.h
-     include/pumice/types.h src/compile/*.c src/base/targets.c kernels/report.h)
-set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra
+     include/pumice/types.h include/pumice/detail/*.h src/compile/*.c src/base/targets.c)
+set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra --flag=-Werror=switch
     --flag=-Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:--flag=-Werror>)
 if(PUMICE_SANITIZE MATCHES "address|undefined")
   set(sanitizes_kernels ON)
@@ -10,41 +10,131 @@ if(PUMICE_SANITIZE MATCHES "address|undefined")
   list(APPEND kernel_options "--cpu-flags=${joined}")
 endif()
 
-# add_module(NAME SOURCE [OPTION...]), where the options are those of `pumice cc`. A module depends
-# on the headers in its source's folder, and on those that `borrowed_headers` matches.
-function(add_module name source)
-  if(PUMICE_TARGETS STREQUAL none)
-    return()
-  endif()
-  cmake_path(GET source PARENT_PATH folder)
-  file(GLOB headers CONFIGURE_DEPENDS kernels/${folder}/*.h ${borrowed_headers})
-  list(FILTER headers EXCLUDE REGEX "/cpu[^/]*$")
+# Adds to `headers` those under kernels/ that `file` includes, directly or not.
+macro(find_headers file)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/${file} includes REGEX "^#include \"kernels/")
+  list(TRANSFORM includes REPLACE "^#include \"([^\"]+)\".*" "\\1")
+  foreach(header ${includes})
+    if(NOT header IN_LIST headers)
+      list(APPEND headers ${header})
+      find_headers(${header})
+    endif()
+  endforeach()
+endmacro()
+
+# One module of modules(), whose variables it reads. `variant` is a list such as TYPE=f16;TILE=64x64.
+function(add_module variant)
+  set(name ${family})
+  string(TOUPPER "FAMILY_${family}" members)
+  foreach(choice ${variant})
+    string(REGEX MATCH "(.+)=(.+)" _ ${choice})
+    set(axis ${CMAKE_MATCH_1})
+    string(APPEND name _${CMAKE_MATCH_2})
+    string(TOUPPER ${CMAKE_MATCH_2} value)
+    if(axis STREQUAL TYPE)
+      set(settings TYPE=PUMICE_${value})
+    elseif(axis STREQUAL LAYOUT)
+      set(settings LAYOUT=LAYOUT_${value})
+    elseif(axis STREQUAL TILE)
+      string(REGEX REPLACE "(.+)X(.+)" "TILE_M=\\1;TILE_N=\\2" settings ${value})
+    else()
+      set(settings ${choice})
+    endif()
+    foreach(setting ${settings}) # each is a macro for the kernel, and a member for the table
+      list(APPEND options -D${setting})
+      string(REGEX MATCH "(.+)=(.+)" _ ${setting})
+      string(TOLOWER ${CMAKE_MATCH_1} member)
+      string(APPEND members ", .${member} = ${CMAKE_MATCH_2}")
+    endforeach()
+  endforeach()
+
   set(bundle ${PROJECT_BINARY_DIR}/kernels/${name}.pmk)
-  if(NOT name MATCHES "^gemm_(portable|wmma)") # these use what only some of a family's chips have
-    list(APPEND ARGN --by-family)
+  set(symbol NULL)
+  if(NOT PUMICE_TARGETS STREQUAL none)
+    get_property(earlier GLOBAL PROPERTY pumice_bundles)
+    if(earlier) # the first module has named the chips that clang lacks
+      list(APPEND options --quiet)
+    endif()
+    # Only code that the CPU runs can be sanitized.
+    if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR arg_REQUIRES MATCHES "wgmma|mfma|wmma"))
+      configure_file(${PUMICE_BUNDLES}/${name}.pmk ${bundle} COPYONLY)
+    else()
+      pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${options}
+                         DEPENDS ${headers} ${kernel_api})
+    endif()
+    set(symbol ${name}_bundle)
+    set_property(GLOBAL APPEND PROPERTY pumice_bundles ${bundle})
+    set_property(GLOBAL APPEND_STRING PROPERTY pumice_embedded "EMBED(${symbol}, \"${bundle}\");\n")
   endif()
-  # Only code that the CPU runs can be sanitized.
-  if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR name MATCHES "^gemm_(hopper|mfma|wmma)"))
-    configure_file(${PUMICE_BUNDLES}/${name}.pmk ${bundle} COPYONLY)
-  else()
-    pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${ARGN}
-                       DEPENDS ${headers} ${kernel_api})
-  endif()
-  set(bundles ${bundles} ${bundle} PARENT_SCOPE)
-  set(embedded "${embedded}EMBED(${name}, \"${bundle}\");\n" PARENT_SCOPE)
-  set(entries "${entries}    {\"${name}\", ${name}_bundle},\n" PARENT_SCOPE)
+  set_property(GLOBAL APPEND_STRING PROPERTY pumice_rows
+               "    {{${members}}, \"${name}\", ${features}, ${arg_BLOCKS}, ${symbol}},\n")
 endfunction()
 
-add_module(move move/portable.c)
-list(APPEND kernel_options --quiet) # the first module has named the chips that clang lacks
-add_module(spin spin/portable.c --block-threads=64)
+# modules(FAMILY SOURCE keyword...), with these keywords:
+#   TYPE, LAYOUT, TILE, BYTES, VALUES  the values of each axis; the kernel gets one as a macro
+#   DEFINE    more macros, the same for each module
+#   REQUIRES  the feature that a target must have, from src/base/targets.h
+#   THREADS   the threads in a block, if not 256
+#   BLOCKS    the blocks that must fit on an SM at once, which limits the registers on NVIDIA
+#   PER_CHIP  the code uses instructions that only some of a family's chips have
+function(modules family source)
+  set(axes TYPE LAYOUT TILE BYTES VALUES)
+  cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS" "${axes};DEFINE")
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "modules(${family}) does not know ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+  string(TOUPPER "FAMILY_${family}" enumerator)
+  set_property(GLOBAL APPEND PROPERTY pumice_families ${enumerator})
+  find_headers(kernels/${source})
 
-include(kernels/embed/modules.cmake)
-include(kernels/gemm/modules.cmake)
+  list(TRANSFORM arg_DEFINE PREPEND -D OUTPUT_VARIABLE options)
+  set(features 0)
+  if(arg_REQUIRES)
+    list(APPEND options --requires=${arg_REQUIRES})
+    string(TOUPPER FEATURE_${arg_REQUIRES} features)
+  endif()
+  if(arg_THREADS)
+    list(APPEND options --block-threads=${arg_THREADS})
+  endif()
+  if(arg_BLOCKS)
+    list(APPEND options --blocks-per-unit=${arg_BLOCKS})
+  else()
+    set(arg_BLOCKS 0)
+  endif()
+  if(NOT arg_PER_CHIP)
+    list(APPEND options --by-family)
+  endif()
 
-configure_file(cmake/builtin_bundles.c.in builtin_bundles.c @ONLY)
-target_sources(pumice_core PRIVATE ${PROJECT_BINARY_DIR}/builtin_bundles.c)
+  set(variants ",") # each is its choices, with commas between
+  foreach(axis ${axes})
+    if(arg_${axis})
+      set(longer "")
+      foreach(value ${arg_${axis}})
+        list(TRANSFORM variants APPEND "${axis}=${value}," OUTPUT_VARIABLE some)
+        list(APPEND longer ${some})
+      endforeach()
+      set(variants ${longer})
+    endif()
+  endforeach()
+  foreach(variant ${variants})
+    string(REPLACE "," ";" variant ${variant})
+    add_module("${variant}")
+  endforeach()
+endfunction()
+
+include(kernels/manifest.cmake)
+
+foreach(gathered bundles embedded rows families)
+  get_property(${gathered} GLOBAL PROPERTY pumice_${gathered})
+endforeach()
+list(REMOVE_DUPLICATES families)
+list(JOIN families ",\n    " families)
+file(CONFIGURE OUTPUT generated/builtin_families.h CONTENT
+     "/* Written by cmake/BuiltinKernels.cmake. */\nenum family {\n    @families@\n};\n")
+configure_file(cmake/builtin_modules.c.in generated/builtin_modules.c @ONLY)
+set(table ${PROJECT_BINARY_DIR}/generated/builtin_modules.c)
+target_include_directories(pumice_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
+target_sources(pumice_core PRIVATE ${table})
+set_source_files_properties(${table} PROPERTIES OBJECT_DEPENDS "${bundles}")
 add_custom_target(pumice_kernels DEPENDS ${bundles})
 add_dependencies(pumice_core pumice_kernels)
-set_source_files_properties(${PROJECT_BINARY_DIR}/builtin_bundles.c PROPERTIES
-                            OBJECT_DEPENDS "${bundles}")

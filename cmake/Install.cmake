@@ -20,7 +20,7 @@ export_as(blas pumice_blas)
 export_as(command pumice_command)
 export_as(fortran pumice_fortran ${module_folder})
 install(TARGETS pumice_rocblas pumice_cublas)
-install(DIRECTORY include/pumice TYPE INCLUDE)
+install(DIRECTORY include/pumice TYPE INCLUDE PATTERN detail EXCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/pumice)
 
 # These need MPI's own targets, so each is a set apart, which only projects with MPI load.

@@ -80,9 +80,9 @@ struct draw {
     bool zipf;
 };
 
-static void draw_part(const void *context, int64_t part, int seat)
+static void draw_part(const void *context, int64_t part, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct draw *draw = context;
     const struct host_bench *host = draw->host;
     struct random random = {host->draws << 32 | (uint64_t)part};

@@ -151,7 +151,7 @@ static pumice_status run_on_gpu(struct waits *waits)
     TRY(pumice_queue_create(device, &options, &waits->keeping));
     options.scratch_policy = PUMICE_SCRATCH_RECLAIM;
     TRY(pumice_queue_create(device, &options, &waits->reclaiming));
-    TRY(builtin_kernel(device, "spin", "spin", &waits->kernel));
+    TRY(builtin_kernel(device, VARIANT(FAMILY_SPIN), "spin", &waits->kernel));
     TRY(bare_open(waits->queue, &waits->bare));
     TRY(calibrate(waits));
 

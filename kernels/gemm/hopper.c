@@ -10,6 +10,9 @@
  *
  * Copies read zeros outside a matrix and write nothing there, so edges need no code. The host has
  * made A's and B's addresses and strides multiples of 16 bytes. */
+#define A_K_CONTIGUOUS A_K_CONTIGUOUS_IN(LAYOUT)
+#define B_K_CONTIGUOUS B_K_CONTIGUOUS_IN(LAYOUT)
+#include "kernels/gemm/layout.h"
 #include "kernels/gemm/hopper_store.h"
 
 enum {

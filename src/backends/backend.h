@@ -16,6 +16,7 @@ struct chip {
     bool reads_pageable; /* kernels can use malloc's memory */
     bool emulated;       /* the CPU, standing in for a GPU */
     int compute_units, wave_size, driver_version;
+    int f64_slowdown; /* how many times slower f64 is than f32, or 0 if the driver does not say */
     uint64_t memory_bytes;
 };
 
@@ -52,16 +53,16 @@ struct launch {
     int shared_bytes; /* dynamic shared memory; the same at each launch of a function */
     bool allowed;     /* an earlier launch has asked the driver for that much */
     int cluster;      /* blocks in a cluster, or 0 */
-    bool early;       /* it may start while the kernel before it drains: see kernels/gemm/chain.h */
+    bool pdl;         /* programmatic dependent launch: see kernels/nvidia/pdl.h */
 };
 
-/* Layers of matrices of 16-bit values, and the box that a tensor copy moves with the 128-byte
- * swizzle. */
+/* A batch of matrices, and the box that TMA moves with the 128-byte swizzle. */
 struct tensor_layout {
     const void *data;
+    int element_bytes;
     int64_t rows, columns, stride;
     int box_rows, box_columns;
-    int64_t layers, layer_stride;
+    int64_t batch, batch_stride;
 };
 
 /* CPU code that an operation submits in place of a kernel. */

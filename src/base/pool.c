@@ -16,7 +16,7 @@ struct job {
     pool_task *run;
     const void *context;
     int64_t tasks;
-    int seats;
+    int threads;
     atomic_int_fast64_t next_task;
 };
 
@@ -37,10 +37,10 @@ static struct {
           .posted = PTHREAD_COND_INITIALIZER,
           .emptied = PTHREAD_COND_INITIALIZER};
 
-static void work_on(struct job *job, int seat)
+static void work_on(struct job *job, int thread_index)
 {
     for (int64_t task; (task = job->next_task++) < job->tasks;)
-        job->run(job->context, task, seat);
+        job->run(job->context, task, thread_index);
 }
 
 static void wake(pthread_cond_t *condition)
@@ -78,14 +78,14 @@ static void await_workers(void)
 
 static void *worker(void *argument)
 {
-    int seat = (int)(intptr_t)argument;
+    int thread_index = (int)(intptr_t)argument;
     for (;;) {
         unsigned seen = pool.jobs_posted;
         pool.inside++;
         struct job *job = pool.job;
-        bool wanted = !job || seat < job->seats;
+        bool wanted = !job || thread_index < job->threads;
         if (job && wanted)
-            work_on(job, seat);
+            work_on(job, thread_index);
         if (--pool.inside == 0 && pool.owner_asleep)
             wake(&pool.emptied);
         await_job(seen, wanted);
@@ -113,13 +113,13 @@ void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
 {
     int limit = pool.threads;
     struct job job = {.run = run, .context = context, .tasks = tasks};
-    job.seats = (int)MIN(MIN(threads, limit), tasks);
-    if (job.seats <= 1 || pthread_mutex_trylock(&pool.owner) != 0) {
+    job.threads = (int)MIN(MIN(threads, limit), tasks);
+    if (job.threads <= 1 || pthread_mutex_trylock(&pool.owner) != 0) {
         work_on(&job, 0);
         return;
     }
-    if (pool.started < job.seats - 1)
-        start_workers(job.seats - 1);
+    if (pool.started < job.threads - 1)
+        start_workers(job.threads - 1);
     pool.job = &job;
     pool.jobs_posted++;
     if (pool.sleepers)

@@ -6,8 +6,8 @@
 /* Reads the settings that size the pool, the first time, and gives its size. */
 pumice_status pool_configure(int *threads);
 
-/* `seat` is below the job's `threads`, and no two running tasks share one. */
-typedef void pool_task(const void *context, int64_t task, int seat);
+/* `thread_index` is below the job's `threads`, and no two running tasks share one. */
+typedef void pool_task(const void *context, int64_t task, int thread_index);
 
 /* Runs tasks 0 to `tasks` - 1 on up to `threads` threads, the caller's among them, and returns when
  * all are done. While the pool serves another job the caller runs them alone. */

@@ -247,9 +247,9 @@ static pumice_status compile_image(struct build *build, int number)
     return code && fclose(code) == 0 ? PUMICE_OK : OUT_OF_HOST_MEMORY();
 }
 
-static void compile_task(const void *context, int64_t number, int seat)
+static void compile_task(const void *context, int64_t number, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     struct build *build = (struct build *)context;
     pumice_status status = build->failed ? PUMICE_OK : build->step(build, (int)number);
     if (status != PUMICE_OK && !atomic_exchange(&build->failed, true))

@@ -45,7 +45,7 @@ static pumice_status run_cases(const struct operation *operation, struct trial *
             return MISMATCH("it refuses nearly every case");
         uint64_t seed = options.first_seed + (uint64_t)drawn;
         trial->random = (struct random){seed};
-        trial->tidy = random_one_in(&trial->random, 2);
+        trial->aligned = random_one_in(&trial->random, 2);
         trial->refused = false;
         trial->description[0] = '\0';
         struct outcome outcome = {0};

@@ -54,7 +54,7 @@ pumice_status trial_copy(struct trial *trial)
 {
     struct array *from, *to;
     TRY(draw_pair(trial, PUMICE_F16, PUMICE_F16, &from, &to));
-    uint64_t odd = !trial->tidy && random_one_in(&trial->random, 2);
+    uint64_t odd = !trial->aligned && random_one_in(&trial->random, 2);
     struct window window = {odd, 2 * (uint64_t)to->columns - odd};
     TRY(pumice_copy_2d(trial->queue, (char *)to->device + window.skip, 2 * (uint64_t)to->stride,
                        from->device, 2 * (uint64_t)from->stride, window.bytes, (uint64_t)to->rows));

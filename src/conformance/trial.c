@@ -18,7 +18,7 @@ int64_t trial_size(struct trial *trial, int64_t least, int64_t most)
         size = random_between(random, least, least + 4);
     else if (random_one_in(random, 2))
         size = round_up(size, 8 << random_between(random, 0, 4)) +
-               (trial->tidy ? 0 : random_between(random, -1, 1));
+               (trial->aligned ? 0 : random_between(random, -1, 1));
     return MAX(least, MIN(size, most));
 }
 
@@ -32,11 +32,11 @@ pumice_status trial_array(struct trial *trial, struct array_request request, str
     struct random *random = &trial->random;
     int64_t element = pumice_type_bytes(request.type), stride = request.columns;
     if (request.strided)
-        stride = trial->tidy ? round_up(stride, 8 << random_between(random, 0, 1))
+        stride = trial->aligned ? round_up(stride, 8 << random_between(random, 0, 1))
                              : stride + random_between(random, 0, 5);
     int64_t elements =
         request.rows && request.columns ? (request.rows - 1) * stride + request.columns : 0;
-    int64_t lead = GUARD_BYTES + (trial->tidy ? 0 : random_between(random, 0, 8) * element);
+    int64_t lead = GUARD_BYTES + (trial->aligned ? 0 : random_between(random, 0, 8) * element);
     int64_t bytes = lead + elements * element + (request.is_output ? GUARD_BYTES : 0);
 
     struct array *array = &trial->arrays[trial->array_count++];

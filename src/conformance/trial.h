@@ -28,7 +28,7 @@ struct trial {
     struct random random;
     char description[256];
     bool refused; /* the kernel does not accept the case that was drawn */
-    bool tidy;    /* the arrays are aligned, as those on fast paths are */
+    bool aligned; /* the arrays are aligned, as those on fast paths are */
     int array_count;
     struct array arrays[MOST_ARRAYS];
 };
@@ -47,7 +47,7 @@ struct array_request {
     pumice_memory_class memory_class;
 };
 
-/* Adds an array that is all poison, at a random alignment unless the trial is tidy. */
+/* Adds an array that is all poison, at a random alignment unless the trial is aligned. */
 pumice_status trial_array(struct trial *trial, struct array_request request, struct array **array);
 
 /* Fills its elements with values of either sign, from 1/64 to 1 in size. There are no subnormals,

@@ -55,17 +55,17 @@ static bool all_say(MPI_Comm sharers, bool own)
 }
 
 /* Gives the mapped and pinned segment to every sharer, or NULL to every sharer. */
-static char *open_segment(MPI_Comm sharers, int seat, int seats, size_t box, pumice_device *device)
+static char *open_segment(MPI_Comm sharers, int local_rank, int sharer_count, size_t box, pumice_device *device)
 {
     char name[NAME_BYTES] = "";
-    size_t bytes = (size_t)seats * box;
-    int file = seat == 0 ? create_file(name, bytes) : -1;
+    size_t bytes = (size_t)sharer_count * box;
+    int file = local_rank == 0 ? create_file(name, bytes) : -1;
     MPI_Bcast(name, sizeof name, MPI_CHAR, 0, sharers);
-    if (seat != 0 && name[0])
+    if (local_rank != 0 && name[0])
         file = shm_open(name, O_RDWR, 0);
-    char *segment = map_file(file, bytes, (size_t)seat * box, box);
+    char *segment = map_file(file, bytes, (size_t)local_rank * box, box);
     bool mapped = all_say(sharers, segment);
-    if (seat == 0 && name[0])
+    if (local_rank == 0 && name[0])
         shm_unlink(name); /* so that no crash leaves it behind */
 
     bool pinned = mapped && pumice_pin(device, segment, bytes) == PUMICE_OK;
@@ -80,21 +80,21 @@ static char *open_segment(MPI_Comm sharers, int seat, int seats, size_t box, pum
 
 static pumice_status share_outboxes(struct staging *staging, MPI_Comm sharers, int rank)
 {
-    int seat, seats, seated[MOST_SHARERS];
-    TRY_MPI(MPI_Comm_rank(sharers, &seat));
-    TRY_MPI(MPI_Comm_size(sharers, &seats));
-    if (seats == 1)
+    int local_rank, sharer_count, sharer_ranks[MOST_SHARERS];
+    TRY_MPI(MPI_Comm_rank(sharers, &local_rank));
+    TRY_MPI(MPI_Comm_size(sharers, &sharer_count));
+    if (sharer_count == 1)
         return PUMICE_OK;
-    TRY_MPI(MPI_Allgather(&rank, 1, MPI_INT, seated, 1, MPI_INT, sharers));
+    TRY_MPI(MPI_Allgather(&rank, 1, MPI_INT, sharer_ranks, 1, MPI_INT, sharers));
     size_t box =
         (size_t)(SLOTS * staging->piece_bytes + LARGEST_PAGE - 1) / LARGEST_PAGE * LARGEST_PAGE;
-    staging->segment = open_segment(sharers, seat, seats, box, staging->device);
+    staging->segment = open_segment(sharers, local_rank, sharer_count, box, staging->device);
     if (!staging->segment)
         return PUMICE_OK;
-    staging->segment_bytes = (size_t)seats * box;
-    staging->neighbours = seats - 1;
-    for (int i = 0; i < seats; i++)
-        staging->outboxes[seated[i]] = staging->segment + (size_t)i * box;
+    staging->segment_bytes = (size_t)sharer_count * box;
+    staging->neighbours = sharer_count - 1;
+    for (int i = 0; i < sharer_count; i++)
+        staging->outboxes[sharer_ranks[i]] = staging->segment + (size_t)i * box;
     staging->outbox = staging->outboxes[rank];
     return PUMICE_OK;
 }

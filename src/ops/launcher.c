@@ -3,15 +3,14 @@
 #include <inttypes.h>
 
 #include "base/util.h"
-#include "runtime/builtin.h"
 #include "runtime/memory.h"
 
-pumice_status launch_threads(const struct launcher *launcher, const char *module, const char *name,
+pumice_status launch_threads(const struct launcher *launcher, struct variant variant, const char *name,
                              int64_t threads, const void *arguments, size_t bytes)
 {
     const pumice_kernel *kernel;
-    TRY(builtin_kernel(launcher->queue->device, module, name, &kernel));
-    if (launcher->rehearsal)
+    TRY(builtin_kernel(launcher->queue->device, variant, name, &kernel));
+    if (launcher->dry_run)
         return PUMICE_OK;
     return queue_launch(launcher->queue, kernel,
                         (struct launch){.blocks = (uint64_t)divide_up(threads, kernel->threads),
@@ -20,13 +19,13 @@ pumice_status launch_threads(const struct launcher *launcher, const char *module
 }
 
 /* A size that overflows becomes one that no allocation gives. */
-void *carve(struct carver *carver, int64_t count, size_t element_bytes)
+void *bump_allocate(struct bump_allocator *allocator, int64_t count, size_t element_bytes)
 {
-    int64_t start = carver->bytes;
+    int64_t start = allocator->bytes;
     int64_t bytes = extent_fits(count, (int64_t)element_bytes, 1) ? count * (int64_t)element_bytes
                                                                   : LARGEST_ARRAY;
-    carver->bytes = MIN(start + round_up(bytes, WORKSPACE_ALIGNMENT), LARGEST_ARRAY);
-    return (void *)((uintptr_t)carver->base + (uintptr_t)start);
+    allocator->bytes = MIN(start + round_up(bytes, WORKSPACE_ALIGNMENT), LARGEST_ARRAY);
+    return (void *)((uintptr_t)allocator->base + (uintptr_t)start);
 }
 
 pumice_status workspace_begin(pumice_queue *queue, struct workspace *workspace, int64_t bytes)

@@ -1,28 +1,29 @@
 /* For operations that take several launches and a workspace with several parts. */
 #pragma once
 
+#include "runtime/builtin.h"
 #include "runtime/queue.h"
 
-/* A rehearsal goes through an operation's launches, but only loads their kernels. */
+/* A dry run goes through an operation's launches, but only loads their kernels. */
 struct launcher {
     pumice_queue *queue;
-    bool rehearsal;
+    bool dry_run;
 };
 
 /* Launches enough blocks of a built-in kernel for `threads`. Needs the queue's lock. */
-pumice_status launch_threads(const struct launcher *launcher, const char *module,
+pumice_status launch_threads(const struct launcher *launcher, struct variant variant,
                              const char *kernel, int64_t threads, const void *arguments,
                              size_t bytes);
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
 /* Hands out the parts of a workspace. With no `base` it only measures them. */
-struct carver {
+struct bump_allocator {
     char *base;
     int64_t bytes;
 };
 
-void *carve(struct carver *carver, int64_t count, size_t element_bytes);
+void *bump_allocate(struct bump_allocator *allocator, int64_t count, size_t element_bytes);
 
 /* The caller's workspace, or else the queue's scratch. */
 struct workspace {

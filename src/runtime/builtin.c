@@ -1,32 +1,30 @@
 #include "runtime/builtin.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-struct builtin {
-    struct builtin *next;
-    const char *name;
-    pumice_module *module;
-};
-
-/* Every target in the build has this module. */
-#define COMMON_MODULE "move"
-
-static const struct builtin_bundle *find_bundle(const char *name)
+const struct builtin_module *builtin_module(struct variant variant)
 {
-    for (const struct builtin_bundle *bundle = builtin_bundles; bundle->name; bundle++)
-        if (strcmp(bundle->name, name) == 0)
-            return bundle;
+    for (int i = 0; i < builtin_module_count; i++)
+        if (builtin_modules[i].variant.family == variant.family &&
+            memcmp(&builtin_modules[i].variant, &variant, sizeof variant) == 0)
+            return &builtin_modules[i];
     return NULL;
+}
+
+/* The number of the module's image that suits the chip best, or -1. */
+static int choose_image(const struct builtin_module *module, const struct chip *chip,
+                        struct bundle *bundle)
+{
+    if (!module->bundle)
+        return -1;
+    *bundle = bundle_trusted(module->bundle);
+    return bundle_choose(bundle, chip->code_id, chip->loads_generics);
 }
 
 const struct target *builtin_target(const struct chip *chip)
 {
-    const struct builtin_bundle *common = find_bundle(COMMON_MODULE);
-    if (!common)
-        return NULL;
-    struct bundle bundle = bundle_trusted(common->data);
-    int best = bundle_choose(&bundle, chip->code_id, chip->loads_generics);
+    struct bundle bundle;
+    int best = choose_image(builtin_module(VARIANT(FAMILY_MOVE)), chip, &bundle);
     if (best < 0)
         return NULL;
     struct bundle_image image = bundle_image(&bundle, best);
@@ -53,49 +51,36 @@ pumice_status builtin_missing(const pumice_device *device)
                    device->name, id);
 }
 
-static pumice_module *find_loaded(pumice_device *device, const char *name)
+static pumice_status load(pumice_device *device, const struct builtin_module *module,
+                          _Atomic(pumice_module *) *slot)
 {
-    for (struct builtin *loaded = device->modules; loaded; loaded = loaded->next)
-        if (strcmp(loaded->name, name) == 0)
-            return loaded->module;
-    return NULL;
-}
-
-static pumice_status load(pumice_device *device, const char *name, pumice_module **module)
-{
-    const struct builtin_bundle *found = find_bundle(name);
-    if (!found)
-        return builtin_missing(device);
-    struct bundle bundle = bundle_trusted(found->data);
-    int image = bundle_choose(&bundle, device->chip->code_id, device->chip->loads_generics);
+    struct bundle bundle;
+    int image = choose_image(module, device->chip, &bundle);
     if (image < 0)
         return builtin_missing(device);
-
-    struct builtin *loaded = malloc(sizeof *loaded);
-    if (!loaded)
-        return OUT_OF_HOST_MEMORY();
     char prefix[LABEL_BYTES];
-    snprintf(prefix, sizeof prefix, "%s/", name);
-    pumice_status status = module_load(device, &bundle, image, prefix, module);
-    if (status != PUMICE_OK) {
-        free(loaded);
-        return FAILURE(status, "kernels %s for %s: %s", name, device->name, pumice_last_error());
-    }
-    *loaded = (struct builtin){.next = device->modules, .name = found->name, .module = *module};
-    device->modules = loaded;
+    snprintf(prefix, sizeof prefix, "%s/", module->name);
+    pumice_module *loaded;
+    pumice_status status = module_load(device, &bundle, image, prefix, &loaded);
+    if (status != PUMICE_OK)
+        return FAILURE(status, "kernels %s for %s: %s", module->name, device->name,
+                       pumice_last_error());
+    *slot = loaded;
     return PUMICE_OK;
 }
 
-pumice_status builtin_kernel(pumice_device *device, const char *module_name, const char *name,
+pumice_status builtin_kernel(pumice_device *device, struct variant variant, const char *name,
                              const pumice_kernel **kernel)
 {
-    pumice_module *module = find_loaded(device, module_name);
-    if (!module) {
+    const struct builtin_module *module = builtin_module(variant);
+    if (!module)
+        return FAILURE(PUMICE_UNSUPPORTED, "kernels/manifest.cmake lacks a variant of %s", name);
+    _Atomic(pumice_module *) *slot = &device->modules[module - builtin_modules];
+    if (!*slot) {
         pthread_mutex_lock(&device->loading);
-        module = find_loaded(device, module_name);
-        pumice_status status = module ? PUMICE_OK : load(device, module_name, &module);
+        pumice_status status = *slot ? PUMICE_OK : load(device, module, slot);
         pthread_mutex_unlock(&device->loading);
         TRY(status);
     }
-    return pumice_module_kernel(module, name, kernel);
+    return pumice_module_kernel(*slot, name, kernel);
 }

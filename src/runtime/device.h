@@ -11,6 +11,8 @@
 #include "runtime/staging.h"
 #include "runtime/streams.h"
 
+enum { MOST_BUILTIN_MODULES = 512 };
+
 /* Locks are taken in this order: a queue's, a device's, the event pool's, the trace's. */
 struct pumice_device {
     struct chip *chip;
@@ -27,8 +29,8 @@ struct pumice_device {
     struct event_pool events;
     struct staging staging;
 
-    pthread_mutex_t loading;           /* held while a built-in module loads */
-    _Atomic(struct builtin *) modules; /* only ever grows */
+    pthread_mutex_t loading; /* held while a built-in module loads */
+    _Atomic(struct pumice_module *) modules[MOST_BUILTIN_MODULES]; /* each is set once */
 };
 
 static inline bool device_is_gpu(const pumice_device *device)

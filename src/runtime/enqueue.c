@@ -41,7 +41,7 @@ pumice_status span_begin(pumice_queue *queue, struct span *span)
     span->start_ns = clock_now();
     if (!device_is_gpu(queue->device))
         return PUMICE_OK;
-    return timeline_span_begin(&queue->timeline, queue->stream, queue->device->streams.chores,
+    return timeline_span_begin(&queue->timeline, queue->stream, queue->device->streams.service,
                                queue->shared && queue->shared->queues == 1);
 }
 

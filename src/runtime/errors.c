@@ -26,8 +26,8 @@ static pumice_status allocate_slab(pumice_device *device, struct error_slab *sla
     TRY(ops->alloc(chip, PUMICE_MEMORY_PINNED, mirror_bytes, &memory));
     slab->mirrors = memset(memory, 0, mirror_bytes);
     TRY(ops->locate(chip, slab->mirrors, mirrors));
-    TRY(ops->clear(chip, device->streams.chores, slab->records, record_bytes));
-    return device_is_gpu(device) ? ops->stream_synchronize(chip, device->streams.chores)
+    TRY(ops->clear(chip, device->streams.service, slab->records, record_bytes));
+    return device_is_gpu(device) ? ops->stream_synchronize(chip, device->streams.service)
                                  : PUMICE_OK;
 }
 

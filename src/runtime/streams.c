@@ -19,7 +19,7 @@ pumice_status streams_open(struct streams *streams, struct chip *chip, int devic
 {
     int limit;
     TRY(budget_join(devices, &limit));
-    pumice_status status = create(chip, &streams->chores);
+    pumice_status status = create(chip, &streams->service);
     if (status != PUMICE_OK) {
         budget_leave(limit);
         return status;
@@ -31,7 +31,7 @@ pumice_status streams_open(struct streams *streams, struct chip *chip, int devic
 
 pumice_status streams_close(struct streams *streams, struct chip *chip)
 {
-    pumice_status status = destroy(chip, streams->chores);
+    pumice_status status = destroy(chip, streams->service);
     budget_count(-1, 0);
     budget_leave(streams->limit);
     streams->limit = 0;

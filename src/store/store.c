@@ -143,7 +143,7 @@ pumice_status pumice_store_create(pumice_queue *queue, const pumice_store_option
     made->count = options.table_count;
     made->caches =
         (struct cache_group){queue->device, .writable = options.optimizer != PUMICE_NO_OPTIMIZER};
-    pthread_mutex_init(&made->caches.baton.lock, NULL);
+    pthread_mutex_init(&made->caches.order.lock, NULL);
 
     struct outcome outcome = {0};
     outcome_note(&outcome, fill_store(queue, &options, made));
@@ -169,7 +169,7 @@ pumice_status pumice_store_destroy(pumice_store *store)
     }
     outcome_note(&outcome, pumice_free(store->device, store->random_states));
     outcome_note(&outcome, pumice_free(store->device, store->caches.totals));
-    pthread_mutex_destroy(&store->caches.baton.lock);
+    pthread_mutex_destroy(&store->caches.order.lock);
     free(store);
     return outcome_return(&outcome);
 }
@@ -195,20 +195,20 @@ pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *s
 
 pumice_status store_drain(pumice_queue *queue, pumice_store *store)
 {
-    TRY(baton_take(&store->caches.baton, queue));
-    pthread_mutex_unlock(&store->caches.baton.lock);
+    TRY(order_begin(&store->caches.order, queue));
+    pthread_mutex_unlock(&store->caches.order.lock);
     return queue_unlock(queue, queue_drain(queue));
 }
 
 static pumice_status flush_caches(pumice_queue *queue, pumice_store *store, bool empties)
 {
     TRY(store_check_queue(queue, store));
-    TRY(baton_take(&store->caches.baton, queue));
+    TRY(order_begin(&store->caches.order, queue));
     pumice_status status = PUMICE_OK;
     for (int64_t number = 0; number < store->count && status == PUMICE_OK; number++)
         if (store->tables[number].table.cache)
             status = cache_flush(queue, store->tables[number].table.cache, empties);
-    return baton_pass(&store->caches.baton, queue, status);
+    return order_end(&store->caches.order, queue, status);
 }
 
 pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *store)

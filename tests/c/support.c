@@ -140,7 +140,7 @@ pumice_status enqueue_spin(pumice_queue *on, int milliseconds)
 {
     const pumice_kernel *kernel;
     spin_args args = {.steps = (int64_t)milliseconds * 100000};
-    TRY(builtin_kernel(pumice_queue_device(on), "spin", "spin", &kernel));
+    TRY(builtin_kernel(pumice_queue_device(on), VARIANT(FAMILY_SPIN), "spin", &kernel));
     return pumice_launch(on, kernel, 1, &args, sizeof args);
 }
 

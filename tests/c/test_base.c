@@ -188,13 +188,13 @@ static void the_thread_count_follows_affinity_and_settings(void **state)
 }
 
 static atomic_int_fast64_t task_sum;
-static atomic_int seats_taken[4], clashes;
+static atomic_int indices_taken[4], clashes;
 
-static void add_task(const void *context, int64_t task, int seat)
+static void add_task(const void *context, int64_t task, int thread_index)
 {
-    clashes += seats_taken[seat]++;
+    clashes += indices_taken[thread_index]++;
     task_sum += task;
-    seats_taken[seat]--;
+    indices_taken[thread_index]--;
 }
 
 static int run_jobs(void)

@@ -29,6 +29,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     case CUDA_ATTRIBUTE_WARP_SIZE:       *value = 32; break;
     case CUDA_ATTRIBUTE_MULTIPROCESSORS: *value = gpu.units; break;
     case CUDA_ATTRIBUTE_INTEGRATED:      *value = gpu.integrated; break;
+    case CUDA_ATTRIBUTE_F64_SLOWDOWN:    *value = getenv("STANDIN_SLOW_F64") ? 64 : 2; break;
     case CUDA_ATTRIBUTE_MAJOR:           *value = sm / 10; break;
     case CUDA_ATTRIBUTE_MINOR:           *value = sm % 10; break;
     default:                             *value = 0; break;

@@ -11,9 +11,9 @@
 #define PIECE ((uint64_t)(128 * KIB))
 
 /* Pieces cut the rows as if they lay end to end. */
-static void copy_piece(const void *context, int64_t piece, int seat)
+static void copy_piece(const void *context, int64_t piece, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct copy *copy = context;
     uint64_t start = (uint64_t)piece * PIECE;
     uint64_t left = MIN(PIECE, copy->rows * copy->row_bytes - start);

@@ -244,9 +244,9 @@ static void runner_give_back(struct runner *runner, bool sound)
     runner_destroy(runner);
 }
 
-static void run_blocks(const void *context, int64_t task, int seat)
+static void run_blocks(const void *context, int64_t task, int thread_index)
 {
-    (void)task, (void)seat;
+    (void)task, (void)thread_index;
     const struct job *job = context;
     struct runner *runner = runner_take();
     if (!runner) {

@@ -5,7 +5,7 @@
 #include "backends/gpu/driver.h"
 #include "base/util.h"
 
-enum { EARLY_START_IN_GRAPHS = 12030 }; /* the first driver that can capture such a launch */
+enum { PDL_IN_GRAPHS = 12030 }; /* the first driver that can capture such a launch */
 
 static struct cuda_api cuda;
 
@@ -25,6 +25,9 @@ static int identify(struct gpu *gpu)
     int code = cuda_driver.api.device_attribute(&major, CUDA_ATTRIBUTE_MAJOR, gpu->handle);
     if (!code)
         code = cuda_driver.api.device_attribute(&minor, CUDA_ATTRIBUTE_MINOR, gpu->handle);
+    if (!code)
+        code = cuda_driver.api.device_attribute(&gpu->chip.f64_slowdown, CUDA_ATTRIBUTE_F64_SLOWDOWN,
+                                                gpu->handle);
     int sm = 10 * major + minor;
     snprintf(gpu->chip.target, sizeof gpu->chip.target, "sm_%d", sm);
     /* A driver from before CUDA 12 lacks what Hopper's own kernels need, and gets Ampere's. */
@@ -117,10 +120,10 @@ static int allow_shared(void *function, int bytes)
     return cuda.set_function_attribute(function, CUDA_FUNCTION_DYNAMIC_SHARED, bytes);
 }
 
-static int launch_clusters(void *stream, const struct launch *launch)
+static int launch_extended(void *stream, const struct launch *launch)
 {
     struct cuda_launch_attribute attributes[] = {
-        {CUDA_LAUNCH_EARLY_START, {launch->early && cuda_driver.version >= EARLY_START_IN_GRAPHS}},
+        {CUDA_LAUNCH_PDL, {launch->pdl && cuda_driver.version >= PDL_IN_GRAPHS}},
         {CUDA_LAUNCH_CLUSTER, {(unsigned)launch->cluster, 1, 1}},
     };
     struct cuda_launch configuration = {
@@ -135,15 +138,18 @@ static int launch_clusters(void *stream, const struct launch *launch)
     return cuda.launch(&configuration, launch->function, arguments, NULL);
 }
 
+/* TMA only moves bits, so each element type goes as the unsigned integer of its size. */
 static int tensor_map(const struct tensor_layout *layout, void *map)
 {
+    static const int types[] = {[1] = CUDA_TENSOR_UINT8, [2] = CUDA_TENSOR_UINT16,
+                                [4] = CUDA_TENSOR_UINT32, [8] = CUDA_TENSOR_UINT64};
     const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows,
-                              (uint64_t)layout->layers};
-    const uint64_t stride_bytes[] = {(uint64_t)layout->stride * sizeof(uint16_t),
-                                     (uint64_t)layout->layer_stride * sizeof(uint16_t)};
+                              (uint64_t)layout->batch};
+    const uint64_t stride_bytes[] = {(uint64_t)(layout->stride * layout->element_bytes),
+                                     (uint64_t)(layout->batch_stride * layout->element_bytes)};
     const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1};
     const uint32_t steps[] = {1, 1, 1};
-    return cuda.tensor_map(map, CUDA_TENSOR_UINT16, 3, layout->data, sizes, stride_bytes, box,
+    return cuda.tensor_map(map, types[layout->element_bytes], 3, layout->data, sizes, stride_bytes, box,
                            steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
 }
 
@@ -166,6 +172,6 @@ struct driver cuda_driver = {
     .copy = copy,
     .clear = clear,
     .allow_shared = allow_shared,
-    .launch_clusters = launch_clusters,
+    .launch_extended = launch_extended,
     .tensor_map = tensor_map,
 };

@@ -107,7 +107,7 @@ struct driver {
     int (*copy)(void *stream, const struct copy *);
     int (*clear)(void *stream, void *memory, size_t bytes);
     int (*allow_shared)(void *function, int bytes);
-    int (*launch_clusters)(void *stream, const struct launch *);
+    int (*launch_extended)(void *stream, const struct launch *);
     int (*tensor_map)(const struct tensor_layout *, void *map);
 
     struct driver_api api;

@@ -188,7 +188,7 @@ static pumice_status gpu_launch(struct chip *chip, void *stream, const struct la
     if (launch->shared_bytes && !launch->allowed)
         call.code = driver->allow_shared(launch->function, launch->shared_bytes);
     if (!call.code)
-        call.code = launch->cluster || launch->early ? driver->launch_clusters(stream, launch)
+        call.code = launch->cluster || launch->pdl ? driver->launch_extended(stream, launch)
                                                      : launch_grid(call.api, stream, launch);
     return end(&call, "launch a kernel");
 }

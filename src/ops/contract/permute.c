@@ -18,9 +18,9 @@ static inline void copy_run(char *to, const char *from, struct permuted_axis axi
 }
 
 /* A task's elements go in runs along the last axis. */
-static void copy_task(const void *context, int64_t task, int seat)
+static void copy_task(const void *context, int64_t task, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const permute_args *args = context;
     int64_t end = MIN((task + 1) * TASK_ELEMENTS, args->count);
     for (int64_t first = task * TASK_ELEMENTS; first < end;) {
@@ -53,7 +53,7 @@ static pumice_status enqueue(pumice_queue *queue, const permute_args *args)
     if (!device_runs_kernels(queue->device))
         return queue_run(queue, "permute", copy_on_host, args, sizeof *args);
     const pumice_kernel *kernel;
-    TRY(builtin_kernel(queue->device, "gemm_arrange", "permute", &kernel));
+    TRY(builtin_kernel(queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "permute", &kernel));
     return gemm_launch(queue, kernel,
                        (struct launch){.blocks = (uint64_t)divide_up(args->count, kernel->threads),
                                        .arguments = args,

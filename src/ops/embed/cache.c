@@ -20,18 +20,18 @@ pumice_status cache_check(const pumice_table *table, const pumice_device *device
     return PUMICE_OK;
 }
 
-static struct stage carve_flush(const pumice_device *device, const pumice_cache *cache,
-                                int64_t lines, struct carver *carver)
+static struct stage lay_out_flush(const pumice_device *device, const pumice_cache *cache,
+                                int64_t lines, struct bump_allocator *allocator)
 {
     struct stage stage = {
         .args = {.totals = cache->group->totals, .widest_row = cache->cache.row_bytes}};
     stage_args *args = &stage.args;
-    args->batch.tally = carve(carver, 1, sizeof(struct tally));
-    args->evictions = carve(carver, lines, sizeof(struct transfer));
+    args->batch.tally = bump_allocate(allocator, 1, sizeof(struct tally));
+    args->evictions = bump_allocate(allocator, lines, sizeof(struct transfer));
     args->access_bytes = widest_access_for((uint64_t)args->widest_row);
     args->copying_threads =
         stage_copying_threads(device, lines * (args->widest_row / args->access_bytes));
-    stage.evicted = sorter_carve(device, carver, lines, cache->table.rows);
+    stage.evicted = sorter_lay_out(device, allocator, lines, cache->table.rows);
     stage.evicted.items.count = TALLY_COUNT(args->batch.tally, evictions);
     return stage;
 }
@@ -48,12 +48,12 @@ static pumice_status flush_lines(pumice_queue *queue, const pumice_cache *cache,
     for (int64_t all = (int64_t)cache->cache.set_count * WAYS; args.first_line < all;
          args.first_line += LINES_AT_ONCE) {
         int64_t lines = MIN(LINES_AT_ONCE, all - args.first_line);
-        struct stage stage = carve_flush(device, cache, lines, &(struct carver){workspace});
+        struct stage stage = lay_out_flush(device, cache, lines, &(struct bump_allocator){workspace});
         args.stage = stage.args;
         args.stage.evicted = stage.evicted.items;
         TRY(device->ops->clear(device->chip, queue->stream, stage.args.batch.tally,
                                sizeof(struct tally)));
-        TRY(launch_threads(&launcher, "stage", "list_dirty", lines, &args, sizeof args));
+        TRY(launch_threads(&launcher, VARIANT(FAMILY_STAGE), "list_dirty", lines, &args, sizeof args));
         if (cache->group->writable)
             TRY(stage_write_back(&launcher, &stage));
     }
@@ -64,8 +64,8 @@ pumice_status cache_flush(pumice_queue *queue, const pumice_cache *cache, bool e
 {
     if (!cache->group->writable && !empties)
         return PUMICE_OK;
-    struct carver measure = {0};
-    carve_flush(queue->device, cache, MIN(LINES_AT_ONCE, (int64_t)cache->cache.set_count * WAYS),
+    struct bump_allocator measure = {0};
+    lay_out_flush(queue->device, cache, MIN(LINES_AT_ONCE, (int64_t)cache->cache.set_count * WAYS),
                 &measure);
     struct workspace workspace = {0};
     TRY(workspace_begin(queue, &workspace, measure.bytes));

@@ -3,7 +3,7 @@
 
 #include "kernels/batch/cache.h"
 #include "pumice/embed.h"
-#include "runtime/baton.h"
+#include "runtime/cross_queue_order.h"
 
 /* Tags are 32 bits. */
 #define MOST_CACHED_ROWS INT64_C(0xffffffff)
@@ -11,7 +11,7 @@
 /* The caches of one store. */
 struct cache_group {
     pumice_device *device;
-    struct baton baton;
+    struct cross_queue_order order;
     struct cache_totals *totals; /* in device memory */
     bool writable;
 };
@@ -31,5 +31,5 @@ static inline int64_t cache_bytes_per_row(int64_t row_bytes)
 /* Checks that a table may use the cache that it names, on that device. */
 pumice_status cache_check(const pumice_table *table, const pumice_device *device);
 
-/* Enqueues the writing back of the dirty lines. Needs the group's baton. */
+/* Enqueues the writing back of the dirty lines. Needs the group's order. */
 pumice_status cache_flush(pumice_queue *queue, const pumice_cache *cache, bool empties);

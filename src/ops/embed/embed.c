@@ -36,11 +36,11 @@ static void stage_only_cached(struct lookup *lookup)
     }
 }
 
-static struct stage carve_stage(const struct lookup *lookup, enum stage_purpose purpose,
-                                struct carver *carver)
+static struct stage lay_out_stage(const struct lookup *lookup, enum stage_purpose purpose,
+                                struct bump_allocator *allocator)
 {
-    struct batch batch = batch_carve(lookup, carver);
-    return stage_carve(lookup, &batch, purpose, carver);
+    struct batch batch = batch_lay_out(lookup, allocator);
+    return stage_lay_out(lookup, &batch, purpose, allocator);
 }
 
 static pumice_status measure_window(struct lookup *lookup, enum stage_purpose purpose,
@@ -49,11 +49,11 @@ static pumice_status measure_window(struct lookup *lookup, enum stage_purpose pu
     int64_t entries = lookup->params.index_count;
     if (purpose == STAGE_AHEAD || (lookup->stages && !lookup_number_rows(lookup, entries, false)))
         stage_only_cached(lookup);
-    struct carver measure = {0};
+    struct bump_allocator measure = {0};
     if (lookup->stages && !lookup_number_rows(lookup, entries, false))
         return TOO_MUCH_TO_SORT(entries, lookup->keys);
     if (lookup->stages)
-        carve_stage(lookup, purpose, &measure);
+        lay_out_stage(lookup, purpose, &measure);
     *bytes = measure.bytes;
     return PUMICE_OK;
 }
@@ -63,7 +63,7 @@ static pumice_status enqueue_window(const struct lookup *lookup, enum stage_purp
 {
     if (!lookup->stages)
         return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, NULL);
-    struct stage stage = carve_stage(lookup, purpose, &(struct carver){workspace});
+    struct stage stage = lay_out_stage(lookup, purpose, &(struct bump_allocator){workspace});
     TRY(batch_describe(lookup, &stage.args.batch, false, NULL));
     TRY(stage_rows(lookup, &stage));
     return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, &stage);
@@ -74,7 +74,7 @@ static pumice_status run_window(struct lookup *lookup, enum stage_purpose purpos
     pumice_queue *queue = lookup->launcher.queue;
     struct workspace workspace = {lookup->params.workspace, lookup->params.workspace_bytes};
     int64_t bytes;
-    TRY(lookup_next_window(lookup, !lookup->launcher.rehearsal));
+    TRY(lookup_next_window(lookup, !lookup->launcher.dry_run));
     TRY(measure_window(lookup, purpose, &bytes));
     pumice_status status = workspace_begin(queue, &workspace, bytes);
     if (status != PUMICE_OK && !workspace.given && !lookup->params.kernel &&
@@ -128,7 +128,7 @@ pumice_status pumice_embed_prepare(pumice_queue *queue, const pumice_embed_param
 {
     struct lookup lookup;
     TRY(start_call(queue, params, true, &lookup));
-    lookup.launcher.rehearsal = true;
+    lookup.launcher.dry_run = true;
     return run_windows(&lookup, STAGE_TO_POOL);
 }
 

@@ -93,7 +93,7 @@ bool lookup_number_rows(struct lookup *lookup, int64_t entries, bool all);
 struct bag_table lookup_bag_table(const struct lookup *lookup, const pumice_table *table, int i,
                                   int64_t *column);
 
-struct batch batch_carve(const struct lookup *lookup, struct carver *carver);
+struct batch batch_lay_out(const struct lookup *lookup, struct bump_allocator *allocator);
 
 /* Enqueues the writing of the window's descriptions, with their state only for `training`. */
 pumice_status batch_describe(const struct lookup *lookup, const struct batch *batch, bool training,
@@ -112,8 +112,8 @@ struct stage {
     struct sorter missing, evicted;
 };
 
-struct stage stage_carve(const struct lookup *lookup, const struct batch *batch,
-                         enum stage_purpose purpose, struct carver *carver);
+struct stage stage_lay_out(const struct lookup *lookup, const struct batch *batch,
+                         enum stage_purpose purpose, struct bump_allocator *allocator);
 
 /* Enqueues the fetching of the staged tables' rows, once the batch is described. */
 pumice_status stage_rows(const struct lookup *lookup, struct stage *stage);

@@ -183,12 +183,12 @@ struct bag_table lookup_bag_table(const struct lookup *lookup, const pumice_tabl
 
 /* ---- Describing a batch ---- */
 
-struct batch batch_carve(const struct lookup *lookup, struct carver *carver)
+struct batch batch_lay_out(const struct lookup *lookup, struct bump_allocator *allocator)
 {
     struct batch batch = {lookup->bags, .feature_count = lookup->count};
-    batch.tally = carve(carver, 1, sizeof *batch.tally);
-    batch.features = carve(carver, lookup->count, sizeof *batch.features);
-    batch.facts = carve(carver, lookup->count, sizeof *batch.facts);
+    batch.tally = bump_allocate(allocator, 1, sizeof *batch.tally);
+    batch.features = bump_allocate(allocator, lookup->count, sizeof *batch.features);
+    batch.facts = bump_allocate(allocator, lookup->count, sizeof *batch.facts);
     return batch;
 }
 
@@ -237,8 +237,8 @@ pumice_status batch_describe(const struct lookup *lookup, const struct batch *ba
                 lookup->first + args.first + i,
                 describe_feature(lookup, args.first + i, training, &column, &args.features[i])));
         if (!lookup->kernel->task)
-            TRY(launch_threads(launcher, "describe", "describe", 1, &args, sizeof args));
-        else if (!launcher->rehearsal)
+            TRY(launch_threads(launcher, VARIANT(FAMILY_DESCRIBE), "describe", 1, &args, sizeof args));
+        else if (!launcher->dry_run)
             TRY(queue_run(launcher->queue, "describe", describe_on_cpu, &args, sizeof args));
     }
     return PUMICE_OK;
@@ -247,12 +247,12 @@ pumice_status batch_describe(const struct lookup *lookup, const struct batch *ba
 pumice_status lookup_lock(const struct lookup *lookup)
 {
     pumice_queue *queue = lookup->launcher.queue;
-    return lookup->caches ? baton_take(&lookup->caches->baton, queue) : queue_lock(queue);
+    return lookup->caches ? order_begin(&lookup->caches->order, queue) : queue_lock(queue);
 }
 
 pumice_status lookup_unlock(const struct lookup *lookup, pumice_status status)
 {
     pumice_queue *queue = lookup->launcher.queue;
-    return lookup->caches ? baton_pass(&lookup->caches->baton, queue, status)
+    return lookup->caches ? order_end(&lookup->caches->order, queue, status)
                           : queue_unlock(queue, status);
 }

@@ -93,20 +93,18 @@ static pumice_status find_gpu_kernel(const struct lookup *lookup, struct class c
 {
     static const char *const general[] = {"bag_sum", "bag_sum", "bag_max", "bag_gather"};
     const pumice_embed_params *params = &lookup->params;
-    const char *name = general[params->pooling], *family = "";
-    int bytes = class.values * pumice_type_bytes(class.type);
+    const char *name = general[params->pooling];
+    struct variant variant = {FAMILY_EMBED, class.type,
+                              .bytes = class.values * pumice_type_bytes(class.type)};
     if (class.form == PLAIN) {
         /* Bags of one row gain from many threads, not from many loads in each. */
         bool short_bags = params->index_count < 2 * params->table_count * params->batch;
         name = params->index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
-        family = short_bags && bytes == 16 ? "short_" : "long_";
+        variant.family = short_bags && variant.bytes == 16 ? FAMILY_EMBED_SHORT : FAMILY_EMBED_LONG;
     }
-    char module[32];
     if (class.quantization)
-        snprintf(module, sizeof module, "embed_codes_%d", class.values);
-    else
-        snprintf(module, sizeof module, "embed_%s%s_%d", family, type_name(class.type), bytes);
-    return builtin_kernel(lookup->launcher.queue->device, module, name, kernel);
+        variant = VARIANT(FAMILY_EMBED_CODES, .values = class.values);
+    return builtin_kernel(lookup->launcher.queue->device, variant, name, kernel);
 }
 
 /* ---- Launching ---- */
@@ -116,9 +114,9 @@ struct cpu_launch {
     bag_args args;
 };
 
-static void run_task(const void *context, int64_t block, int seat)
+static void run_task(const void *context, int64_t block, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct cpu_launch *launch = context;
     launch->task(&launch->args, block);
 }
@@ -187,7 +185,7 @@ static pumice_status pool_class(const struct lookup *lookup, const struct stage 
     const pumice_kernel *kernel = NULL;
     if (!lookup->kernel->task)
         TRY(find_gpu_kernel(lookup, class, &kernel));
-    if (lookup->launcher.rehearsal)
+    if (lookup->launcher.dry_run)
         return PUMICE_OK;
     struct cpu_launch launch = {lookup->kernel->task,
                                 {lookup->bags, params->output,

@@ -15,9 +15,9 @@ static int64_t rows_per_task(const quantize_args *args)
     return divide_up(TASK_VALUES, args->columns);
 }
 
-static void quantize_rows(const void *context, int64_t task, int seat)
+static void quantize_rows(const void *context, int64_t task, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const quantize_args args = *(const quantize_args *)context;
     int64_t first = task * rows_per_task(&args), end = MIN(args.rows, first + rows_per_task(&args));
     for (int64_t row = first; row < end; row++)
@@ -37,7 +37,7 @@ static pumice_status enqueue(pumice_queue *queue, quantize_args args)
         return queue_run(queue, "quantize", quantize_on_cpu, &args, sizeof args);
     TRY(memory_unless_empty(device, "to", args.rows, (const void **)&args.to));
     TRY(memory_unless_empty(device, "from", args.rows, (const void **)&args.from));
-    return launch_threads(&(struct launcher){queue}, "quantize", "quantize",
+    return launch_threads(&(struct launcher){queue}, VARIANT(FAMILY_QUANTIZE), "quantize",
                           args.rows * device->chip->wave_size, &args, sizeof args);
 }
 

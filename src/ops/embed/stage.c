@@ -13,8 +13,8 @@ uint32_t stage_copying_threads(const pumice_device *device, int64_t accesses)
     return (uint32_t)(MIN(blocks, accesses / BLOCK_THREADS + 1) * BLOCK_THREADS);
 }
 
-struct stage stage_carve(const struct lookup *lookup, const struct batch *batch,
-                         enum stage_purpose purpose, struct carver *carver)
+struct stage stage_lay_out(const struct lookup *lookup, const struct batch *batch,
+                         enum stage_purpose purpose, struct bump_allocator *allocator)
 {
     const pumice_device *device = lookup->launcher.queue->device;
     struct stage stage = {.args.batch = *batch};
@@ -36,19 +36,19 @@ struct stage stage_carve(const struct lookup *lookup, const struct batch *batch,
     args->totals = lookup->caches ? lookup->caches->totals : NULL;
     args->counts_hits = lookup->caches && purpose == STAGE_TO_POOL;
 
-    stage.missing = sorter_carve(device, carver, entries, lookup->keys);
+    stage.missing = sorter_lay_out(device, allocator, entries, lookup->keys);
     stage.missing.items.count = TALLY_COUNT(batch->tally, listed);
-    args->fetches = carve(carver, runs, sizeof *args->fetches);
+    args->fetches = bump_allocate(allocator, runs, sizeof *args->fetches);
     if (lookup->caches && lookup->caches->writable) {
-        stage.evicted = sorter_carve(device, carver, runs, lookup->keys);
+        stage.evicted = sorter_lay_out(device, allocator, runs, lookup->keys);
         stage.evicted.items.count = TALLY_COUNT(batch->tally, evictions);
-        args->evictions = carve(carver, runs, sizeof *args->evictions);
+        args->evictions = bump_allocate(allocator, runs, sizeof *args->evictions);
     }
     if (purpose != STAGE_AHEAD) {
-        args->staging = carve(carver, runs, (size_t)line_pitch(args->widest_row));
-        args->runs_of_items = carve(carver, entries, sizeof *args->runs_of_items);
-        args->locations = carve(carver, entries, sizeof *args->locations);
-        args->spans = carve(carver, lookup->count, sizeof *args->spans);
+        args->staging = bump_allocate(allocator, runs, (size_t)line_pitch(args->widest_row));
+        args->runs_of_items = bump_allocate(allocator, entries, sizeof *args->runs_of_items);
+        args->locations = bump_allocate(allocator, entries, sizeof *args->locations);
+        args->spans = bump_allocate(allocator, lookup->count, sizeof *args->spans);
     }
     return stage;
 }
@@ -59,7 +59,7 @@ static pumice_status launch(const struct launcher *launcher, struct stage *stage
 {
     stage->args.missing = stage->missing.items;
     stage->args.evicted = stage->evicted.items;
-    return launch_threads(launcher, "stage", kernel, threads, &stage->args, sizeof stage->args);
+    return launch_threads(launcher, VARIANT(FAMILY_STAGE), kernel, threads, &stage->args, sizeof stage->args);
 }
 
 pumice_status stage_write_back(const struct launcher *launcher, struct stage *stage)

@@ -33,13 +33,13 @@ struct job {
     int64_t strip_columns; /* a slice of B this wide stays in the second cache */
     /* Each thread's share of the workspace, and where its parts start. */
     char *workspace;
-    int64_t b_at, widened_at, sums_at, seat_bytes;
+    int64_t b_at, widened_at, sums_at, thread_bytes;
 };
 
 struct block {
     gemm_args args;
     int64_t top, left, rows, columns;
-    char *seat;
+    char *workspace;
     char *sums; /* C itself, unless that is in halves */
     int64_t sums_stride;
 };
@@ -98,7 +98,7 @@ static void cut_into_blocks(struct job *job)
     }
 }
 
-static void lay_out_seats(struct job *job)
+static void lay_out_workspace(struct job *job)
 {
     const gemm_args *args = &job->work.first;
     int64_t depth = MAX(MIN(args->k, MOST_DEPTH), 1), line_bytes = depth * job->real_bytes;
@@ -110,7 +110,7 @@ static void lay_out_seats(struct job *job)
     job->sums_at =
         job->widened_at + (is_half(args->type) ? round_up(widened * job->real_bytes, 256) : 0);
     int64_t sums = is_half(args->c_type) ? job->block_rows * job->block_columns : 0;
-    job->seat_bytes = job->sums_at + round_up(sums * job->real_bytes, 256);
+    job->thread_bytes = job->sums_at + round_up(sums * job->real_bytes, 256);
 }
 
 /* Packing is repaid by many uses of each value, or by turning B round. */
@@ -138,7 +138,7 @@ static struct job plan_job(const struct gemm_call *call)
         .workspace = call->workspace,
     };
     cut_into_blocks(&job);
-    lay_out_seats(&job);
+    lay_out_workspace(&job);
     return job;
 }
 
@@ -155,7 +155,7 @@ static struct gemm_operand slice_of(const struct job *job, const struct block *b
                         (by_line ? line * operand.stride + k : k * operand.stride + line) * bytes;
     if (!is_half(block->args.type))
         return (struct gemm_operand){start, operand.stride, by_line};
-    float *widened = (float *)(block->seat + job->widened_at);
+    float *widened = (float *)(block->workspace + job->widened_at);
     int64_t rows = by_line ? lines : depth, columns = by_line ? depth : lines;
     for (int64_t row = 0; row < rows; row++)
         job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
@@ -177,7 +177,7 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
         job->loops->multiply_in_place(&part);
         return;
     }
-    char *a = block->seat, *b = block->seat + job->b_at;
+    char *a = block->workspace, *b = block->workspace + job->b_at;
     if (depth)
         job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth),
                            block->rows, depth);
@@ -215,7 +215,7 @@ static const char *bias_of(const struct job *job, const struct block *block)
                                                       pumice_type_bytes(args->c_type);
     if (!is_half(args->c_type))
         return bias;
-    char *widened = block->seat + job->widened_at;
+    char *widened = block->workspace + job->widened_at;
     job->convert(widened, PUMICE_F32, bias, args->c_type,
                  args->bias_by_row ? block->rows : block->columns);
     return widened;
@@ -236,7 +236,7 @@ static void finish_block(const struct job *job, const struct block *block)
     }
 }
 
-static void run_block(const void *context, int64_t index, int seat)
+static void run_block(const void *context, int64_t index, int thread_index)
 {
     const struct job *job = context;
     gemm_args item = gemm_item(&job->work, index / job->blocks);
@@ -244,13 +244,13 @@ static void run_block(const void *context, int64_t index, int seat)
     index %= job->blocks;
     struct block block = {item, .top = index / job->blocks_across * job->block_rows,
                           .left = index % job->blocks_across * job->block_columns,
-                          .seat = job->workspace + seat * job->seat_bytes};
+                          .workspace = job->workspace + thread_index * job->thread_bytes};
     block.rows = MIN(job->block_rows, args->m - block.top);
     block.columns = MIN(job->block_columns, args->n - block.left);
     if (block.rows <= 0 || block.columns <= 0)
         return;
     bool halves = is_half(args->c_type);
-    block.sums = halves ? block.seat + job->sums_at : c_row(&block, 0);
+    block.sums = halves ? block.workspace + job->sums_at : c_row(&block, 0);
     block.sums_stride = halves ? job->block_columns : args->ldc;
 
     for (int64_t row = 0; row < block.rows && halves && args->beta != 0; row++)
@@ -301,7 +301,7 @@ static int64_t workspace_bytes(const struct gemm_call *call)
     if (loops_if_small(call))
         return 0;
     struct job job = plan_job(call);
-    return job.threads * job.seat_bytes;
+    return job.threads * job.thread_bytes;
 }
 
 static pumice_status enqueue(const struct gemm_call *call)

@@ -35,6 +35,7 @@ struct gemm_family {
     pumice_status (*load)(const struct gemm_call *);
     pumice_status (*enqueue)(const struct gemm_call *); /* with the queue's lock */
     int resident; /* about how many blocks a compute unit runs at once */
+    enum family modules;
 };
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,

@@ -38,11 +38,10 @@ static bool gathers(const struct gemm_call *call)
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
 {
     const gemm_args *args = &call->work.first;
-    char module[48];
-    snprintf(module, sizeof module, "gemm_hopper_%s_%c%c_%dx%d", type_name(args->type),
-             args->a.k_contiguous ? 'n' : 't', args->b.k_contiguous ? 't' : 'n',
-             call->kernel->tile_m, call->kernel->tile_n);
-    return builtin_kernel(call->queue->device, module, "gemm_hopper", kernel);
+    struct variant variant = {FAMILY_GEMM_HOPPER, args->type,
+                              LAYOUT_OF(args->a.k_contiguous, args->b.k_contiguous),
+                              call->kernel->tile_m, call->kernel->tile_n};
+    return builtin_kernel(call->queue->device, variant, "gemm_hopper", kernel);
 }
 
 static pumice_status load(const struct gemm_call *call)
@@ -58,14 +57,14 @@ static pumice_status make_map(const struct gemm_call *call, struct tensor_layout
 {
     pumice_device *device = call->queue->device;
     layout.box_columns = HOPPER_BOX;
-    layout.layers = step ? call->work.count : 1;
-    layout.layer_stride = step ? step : layout.stride;
+    layout.batch = step ? call->work.count : 1;
+    layout.batch_stride = step ? step : layout.stride;
     return device->ops->tensor_map(device->chip, &layout, map);
 }
 
 static struct tensor_layout layout_of(struct gemm_operand operand, int64_t lines, int64_t k)
 {
-    return (struct tensor_layout){operand.data, operand.k_contiguous ? lines : k,
+    return (struct tensor_layout){operand.data, 2, operand.k_contiguous ? lines : k,
                                   operand.k_contiguous ? k : lines, operand.stride, HOPPER_BOX};
 }
 
@@ -96,7 +95,7 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
                          (is_aligned(args->bias, 4) && (args->n | work->bias_step) % 2 == 0);
     launch->simple = simple && bias_in_pairs;
     launch->c_mapped = launch->simple && aligned;
-    struct tensor_layout c = {args->c, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};
+    struct tensor_layout c = {args->c, 2, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};
     return launch->c_mapped ? make_map(call, c, work->c_step, &launch->c_map) : PUMICE_OK;
 }
 

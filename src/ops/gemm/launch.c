@@ -57,20 +57,19 @@ int64_t gemm_workspace_bytes(const struct gemm_call *call)
 
 pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch)
 {
-    launch.early = device_has(queue->device, FEATURE_WGMMA);
+    launch.pdl = device_has(queue->device, FEATURE_WGMMA);
     return queue_launch(queue, kernel, launch);
 }
 
 static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    char module[32];
-    snprintf(module, sizeof module, "gemm_sum_%s", type_name(call->work.first.type));
-    return builtin_kernel(call->queue->device, module, "gemm_sum", kernel);
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_SUM, call->work.first.type),
+                          "gemm_sum", kernel);
 }
 
 static pumice_status find_writer(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, "gemm_arrange", "write_groups", kernel);
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "write_groups", kernel);
 }
 
 pumice_status gemm_load(const struct gemm_call *call)

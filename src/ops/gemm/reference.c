@@ -36,9 +36,9 @@ static void compute_row(const gemm_args *args, int64_t row)
     }
 }
 
-static void compute_task(const void *context, int64_t task, int seat)
+static void compute_task(const void *context, int64_t task, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const gemm_work *work = context;
     gemm_args args = gemm_item(work, task / work->first.m);
     if (task % work->first.m < args.m)

@@ -5,15 +5,12 @@
 #include "ops/gemm/gemm.h"
 #include "runtime/builtin.h"
 
-/* A module is named after its kernel: "mfma-128x128" in f16 is gemm_mfma_f16_128x128. */
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    const char *name = call->kernel->info.name;
-    int prefix = (int)strcspn(name, "-");
-    char module[48];
-    snprintf(module, sizeof module, "gemm_%.*s_%s_%s", prefix, name,
-             type_name(call->work.first.type), name + prefix + 1);
-    return builtin_kernel(call->queue->device, module, "gemm", kernel);
+    const struct gemm_kernel *k = call->kernel;
+    struct variant variant = {k->family->modules, call->work.first.type, LAYOUT_ANY, k->tile_m,
+                              k->tile_n};
+    return builtin_kernel(call->queue->device, variant, "gemm", kernel);
 }
 
 static pumice_status load(const struct gemm_call *call)
@@ -46,8 +43,8 @@ static const char *portable_refusal(const struct gemm_call *call)
     return large && call->work.first.type == PUMICE_F64 ? "has too few registers for f64" : NULL;
 }
 
-const struct gemm_family portable_family = {portable_refusal, .load = load, .enqueue = enqueue, 3};
-const struct gemm_family skinny_family = {.load = load, .enqueue = enqueue, 6};
+const struct gemm_family portable_family = {portable_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_PORTABLE};
+const struct gemm_family skinny_family = {.load = load, .enqueue = enqueue, 6, FAMILY_GEMM_SKINNY};
 
 /* ---- AMD's matrix cores ---- */
 
@@ -63,8 +60,8 @@ static const char *wmma_refusal(const struct gemm_call *call)
     return is_half(call->work.first.type) ? NULL : "takes only f16 and bf16";
 }
 
-const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3};
-const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3};
+const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_MFMA};
+const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_WMMA};
 
 /* ---- NVIDIA's tensor cores ---- */
 
@@ -117,6 +114,6 @@ static pumice_status mma_enqueue(const struct gemm_call *call)
     return launch(call, &work, stage * MMA_STAGES(bytes, stage, turing));
 }
 
-const struct gemm_family mma_family = {mma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};
-const struct gemm_family dmma_family = {dmma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};
-const struct gemm_family tf32_family = {tf32_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3};
+const struct gemm_family mma_family = {mma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_MMA};
+const struct gemm_family dmma_family = {dmma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_DMMA};
+const struct gemm_family tf32_family = {tf32_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_TF32};

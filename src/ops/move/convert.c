@@ -10,9 +10,9 @@
 #define PIECE_VALUES (64 * KIB)
 
 /* Pieces cut the rows as if they lay end to end. */
-static void convert_piece(const void *context, int64_t piece, int seat)
+static void convert_piece(const void *context, int64_t piece, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const move_args *args = context;
     convert_row *convert = convert_row_for(cpu_isa());
     int64_t start = piece * PIECE_VALUES,

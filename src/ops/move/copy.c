@@ -129,9 +129,9 @@ pumice_status pumice_copy(pumice_queue *queue, void *to, const void *from, uint6
 #define FILL_PIECE (256 * KIB)
 
 /* Pieces cut the rows as if they lay end to end, and so on a multiple of the pattern. */
-static void fill_piece(const void *context, int64_t piece, int seat)
+static void fill_piece(const void *context, int64_t piece, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const move_args *fill = context;
     int64_t start = piece * FILL_PIECE,
             left = MIN(FILL_PIECE, fill->rows * fill->row_length - start);

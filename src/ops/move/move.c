@@ -8,7 +8,7 @@
 pumice_status move_launch(pumice_queue *queue, const char *name, move_args args)
 {
     const pumice_kernel *kernel;
-    TRY(builtin_kernel(queue->device, MOVE_MODULE, name, &kernel));
+    TRY(builtin_kernel(queue->device, VARIANT(FAMILY_MOVE), name, &kernel));
     if (strcmp(name, "convert") == 0) {
         args.units_per_row = divide_up(args.row_length, CONVERT_UNIT_VALUES);
     } else { /* a row that starts inside a unit may need one more */

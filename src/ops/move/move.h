@@ -5,8 +5,6 @@
 #include "kernels/move/args.h"
 #include "runtime/queue.h"
 
-#define MOVE_MODULE "move"
-
 /* Launches "copy", "fill" or "convert", working out `units_per_row`. */
 pumice_status move_launch(pumice_queue *queue, const char *kernel, move_args args);
 

@@ -25,7 +25,7 @@ bool sort_fits(int64_t capacity, int64_t keys)
     return capacity <= INT32_MAX && bits_of(capacity) + bits_of(keys) <= 64;
 }
 
-struct sorter sorter_carve(const pumice_device *device, struct carver *carver, int64_t capacity,
+struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator *allocator, int64_t capacity,
                            int64_t keys)
 {
     bool gpu = device_runs_kernels(device);
@@ -37,10 +37,10 @@ struct sorter sorter_carve(const pumice_device *device, struct carver *carver, i
                              .capacity = (uint32_t)capacity,
                              .shares = (uint32_t)shares,
                              .payload_bits = bits_of(capacity)}};
-    sorter.items.data = carve(carver, capacity, sizeof(uint64_t));
-    sorter.spare = carve(carver, capacity, sizeof(uint64_t));
+    sorter.items.data = bump_allocate(allocator, capacity, sizeof(uint64_t));
+    sorter.spare = bump_allocate(allocator, capacity, sizeof(uint64_t));
     sorter.items.counts =
-        carve(carver, (shares + 1) << (gpu ? DIGIT_BITS : CPU_DIGIT_BITS), sizeof(uint32_t));
+        bump_allocate(allocator, (shares + 1) << (gpu ? DIGIT_BITS : CPU_DIGIT_BITS), sizeof(uint32_t));
     return sorter;
 }
 
@@ -54,7 +54,7 @@ static void swap_buffers(struct sorter *sorter)
 static pumice_status launch(const struct launcher *launcher, const char *kernel, int64_t blocks,
                             const sort_args *args)
 {
-    return launch_threads(launcher, "sort", kernel, blocks * SORT_THREADS, args, sizeof *args);
+    return launch_threads(launcher, VARIANT(FAMILY_SORT), kernel, blocks * SORT_THREADS, args, sizeof *args);
 }
 
 pumice_status sort_on_gpu(const struct launcher *launcher, struct sorter *sorter)
@@ -83,9 +83,9 @@ struct pass {
     uint32_t digits;
 };
 
-static void count_part(const void *context, int64_t part, int seat)
+static void count_part(const void *context, int64_t part, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct pass pass = *(const struct pass *)context;
     struct share share = share_of(&pass.args.items, (uint32_t)part);
     uint32_t *counts =
@@ -94,9 +94,9 @@ static void count_part(const void *context, int64_t part, int seat)
         counts[pass.args.items.data[at] >> pass.args.shift & (pass.digits - 1)]++;
 }
 
-static void move_part(const void *context, int64_t part, int seat)
+static void move_part(const void *context, int64_t part, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct pass pass = *(const struct pass *)context;
     struct share share = share_of(&pass.args.items, (uint32_t)part);
     uint32_t *places = pass.args.items.counts + part * pass.digits;

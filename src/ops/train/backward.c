@@ -29,27 +29,27 @@ static bool needs_bag_sizes(const struct backward *call)
     return padded && forward->pooling == PUMICE_POOL_MEAN;
 }
 
-static void carve_sums(const struct backward *call, struct carver *carver,
+static void lay_out_sums(const struct backward *call, struct bump_allocator *allocator,
                        struct training *training)
 {
     train_args *args = &training->args;
     int64_t entries = call->entries;
-    args->sorted_sources = carve(carver, entries, sizeof *args->sorted_sources);
+    args->sorted_sources = bump_allocate(allocator, entries, sizeof *args->sorted_sources);
     if (training->loops) {
         size_t bytes = (size_t)cpu_sum_pitch(args) * sizeof(float);
-        args->chunk_sums = carve(carver, entries >> CPU_CHUNK_BITS, bytes);
-        training->thread_sums = carve(carver, training->threads, bytes);
+        args->chunk_sums = bump_allocate(allocator, entries >> CPU_CHUNK_BITS, bytes);
+        training->thread_sums = bump_allocate(allocator, training->threads, bytes);
         return;
     }
     int64_t chunks = 0;
     while (args->levels < MOST_LEVELS &&
            entries >> (args->levels + 1) * GPU_CHUNK_BITS >= LEAST_CHUNKS)
         chunks += entries >> ++args->levels * GPU_CHUNK_BITS;
-    args->chunk_sums = carve(carver, chunks, (size_t)args->widest * sizeof(float));
-    args->runs = carve(carver, MIN(entries, call->lookup.keys), sizeof *args->runs);
+    args->chunk_sums = bump_allocate(allocator, chunks, (size_t)args->widest * sizeof(float));
+    args->runs = bump_allocate(allocator, MIN(entries, call->lookup.keys), sizeof *args->runs);
 }
 
-static struct training lay_out(const struct backward *call, struct carver *carver,
+static struct training lay_out(const struct backward *call, struct bump_allocator *allocator,
                                struct stage *stage)
 {
     const struct lookup *lookup = &call->lookup;
@@ -59,7 +59,7 @@ static struct training lay_out(const struct backward *call, struct carver *carve
     struct training training = {
         .args =
             {
-                .batch = batch_carve(lookup, carver),
+                .batch = batch_lay_out(lookup, allocator),
                 .gradient = params->gradient,
                 .gradient_pitch =
                     params->gradient_stride * pumice_type_bytes(params->gradient_type),
@@ -81,18 +81,18 @@ static struct training lay_out(const struct backward *call, struct carver *carve
     if (lookup->kernel->task)
         training.loops = lookup->kernel->loops ? lookup->kernel->loops : &train_loops_reference;
     if (stages(call)) {
-        *stage = stage_carve(lookup, &args->batch, STAGE_TO_TRAIN, carver);
+        *stage = stage_lay_out(lookup, &args->batch, STAGE_TO_TRAIN, allocator);
         args->locations = stage->args.locations;
     }
-    training.sorter = sorter_carve(device, carver, call->entries, lookup->keys);
-    args->sources = carve(carver, call->entries, sizeof *args->sources);
+    training.sorter = sorter_lay_out(device, allocator, call->entries, lookup->keys);
+    args->sources = bump_allocate(allocator, call->entries, sizeof *args->sources);
     if (!training.loops && needs_bag_sizes(call))
         args->bag_sizes =
-            carve(carver, lookup->count * lookup->params.batch, sizeof *args->bag_sizes);
+            bump_allocate(allocator, lookup->count * lookup->params.batch, sizeof *args->bag_sizes);
     if (routes_maxima(call))
-        args->routed = carve(carver, call->entries, (size_t)call->widest * sizeof(float));
+        args->routed = bump_allocate(allocator, call->entries, (size_t)call->widest * sizeof(float));
     if (changes_something(args))
-        carve_sums(call, carver, &training);
+        lay_out_sums(call, allocator, &training);
     return training;
 }
 
@@ -132,14 +132,14 @@ static pumice_status enqueue(const struct backward *call, void *workspace)
 {
     const struct lookup *lookup = &call->lookup;
     struct stage stage;
-    struct training training = lay_out(call, &(struct carver){workspace}, &stage);
+    struct training training = lay_out(call, &(struct bump_allocator){workspace}, &stage);
     TRY(batch_describe(lookup, &training.args.batch, call->params.optimizer != 0,
                        call->sparse.count));
     if (stages(call))
         TRY(stage_rows(lookup, &stage));
     if (!training.loops)
         return train_on_gpu(&lookup->launcher, &training, values_per_thread(call));
-    if (lookup->launcher.rehearsal)
+    if (lookup->launcher.dry_run)
         return PUMICE_OK;
     return queue_run(lookup->launcher.queue, "embed backward", train_on_cpu, &training,
                      sizeof training);
@@ -154,10 +154,10 @@ static pumice_status measure(struct backward *call, bool strict, int64_t *bytes)
         return TOO_MUCH_TO_SORT(call->entries, lookup->keys);
     if (strict)
         TRY(backward_check_sharing(call));
-    struct carver carver = {0};
+    struct bump_allocator allocator = {0};
     struct stage stage;
-    lay_out(call, &carver, &stage);
-    *bytes = carver.bytes;
+    lay_out(call, &allocator, &stage);
+    *bytes = allocator.bytes;
     return PUMICE_OK;
 }
 
@@ -172,7 +172,7 @@ static pumice_status run_locked(const struct backward *call, int64_t bytes)
 static pumice_status run(struct backward *call)
 {
     int64_t bytes;
-    TRY(measure(call, !call->lookup.launcher.rehearsal, &bytes));
+    TRY(measure(call, !call->lookup.launcher.dry_run, &bytes));
     TRY(lookup_lock(&call->lookup));
     return lookup_unlock(&call->lookup, run_locked(call, bytes));
 }
@@ -211,7 +211,7 @@ pumice_status pumice_embed_backward_prepare(pumice_queue *queue,
 {
     struct backward call;
     TRY(backward_check(queue, params, &call));
-    call.lookup.launcher.rehearsal = true;
+    call.lookup.launcher.dry_run = true;
     return run(&call);
 }
 

@@ -29,18 +29,18 @@ static struct bag_range bags_of_share(const train_args *args, int64_t share)
                               bags * (share + 1) / args->items.shares, each};
 }
 
-static void check_bags(const void *context, int64_t share, int seat)
+static void check_bags(const void *context, int64_t share, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const train_args *args = context;
     struct bag_range range = bags_of_share(args, share);
     for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++)
         check_bag(args, (int)(id / each), id % each);
 }
 
-static void list_bags(const void *context, int64_t share, int seat)
+static void list_bags(const void *context, int64_t share, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const train_args copy = *(const train_args *)context,
                      *args = &copy; /* no store can change it */
     const struct bags *bags = &args->batch.bags;
@@ -56,9 +56,9 @@ static void list_bags(const void *context, int64_t share, int seat)
     }
 }
 
-static void route_bags(const void *context, int64_t share, int seat)
+static void route_bags(const void *context, int64_t share, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const train_args *args = context;
     struct bag_range range = bags_of_share(args, share);
     for (int64_t id = range.begin; id < range.end; id++)
@@ -66,18 +66,18 @@ static void route_bags(const void *context, int64_t share, int seat)
             route_column(args, (int)(id / range.each), id % range.each, column);
 }
 
-static void list_sparse(const void *context, int64_t number, int seat)
+static void list_sparse(const void *context, int64_t number, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const train_args *args = context;
     struct share share = share_of(&args->items, (uint32_t)number);
     for (uint32_t at = share.begin; at < share.end; at++)
         list_sparse_entry(args, at);
 }
 
-static void weigh_entries(const void *context, int64_t number, int seat)
+static void weigh_entries(const void *context, int64_t number, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct training *training = context;
     const train_args *args = &training->args;
     struct share share = share_of(&args->items, (uint32_t)number);
@@ -112,9 +112,9 @@ static void list_entries(const struct training *training)
 
 /* ---- Summing and updating ---- */
 
-static void gather_sources(const void *context, int64_t number, int seat)
+static void gather_sources(const void *context, int64_t number, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const train_args *args = context;
     const struct items items = args->items;
     struct share share = share_of(&items, (uint32_t)number);
@@ -131,9 +131,9 @@ static float *chunk_sum(const train_args *args, uint32_t chunk)
     return args->chunk_sums + chunk * cpu_sum_pitch(args);
 }
 
-static void sum_chunks(const void *context, int64_t number, int seat)
+static void sum_chunks(const void *context, int64_t number, int thread_index)
 {
-    (void)seat;
+    (void)thread_index;
     const struct training *training = context;
     const train_args *args = &training->args;
     struct share share = share_of(&args->items, (uint32_t)number);
@@ -181,12 +181,12 @@ static void prefetch_entry(const train_args *args, uint32_t at)
 }
 
 /* A share takes the runs that start in it. */
-static void update_rows(const void *context, int64_t number, int seat)
+static void update_rows(const void *context, int64_t number, int thread_index)
 {
     const struct training copy = *(const struct training *)context, *training = &copy;
     const train_args *args = &training->args;
     struct share share = share_of(&args->items, (uint32_t)number);
-    float *sum = training->thread_sums + seat * cpu_sum_pitch(args);
+    float *sum = training->thread_sums + thread_index * cpu_sum_pitch(args);
     uint32_t runs = args->items.counts[number], at = share.begin;
     while (at < share.end && !starts_run(&args->items, at))
         at++;

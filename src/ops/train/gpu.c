@@ -4,7 +4,7 @@
 
 enum { BLOCK_THREADS = 256, BLOCKS_PER_UNIT = 3 /* as train_N is compiled for */ };
 
-static pumice_status launch(const struct launcher *launcher, const char *module, const char *kernel,
+static pumice_status launch(const struct launcher *launcher, struct variant module, const char *kernel,
                             int64_t threads, const train_args *args)
 {
     return launch_threads(launcher, module, kernel, threads, args, sizeof *args);
@@ -15,22 +15,22 @@ static pumice_status list_entries(const struct launcher *launcher, const train_a
     int64_t entries = args->items.capacity,
             bags = args->batch.feature_count * args->batch.bags.batch;
     if (!args->gradient)
-        return launch(launcher, "train_list", "list_sparse", entries, args);
+        return launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_sparse", entries, args);
     if (args->bag_sizes)
-        TRY(launch(launcher, "train_list", "size_bags", bags, args));
-    TRY(launch(launcher, "train_list", "list_entries", MAX(entries, bags), args));
+        TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "size_bags", bags, args));
+    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_entries", MAX(entries, bags), args));
     if (args->routed)
-        TRY(launch(launcher, "train_list", "route_maxima", bags * args->widest, args));
+        TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "route_maxima", bags * args->widest, args));
     return PUMICE_OK;
 }
 
-static pumice_status update_rows(const struct launcher *launcher, const char *module,
+static pumice_status update_rows(const struct launcher *launcher, struct variant module,
                                  train_args *args)
 {
     static const char *const kernels[] = {"keep_gradient", "sgd", "adagrad", "rowwise_adagrad"};
     int64_t entries = args->items.capacity;
     TRY(count_runs_on_gpu(launcher, &args->items));
-    TRY(launch(launcher, "train_list", "record_runs", (int64_t)args->items.shares * SORT_THREADS,
+    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "record_runs", (int64_t)args->items.shares * SORT_THREADS,
                args));
     for (args->level = 1; args->level <= args->levels; args->level++)
         TRY(launch(launcher, module, "sum_chunks",
@@ -46,8 +46,7 @@ static pumice_status update_rows(const struct launcher *launcher, const char *mo
 pumice_status train_on_gpu(const struct launcher *launcher, struct training *training, int values)
 {
     train_args *args = &training->args;
-    char module[16];
-    snprintf(module, sizeof module, "train_%d", values);
+    struct variant module = {FAMILY_TRAIN, .values = values};
     int lanes = launcher->queue->device->chip->wave_size;
     while (1 << args->group_bits < MIN(lanes, args->widest / values))
         args->group_bits++;

@@ -7,7 +7,7 @@
 #include "base/util.h"
 #include "runtime/arena/blocks.h"
 #include "runtime/arena/layout.h"
-#include "runtime/arena/ledger.h"
+#include "runtime/arena/usage.h"
 #include "runtime/queue.h"
 
 enum { ALIGNMENT = 256, SMALLEST_ALIGNMENT = 16, LARGEST_ALIGNMENT = 2 << 20 };

@@ -1,4 +1,4 @@
-#include "runtime/arena/ledger.h"
+#include "runtime/arena/usage.h"
 
 #include <search.h>
 #include <stdlib.h>

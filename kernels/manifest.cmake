@@ -1,0 +1,50 @@
+# The manifest of the GPU kernels inside the library. The build rules and the library's table of
+# modules both come from it; cmake/BuiltinKernels.cmake describes the keywords.
+#
+# A line names a family and its source, and stands for a module for each combination of the values
+# of TYPE, LAYOUT, TILE, BYTES and VALUES. A driver loads, and on NVIDIA compiles, a whole module at
+# a time, which is why each variant has its own.
+
+# ---- Copies, fills and conversions. Every target in the build has the first module. ----
+modules(move move/portable.c)
+modules(spin spin/portable.c THREADS 64)
+
+# ---- Embedding bags, by the table's type and the bytes of one access ----
+modules(embed embed/portable.c TYPE f16 bf16 BYTES 2 4 8 16)
+modules(embed embed/portable.c TYPE f32 BYTES 4 8 16)
+modules(embed_long embed/plain.c TYPE f16 bf16 f32 BYTES 8 16 DEFINE ROWS_IN_FLIGHT=8
+        THREADS 128 BLOCKS 10)
+modules(embed_short embed/plain.c TYPE f16 bf16 f32 BYTES 16 DEFINE ROWS_IN_FLIGHT=1 BLOCKS 8)
+modules(embed_codes embed/portable.c VALUES 1 8)
+modules(quantize embed/quantize.c)
+
+# ---- Host tables and training ----
+modules(sort sort/portable.c)
+modules(describe batch/describe.c THREADS 64)
+modules(stage batch/stage.c)
+modules(train_list train/list.c)
+modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
+
+# ---- GEMM ----
+modules(gemm_arrange gemm/arrange.c)
+modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
+
+modules(gemm_hopper gemm/hopper.c TYPE f16 bf16 LAYOUT nn nt tn tt
+        TILE 128x256 128x224 128x192 128x160 128x128 128x96 128x64 REQUIRES wgmma THREADS 384 BLOCKS 1)
+modules(gemm_hopper gemm/hopper.c TYPE f16 bf16 LAYOUT nn nt tn tt
+        TILE 64x128 64x96 64x64 REQUIRES wgmma THREADS 256 BLOCKS 1)
+
+modules(gemm_mma gemm/mma.c TYPE f16 TILE 128x128 64x64 DEFINE IN_F64=0 REQUIRES mma THREADS 128 BLOCKS 2)
+modules(gemm_mma gemm/mma.c TYPE bf16 TILE 128x128 64x64 DEFINE IN_F64=0 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_tf32 gemm/mma.c TYPE f32 TILE 128x64 64x64 DEFINE IN_F64=0 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_dmma gemm/mma.c TYPE f64 TILE 128x64 64x96 DEFINE IN_F64=1 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_dmma gemm/mma.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64=1 REQUIRES mma_80 THREADS 128 BLOCKS 3)
+modules(gemm_dmma gemm/mma.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64=1 REQUIRES wgmma THREADS 128 BLOCKS 3)
+
+modules(gemm_mfma gemm/amd.c TYPE f16 bf16 f32 TILE 128x128 REQUIRES mfma)
+modules(gemm_mfma gemm/amd.c TYPE f64 TILE 128x128 REQUIRES mfma_f64)
+modules(gemm_wmma gemm/amd.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
+
+modules(gemm_portable gemm/portable.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
+modules(gemm_portable gemm/portable.c TYPE f16 bf16 f32 f64 TILE 64x64 PER_CHIP)
+modules(gemm_skinny gemm/skinny.c TYPE f16 bf16 f32 f64 TILE 4x64)
