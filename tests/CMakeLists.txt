@@ -101,5 +101,7 @@ if(NOT PUMICE_SANITIZE) # a sanitized library cannot be linked into their plain 
   endforeach()
 endif()
 
+add_subdirectory(emulator)
+add_subdirectory(hsa)
 add_subdirectory(mpi)
 add_subdirectory(layers)

@@ -37,13 +37,13 @@ struct host_bench {
     uint64_t draws;
 };
 
-struct variant {
+struct table_case {
     const char *name;
     int columns, bag, access_bytes;
     bool zipf, cached, in_place;
 };
 
-static const struct variant variants[] = {
+static const struct table_case variants[] = {
     {"host D=128 L=20 uniform", 128, 20, 16},
     {"host D=128 L=64 uniform", 128, 64, 16},
     {"host D=256 L=20 uniform", 256, 20, 16},
@@ -92,7 +92,7 @@ static void draw_part(const void *context, int64_t part, int thread_index)
                                     : (int32_t)random_between(&random, 0, draw->rows - 1);
 }
 
-static pumice_table table_for(const struct host_bench *host, struct variant variant)
+static pumice_table table_for(const struct host_bench *host, struct table_case variant)
 {
     if (variant.cached)
         return host->table;
@@ -102,7 +102,7 @@ static pumice_table table_for(const struct host_bench *host, struct variant vari
 }
 
 /* Puts CALLS new batches on the device. */
-static pumice_status draw_batches(struct host_bench *host, struct variant variant)
+static pumice_status draw_batches(struct host_bench *host, struct table_case variant)
 {
     int64_t parts = (int64_t)CALLS * variant.bag;
     host->draws++;
@@ -115,8 +115,8 @@ static pumice_status draw_batches(struct host_bench *host, struct variant varian
 
 /* ---- Measuring ---- */
 
-static pumice_status time_batches(const struct host_bench *host, struct variant variant, int first,
-                                  void *output, double *seconds)
+static pumice_status time_batches(const struct host_bench *host, struct table_case variant,
+                                  int first, void *output, double *seconds)
 {
     pumice_queue *queue = host->bench->job.queue;
     pumice_table table = table_for(host, variant);
@@ -139,12 +139,13 @@ static pumice_status time_batches(const struct host_bench *host, struct variant 
 }
 
 /* The last batch's output must be what reading the table in place gives. */
-static pumice_status check(const struct host_bench *host, struct variant variant)
+static pumice_status check(const struct host_bench *host, struct table_case variant)
 {
     double seconds;
     size_t bytes = (size_t)BATCH * 2 * (size_t)variant.columns;
     char *copies = (char *)host->drawn;
-    TRY(time_batches(host, (struct variant){"", variant.columns, variant.bag, 16, .in_place = true},
+    TRY(time_batches(host,
+                     (struct table_case){"", variant.columns, variant.bag, 16, .in_place = true},
                      CALLS - 1, host->outputs[1], &seconds));
     for (size_t i = 0; i < 2; i++)
         TRY(pumice_copy(host->bench->job.queue, copies + i * bytes, host->outputs[i], bytes));
@@ -154,9 +155,9 @@ static pumice_status check(const struct host_bench *host, struct variant variant
                : FAILURE(PUMICE_BAD_DATA, "%s differs from reading in place", variant.name);
 }
 
-static pumice_status measure(struct host_bench *host, struct variant variant)
+static pumice_status measure(struct host_bench *host, struct table_case variant)
 {
-    struct variant uncached = variant;
+    struct table_case uncached = variant;
     uncached.cached = false;
     double ours[ROUNDS], theirs[ROUNDS] = {0};
     for (int round = variant.cached ? -WARM_UP / CALLS : -1; round < ROUNDS; round++) {

@@ -1,4 +1,4 @@
-/* The names of element types and of quantized formats. */
+/* Elements whose type is known only at run time. For reference loops and checks, not for speed. */
 #pragma once
 
 #include "pumice/detail/type_table.h"
@@ -11,3 +11,8 @@ pumice_type type_from_name(const char *name);
 
 /* By pumice_quantization. NULL ends them. */
 extern const char *const quantization_names[];
+
+double element_get(const void *array, pumice_type type, int64_t i);
+
+/* Stores `value`, rounded once, to nearest even. */
+void element_set(void *array, pumice_type type, int64_t i, double value);

@@ -16,12 +16,13 @@
 enum {
     CDNA1 = FEATURE_DOT | FEATURE_MFMA,
     CDNA2 = CDNA1 | FEATURE_MFMA_F64,
+    MI200 = CDNA2 | FEATURE_FLUSHES_HALVES,
     RDNA3 = FEATURE_DOT | FEATURE_WMMA,
     X = TRAIT_XNACK,
     XS = TRAIT_XNACK | TRAIT_SRAMECC,
     APU = TRAIT_INTEGRATED,
     AMPERE = FEATURE_MMA | FEATURE_MMA_80,
-    HOPPER = AMPERE | FEATURE_WGMMA,
+    HOPPER = AMPERE | FEATURE_MMA_90 | FEATURE_WGMMA | FEATURE_TMA | FEATURE_PDL | FEATURE_PTX_80,
 };
 
 /* clang-format off */
@@ -40,7 +41,7 @@ const struct target targets[] = {
     {"gfx909",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Raven 2 APUs",             {0x31, X | APU, "gfx900"}},
     {"gfx90c",  VENDOR_AMD, 64, "GCN5",    "gfx9-generic",    0,           "Renoir and Cezanne APUs",  {0x32, X | APU, "gfx900"}},
     {"gfx908",  VENDOR_AMD, 64, "CDNA1",   NULL,              CDNA1,       "MI100",                    {0x30, XS}},
-    {"gfx90a",  VENDOR_AMD, 64, "CDNA2",   NULL,              CDNA2,       "MI210, MI250, MI250X",     {0x3f, XS}},
+    {"gfx90a",  VENDOR_AMD, 64, "CDNA2",   NULL,              MI200,       "MI210, MI250, MI250X",     {0x3f, XS}},
     {"gfx940",  VENDOR_AMD, 64, "CDNA3",   NULL,              CDNA2,       "early MI300A",             {0x40, XS | APU}},
     {"gfx941",  VENDOR_AMD, 64, "CDNA3",   NULL,              CDNA2,       "early MI300X",             {0x4b, XS}},
     {"gfx942",  VENDOR_AMD, 64, "CDNA3",   "gfx9-4-generic",  CDNA2,       "MI300A, MI300X, MI325X",   {0x4c, XS}},
@@ -144,11 +145,16 @@ const char *amd_name_for_pci_id(unsigned id)
 
 unsigned feature_from_name(const char *name)
 {
-    static const char *const names[] = {"dot",   "mfma", "mfma_f64", "wmma",
-                                        "wgmma", "",     "mma",      "mma_80"};
-    for (int bit = 0; bit < COUNT_OF(names); bit++)
-        if (*name && strcmp(name, names[bit]) == 0)
-            return 1U << bit;
+    static const struct {
+        const char *name;
+        enum target_feature feature;
+    } names[] = {
+        {"dot", FEATURE_DOT},       {"mfma", FEATURE_MFMA},   {"mfma_f64", FEATURE_MFMA_F64},
+        {"wmma", FEATURE_WMMA},     {"mma", FEATURE_MMA},     {"mma_80", FEATURE_MMA_80},
+        {"mma_90", FEATURE_MMA_90}, {"wgmma", FEATURE_WGMMA}, {"tma", FEATURE_TMA}};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i].name) == 0)
+            return names[i].feature;
     return 0;
 }
 

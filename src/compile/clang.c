@@ -125,7 +125,7 @@ static void add_nvidia_flags(struct command *command, const struct target *targe
 {
     add_words(command, "--target=nvptx64-nvidia-cuda -nogpulib --cuda-path=/nonexistent -S -Xclang "
                        "-target-feature -Xclang");
-    add_words(command, target->features & FEATURE_WGMMA ? "+ptx80" : "+ptx70");
+    add_words(command, target->features & FEATURE_PTX_80 ? "+ptx80" : "+ptx70");
     add(command, "-march=%s", target->name);
     add(command, "-DPUMICE_TARGET_SM=%ld", strtol(target->name + strlen("sm_"), NULL, 10));
 }

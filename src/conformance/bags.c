@@ -85,7 +85,8 @@ static pumice_status draw_tables(struct drawn_bags *lookup)
     struct random *random = &trial->random;
     bool many = lookup->params.table_count > 8, mixed = random_one_in(random, 3);
     bool padded = random_one_in(random, 3), pooled = lookup->params.pooling != PUMICE_POOL_NONE;
-    int64_t grain = trial->aligned && random_one_in(random, 2) ? 4 * random_between(random, 1, 2) : 1;
+    int64_t grain =
+        trial->aligned && random_one_in(random, 2) ? 4 * random_between(random, 1, 2) : 1;
     pumice_table table = {.size = sizeof table};
     for (int t = 0; t < lookup->params.table_count; t++) {
         if (t > 0 && random_one_in(random, 5)) {

@@ -33,7 +33,7 @@ pumice_status trial_array(struct trial *trial, struct array_request request, str
     int64_t element = pumice_type_bytes(request.type), stride = request.columns;
     if (request.strided)
         stride = trial->aligned ? round_up(stride, 8 << random_between(random, 0, 1))
-                             : stride + random_between(random, 0, 5);
+                                : stride + random_between(random, 0, 5);
     int64_t elements =
         request.rows && request.columns ? (request.rows - 1) * stride + request.columns : 0;
     int64_t lead = GUARD_BYTES + (trial->aligned ? 0 : random_between(random, 0, 8) * element);

@@ -55,7 +55,8 @@ static bool all_say(MPI_Comm sharers, bool own)
 }
 
 /* Gives the mapped and pinned segment to every sharer, or NULL to every sharer. */
-static char *open_segment(MPI_Comm sharers, int local_rank, int sharer_count, size_t box, pumice_device *device)
+static char *open_segment(MPI_Comm sharers, int local_rank, int sharer_count, size_t box,
+                          pumice_device *device)
 {
     char name[NAME_BYTES] = "";
     size_t bytes = (size_t)sharer_count * box;

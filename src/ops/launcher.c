@@ -5,8 +5,8 @@
 #include "base/util.h"
 #include "runtime/memory.h"
 
-pumice_status launch_threads(const struct launcher *launcher, struct variant variant, const char *name,
-                             int64_t threads, const void *arguments, size_t bytes)
+pumice_status launch_threads(const struct launcher *launcher, struct variant variant,
+                             const char *name, int64_t threads, const void *arguments, size_t bytes)
 {
     const pumice_kernel *kernel;
     TRY(builtin_kernel(launcher->queue->device, variant, name, &kernel));

@@ -15,7 +15,7 @@ enum {
     FEWEST_EVENTS = 16,
     HIP_SIGNALS_PER_STREAM = 64, /* unless $ROC_SIGNAL_POOL_SIZE says otherwise */
     HIP_CALLBACK_SIGNALS = 5,    /* for each stream, from ROCm 6.4 */
-    OTHER_STREAMS = 3,           /* on each device: the default one, the service stream, a capture's */
+    OTHER_STREAMS = 3, /* on each device: the default one, the service stream, a capture's */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

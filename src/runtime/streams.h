@@ -13,7 +13,7 @@ struct stream {
 };
 
 struct streams {
-    int limit;    /* 0 while the device has no queue */
+    int limit;     /* 0 while the device has no queue */
     void *service; /* for the runtime's own brief work, which must not wait behind a queue's */
     struct stream all[MOST_STREAMS];
 };

@@ -20,7 +20,7 @@ enum dlpack_code { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4 };
  *   its bits, and how many of them are significant, a float's hidden one included;
  *   its kind, and the type in which GEMM accumulates its products, or 0 if GEMM does not take it;
  *   its name in NumPy and PyTorch, its name in safetensors, and its code in DLPack;
- *   the C type that stores it, and its conversions to and from double.
+ *   the C type that stores it, and its conversions to and from double (src/base/number.c).
  * `x` is handed to each ROW unchanged. */
 /* clang-format off */
 #define TYPE_TABLE(ROW, x) \
@@ -43,7 +43,8 @@ struct type_info {
 };
 
 #define TYPE_INFO_CASE(x, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, ...) \
-    case id: return (struct type_info){name, bits, digits, kind, accumulator, dtype, stored, dlpack};
+    case id:                                                                                     \
+        return (struct type_info){name, bits, digits, kind, accumulator, dtype, stored, dlpack};
 
 /* A type's row. What names no type has 0 bits. */
 static inline __attribute__((always_inline)) struct type_info type_info(pumice_type type)
@@ -58,9 +59,9 @@ static inline __attribute__((always_inline)) struct type_info type_info(pumice_t
 #define TYPE_ID(x, id, ...) id,
 
 /* Runs the statement that follows once for each type, in the table's order. */
-#define FOR_EACH_TYPE(type)                                                          \
+#define FOR_EACH_TYPE(type)                                                               \
     for (pumice_type type##_list[] = {TYPE_TABLE(TYPE_ID, ) 0}, *type##_at = type##_list, \
-                     type = *type##_at;                                              \
+                     type = *type##_at;                                                   \
          type; (type) = *++type##_at)
 
 /* The same facts as constant expressions, for a kernel's array sizes and static asserts. */
@@ -69,11 +70,11 @@ static inline __attribute__((always_inline)) struct type_info type_info(pumice_t
     (type) == (id) ? (accumulator):
 #define TYPE_STORAGE_IF(type, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, \
                         storage, ...)                                                           \
-    , char(*)[id] : (storage)0 /* NOLINT(bugprone-macro-parentheses): a type's name */
+    , char (*)[id] : (storage)0 /* NOLINT(bugprone-macro-parentheses): a type's name */
 
 #define TYPE_BYTES(type) ((TYPE_TABLE(TYPE_BITS_IF, type) 0) / 8)
 #define TYPE_ACCUMULATOR(type) (TYPE_TABLE(TYPE_ACCUMULATOR_IF, type) 0)
-#define TYPE_STORAGE(type) __typeof__(_Generic((char(*)[type])0 TYPE_TABLE(TYPE_STORAGE_IF, )))
+#define TYPE_STORAGE(type) __typeof__(_Generic((char (*)[type])0 TYPE_TABLE(TYPE_STORAGE_IF, )))
 
 /* f16 and bf16. */
 static inline bool is_half(pumice_type type)
@@ -85,55 +86,4 @@ static inline bool is_half(pumice_type type)
 static inline bool is_float_or_half(pumice_type type)
 {
     return is_half(type) || type == PUMICE_F32;
-}
-
-/* ---- Elements whose type is known only at run time: for references and checks, not for speed ---- */
-
-/* Rounds an inexact value to its odd neighbour. Rounding that to a half then gives what rounding
- * the double would have, where going by the nearest float could create a false tie. */
-static inline float round_to_odd(double value)
-{
-    float nearest = (float)value;
-    uint32_t bits = pumice_float_bits(nearest);
-    if (nearest == value || !__builtin_isfinite(nearest) || bits & 1)
-        return nearest;
-    return pumice_float_from_bits(__builtin_fabs(value) > __builtin_fabs(nearest) ? bits + 1
-                                                                                  : bits - 1);
-}
-
-static inline uint16_t f16_from_double(double value)
-{
-    return pumice_f16_from_float(round_to_odd(value));
-}
-
-static inline uint16_t bf16_from_double(double value)
-{
-    return pumice_bf16_from_float(round_to_odd(value));
-}
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): these take types' names and casts */
-#define TYPE_GET_CASE(x, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, \
-                      storage, to_double, from_double)                                     \
-    case id: return to_double(((const storage *)array)[i]);
-#define TYPE_SET_CASE(x, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, \
-                      storage, to_double, from_double)                                     \
-    case id: ((storage *)array)[i] = from_double(value); break;
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static inline double element_get(const void *array, pumice_type type, int64_t i)
-{
-    switch (type) {
-        TYPE_TABLE(TYPE_GET_CASE, )
-    case PUMICE_DEFAULT_TYPE: break;
-    }
-    return __builtin_nan("");
-}
-
-/* Stores `value`, rounded once, to nearest even. */
-static inline void element_set(void *array, pumice_type type, int64_t i, double value)
-{
-    switch (type) {
-        TYPE_TABLE(TYPE_SET_CASE, )
-    case PUMICE_DEFAULT_TYPE: break;
-    }
 }

@@ -26,8 +26,8 @@ static int identify(struct gpu *gpu)
     if (!code)
         code = cuda_driver.api.device_attribute(&minor, CUDA_ATTRIBUTE_MINOR, gpu->handle);
     if (!code)
-        code = cuda_driver.api.device_attribute(&gpu->chip.f64_slowdown, CUDA_ATTRIBUTE_F64_SLOWDOWN,
-                                                gpu->handle);
+        code = cuda_driver.api.device_attribute(&gpu->chip.f64_slowdown,
+                                                CUDA_ATTRIBUTE_F64_SLOWDOWN, gpu->handle);
     int sm = 10 * major + minor;
     snprintf(gpu->chip.target, sizeof gpu->chip.target, "sm_%d", sm);
     /* A driver from before CUDA 12 lacks what Hopper's own kernels need, and gets Ampere's. */
@@ -141,16 +141,18 @@ static int launch_extended(void *stream, const struct launch *launch)
 /* TMA only moves bits, so each element type goes as the unsigned integer of its size. */
 static int tensor_map(const struct tensor_layout *layout, void *map)
 {
-    static const int types[] = {[1] = CUDA_TENSOR_UINT8, [2] = CUDA_TENSOR_UINT16,
-                                [4] = CUDA_TENSOR_UINT32, [8] = CUDA_TENSOR_UINT64};
+    static const int types[] = {[1] = CUDA_TENSOR_UINT8,
+                                [2] = CUDA_TENSOR_UINT16,
+                                [4] = CUDA_TENSOR_UINT32,
+                                [8] = CUDA_TENSOR_UINT64};
     const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows,
                               (uint64_t)layout->batch};
     const uint64_t stride_bytes[] = {(uint64_t)(layout->stride * layout->element_bytes),
                                      (uint64_t)(layout->batch_stride * layout->element_bytes)};
     const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1};
     const uint32_t steps[] = {1, 1, 1};
-    return cuda.tensor_map(map, types[layout->element_bytes], 3, layout->data, sizes, stride_bytes, box,
-                           steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
+    return cuda.tensor_map(map, types[layout->element_bytes], 3, layout->data, sizes, stride_bytes,
+                           box, steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
 }
 
 struct driver cuda_driver = {

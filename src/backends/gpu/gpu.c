@@ -189,7 +189,7 @@ static pumice_status gpu_launch(struct chip *chip, void *stream, const struct la
         call.code = driver->allow_shared(launch->function, launch->shared_bytes);
     if (!call.code)
         call.code = launch->cluster || launch->pdl ? driver->launch_extended(stream, launch)
-                                                     : launch_grid(call.api, stream, launch);
+                                                   : launch_grid(call.api, stream, launch);
     return end(&call, "launch a kernel");
 }
 

@@ -42,7 +42,7 @@ struct contraction {
     int64_t extents[ROLES];
     struct matrices matrices[TENSORS];
     permute_args copies[TENSORS]; /* with a count of 0 for a tensor that is used where it lies */
-    struct bump_allocator room;           /* for the copies */
+    struct bump_allocator room;   /* for the copies */
     pumice_gemm_batch batch;
 };
 
@@ -243,7 +243,8 @@ static pumice_status place(struct contraction *job, enum tensor tensor)
     if (find_matrices(job, tensor, &job->matrices[tensor]))
         return PUMICE_OK;
     TRY(plan_copy(job, tensor, copy, &job->matrices[tensor]));
-    job->matrices[tensor].data = bump_allocate(&job->room, copy->count, (size_t)copy->element_bytes);
+    job->matrices[tensor].data =
+        bump_allocate(&job->room, copy->count, (size_t)copy->element_bytes);
     return PUMICE_OK;
 }
 

@@ -21,7 +21,7 @@ pumice_status cache_check(const pumice_table *table, const pumice_device *device
 }
 
 static struct stage lay_out_flush(const pumice_device *device, const pumice_cache *cache,
-                                int64_t lines, struct bump_allocator *allocator)
+                                  int64_t lines, struct bump_allocator *allocator)
 {
     struct stage stage = {
         .args = {.totals = cache->group->totals, .widest_row = cache->cache.row_bytes}};
@@ -48,12 +48,14 @@ static pumice_status flush_lines(pumice_queue *queue, const pumice_cache *cache,
     for (int64_t all = (int64_t)cache->cache.set_count * WAYS; args.first_line < all;
          args.first_line += LINES_AT_ONCE) {
         int64_t lines = MIN(LINES_AT_ONCE, all - args.first_line);
-        struct stage stage = lay_out_flush(device, cache, lines, &(struct bump_allocator){workspace});
+        struct stage stage =
+            lay_out_flush(device, cache, lines, &(struct bump_allocator){workspace});
         args.stage = stage.args;
         args.stage.evicted = stage.evicted.items;
         TRY(device->ops->clear(device->chip, queue->stream, stage.args.batch.tally,
                                sizeof(struct tally)));
-        TRY(launch_threads(&launcher, VARIANT(FAMILY_STAGE), "list_dirty", lines, &args, sizeof args));
+        TRY(launch_threads(&launcher, VARIANT(FAMILY_STAGE), "list_dirty", lines, &args,
+                           sizeof args));
         if (cache->group->writable)
             TRY(stage_write_back(&launcher, &stage));
     }
@@ -66,7 +68,7 @@ pumice_status cache_flush(pumice_queue *queue, const pumice_cache *cache, bool e
         return PUMICE_OK;
     struct bump_allocator measure = {0};
     lay_out_flush(queue->device, cache, MIN(LINES_AT_ONCE, (int64_t)cache->cache.set_count * WAYS),
-                &measure);
+                  &measure);
     struct workspace workspace = {0};
     TRY(workspace_begin(queue, &workspace, measure.bytes));
     return workspace_end(queue, &workspace, flush_lines(queue, cache, empties, workspace.memory));

@@ -37,7 +37,7 @@ static void stage_only_cached(struct lookup *lookup)
 }
 
 static struct stage lay_out_stage(const struct lookup *lookup, enum stage_purpose purpose,
-                                struct bump_allocator *allocator)
+                                  struct bump_allocator *allocator)
 {
     struct batch batch = batch_lay_out(lookup, allocator);
     return stage_lay_out(lookup, &batch, purpose, allocator);

@@ -113,7 +113,7 @@ struct stage {
 };
 
 struct stage stage_lay_out(const struct lookup *lookup, const struct batch *batch,
-                         enum stage_purpose purpose, struct bump_allocator *allocator);
+                           enum stage_purpose purpose, struct bump_allocator *allocator);
 
 /* Enqueues the fetching of the staged tables' rows, once the batch is described. */
 pumice_status stage_rows(const struct lookup *lookup, struct stage *stage);

@@ -237,7 +237,8 @@ pumice_status batch_describe(const struct lookup *lookup, const struct batch *ba
                 lookup->first + args.first + i,
                 describe_feature(lookup, args.first + i, training, &column, &args.features[i])));
         if (!lookup->kernel->task)
-            TRY(launch_threads(launcher, VARIANT(FAMILY_DESCRIBE), "describe", 1, &args, sizeof args));
+            TRY(launch_threads(launcher, VARIANT(FAMILY_DESCRIBE), "describe", 1, &args,
+                               sizeof args));
         else if (!launcher->dry_run)
             TRY(queue_run(launcher->queue, "describe", describe_on_cpu, &args, sizeof args));
     }

@@ -14,7 +14,7 @@ uint32_t stage_copying_threads(const pumice_device *device, int64_t accesses)
 }
 
 struct stage stage_lay_out(const struct lookup *lookup, const struct batch *batch,
-                         enum stage_purpose purpose, struct bump_allocator *allocator)
+                           enum stage_purpose purpose, struct bump_allocator *allocator)
 {
     const pumice_device *device = lookup->launcher.queue->device;
     struct stage stage = {.args.batch = *batch};
@@ -59,7 +59,8 @@ static pumice_status launch(const struct launcher *launcher, struct stage *stage
 {
     stage->args.missing = stage->missing.items;
     stage->args.evicted = stage->evicted.items;
-    return launch_threads(launcher, VARIANT(FAMILY_STAGE), kernel, threads, &stage->args, sizeof stage->args);
+    return launch_threads(launcher, VARIANT(FAMILY_STAGE), kernel, threads, &stage->args,
+                          sizeof stage->args);
 }
 
 pumice_status stage_write_back(const struct launcher *launcher, struct stage *stage)

@@ -64,8 +64,12 @@ static pumice_status make_map(const struct gemm_call *call, struct tensor_layout
 
 static struct tensor_layout layout_of(struct gemm_operand operand, int64_t lines, int64_t k)
 {
-    return (struct tensor_layout){operand.data, 2, operand.k_contiguous ? lines : k,
-                                  operand.k_contiguous ? k : lines, operand.stride, HOPPER_BOX};
+    return (struct tensor_layout){operand.data,
+                                  2,
+                                  operand.k_contiguous ? lines : k,
+                                  operand.k_contiguous ? k : lines,
+                                  operand.stride,
+                                  HOPPER_BOX};
 }
 
 /* Rows of a stage below A's last are left as they are, since their sums are never stored. */

@@ -57,7 +57,7 @@ int64_t gemm_workspace_bytes(const struct gemm_call *call)
 
 pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch)
 {
-    launch.pdl = device_has(queue->device, FEATURE_WGMMA);
+    launch.pdl = device_has(queue->device, FEATURE_PDL);
     return queue_launch(queue, kernel, launch);
 }
 
@@ -69,7 +69,8 @@ static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel 
 
 static pumice_status find_writer(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "write_groups", kernel);
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "write_groups",
+                          kernel);
 }
 
 pumice_status gemm_load(const struct gemm_call *call)

@@ -43,7 +43,8 @@ static const char *portable_refusal(const struct gemm_call *call)
     return large && call->work.first.type == PUMICE_F64 ? "has too few registers for f64" : NULL;
 }
 
-const struct gemm_family portable_family = {portable_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_PORTABLE};
+const struct gemm_family portable_family = {portable_refusal, .load = load, .enqueue = enqueue, 3,
+                                            FAMILY_GEMM_PORTABLE};
 const struct gemm_family skinny_family = {.load = load, .enqueue = enqueue, 6, FAMILY_GEMM_SKINNY};
 
 /* ---- AMD's matrix cores ---- */
@@ -60,8 +61,10 @@ static const char *wmma_refusal(const struct gemm_call *call)
     return is_half(call->work.first.type) ? NULL : "takes only f16 and bf16";
 }
 
-const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_MFMA};
-const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3, FAMILY_GEMM_WMMA};
+const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3,
+                                        FAMILY_GEMM_MFMA};
+const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3,
+                                        FAMILY_GEMM_WMMA};
 
 /* ---- NVIDIA's tensor cores ---- */
 
@@ -114,6 +117,9 @@ static pumice_status mma_enqueue(const struct gemm_call *call)
     return launch(call, &work, stage * MMA_STAGES(bytes, stage, turing));
 }
 
-const struct gemm_family mma_family = {mma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_MMA};
-const struct gemm_family dmma_family = {dmma_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_DMMA};
-const struct gemm_family tf32_family = {tf32_refusal, NULL, repack_bytes, mma_load, mma_enqueue, 3, FAMILY_GEMM_TF32};
+const struct gemm_family mma_family = {mma_refusal, NULL, repack_bytes,   mma_load,
+                                       mma_enqueue, 3,    FAMILY_GEMM_MMA};
+const struct gemm_family dmma_family = {dmma_refusal, NULL, repack_bytes,    mma_load,
+                                        mma_enqueue,  3,    FAMILY_GEMM_DMMA};
+const struct gemm_family tf32_family = {tf32_refusal, NULL, repack_bytes,    mma_load,
+                                        mma_enqueue,  3,    FAMILY_GEMM_TF32};

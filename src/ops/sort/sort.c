@@ -25,8 +25,8 @@ bool sort_fits(int64_t capacity, int64_t keys)
     return capacity <= INT32_MAX && bits_of(capacity) + bits_of(keys) <= 64;
 }
 
-struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator *allocator, int64_t capacity,
-                           int64_t keys)
+struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator *allocator,
+                             int64_t capacity, int64_t keys)
 {
     bool gpu = device_runs_kernels(device);
     int64_t most =
@@ -39,8 +39,8 @@ struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator 
                              .payload_bits = bits_of(capacity)}};
     sorter.items.data = bump_allocate(allocator, capacity, sizeof(uint64_t));
     sorter.spare = bump_allocate(allocator, capacity, sizeof(uint64_t));
-    sorter.items.counts =
-        bump_allocate(allocator, (shares + 1) << (gpu ? DIGIT_BITS : CPU_DIGIT_BITS), sizeof(uint32_t));
+    sorter.items.counts = bump_allocate(
+        allocator, (shares + 1) << (gpu ? DIGIT_BITS : CPU_DIGIT_BITS), sizeof(uint32_t));
     return sorter;
 }
 
@@ -54,7 +54,8 @@ static void swap_buffers(struct sorter *sorter)
 static pumice_status launch(const struct launcher *launcher, const char *kernel, int64_t blocks,
                             const sort_args *args)
 {
-    return launch_threads(launcher, VARIANT(FAMILY_SORT), kernel, blocks * SORT_THREADS, args, sizeof *args);
+    return launch_threads(launcher, VARIANT(FAMILY_SORT), kernel, blocks * SORT_THREADS, args,
+                          sizeof *args);
 }
 
 pumice_status sort_on_gpu(const struct launcher *launcher, struct sorter *sorter)

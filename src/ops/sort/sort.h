@@ -12,8 +12,8 @@ struct sorter {
 /* Whether there is room in an item for `keys` keys and a payload below `capacity`. */
 bool sort_fits(int64_t capacity, int64_t keys);
 
-struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator *allocator, int64_t capacity,
-                           int64_t keys);
+struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator *allocator,
+                             int64_t capacity, int64_t keys);
 
 /* These leave `items.data` pointing to the result. */
 pumice_status sort_on_gpu(const struct launcher *launcher, struct sorter *sorter);

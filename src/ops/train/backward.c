@@ -30,7 +30,7 @@ static bool needs_bag_sizes(const struct backward *call)
 }
 
 static void lay_out_sums(const struct backward *call, struct bump_allocator *allocator,
-                       struct training *training)
+                         struct training *training)
 {
     train_args *args = &training->args;
     int64_t entries = call->entries;
@@ -90,7 +90,8 @@ static struct training lay_out(const struct backward *call, struct bump_allocato
         args->bag_sizes =
             bump_allocate(allocator, lookup->count * lookup->params.batch, sizeof *args->bag_sizes);
     if (routes_maxima(call))
-        args->routed = bump_allocate(allocator, call->entries, (size_t)call->widest * sizeof(float));
+        args->routed =
+            bump_allocate(allocator, call->entries, (size_t)call->widest * sizeof(float));
     if (changes_something(args))
         lay_out_sums(call, allocator, &training);
     return training;

@@ -4,8 +4,8 @@
 
 enum { BLOCK_THREADS = 256, BLOCKS_PER_UNIT = 3 /* as train_N is compiled for */ };
 
-static pumice_status launch(const struct launcher *launcher, struct variant module, const char *kernel,
-                            int64_t threads, const train_args *args)
+static pumice_status launch(const struct launcher *launcher, struct variant module,
+                            const char *kernel, int64_t threads, const train_args *args)
 {
     return launch_threads(launcher, module, kernel, threads, args, sizeof *args);
 }
@@ -20,7 +20,8 @@ static pumice_status list_entries(const struct launcher *launcher, const train_a
         TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "size_bags", bags, args));
     TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_entries", MAX(entries, bags), args));
     if (args->routed)
-        TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "route_maxima", bags * args->widest, args));
+        TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "route_maxima", bags * args->widest,
+                   args));
     return PUMICE_OK;
 }
 
@@ -30,8 +31,8 @@ static pumice_status update_rows(const struct launcher *launcher, struct variant
     static const char *const kernels[] = {"keep_gradient", "sgd", "adagrad", "rowwise_adagrad"};
     int64_t entries = args->items.capacity;
     TRY(count_runs_on_gpu(launcher, &args->items));
-    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "record_runs", (int64_t)args->items.shares * SORT_THREADS,
-               args));
+    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "record_runs",
+               (int64_t)args->items.shares * SORT_THREADS, args));
     for (args->level = 1; args->level <= args->levels; args->level++)
         TRY(launch(launcher, module, "sum_chunks",
                    entries >> args->level * GPU_CHUNK_BITS << args->group_bits, args));
