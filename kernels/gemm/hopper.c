@@ -10,10 +10,11 @@
  *
  * Copies read zeros outside a matrix and write nothing there, so edges need no code. The host has
  * made A's and B's addresses and strides multiples of 16 bytes. */
+#include "kernels/gemm/layout.h"
+
 #define A_K_CONTIGUOUS A_K_CONTIGUOUS_IN(LAYOUT)
 #define B_K_CONTIGUOUS B_K_CONTIGUOUS_IN(LAYOUT)
 #include "kernels/gemm/hopper_store.h"
-#include "kernels/gemm/layout.h"
 
 enum {
     BOX_BYTES = HOPPER_BOX * HOPPER_BOX * 2,
