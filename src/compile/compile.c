@@ -166,14 +166,19 @@ static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
  * Assembling takes a fifth of the time that compiling does, and most chips differ from their family
  * only in instructions that few kernels use. So the first of a family compiles for them all. */
 
+/* The generic target whose code the image is assembled from, or NULL. A mode such as SRAM ECC
+ * changes what instructions do, so a chip shares only code that was compiled with its modes in
+ * mind: gfx906 has SRAM ECC, and gfx9-generic does not. */
 static const char *family_of(const struct build *build, int number)
 {
-    const struct target *target = target_find(build->bundle.images[number].target);
-    bool shares = build->request->by_family && target->generic &&
-                  !(target->features & FEATURE_MFMA) &&
-                  strcmp(target->name, build->bundle.images[number].target) == 0 &&
-                  clang_knows(&build->clang, target_find(target->generic));
-    return shares ? target->generic : NULL;
+    const char *id = build->bundle.images[number].target;
+    const struct target *chip = target_find(id);
+    if (!build->request->by_family || !chip->generic || (chip->features & FEATURE_MFMA) ||
+        strcmp(chip->name, id) != 0)
+        return NULL;
+    const struct target *family = target_find(chip->generic);
+    bool same_modes = !((chip->amd.traits ^ family->amd.traits) & (TRAIT_XNACK | TRAIT_SRAMECC));
+    return same_modes && clang_knows(&build->clang, family) ? family->name : NULL;
 }
 
 static int first_of_family(const struct build *build, const char *family)

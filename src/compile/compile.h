@@ -13,7 +13,7 @@ struct compile_request {
     const char *cpu_flag;     /* one more for the CPU's code, or NULL */
     int block_threads;
     int blocks_per_unit; /* that must fit a compute unit at once, which caps registers; or 0 */
-    bool by_family;      /* AMD chips but CDNA get the instructions that their whole family runs */
+    bool by_family;      /* AMD chips share their family's code where that is safe; CDNA never */
     int jobs;
 };
 
