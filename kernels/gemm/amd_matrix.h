@@ -17,6 +17,12 @@ enum { FRAGMENT_VALUES = 16, SUM_QUADS = 2, INTERLEAVE = 2 };
 enum { FRAGMENT_VALUES = 8, SUM_QUADS = 2, INTERLEAVE = 1 };
 #endif
 
+#ifdef IN_F32
+enum { WIDENS = true };
+#else
+enum { WIDENS = false };
+#endif
+
 typedef element fragment __attribute__((ext_vector_type(FRAGMENT_VALUES), aligned(_Alignof(quad))));
 typedef _Float16 f16_fragment __attribute__((ext_vector_type(FRAGMENT_VALUES)));
 typedef short bf16_fragment __attribute__((ext_vector_type(FRAGMENT_VALUES)));
@@ -52,7 +58,7 @@ PUMICE_INLINE void multiply_fragments(fragment a, fragment b, real4 sums[SUM_QUA
         return;
     }
     pumice_f32x4 d = __builtin_convertvector(sums[0], pumice_f32x4);
-    if (TYPE == PUMICE_F32) {
+    if (TYPE == PUMICE_F32 || WIDENS) {
         PUMICE_UNROLL
         for (int i = 0; i < 4; i++)
             d = __builtin_amdgcn_mfma_f32_16x16x4f32((float)widen(b)[i], (float)widen(a)[i], d, 0,

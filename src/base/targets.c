@@ -148,10 +148,11 @@ unsigned feature_from_name(const char *name)
     static const struct {
         const char *name;
         enum target_feature feature;
-    } names[] = {
-        {"dot", FEATURE_DOT},       {"mfma", FEATURE_MFMA},   {"mfma_f64", FEATURE_MFMA_F64},
-        {"wmma", FEATURE_WMMA},     {"mma", FEATURE_MMA},     {"mma_80", FEATURE_MMA_80},
-        {"mma_90", FEATURE_MMA_90}, {"wgmma", FEATURE_WGMMA}, {"tma", FEATURE_TMA}};
+    } names[] = {{"dot", FEATURE_DOT},           {"mfma", FEATURE_MFMA},
+                 {"mfma_f64", FEATURE_MFMA_F64}, {"wmma", FEATURE_WMMA},
+                 {"mma", FEATURE_MMA},           {"mma_80", FEATURE_MMA_80},
+                 {"mma_90", FEATURE_MMA_90},     {"wgmma", FEATURE_WGMMA},
+                 {"tma", FEATURE_TMA},           {"flushes_halves", FEATURE_FLUSHES_HALVES}};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (strcmp(name, names[i].name) == 0)
             return names[i].feature;

@@ -49,6 +49,8 @@ static void draw_parameters(struct trial *trial, struct product *product)
     /* Only these kernels use the permission, and the others are held to the full precision. */
     if (strstr(trial->kernel, "tf32"))
         p->precision = PUMICE_ALLOW_TF32;
+    if (strstr(trial->kernel, "mfma32"))
+        p->precision = PUMICE_KEEP_SUBNORMALS;
     product->kind = random_one_in(random, 2) ? SINGLE : (enum kind)random_between(random, 1, 3);
 
     static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
@@ -252,8 +254,9 @@ static pumice_status check_element(const struct product *product, const struct i
     double old = product->beta != 0 ? product->beta * array_given(c, major, minor) : 0;
     double bias = p->bias ? array_given(product->arrays[BIAS], item->first_row[BIAS], column) : 0;
     double x = product->alpha * sum + old + bias, unit = p->type == PUMICE_F64 ? 0x1p-52 : 0x1p-23;
-    double slack = ((double)(item->k + 4) * unit + (p->precision ? 0x1p-10 : 0)) *
-                   (fabs(product->alpha) * magnitude + fabs(old) + fabs(bias));
+    double slack =
+        ((double)(item->k + 4) * unit + (p->precision == PUMICE_ALLOW_TF32 ? 0x1p-10 : 0)) *
+        (fabs(product->alpha) * magnitude + fabs(old) + fabs(bias));
     if (p->activation == PUMICE_GELU) /* whose slope is at most 1.13 */
         return array_expect(c, major, minor,
                             x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))),

@@ -1,4 +1,6 @@
 /* GEMM: faults that other libraries had in the field, workspaces, and wrong arguments. */
+#include <math.h>
+
 #include "base/number.h"
 #include "base/random.h"
 #include "tests/c/support.h"
@@ -70,6 +72,31 @@ static void with_k_zero_c_becomes_beta_c(void **state)
     }
 }
 
+/* Gradients in f16 are often this small. An MI200's fastest kernels would give zeros. */
+static void subnormal_halves_can_be_kept(void **state)
+{
+    enum { M = 130, N = 70, K = 64 };
+    FOR_EACH_TYPE (type) {
+        if (!is_half(type))
+            continue;
+        double subnormal = type == PUMICE_F16 ? 0x1p-20 : 0x1p-130;
+        pumice_gemm_params params = ones(type, M, N, K);
+        params.a = filled(type, (int64_t)M * K, subnormal);
+        params.b = filled(type, (int64_t)K * N, 1024);
+        OK(pumice_gemm(queue, &params)); /* this choice must not be remembered for the next call */
+        params.precision = PUMICE_KEEP_SUBNORMALS;
+        OK(pumice_gemm(queue, &params));
+        expect_all(&params, subnormal * 1024 * K);
+        bool accepts;
+        for (int index = 0; force(&params, index, &accepts); index++) {
+            if (!accepts)
+                continue;
+            OK(pumice_gemm(queue, &params));
+            expect_all(&params, subnormal * 1024 * K);
+        }
+    }
+}
+
 static void with_beta_zero_nans_in_c_are_not_read(void **state)
 {
     bool accepts;
@@ -119,7 +146,7 @@ static void a_large_product_has_the_right_row_sums(void **state)
             for (int64_t column = 0; column < N; column++)
                 difference -=
                     element_get(c, PUMICE_F16, row * N + column) * (double)(column % 5 + 1);
-            wrong += difference != 0;
+            wrong += fabs(difference) > 0.5; /* RDNA3's products are not quite exact */
         }
         free(c);
         assert_int_equal(wrong, 0);
@@ -309,7 +336,7 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(params.kernel = "generic/0", "1 to 1024 parts");
     REFUSED(params.scalar_type = PUMICE_I32, "`scalar_type` is i32");
     REFUSED(params.device_beta = (char *)good.c + 1, "`device_beta`");
-    REFUSED(params.precision = (pumice_precision)2, "not a pumice_precision");
+    REFUSED(params.precision = (pumice_precision)3, "not a pumice_precision");
     FAILS(PUMICE_INVALID_ARGUMENT, "`queue` is NULL", pumice_gemm(NULL, &good));
 }
 
@@ -339,6 +366,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(with_k_zero_c_becomes_beta_c),
+        DEVICE_TEST(subnormal_halves_can_be_kept),
         DEVICE_TEST(with_beta_zero_nans_in_c_are_not_read),
         DEVICE_TEST(a_large_product_has_the_right_row_sums),
         DEVICE_TEST(a_split_product_repeats_bit_for_bit),

@@ -67,10 +67,10 @@ static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void 
                                 .a = numbered_lines(types[i], m, k),
                                 .b = numbered_lines(types[i], n, k),
                                 .c = c,
-                                .ldc = ldc,
-                                .precision = PUMICE_ALLOW_TF32};
+                                .ldc = ldc};
         for (kernels = 0; (p.kernel = pumice_gemm_kernel(device, kernels)); kernels++) {
             pumice_plan plan = {.size = sizeof plan};
+            p.precision = strstr(p.kernel, "mfma32") ? PUMICE_KEEP_SUBNORMALS : PUMICE_ALLOW_TF32;
             if (done[kernels] || pumice_gemm_plan(queue, &p, &plan) != PUMICE_OK)
                 continue;
             visit_samples(&p, false);

@@ -35,7 +35,7 @@ static pumice_status check_kinds(pumice_gemm_params *p)
         return INVALID("`layout` is %d, which is not a pumice_layout", p->layout);
     if ((unsigned)p->activation > PUMICE_GELU)
         return INVALID("`activation` is %d, which is not a pumice_activation", p->activation);
-    if ((unsigned)p->precision > PUMICE_ALLOW_TF32)
+    if ((unsigned)p->precision > PUMICE_KEEP_SUBNORMALS)
         return INVALID("`precision` is %d, which is not a pumice_precision", p->precision);
     if (p->device_alpha)
         TRY(check_vector("device_alpha", p->device_alpha, p->scalar_type, 1));
@@ -245,6 +245,8 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     TRY(struct_import(p, sizeof *p, given, "pumice_gemm_params"));
     TRY(check_kinds(p));
     call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
+    call->avoids_flush = is_half(p->type) && p->precision == PUMICE_KEEP_SUBNORMALS &&
+                         device_has(call->queue->device, FEATURE_FLUSHES_HALVES);
     call->work = (gemm_work){.device_alpha = p->device_alpha,
                              .device_beta = p->device_beta,
                              .scalar_type = p->scalar_type,

@@ -21,6 +21,7 @@ struct gemm_call {
     gemm_work work;            /* a `count` of 0 means that there is nothing to do */
     struct gemm_group *groups; /* on the host, and the call's to free */
     bool tf32;                 /* allowed, and the operands are f32 */
+    bool avoids_flush;         /* subnormal halves must count, on a chip that can flush them */
     double outputs, products;  /* elements of C, and multiplications, in all */
     const struct gemm_kernel *kernel;
     char *workspace; /* the family's part */
@@ -39,7 +40,7 @@ struct gemm_family {
 };
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
-    wmma_family, skinny_family, portable_family, cpu_family, reference_family;
+    mfma32_family, wmma_family, skinny_family, portable_family, cpu_family, reference_family;
 
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 

@@ -12,6 +12,7 @@
 #define TF32(m, n) TILED(tf32, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in TF32")
 #define DMMA(m, n) TILED(dmma, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in f64")
 #define MFMA(m, n) TILED(mfma, m, n, FEATURE_MFMA, "CDNA's matrix cores")
+#define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_HALVES, "MI200's matrix cores, in f32")
 #define WMMA(m, n) TILED(wmma, m, n, FEATURE_WMMA, "RDNA's matrix cores")
 #define SKINNY(m, n) TILED(skinny, m, n, 0, "every GPU's kernel for a few rows")
 #define PORTABLE(m, n) TILED(portable, m, n, 0, "the kernel that every GPU has")
@@ -44,6 +45,7 @@ static const struct gemm_kernel kernels[] = {
     {DMMA(32, 64),       8.8,  250,     6.9},
     {DMMA(32, 32),       4.7,  310,     4.1},
     {MFMA(128, 128),     35,   2000,    40},
+    {MFMA32(128, 128),   70,   2000,    40},
     {WMMA(128, 128),     35,   2000,    40},
     {PORTABLE(128, 128), 104,  1500,    27},
     {PORTABLE(64, 64),   34.8, 400,     25},

@@ -76,7 +76,7 @@ void shape_log(const struct gemm_call *call)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_log);
-    if (descriptor < 0 || call->groups || !call->work.first.k)
+    if (descriptor < 0 || !is_told_by_shape(call) || !call->work.first.k)
         return;
     struct gemm_shape shape = gemm_shape_of(call);
     if (!is_new(mark_of(call, &shape)))

@@ -189,7 +189,7 @@ static pumice_status select_named(struct gemm_call *call, const char *text)
 static pumice_status select_afresh(struct gemm_call *call, const struct gemm_shape *shape,
                                    pumice_plan *plan)
 {
-    struct tuning *tuning = call->groups ? NULL : tuning_for(call->queue->device);
+    struct tuning *tuning = is_told_by_shape(call) ? tuning_for(call->queue->device) : NULL;
     const char *tuned = tuning ? tuning_find(tuning, shape) : NULL;
     if (tuned && select_named(call, tuned) == PUMICE_OK) {
         describe(call, "the tuning file's choice", plan);
@@ -206,19 +206,21 @@ static pumice_status select_remembered(struct gemm_call *call, const struct gemm
     static _Thread_local struct memory {
         const pumice_device *device;
         struct gemm_shape shape;
+        bool avoids_flush;
         struct gemm_choice choice;
     } memories[REMEMBERED];
     static _Thread_local unsigned stored;
     const pumice_device *device = call->queue->device;
     for (const struct memory *memory = memories; memory < memories + MIN(stored, REMEMBERED);
          memory++)
-        if (memory->device == device && shape_compare(&memory->shape, shape) == 0) {
+        if (memory->device == device && memory->avoids_flush == call->avoids_flush &&
+            shape_compare(&memory->shape, shape) == 0) {
             apply(call, memory->choice);
             return PUMICE_OK;
         }
     TRY(select_afresh(call, shape, NULL));
     memories[stored++ % REMEMBERED] =
-        (struct memory){device, *shape, {call->kernel, (int)call->work.splits}};
+        (struct memory){device, *shape, call->avoids_flush, {call->kernel, (int)call->work.splits}};
     return PUMICE_OK;
 }
 

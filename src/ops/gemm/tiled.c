@@ -35,10 +35,14 @@ static pumice_status enqueue(const struct gemm_call *call)
     return launch(call, &call->work, 0);
 }
 
+#define FLUSHES "takes subnormals for zero on this chip"
+
 /* ---- Every GPU ---- */
 
 static const char *portable_refusal(const struct gemm_call *call)
 {
+    if (call->avoids_flush && call->work.first.type == PUMICE_F16)
+        return FLUSHES;
     bool large = call->kernel->tile_m > 64;
     return large && call->work.first.type == PUMICE_F64 ? "has too few registers for f64" : NULL;
 }
@@ -51,9 +55,16 @@ const struct gemm_family skinny_family = {.load = load, .enqueue = enqueue, 6, F
 
 static const char *mfma_refusal(const struct gemm_call *call)
 {
+    if (call->avoids_flush)
+        return FLUSHES;
     bool lacking =
         call->work.first.type == PUMICE_F64 && !device_has(call->queue->device, FEATURE_MFMA_F64);
     return lacking ? "has no f64 on this chip" : NULL;
+}
+
+static const char *mfma32_refusal(const struct gemm_call *call)
+{
+    return call->avoids_flush ? NULL : "takes only f16 and bf16 with PUMICE_KEEP_SUBNORMALS";
 }
 
 static const char *wmma_refusal(const struct gemm_call *call)
@@ -63,6 +74,8 @@ static const char *wmma_refusal(const struct gemm_call *call)
 
 const struct gemm_family mfma_family = {mfma_refusal, .load = load, .enqueue = enqueue, 3,
                                         FAMILY_GEMM_MFMA};
+const struct gemm_family mfma32_family = {mfma32_refusal, .load = load, .enqueue = enqueue, 3,
+                                          FAMILY_GEMM_MFMA32};
 const struct gemm_family wmma_family = {wmma_refusal, .load = load, .enqueue = enqueue, 3,
                                         FAMILY_GEMM_WMMA};
 
