@@ -5,6 +5,7 @@ module pumice_c
    implicit none
 
    integer, parameter :: i8 = c_int64_t
+   integer(i8), parameter :: forever = -1 ! PUMICE_FOREVER
 
    enum, bind(c)
       enumerator :: pumice_ok = 0, pumice_invalid_argument, pumice_bad_data, pumice_no_memory, &
@@ -140,6 +141,17 @@ module pumice_c
          import
          type(c_ptr), value :: device, stream, options
          type(c_ptr) :: queue
+      end function
+      integer(c_int) function c_queue_acquire(device, stream, options, queue) &
+         bind(c, name='pumice_queue_acquire')
+         import
+         type(c_ptr), value :: device, stream, options
+         type(c_ptr) :: queue
+      end function
+      integer(c_int) function c_queue_drain(queue, timeout_ns) bind(c, name='pumice_queue_drain')
+         import
+         type(c_ptr), value :: queue
+         integer(c_int64_t), value :: timeout_ns
       end function
       integer(c_int) function c_queue_wait(queue, timeout_ns) bind(c, name='pumice_queue_wait')
          import

@@ -67,7 +67,8 @@ contains
 
    ! ---- The growing allocation ----
 
-   ! Without this call, or without a queue, it is on the default device's default stream.
+   ! Without this call, or without a queue, it is on the default device's default stream. That
+   ! stream is never destroyed, so its queue is never released.
    subroutine create_growing_allocator(alloc, queue)
       type(growing_allocation_type), intent(inout) :: alloc
       type(pumice_queue), intent(in), optional :: queue
@@ -77,7 +78,7 @@ contains
          alloc%queue = queue
       else
          call pumice_device_open(device)
-         call pumice_queue_wrap(device, c_null_ptr, alloc%queue)
+         call conclude(c_queue_acquire(device%pointer, c_null_ptr, c_null_ptr, alloc%queue%pointer))
       end if
       call pumice_arena_create(alloc%queue, alloc%ordinary, alignment)
       call pumice_arena_create(alloc%queue, alloc%gam, alignment)
@@ -237,7 +238,7 @@ contains
       address = c_loc(src(start))
       if (.not. is_set(set_value)) return
       call pumice_fill(latest_queue, src(start:start + length - 1), -1_c_int8_t)
-      call pumice_queue_wait(latest_queue)
+      call conclude(c_queue_drain(latest_queue%pointer, forever))
    end function
 
    subroutine assign_real32(dst, src, start_in_bytes, length_in_bytes, set_value, set_stream)

@@ -117,7 +117,7 @@ contains
       integer(i8), intent(in), optional :: timeout_ns
       integer, intent(out), optional :: stat
       integer(i8) :: timeout
-      timeout = -1 ! PUMICE_FOREVER
+      timeout = forever
       if (present(timeout_ns)) timeout = timeout_ns
       call conclude(c_queue_wait(queue%pointer, timeout), stat)
    end subroutine

@@ -50,15 +50,26 @@ PUMICE_API pumice_status pumice_queue_create(pumice_device *device,
  * default stream, and the only one on the CPU. A stream always gives the same queue, with its
  * scratch and error record, and asking again is only a look-up. `options` counts the first time.
  *
- * The queue need not be destroyed while the stream lives, but must be before the stream is. */
+ * The program is one owner of the queue however often it asks, until pumice_queue_destroy. That
+ * need not be called while the stream lives, but must be before the stream is destroyed. */
 PUMICE_API pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
                                            const pumice_queue_options *options,
                                            pumice_queue **queue);
 
-/* Waits for the queue's work and destroys the queue, its signals and its pumice_queue_alloc
- * memory, whatever it returns: that is what pumice_queue_wait would have. No other thread may be
- * using the queue. NULL is ignored. */
+/* Waits for the queue's work and ends the program's ownership, whatever it returns: that is what
+ * pumice_queue_wait would have. With its last owner the queue goes, and so do its signals and its
+ * pumice_queue_alloc memory. Only other owners may be using it meanwhile. NULL is ignored. */
 PUMICE_API pumice_status pumice_queue_destroy(pumice_queue *queue);
+
+/* As pumice_queue_wrap, for a library that works on a program's stream. Each call adds an owner,
+ * so that the queue outlives the program's pumice_queue_destroy and other libraries' releases. */
+PUMICE_API pumice_status pumice_queue_acquire(pumice_device *device, void *stream,
+                                              const pumice_queue_options *options,
+                                              pumice_queue **queue);
+
+/* Undoes one pumice_queue_acquire, which must happen before the stream is destroyed. For the last
+ * owner it is pumice_queue_destroy; for any other it neither waits nor reports. NULL is ignored. */
+PUMICE_API pumice_status pumice_queue_release(pumice_queue *queue);
 
 PUMICE_API pumice_device *pumice_queue_device(const pumice_queue *queue);
 
@@ -73,6 +84,10 @@ PUMICE_API pumice_device *pumice_queue_device(const pumice_queue *queue);
  * wait returns it as PUMICE_BAD_DATA and clears the record. Of several faults the record holds
  * one: a bad offset before a bad index, then the lowest position. */
 PUMICE_API pumice_status pumice_queue_wait(pumice_queue *queue, uint64_t timeout_ns);
+
+/* Waits as pumice_queue_wait does, but leaves the error record for the next wait or check. A
+ * library should wait like this on a queue where the program has work of its own. */
+PUMICE_API pumice_status pumice_queue_drain(pumice_queue *queue, uint64_t timeout_ns);
 
 /* Returns and clears the error record, for callers who wait on their own stream. With a clean
  * record it returns at once; otherwise it first lets the queue's work finish. */

@@ -53,12 +53,13 @@ static void start(void)
 }
 
 /* On the CPU each thread has its own, so that none waits for another. On a GPU it is the default
- * stream, which orders the product after the program's work there. */
+ * stream, which orders the product after the program's work there. That stream is never destroyed,
+ * so its queue is never released, and keeps its scratch from call to call. */
 static pumice_queue *queue_on(pumice_device *device)
 {
     pumice_queue *queue = pthread_getspecific(queue_key);
     if (device != cpu) {
-        must(pumice_queue_wrap(device, NULL, NULL, &queue));
+        must(pumice_queue_acquire(device, NULL, NULL, &queue));
     } else if (!queue) {
         must(pumice_queue_create(cpu, NULL, &queue));
         pthread_setspecific(queue_key, queue);
@@ -109,7 +110,7 @@ static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct 
                             (uint64_t)arrays[2].rows));
     for (int i = 0; i < 3; i++)
         must(pumice_queue_free(queue, twins[i]));
-    must(pumice_queue_wait(queue, PUMICE_FOREVER));
+    must(pumice_queue_drain(queue, PUMICE_FOREVER));
 }
 
 /* If any array is on a GPU the product runs there, on C's by preference. */

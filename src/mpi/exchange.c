@@ -125,7 +125,7 @@ static pumice_status carry_out(pumice_mpi_comm *comm, pumice_queue *queue, const
     pumice_status moved = move(comm, queue, votes, &setback);
     setback_note(&setback, moved);
     if (uses_gpu(comm))
-        setback_note(&setback, pumice_queue_wait(queue, PUMICE_FOREVER));
+        setback_note(&setback, pumice_queue_drain(queue, PUMICE_FOREVER));
     pumice_status status = setback_return(&setback);
     return votes[DEVICES] && moved == PUMICE_OK ? agree(comm->mpi, status) : status;
 }

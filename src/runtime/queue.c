@@ -179,15 +179,49 @@ pumice_status pumice_queue_create(pumice_device *device, const pumice_queue_opti
     REQUIRE(device);
     REQUIRE(queue);
     pthread_mutex_lock(&device->lock);
-    pumice_status status = create(&(pumice_queue){.device = device}, options, queue);
+    pumice_status status =
+        create(&(pumice_queue){.device = device, .program_owns = true}, options, queue);
     pthread_mutex_unlock(&device->lock);
     return status;
 }
 
+/* A queue without an owner stays on its device's list only until its work is done. */
+static bool has_owner(const pumice_queue *queue)
+{
+    return queue->program_owns || queue->acquired;
+}
+
 static bool wraps_stream(const pumice_queue *queue, const void *stream)
 {
-    return queue->wraps && queue->home_stream == stream &&
+    return queue->wraps && queue->home_stream == stream && has_owner(queue) &&
            (stream != PER_THREAD_STREAM || pthread_equal(queue->wrapping_thread, pthread_self()));
+}
+
+enum owner { PROGRAM, LIBRARY };
+
+static pumice_status wrap(pumice_device *device, void *stream, const pumice_queue_options *options,
+                          enum owner owner, pumice_queue **out)
+{
+    if (stream && !device_is_gpu(device))
+        return INVALID("%s has no streams but the default one, NULL", device->name);
+    pumice_status status = PUMICE_OK;
+    pthread_mutex_lock(&device->lock);
+    pumice_queue *queue = device->queues;
+    while (queue && !wraps_stream(queue, stream))
+        queue = queue->next;
+    if (!queue)
+        status = create(&(pumice_queue){.device = device,
+                                        .wraps = true,
+                                        .home_stream = stream,
+                                        .wrapping_thread = pthread_self()},
+                        options, &queue);
+    if (queue) {
+        queue->program_owns |= owner == PROGRAM;
+        queue->acquired += owner == LIBRARY;
+        *out = queue;
+    }
+    pthread_mutex_unlock(&device->lock);
+    return status;
 }
 
 pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
@@ -195,23 +229,15 @@ pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
 {
     REQUIRE(device);
     REQUIRE(queue);
-    if (stream && !device_is_gpu(device))
-        return INVALID("%s has no streams but the default one, NULL", device->name);
-    pumice_status status = PUMICE_OK;
-    pthread_mutex_lock(&device->lock);
-    pumice_queue *found = device->queues;
-    while (found && !wraps_stream(found, stream))
-        found = found->next;
-    if (found)
-        *queue = found;
-    else
-        status = create(&(pumice_queue){.device = device,
-                                        .wraps = true,
-                                        .home_stream = stream,
-                                        .wrapping_thread = pthread_self()},
-                        options, queue);
-    pthread_mutex_unlock(&device->lock);
-    return status;
+    return wrap(device, stream, options, PROGRAM, queue);
+}
+
+pumice_status pumice_queue_acquire(pumice_device *device, void *stream,
+                                   const pumice_queue_options *options, pumice_queue **queue)
+{
+    REQUIRE(device);
+    REQUIRE(queue);
+    return wrap(device, stream, options, LIBRARY, queue);
 }
 
 pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
@@ -241,17 +267,19 @@ static void unlist(pumice_queue *queue)
     *link = queue->next;
 }
 
-pumice_status pumice_queue_destroy(pumice_queue *queue)
+static void abandon_capture(pumice_queue *queue)
 {
-    if (!queue)
-        return PUMICE_OK;
+    pumice_graph *graph = NULL;
+    if (queue->own_capture)
+        pumice_capture_end(queue, &graph);
+    pumice_graph_destroy(graph);
+}
+
+static pumice_status destroy(pumice_queue *queue)
+{
     pumice_device *device = queue->device;
     struct outcome outcome = {0};
-    if (queue->own_capture) {
-        pumice_graph *graph = NULL;
-        pumice_capture_end(queue, &graph);
-        pumice_graph_destroy(graph);
-    }
+    abandon_capture(queue);
     outcome_note(&outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
     bool drained = outcome.status == PUMICE_OK || outcome.status == PUMICE_BAD_DATA;
 
@@ -264,6 +292,41 @@ pumice_status pumice_queue_destroy(pumice_queue *queue)
     pthread_mutex_destroy(&queue->lock);
     free(queue);
     return outcome_return(&outcome);
+}
+
+static pumice_status remove_owner(pumice_queue *queue, enum owner owner)
+{
+    pumice_device *device = queue->device;
+    pthread_mutex_lock(&device->lock);
+    bool owned = owner == PROGRAM ? queue->program_owns : queue->acquired > 0;
+    if (owner == PROGRAM)
+        queue->program_owns = false;
+    else if (owned)
+        queue->acquired--;
+    bool last = !has_owner(queue);
+    pthread_mutex_unlock(&device->lock);
+    if (!owned)
+        return INVALID("the caller does not own the queue: pumice_queue_destroy undoes _create or "
+                       "_wrap, and pumice_queue_release undoes _acquire");
+    return last ? destroy(queue) : PUMICE_OK;
+}
+
+pumice_status pumice_queue_destroy(pumice_queue *queue)
+{
+    if (!queue)
+        return PUMICE_OK;
+    struct outcome outcome = {0};
+    if (queue->wraps) { /* it may live on, and this is the program's last chance of its report */
+        abandon_capture(queue);
+        outcome_note(&outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
+    }
+    outcome_note(&outcome, remove_owner(queue, PROGRAM));
+    return outcome_return(&outcome);
+}
+
+pumice_status pumice_queue_release(pumice_queue *queue)
+{
+    return queue ? remove_owner(queue, LIBRARY) : PUMICE_OK;
 }
 
 pumice_device *pumice_queue_device(const pumice_queue *queue)

@@ -8,7 +8,9 @@
 
 struct pumice_queue {
     pumice_device *device;
-    pumice_queue *next;    /* under the device's lock */
+    pumice_queue *next;    /* under the device's lock, as its owners are: */
+    bool program_owns;     /* from pumice_queue_create or _wrap until _destroy */
+    int64_t acquired;      /* calls of pumice_queue_acquire that have not been released */
     atomic_int visitors;   /* threads that took it from that list, and keep it alive */
     struct stream *shared; /* NULL on the CPU, and if the queue wraps a caller's stream */
     bool wraps;

@@ -65,12 +65,17 @@ static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
     return await(queue, sequence, deadline);
 }
 
-/* What follows a wait or a check: spare scratch goes back, and the error record is returned. Other
- * threads' work stays out of the way unless there is something to do. */
-static pumice_status settle(pumice_queue *queue, uint64_t deadline)
+/* What follows every wait or check. It does not wait for another thread to let go of the queue. */
+static pumice_status trim_scratch(pumice_queue *queue)
 {
-    if (queue->scratch.over_limit && pthread_mutex_trylock(&queue->lock) == 0)
-        TRY(queue_unlock(queue, scratch_trim(queue)));
+    if (!queue->scratch.over_limit || pthread_mutex_trylock(&queue->lock) != 0)
+        return PUMICE_OK;
+    return queue_unlock(queue, scratch_trim(queue));
+}
+
+/* Returns and clears the error record. Only one that is not clean makes it wait. */
+static pumice_status report(pumice_queue *queue, uint64_t deadline)
+{
     if (!error_slot_dirty(queue->errors))
         return PUMICE_OK;
     TRY(await_end(queue, deadline));
@@ -79,27 +84,41 @@ static pumice_status settle(pumice_queue *queue, uint64_t deadline)
 }
 
 /* Waits for a sequence number or, given NULL, for the end of the queue. */
-static pumice_status wait_and_settle(pumice_queue *queue, const uint64_t *sequence,
-                                     uint64_t timeout_ns)
+static pumice_status host_wait(pumice_queue *queue, const uint64_t *sequence, uint64_t deadline)
 {
-    uint64_t deadline = deadline_after(timeout_ns), start = trace_active() ? clock_now() : 0;
+    uint64_t start = trace_active() ? clock_now() : 0;
     TRY(sequence ? await(queue, *sequence, deadline) : await_end(queue, deadline));
     if (start)
         trace_record(&queue->track, &(struct trace_label){TRACE_HOST_WAIT, .name = "host wait"},
                      (double)start, (double)clock_now());
-    return settle(queue, deadline);
+    return trim_scratch(queue);
+}
+
+static pumice_status wait_and_report(pumice_queue *queue, const uint64_t *sequence,
+                                     uint64_t timeout_ns)
+{
+    uint64_t deadline = deadline_after(timeout_ns);
+    TRY(host_wait(queue, sequence, deadline));
+    return report(queue, deadline);
 }
 
 pumice_status pumice_queue_wait(pumice_queue *queue, uint64_t timeout_ns)
 {
     REQUIRE(queue);
-    return wait_and_settle(queue, NULL, timeout_ns);
+    return wait_and_report(queue, NULL, timeout_ns);
+}
+
+pumice_status pumice_queue_drain(pumice_queue *queue, uint64_t timeout_ns)
+{
+    REQUIRE(queue);
+    return host_wait(queue, NULL, deadline_after(timeout_ns));
 }
 
 pumice_status pumice_queue_check(pumice_queue *queue)
 {
     REQUIRE(queue);
-    return settle(queue, UINT64_MAX);
+    TRY(trim_scratch(queue));
+    return report(queue, UINT64_MAX);
 }
 
 pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal *signal)
@@ -127,7 +146,7 @@ pumice_status pumice_signal_wait(pumice_signal signal, uint64_t timeout_ns)
     TRY(check_signal(signal));
     if (!signal.queue)
         return PUMICE_OK;
-    return wait_and_settle(signal.queue, &signal.sequence, timeout_ns);
+    return wait_and_report(signal.queue, &signal.sequence, timeout_ns);
 }
 
 static pumice_status hold_stream(pumice_queue *queue, pumice_signal signal)

@@ -112,6 +112,40 @@ static void a_stream_always_gives_the_same_queue(void **state)
     OK(pumice_queue_destroy(wrapped));
 }
 
+static int64_t scratch_in_process(void)
+{
+    pumice_counters counters = {sizeof counters};
+    OK(pumice_read_counters(NULL, &counters));
+    return counters.scratch_bytes;
+}
+
+/* The program is one owner, however often it asks; each acquisition is another. */
+static void a_wrapped_queue_goes_with_its_last_owner(void **state)
+{
+    int64_t before = scratch_in_process();
+    for (int program_first = 0; program_first < 2; program_first++) {
+        pumice_queue *wrapped, *acquired;
+        void *memory;
+        for (int i = 0; i < 2; i++) {
+            OK(pumice_queue_wrap(device, queue->stream, NULL, &wrapped));
+            OK(pumice_queue_acquire(device, queue->stream, NULL, &acquired));
+            assert_ptr_equal(wrapped, acquired);
+        }
+        OK(pumice_queue_alloc(wrapped, MIB, &memory));
+        OK(pumice_queue_release(acquired));
+        pumice_status (*const leave[])(pumice_queue *) = {pumice_queue_release,
+                                                          pumice_queue_destroy};
+        OK(leave[program_first](wrapped));
+        FAILS(PUMICE_INVALID_ARGUMENT, "does not own", leave[program_first](wrapped));
+        OK(pumice_fill(wrapped, memory, MIB, &(uint8_t){7}, 1));
+        assert_int_equal(scratch_in_process(), before + MIB);
+        OK(leave[!program_first](wrapped));
+        assert_int_equal(scratch_in_process(), before);
+    }
+    FAILS(PUMICE_INVALID_ARGUMENT, "does not own", pumice_queue_release(queue));
+    OK(pumice_queue_release(NULL));
+}
+
 static int64_t scratch_left_by(pumice_scratch_policy policy, uint64_t limit)
 {
     pumice_queue *own;
@@ -217,8 +251,7 @@ static void a_replay_reports_bad_data_each_time(void **state)
     FAILS(PUMICE_BAD_DATA, "indices[0] is 7, but table 0 has 2 rows",
           pumice_queue_wait(queue, PUMICE_FOREVER));
     OK(pumice_graph_launch(graph));
-    OK(queue_lock(queue));
-    OK(queue_unlock(queue, queue_drain(queue))); /* as a caller waits on their own stream */
+    OK(pumice_queue_drain(queue, PUMICE_FOREVER)); /* which leaves the record alone */
     FAILS(PUMICE_BAD_DATA, "indices[0] is 6", pumice_queue_check(queue));
     OK(pumice_queue_check(queue));
     OK(pumice_graph_destroy(graph));
@@ -269,6 +302,7 @@ int main(void)
         DEVICE_TEST(large_pageable_copies_go_there_and_back),
         DEVICE_TEST(a_queue_waits_for_anothers_signal),
         DEVICE_TEST(a_stream_always_gives_the_same_queue),
+        DEVICE_TEST(a_wrapped_queue_goes_with_its_last_owner),
         DEVICE_TEST(scratch_follows_its_policy),
         DEVICE_TEST(kept_scratch_does_not_pile_up_as_needs_grow),
         DEVICE_TEST(a_graph_replays_after_scratch_has_grown_and_been_reclaimed),

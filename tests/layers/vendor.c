@@ -18,7 +18,7 @@ static struct handle {
     int pointer_mode;
     bool size_query;
 } state;
-static bool has_queue;
+static int owners; /* of the stream's queue */
 
 /* ---- Pumice ---- */
 
@@ -35,13 +35,13 @@ pumice_status pumice_device_describe(const pumice_device *device, pumice_device_
     return PUMICE_OK;
 }
 
-pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
-                                const pumice_queue_options *options, pumice_queue **queue)
+pumice_status pumice_queue_acquire(pumice_device *device, void *stream,
+                                   const pumice_queue_options *options, pumice_queue **queue)
 {
     if (stream != state.stream)
         abort();
-    has_queue = true;
-    return PUMICES(pumice_queue_wrap)(device, NULL, options, queue);
+    owners++;
+    return PUMICES(pumice_queue_acquire)(device, NULL, options, queue);
 }
 
 /* With $VENDOR_NO_SCRATCH, only a kernel that is asked for by name runs. */
@@ -53,10 +53,10 @@ pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
     return PUMICE_NO_MEMORY;
 }
 
-pumice_status pumice_queue_destroy(pumice_queue *queue)
+pumice_status pumice_queue_release(pumice_queue *queue)
 {
-    has_queue = false;
-    return PUMICES(pumice_queue_destroy)(queue);
+    owners--;
+    return PUMICES(pumice_queue_release)(queue);
 }
 
 /* ---- The runtimes ---- */
@@ -86,14 +86,14 @@ int hipMemcpy(void *to, const void *from, size_t bytes, int kind)
 
 int hipStreamCreate(void **stream)
 {
-    *stream = &has_queue;
+    *stream = &owners;
     return 0;
 }
 
 /* A queue must not outlive its stream. */
 int hipStreamDestroy(void *stream)
 {
-    return has_queue;
+    return owners;
 }
 
 int cuDevicePrimaryCtxGetState(int ordinal, unsigned *flags, int *active)
@@ -110,7 +110,7 @@ int cuDevicePrimaryCtxRetain(void **context, int ordinal)
 
 int cuCtxGetCurrent(void **context)
 {
-    *context = getenv("VENDOR_OWN_CONTEXT") ? (void *)&has_queue : &state;
+    *context = getenv("VENDOR_OWN_CONTEXT") ? (void *)&owners : &state;
     return 0;
 }
 

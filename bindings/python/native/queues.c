@@ -38,8 +38,8 @@ bool cpu_queue(pumice_queue **queue)
 
 /* ---- GPUs ---- */
 
-/* Every stream that has been used. The GIL guards the list; an entry is never freed, so that a
- * walk can go on after it has let go of the GIL. */
+/* Every stream that has been used. An entry is one owner of its queue. The GIL guards the list; an
+ * entry is never freed, so that a walk can go on after it has let go of the GIL. */
 static struct wrapped {
     struct wrapped *next;
     pumice_queue *queue; /* NULL: the entry is spare */
@@ -57,7 +57,7 @@ static pumice_status wrap(struct dl_device place, void *stream, pumice_queue **q
     pumice_device *device;
     snprintf(name, sizeof name, "%s:%d", place.type == DL_CUDA ? "cuda" : "hip", place.number);
     pumice_status status = pumice_device_open(name, &device);
-    return status == PUMICE_OK ? pumice_queue_wrap(device, stream, NULL, queue) : status;
+    return status == PUMICE_OK ? pumice_queue_acquire(device, stream, NULL, queue) : status;
 }
 
 static struct wrapped *find(struct dl_device place, const void *stream)
@@ -94,7 +94,9 @@ bool gpu_queue(struct dl_device place, void *stream, pumice_queue **queue)
     }
     if (!WITHOUT_GIL(wrap(place, stream, queue)))
         return false;
-    return stream == PER_THREAD_STREAM || find(place, stream) || remember(place, stream, *queue);
+    if (find(place, stream)) /* another thread got here first, and its entry owns the queue */
+        return WITHOUT_GIL(pumice_queue_release(*queue));
+    return stream == PER_THREAD_STREAM || remember(place, stream, *queue);
 }
 
 void gpu_queue_add_users(const pumice_queue *queue, int change)
@@ -132,7 +134,8 @@ PyObject *native_forget_stream(PyObject *Py_UNUSED(module), PyObject *handle)
         if (entry->users)
             Py_RETURN_FALSE;
         entry->queue = NULL;
-        if (!WITHOUT_GIL(pumice_queue_destroy(queue)))
+        bool clean = WITHOUT_GIL(pumice_queue_wait(queue, PUMICE_FOREVER));
+        if (!WITHOUT_GIL(pumice_queue_release(queue)) || !clean)
             return NULL;
     }
     Py_RETURN_TRUE;

@@ -23,7 +23,7 @@ static void destroy_tables(struct owner *owner)
 {
     struct tables *tables = (struct tables *)owner;
     if (tables->last_queue)
-        pumice_queue_wait(tables->last_queue, PUMICE_FOREVER);
+        pumice_queue_drain(tables->last_queue, PUMICE_FOREVER);
     pumice_store_destroy(tables->store);
     free(tables);
 }
@@ -176,7 +176,7 @@ static PyObject *flush(PyObject *object, PyObject *evicts)
         evicts == Py_True ? pumice_store_evict : pumice_store_flush;
     bool done = borrow_anchor(self, &call) &&
                 WITHOUT_GIL(write_back(call.queue, self->tables->store)) &&
-                WITHOUT_GIL(pumice_queue_wait(call.queue, PUMICE_FOREVER));
+                WITHOUT_GIL(pumice_queue_drain(call.queue, PUMICE_FOREVER));
     return call_end(&call, done ? Py_None : NULL);
 }
 

@@ -8,20 +8,24 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct stream *streams;
 
-/* The list goes by queue, since a default stream's handle stands for many. */
+/* The list goes by queue, since a default stream's handle stands for many. Each entry is one owner
+ * of its queue. */
 pumice_status stream_find(pumice_device *device, void *handle, struct stream **stream)
 {
     pumice_queue *queue;
-    TRY(pumice_queue_wrap(device, handle, NULL, &queue));
+    TRY(pumice_queue_acquire(device, handle, NULL, &queue));
     pthread_mutex_lock(&lock);
     struct stream *found = streams;
     while (found && found->queue != queue)
         found = found->next;
-    if (!found && (found = malloc(sizeof *found))) {
+    bool added = !found && (found = malloc(sizeof *found));
+    if (added) {
         *found = (struct stream){streams, handle, queue};
         streams = found;
     }
     pthread_mutex_unlock(&lock);
+    if (!added)
+        pumice_queue_release(queue);
     if (!found) {
         pumice_set_last_error("out of host memory");
         return PUMICE_NO_MEMORY;
@@ -38,7 +42,7 @@ void stream_trim(struct stream *stream)
         return;
     int64_t before = atomic_exchange(&stream->allocations, counters.allocations);
     if (before && before != counters.allocations)
-        pumice_queue_wait(stream->queue, PUMICE_FOREVER);
+        pumice_queue_drain(stream->queue, PUMICE_FOREVER);
 }
 
 void stream_forget(void *handle)
@@ -55,6 +59,6 @@ void stream_forget(void *handle)
         *link = stream->next;
     pthread_mutex_unlock(&lock);
     if (stream)
-        pumice_queue_destroy(stream->queue);
+        pumice_queue_release(stream->queue);
     free(stream);
 }

@@ -17,5 +17,5 @@ pumice_status stream_find(pumice_device *device, void *handle, struct stream **s
 /* Gives back scratch that the queue has outgrown. Only a call that has just allocated waits. */
 void stream_trim(struct stream *stream);
 
-/* Destroys the queue, if any, of a stream that the program is about to destroy. */
+/* Releases the queue, if any, of a stream that the program is about to destroy. */
 void stream_forget(void *handle);
