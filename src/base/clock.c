@@ -1,7 +1,6 @@
 #include "base/clock.h"
 
 #include <sys/prctl.h>
-#include <time.h>
 
 #include "base/util.h"
 
@@ -37,14 +36,10 @@ uint64_t deadline_after(uint64_t timeout_ns)
     return timeout_ns > INT64_MAX ? UINT64_MAX : clock_now() + timeout_ns;
 }
 
-bool lock_before(pthread_mutex_t *mutex, uint64_t deadline)
+struct timespec wall_clock_at(uint64_t deadline)
 {
-    if (deadline == UINT64_MAX)
-        return pthread_mutex_lock(mutex) == 0;
     uint64_t now = clock_now();
-    struct timespec until =
-        as_timespec(read_clock(CLOCK_REALTIME) + (deadline > now ? deadline - now : 0));
-    return pthread_mutex_timedlock(mutex, &until) == 0;
+    return as_timespec(read_clock(CLOCK_REALTIME) + (deadline > now ? deadline - now : 0));
 }
 
 struct backoff backoff_until(uint64_t deadline)

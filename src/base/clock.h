@@ -1,9 +1,9 @@
 /* Time, and waiting for something that can only be polled. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <time.h>
 
 /* Nanoseconds on the monotonic clock. */
 uint64_t clock_now(void);
@@ -11,8 +11,8 @@ uint64_t clock_now(void);
 /* When a timeout that starts now ends. UINT64_MAX, for either, is never. */
 uint64_t deadline_after(uint64_t timeout_ns);
 
-/* Locks `mutex`, unless the deadline passes first. */
-bool lock_before(pthread_mutex_t *mutex, uint64_t deadline);
+/* A deadline as POSIX's timed waits take it. */
+struct timespec wall_clock_at(uint64_t deadline);
 
 /* Paces a polling loop: it spins at first, then sleeps for a small share of the time waited so
  * far. So a short wait ends at once, a long one ends at most that share late, and neither needs

@@ -1,5 +1,6 @@
 #include "base/pool.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -17,6 +18,7 @@ struct job {
     const void *context;
     int64_t tasks;
     int threads;
+    femode_t float_mode; /* the caller's: rounding, and whether subnormals are flushed */
     atomic_int_fast64_t next_task;
 };
 
@@ -84,8 +86,10 @@ static void *worker(void *argument)
         pool.inside++;
         struct job *job = pool.job;
         bool wanted = !job || thread_index < job->threads;
-        if (job && wanted)
+        if (job && wanted) {
+            fesetmode(&job->float_mode);
             work_on(job, thread_index);
+        }
         if (--pool.inside == 0 && pool.owner_asleep)
             wake(&pool.emptied);
         await_job(seen, wanted);
@@ -120,6 +124,7 @@ void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
     }
     if (pool.started < job.threads - 1)
         start_workers(job.threads - 1);
+    fegetmode(&job.float_mode);
     pool.job = &job;
     pool.jobs_posted++;
     if (pool.sleepers)
@@ -144,13 +149,17 @@ static void forget_workers(void)
     pool.owner_asleep = false;
 }
 
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
 pumice_status pool_configure(int *threads)
 {
     if (!pool.threads) {
-        int count, unset = 0;
+        int count;
         TRY(cpu_count(&count));
-        if (atomic_compare_exchange_strong(&pool.threads, &unset, count))
-            pthread_atfork(NULL, NULL, forget_workers);
+        atomic_compare_exchange_strong(&pool.threads, &(int){0}, count);
     }
     *threads = pool.threads;
     return PUMICE_OK;

@@ -10,5 +10,6 @@ pumice_status pool_configure(int *threads);
 typedef void pool_task(const void *context, int64_t task, int thread_index);
 
 /* Runs tasks 0 to `tasks` - 1 on up to `threads` threads, the caller's among them, and returns when
- * all are done. While the pool serves another job the caller runs them alone. */
+ * all are done. While the pool serves another job the caller runs them alone. Every task runs in
+ * the caller's floating-point mode, so its result does not depend on which thread took it. */
 void pool_run(int threads, int64_t tasks, pool_task *run, const void *context);

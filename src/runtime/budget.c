@@ -1,8 +1,8 @@
 #include "runtime/budget.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/mutex.h"
 #include "base/settings.h"
 #include "base/util.h"
 #include "pumice/queue.h"
@@ -18,7 +18,7 @@ enum {
     OTHER_STREAMS = 3, /* on each device: the default one, the service stream, a capture's */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex lock;
 static int chosen_budget; /* by pumice_set_signal_budget, or 0 */
 static int budget, stream_cost, devices_joined, streams_promised;
 static atomic_int event_limit;
@@ -43,7 +43,7 @@ static void promise_streams(int streams)
 
 pumice_status budget_join(int devices, int *streams)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     pumice_status status = devices_joined ? PUMICE_OK : read_settings();
     if (status == PUMICE_OK) {
         int share = budget / 2 / stream_cost / devices - OTHER_STREAMS;
@@ -51,16 +51,16 @@ pumice_status budget_join(int devices, int *streams)
         devices_joined++;
         promise_streams(*streams + OTHER_STREAMS);
     }
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     return status;
 }
 
 void budget_leave(int streams)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     devices_joined--;
     promise_streams(-(streams + OTHER_STREAMS));
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
 }
 
 pumice_status pumice_set_signal_budget(int32_t events)
@@ -68,13 +68,13 @@ pumice_status pumice_set_signal_budget(int32_t events)
     if (events < SMALLEST_BUDGET || events > LARGEST_BUDGET)
         return INVALID("a signal budget of %d: it must be from %d to %d", events, SMALLEST_BUDGET,
                        LARGEST_BUDGET);
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     bool in_use = devices_joined > 0;
     if (!in_use) {
         chosen_budget = events;
         peak = used;
     }
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     return in_use ? INVALID("the signal budget cannot change while a GPU queue exists") : PUMICE_OK;
 }
 
@@ -85,21 +85,16 @@ int budget_event_limit(void)
 
 void budget_count(int streams, int events)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     used += streams * stream_cost + events;
     peak = MAX(peak, used);
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
 }
 
 void budget_usage(int64_t *now, int64_t *most)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     *now = used;
     *most = peak;
-    pthread_mutex_unlock(&lock);
-}
-
-void budget_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
+    mutex_unlock(&lock);
 }

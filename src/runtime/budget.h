@@ -21,5 +21,3 @@ void budget_count(int streams, int events);
 
 /* The events in use now, and at most, with the streams' share. */
 void budget_usage(int64_t *now, int64_t *peak);
-
-void budget_after_fork(void);

@@ -77,9 +77,9 @@ pumice_status builtin_kernel(pumice_device *device, struct variant variant, cons
         return FAILURE(PUMICE_UNSUPPORTED, "kernels/manifest.cmake lacks a variant of %s", name);
     _Atomic(pumice_module *) *slot = &device->modules[module - builtin_modules];
     if (!*slot) {
-        pthread_mutex_lock(&device->loading);
+        mutex_lock(&device->loading);
         pumice_status status = *slot ? PUMICE_OK : load(device, module, slot);
-        pthread_mutex_unlock(&device->loading);
+        mutex_unlock(&device->loading);
         TRY(status);
     }
     return pumice_module_kernel(*slot, name, kernel);

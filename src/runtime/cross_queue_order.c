@@ -16,12 +16,12 @@ static pumice_status follow_last_user(const struct cross_queue_order *order, pum
 
 pumice_status order_begin(struct cross_queue_order *order, pumice_queue *queue)
 {
-    pthread_mutex_lock(&order->lock);
+    mutex_lock(&order->lock);
     pumice_status status = follow_last_user(order, queue);
     if (status == PUMICE_OK)
         status = queue_lock(queue);
     if (status != PUMICE_OK)
-        pthread_mutex_unlock(&order->lock);
+        mutex_unlock(&order->lock);
     return status;
 }
 
@@ -37,6 +37,6 @@ pumice_status order_end(struct cross_queue_order *order, pumice_queue *queue, pu
         status = outcome_return(&outcome);
     }
     queue_unlock(queue, status);
-    pthread_mutex_unlock(&order->lock);
+    mutex_unlock(&order->lock);
     return status;
 }

@@ -5,7 +5,7 @@
 
 /* It does not refer to the last queue, which may be destroyed first; its work is then done. */
 struct cross_queue_order {
-    pthread_mutex_t lock; /* taken before a queue's */
+    struct mutex lock; /* taken before a queue's */
     int queue_id;
     uint64_t sequence; /* 0 until its first use ends */
 };

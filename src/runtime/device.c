@@ -16,40 +16,29 @@
 /* A backend is started once, and remembers how that went. */
 static struct backend {
     const char *name;
-    pthread_mutex_t lock;
+    struct mutex lock;
     atomic_bool tried;
     struct outcome outcome;
     pumice_device *devices;
     int count;
 } backends[] = {
-    [PUMICE_CPU] = {"cpu", PTHREAD_MUTEX_INITIALIZER},
-    [PUMICE_CUDA] = {"cuda", PTHREAD_MUTEX_INITIALIZER},
-    [PUMICE_HIP] = {"hip", PTHREAD_MUTEX_INITIALIZER},
+    [PUMICE_CPU] = {"cpu"},
+    [PUMICE_CUDA] = {"cuda"},
+    [PUMICE_HIP] = {"hip"},
 };
 
-static void reset_locks(pumice_device *device)
-{
-    pthread_mutex_init(&device->lock, NULL);
-    pthread_mutex_init(&device->loading, NULL);
-    pthread_mutex_init(&device->staging.lock, NULL);
-    for (pumice_queue *queue = device->queues; queue; queue = queue->next)
-        pthread_mutex_init(&queue->lock, NULL);
-}
-
-/* Threads that held locks do not exist in the child. */
+/* The child has no other thread, so none is visiting a queue. */
 static void after_fork(void)
 {
     gpu_disown_drivers();
-    events_after_fork();
     trace_after_fork();
-    for (int kind = PUMICE_CPU; kind < COUNT_OF(backends); kind++) {
-        pthread_mutex_init(&backends[kind].lock, NULL);
+    for (int kind = PUMICE_CPU; kind < COUNT_OF(backends); kind++)
         for (int i = 0; i < backends[kind].count; i++)
-            reset_locks(&backends[kind].devices[i]);
-    }
+            for (pumice_queue *queue = backends[kind].devices[i].queues; queue; queue = queue->next)
+                queue->visitors = 0;
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, after_fork);
 }
@@ -69,7 +58,6 @@ static pumice_status discover(pumice_backend kind)
         *device = (pumice_device){.chip = chip, .ops = chip->ops, .siblings = count};
         device->code = builtin_target(chip);
         device->events.chip = chip;
-        reset_locks(device);
         text_append(device->name, sizeof device->name, "%s", backend->name);
         if (chip_is_gpu(chip))
             text_append(device->name, sizeof device->name, ":%d", i);
@@ -83,20 +71,18 @@ static pumice_status discover(pumice_backend kind)
 
 static pumice_status start_backend(pumice_backend kind)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     int threads;
     TRY(pool_configure(&threads));
 
     struct backend *backend = &backends[kind];
     if (!backend->tried) {
-        pthread_mutex_lock(&backend->lock);
+        mutex_lock(&backend->lock);
         if (!backend->tried) {
             outcome_note(&backend->outcome, discover(kind));
             atexit(profiler_at_exit); /* after the driver's own, so that it runs before them */
         }
         backend->tried = true;
-        pthread_mutex_unlock(&backend->lock);
+        mutex_unlock(&backend->lock);
     }
     return outcome_return(&backend->outcome);
 }

@@ -1,10 +1,10 @@
 /* A device: a chip, and what the runtime keeps for it. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "backends/backend.h"
+#include "base/mutex.h"
 #include "base/targets.h"
 #include "runtime/errors.h"
 #include "runtime/events.h"
@@ -21,7 +21,7 @@ struct pumice_device {
     int siblings;              /* the devices of its backend, itself included */
     const struct target *code; /* the target of the built-in kernels that it runs, or NULL */
 
-    pthread_mutex_t lock; /* guards the next three */
+    struct mutex lock; /* guards the next three */
     pumice_queue *queues;
     struct streams streams;
     struct error_slots error_slots;
@@ -29,7 +29,7 @@ struct pumice_device {
     struct event_pool events;
     struct staging staging;
 
-    pthread_mutex_t loading; /* held while a built-in module loads */
+    struct mutex loading; /* held while a built-in module loads */
     _Atomic(struct pumice_module *) modules[MOST_BUILTIN_MODULES]; /* each is set once */
 };
 

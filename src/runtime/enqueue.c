@@ -10,7 +10,7 @@
 
 pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline)
 {
-    if (!lock_before(&queue->lock, deadline))
+    if (!mutex_lock_before(&queue->lock, deadline))
         return STILL_RUNNING();
     pumice_device *device = queue->device;
     if (queue->own_capture || !queue->wraps || !device_is_gpu(device))

@@ -1,32 +1,26 @@
 #include "runtime/events.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/mutex.h"
 #include "runtime/budget.h"
 
 /* Drivers give intervals as float milliseconds, which resolve 0.06 us at this distance. */
 #define FARTHEST_FROM_ANCHOR_NS 1e9
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex lock;
 static struct event_pool *pools;
 static int existing, taken;
 
 void events_lock(void)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
 }
 
 void events_unlock(void)
 {
-    pthread_mutex_unlock(&lock);
-}
-
-void events_after_fork(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    budget_after_fork();
+    mutex_unlock(&lock);
 }
 
 int events_taken(void)

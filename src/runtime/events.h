@@ -26,7 +26,6 @@ struct event_pool {
 
 void events_lock(void);
 void events_unlock(void);
-void events_after_fork(void);
 
 /* The calls below need the lock. */
 

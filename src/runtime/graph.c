@@ -58,7 +58,7 @@ pumice_status pumice_capture_end(pumice_queue *queue, pumice_graph **out)
     if (!graph)
         return OUT_OF_HOST_MEMORY();
     graph->queue = queue;
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     pumice_status status = queue_unlock(queue, end(queue, &graph->handle));
     if (status != PUMICE_OK) {
         free(graph);
@@ -100,7 +100,7 @@ pumice_status pumice_graph_destroy(pumice_graph *graph)
         return PUMICE_OK;
     pumice_queue *queue = graph->queue;
     pumice_device *device = queue->device;
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     /* CUDA promises to let replays in flight finish; HIP does not say. */
     struct outcome outcome = {0};
     if (device->chip->backend == PUMICE_HIP && !queue->capturing)

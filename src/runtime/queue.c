@@ -156,7 +156,6 @@ static pumice_status create(const pumice_queue *blank, const pumice_queue_option
     if (!queue)
         return OUT_OF_HOST_MEMORY();
     *queue = *blank;
-    pthread_mutex_init(&queue->lock, NULL);
     pumice_status status = configure(queue, options);
     if (status == PUMICE_OK)
         status = join(queue);
@@ -178,10 +177,10 @@ pumice_status pumice_queue_create(pumice_device *device, const pumice_queue_opti
 {
     REQUIRE(device);
     REQUIRE(queue);
-    pthread_mutex_lock(&device->lock);
+    mutex_lock(&device->lock);
     pumice_status status =
         create(&(pumice_queue){.device = device, .program_owns = true}, options, queue);
-    pthread_mutex_unlock(&device->lock);
+    mutex_unlock(&device->lock);
     return status;
 }
 
@@ -205,7 +204,7 @@ static pumice_status wrap(pumice_device *device, void *stream, const pumice_queu
     if (stream && !device_is_gpu(device))
         return INVALID("%s has no streams but the default one, NULL", device->name);
     pumice_status status = PUMICE_OK;
-    pthread_mutex_lock(&device->lock);
+    mutex_lock(&device->lock);
     pumice_queue *queue = device->queues;
     while (queue && !wraps_stream(queue, stream))
         queue = queue->next;
@@ -220,7 +219,7 @@ static pumice_status wrap(pumice_device *device, void *stream, const pumice_queu
         queue->acquired += owner == LIBRARY;
         *out = queue;
     }
-    pthread_mutex_unlock(&device->lock);
+    mutex_unlock(&device->lock);
     return status;
 }
 
@@ -242,13 +241,13 @@ pumice_status pumice_queue_acquire(pumice_device *device, void *stream,
 
 pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
 {
-    pthread_mutex_lock(&device->lock);
+    mutex_lock(&device->lock);
     pumice_queue *next = current ? current->next : device->queues;
     if (next)
         next->visitors++;
     if (current)
         current->visitors--;
-    pthread_mutex_unlock(&device->lock);
+    mutex_unlock(&device->lock);
     return next;
 }
 
@@ -257,8 +256,8 @@ static void unlist(pumice_queue *queue)
 {
     pumice_device *device = queue->device;
     struct backoff backoff = backoff_until(UINT64_MAX);
-    for (pthread_mutex_lock(&device->lock); queue->visitors; pthread_mutex_lock(&device->lock)) {
-        pthread_mutex_unlock(&device->lock);
+    for (mutex_lock(&device->lock); queue->visitors; mutex_lock(&device->lock)) {
+        mutex_unlock(&device->lock);
         backoff_pause(&backoff);
     }
     pumice_queue **link = &device->queues;
@@ -288,8 +287,7 @@ static pumice_status destroy(pumice_queue *queue)
     if (device_is_gpu(device))
         timeline_close(&queue->timeline);
     leave(queue, drained && !queue->foreign_graphs, &outcome);
-    pthread_mutex_unlock(&device->lock);
-    pthread_mutex_destroy(&queue->lock);
+    mutex_unlock(&device->lock);
     free(queue);
     return outcome_return(&outcome);
 }
@@ -297,14 +295,14 @@ static pumice_status destroy(pumice_queue *queue)
 static pumice_status remove_owner(pumice_queue *queue, enum owner owner)
 {
     pumice_device *device = queue->device;
-    pthread_mutex_lock(&device->lock);
+    mutex_lock(&device->lock);
     bool owned = owner == PROGRAM ? queue->program_owns : queue->acquired > 0;
     if (owner == PROGRAM)
         queue->program_owns = false;
     else if (owned)
         queue->acquired--;
     bool last = !has_owner(queue);
-    pthread_mutex_unlock(&device->lock);
+    mutex_unlock(&device->lock);
     if (!owned)
         return INVALID("the caller does not own the queue: pumice_queue_destroy undoes _create or "
                        "_wrap, and pumice_queue_release undoes _acquire");
@@ -339,10 +337,10 @@ pumice_status pumice_read_counters(pumice_queue *queue, pumice_counters *counter
     pumice_counters ours = {0};
     timeline_counters(queue ? &queue->timeline : NULL, &ours);
     if (queue) {
-        pthread_mutex_lock(&queue->lock);
+        mutex_lock(&queue->lock);
         ours.scratch_bytes = queue->scratch.bytes;
         ours.allocations = queue->scratch.allocations;
-        pthread_mutex_unlock(&queue->lock);
+        mutex_unlock(&queue->lock);
     } else {
         ours.scratch_bytes = scratch_total();
         ours.allocations = memory_allocations();

@@ -21,12 +21,12 @@ struct pumice_queue {
     struct trace_track track;
     struct timeline timeline; /* only on a GPU */
 
-    pthread_mutex_t lock; /* guards the rest, and keeps one operation's launches together */
-    void *stream;         /* `home_stream`, or a capture's */
-    bool own_capture;     /* between pumice_capture_begin and _end */
-    bool capturing;       /* that, or the caller is capturing the stream */
-    bool foreign_graphs;  /* the caller has captured it, so graphs may live that we cannot see */
-    bool unmarked;        /* something has happened since the latest signal */
+    struct mutex lock;   /* guards the rest, and keeps one operation's launches together */
+    void *stream;        /* `home_stream`, or a capture's */
+    bool own_capture;    /* between pumice_capture_begin and _end */
+    bool capturing;      /* that, or the caller is capturing the stream */
+    bool foreign_graphs; /* the caller has captured it, so graphs may live that we cannot see */
+    bool unmarked;       /* something has happened since the latest signal */
     int graphs;
     struct scratch scratch;
 };
@@ -42,7 +42,7 @@ pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline);
 /* Unlocks the queue and passes `status` on. */
 static inline pumice_status queue_unlock(pumice_queue *queue, pumice_status status)
 {
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     return status;
 }
 

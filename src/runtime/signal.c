@@ -68,13 +68,13 @@ static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
 /* What follows every wait or check. It does not wait for another thread to let go of the queue. */
 static pumice_status trim_scratch(pumice_queue *queue)
 {
-    if (!queue->scratch.over_limit || pthread_mutex_trylock(&queue->lock) != 0)
+    if (!queue->scratch.over_limit || !mutex_try_lock(&queue->lock))
         return PUMICE_OK;
     return queue_unlock(queue, scratch_trim(queue));
 }
 
 /* Returns and clears the error record. Only one that is not clean makes it wait. */
-static pumice_status report(pumice_queue *queue, uint64_t deadline)
+static pumice_status take_report(pumice_queue *queue, uint64_t deadline)
 {
     if (!error_slot_dirty(queue->errors))
         return PUMICE_OK;
@@ -99,7 +99,7 @@ static pumice_status wait_and_report(pumice_queue *queue, const uint64_t *sequen
 {
     uint64_t deadline = deadline_after(timeout_ns);
     TRY(host_wait(queue, sequence, deadline));
-    return report(queue, deadline);
+    return take_report(queue, deadline);
 }
 
 pumice_status pumice_queue_wait(pumice_queue *queue, uint64_t timeout_ns)
@@ -118,7 +118,7 @@ pumice_status pumice_queue_check(pumice_queue *queue)
 {
     REQUIRE(queue);
     TRY(trim_scratch(queue));
-    return report(queue, UINT64_MAX);
+    return take_report(queue, UINT64_MAX);
 }
 
 pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal *signal)

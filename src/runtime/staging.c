@@ -104,9 +104,9 @@ pumice_status staging_copy(pumice_queue *queue, const struct copy *copy, bool to
 {
     TRY(queue_drain(queue)); /* first, so that the ring is not held idle behind long kernels */
     struct staging *staging = &queue->device->staging;
-    pthread_mutex_lock(&staging->lock);
+    mutex_lock(&staging->lock);
     pumice_status status = copy_locked(queue, copy, to_device);
-    pthread_mutex_unlock(&staging->lock);
+    mutex_unlock(&staging->lock);
     return status;
 }
 

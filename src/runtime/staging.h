@@ -4,13 +4,12 @@
  * fills or empties one buffer while the copy engine moves the others. */
 #pragma once
 
-#include <pthread.h>
-
 #include "backends/backend.h"
+#include "base/mutex.h"
 
 struct staging {
-    pthread_mutex_t lock; /* held for a whole copy; taken after the queue's */
-    char *ring;           /* allocated by the first copy */
+    struct mutex lock; /* held for a whole copy; taken after the queue's */
+    char *ring;        /* allocated by the first copy */
 };
 
 /* Returns when the copy is done. Needs the queue's lock. */

@@ -1,7 +1,6 @@
 #include "runtime/trace.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/mutex.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -27,7 +27,7 @@ struct total {
 
 atomic_bool trace_is_active;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex lock;
 static struct {
     struct new_file file;
     unsigned number; /* counts the traces taken */
@@ -56,9 +56,9 @@ static pumice_status open_locked(const char *path)
 
 pumice_status trace_open(const char *path)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     pumice_status status = open_locked(path);
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     return status;
 }
 
@@ -115,7 +115,7 @@ static void add_to_total(const struct trace_label *label, double ns)
 void trace_record(struct trace_track *track, const struct trace_label *label, double start_ns,
                   double end_ns)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     FILE *out = trace.file.stream;
     if (out) {
         if (track->named_in != trace.number)
@@ -134,7 +134,7 @@ void trace_record(struct trace_track *track, const struct trace_label *label, do
         fputc('}', out);
         add_to_total(label, end_ns - start_ns);
     }
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
 }
 
 static int longest_first(const void *left, const void *right)
@@ -161,18 +161,17 @@ static void write_summary(FILE *out)
 
 pumice_status trace_close(FILE *summary)
 {
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     fputs("\n]}\n", trace.file.stream);
     pumice_status status = new_file_commit(&trace.file);
     if (summary)
         write_summary(summary);
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     return status;
 }
 
 void trace_after_fork(void)
 {
-    pthread_mutex_init(&lock, NULL);
     trace_is_active = false;
     if (!trace.file.stream)
         return;

@@ -143,7 +143,6 @@ pumice_status pumice_store_create(pumice_queue *queue, const pumice_store_option
     made->count = options.table_count;
     made->caches =
         (struct cache_group){queue->device, .writable = options.optimizer != PUMICE_NO_OPTIMIZER};
-    pthread_mutex_init(&made->caches.order.lock, NULL);
 
     struct outcome outcome = {0};
     outcome_note(&outcome, fill_store(queue, &options, made));
@@ -169,7 +168,6 @@ pumice_status pumice_store_destroy(pumice_store *store)
     }
     outcome_note(&outcome, pumice_free(store->device, store->random_states));
     outcome_note(&outcome, pumice_free(store->device, store->caches.totals));
-    pthread_mutex_destroy(&store->caches.order.lock);
     free(store);
     return outcome_return(&outcome);
 }
@@ -196,7 +194,7 @@ pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *s
 pumice_status store_drain(pumice_queue *queue, pumice_store *store)
 {
     TRY(order_begin(&store->caches.order, queue));
-    pthread_mutex_unlock(&store->caches.order.lock);
+    mutex_unlock(&store->caches.order.lock);
     return queue_unlock(queue, queue_drain(queue));
 }
 

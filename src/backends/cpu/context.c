@@ -39,9 +39,12 @@ void context_prepare(struct context *context, void *stack, size_t bytes, void (*
     context->saved.uc_stack = (stack_t){0}; /* or a sanitizer wipes its notes at every switch */
 }
 
-void context_switch(struct context *from, const struct context *to)
+/* swapcontext brings back the mode that a context stopped in, which may be another launch's. */
+void context_switch(struct context *from, struct context *to)
 {
+    fegetmode(&to->float_mode);
     swapcontext(&from->saved, &to->saved);
+    fesetmode(&from->float_mode);
 }
 
 #endif

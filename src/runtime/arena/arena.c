@@ -28,7 +28,7 @@ union space {
 };
 
 struct pumice_arena {
-    pthread_mutex_t lock; /* held while hooks run */
+    struct mutex lock; /* held while hooks run */
     bool poison;
     struct blocks blocks;
     struct ledger ledger;
@@ -45,13 +45,12 @@ struct pumice_arena {
 
 static pumice_status lock(pumice_arena *arena)
 {
-    return pthread_mutex_lock(&arena->lock) == 0 ? PUMICE_OK
-                                                 : INVALID("a hook cannot call its own arena");
+    return mutex_lock(&arena->lock) ? PUMICE_OK : INVALID("a hook cannot call its own arena");
 }
 
 static pumice_status unlock(pumice_arena *arena, pumice_status status)
 {
-    pthread_mutex_unlock(&arena->lock);
+    mutex_unlock(&arena->lock);
     return status;
 }
 
@@ -88,7 +87,6 @@ pumice_status pumice_arena_create(pumice_queue *queue, const pumice_arena_option
     pumice_arena *arena = calloc(1, sizeof *arena);
     if (!arena)
         return OUT_OF_HOST_MEMORY();
-    arena->lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
     arena->poison = options.poison || poison_all;
     arena->blocks.queue = queue;
     arena->blocks.alignment = (int64_t)alignment;
@@ -103,7 +101,6 @@ pumice_status pumice_arena_destroy(pumice_arena *arena)
         return PUMICE_OK;
     TRY(lock(arena));
     pumice_status status = unlock(arena, blocks_release(&arena->blocks));
-    pthread_mutex_destroy(&arena->lock);
     ledger_close(&arena->ledger);
     free(arena->reservations);
     free(arena->space);
