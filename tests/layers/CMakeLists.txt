@@ -1,12 +1,19 @@
-# Programs for test_layers.py to preload the layers into, and the library that they are linked with.
-add_library(layer_vendor SHARED vendor.c)
-target_include_directories(layer_vendor PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(layer_vendor PRIVATE _GNU_SOURCE)
-target_compile_options(layer_vendor PRIVATE -Wno-unused-parameter)
-set_target_properties(layer_vendor PROPERTIES C_VISIBILITY_PRESET default OUTPUT_NAME rocblas-vendor)
-if(PUMICE_SANITIZE MATCHES undefined) # like a vendor's, its functions have types of their own
-  target_compile_options(layer_vendor PRIVATE -fno-sanitize=function)
-endif()
+# Programs for test_layers.py to preload the layers into, and the libraries that they are linked
+# with: layer_vendor multiplies on the CPU, and layer_handles leaves HIP to the emulator.
+add_library(layer_vendor SHARED vendor.c handles.c)
+add_library(layer_handles SHARED handles.c)
+foreach(name vendor handles)
+  target_include_directories(layer_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(layer_${name} PRIVATE _GNU_SOURCE)
+  target_compile_options(layer_${name} PRIVATE -Wno-unused-parameter)
+  set_target_properties(layer_${name} PROPERTIES C_VISIBILITY_PRESET default OUTPUT_NAME rocblas-${name})
+  if(PUMICE_SANITIZE MATCHES undefined) # like a vendor's, its functions have types of their own
+    target_compile_options(layer_${name} PRIVATE -fno-sanitize=function)
+  endif()
+endforeach()
+
+add_executable(layer_sharer sharer.c)
+target_link_libraries(layer_sharer PRIVATE pumice_rocblas pumice_blas layer_handles emulator)
 
 add_executable(layer_opener opener.c)
 target_link_libraries(layer_opener PRIVATE ${CMAKE_DL_LIBS})

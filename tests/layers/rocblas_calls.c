@@ -4,22 +4,6 @@
 
 #include "caller.h"
 
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define EX_START(integer) void *, int, int, integer, integer, integer, const void *
-#define EX_MATRIX(integer) const void *, int, integer
-#define EX_MATRICES(integer) \
-    EX_MATRIX(integer), EX_MATRIX(integer), const void *, EX_MATRIX(integer), EX_MATRIX(integer)
-#define DECLARE_EXTENDED(integer, plain, lists, strided)                                        \
-    __attribute__((weak)) int plain(EX_START(integer), EX_MATRICES(integer), int, int, int,     \
-                                    unsigned);                                                  \
-    __attribute__((weak)) int lists(EX_START(integer), EX_MATRICES(integer), integer, int, int, \
-                                    int, unsigned);                                             \
-    __attribute__((weak)) int strided(EX_START(integer), EX_MATRIX(integer), int64_t,           \
-                                      EX_MATRIX(integer), int64_t, const void *,                \
-                                      EX_MATRIX(integer), int64_t, EX_MATRIX(integer), int64_t, \
-                                      integer, int, int, int, unsigned)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
 #ifdef REAL_HEADERS
 #include <hip/hip_runtime_api.h>
 #include <rocblas/rocblas.h>

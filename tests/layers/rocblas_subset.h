@@ -1,5 +1,7 @@
-/* As much of HIP and rocBLAS as rocblas_calls.c uses, for machines that lack their headers. */
+/* As much of HIP and rocBLAS as the tests use, for machines that lack their headers. */
 #pragma once
+
+#include "caller.h"
 
 typedef void *rocblas_handle, *hipStream_t;
 

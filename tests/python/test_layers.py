@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from rocm_fixtures import Machine, hip_library, invoke, write
-from support import BUILD, PUMICE, ROOT, llvm, pumice, run
+from support import BUILD, PUMICE, ROOT, llvm, need_kernels, pumice, run
 
 ROCBLAS, CUBLAS = (BUILD / "lib" / f"libpumice_{name}.so" for name in ("rocblas", "cublas"))
 PROGRAMS = BUILD / "tests"
@@ -60,6 +60,39 @@ def test_another_type_is_forwarded_or_else_refused_by_name():
     assert done.stdout == "status 2\n"
     assert "rocblas_gemm_ex: neither" in done.stderr
     assert "A in i8_r, B in i8_r, C in i32_r" in done.stderr
+
+
+def share_an_emulated_gpu(*words, chip="gfx1010", **env):
+    need_kernels(chip)
+    return run(PROGRAMS / "layer_sharer", *words, env={"EMULATED_GFX": chip, **env}).stdout
+
+
+def test_the_layer_keeps_a_queue_that_the_program_destroys_until_its_stream_goes():
+    assert share_an_emulated_gpu("destroy") == "9\n"
+
+
+@pytest.mark.parametrize("library", ["rocblas", "blas"])
+def test_a_product_leaves_the_programs_bad_index_for_the_program(library):
+    assert share_an_emulated_gpu(library) == "9\n"
+
+
+ALT_IMPL = "ROCBLAS_INTERNAL_FP16_ALT_IMPL"
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "kept"),
+    [
+        (0x0, {}, False),
+        (0x4, {}, True),
+        (0x10, {}, True),
+        (0x0, {ALT_IMPL: "1"}, True),
+        (0x0, {f"{ALT_IMPL}_RNZ": "1"}, True),
+        (0x4, {ALT_IMPL: "0"}, False),
+        (0x4, {f"{ALT_IMPL}_RNZ": "0"}, True),
+    ],
+)
+def test_an_mi200_keeps_subnormal_halves_when_rocblas_would(flags, env, kept):
+    assert int(share_an_emulated_gpu("subnormals", flags, chip="gfx90a", **env)) == 64 * kept
 
 
 def test_a_library_that_was_opened_privately_is_found():

@@ -3,7 +3,6 @@
  * Handles stay the real library's, which makes them on any chip. Its GEMM routines abort on a chip
  * that it lacks, so on a served device every answer is given here, after rocBLAS's checks in
  * rocBLAS's order. The numbers are those of rocblas-types.h, which are the same from ROCm 5 on. */
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,16 +26,19 @@ enum {
 };
 enum { OPERATION_NONE = 111, OPERATION_CONJUGATE_TRANSPOSE = 113 };
 enum { F16_R = 150, F32_R = 151, F64_R = 152, BF16_R = 168 };
-enum { POINTER_MODE_DEVICE = 1, FLAG_CHECK_SOLUTION_INDEX = 8 };
+enum { POINTER_MODE_DEVICE = 1 };
+enum { FLAG_FP16_ALT_IMPL = 4, FLAG_CHECK_SOLUTION_INDEX = 8, FLAG_FP16_ALT_IMPL_RNZ = 16 };
 
 /* ---- Which devices are served ---- */
 
 enum { MOST_DEVICES = 64 };
 
+/* Threads that come to a new GPU at once all examine it, and all find the same. */
 struct gpu {
-    atomic_bool examined;
-    pumice_device *device; /* NULL if it is left to rocBLAS */
-    bool lacking;          /* $PUMICE_ROCBLAS names its chip, so rocBLAS is no fallback */
+    atomic_bool examined, complained;
+    _Atomic(pumice_device *) device; /* NULL if it is left to rocBLAS */
+    atomic_bool lacking;             /* $PUMICE_ROCBLAS names its chip, so rocBLAS is no fallback */
+    atomic_uint flags_on, flags_off; /* those that rocBLAS's variables force */
 };
 
 /* `word` ends at a colon, as a chip's name does in its id. */
@@ -52,7 +54,7 @@ static bool is_listed(const char *list, const char *word)
     return false;
 }
 
-static bool is_wanted(pumice_device *device, bool *named)
+static bool is_wanted(pumice_device *device, atomic_bool *named)
 {
     const char *chips = secure_getenv("PUMICE_ROCBLAS");
     pumice_device_info info = {sizeof info};
@@ -62,8 +64,20 @@ static bool is_wanted(pumice_device *device, bool *named)
     return *named || is_listed(chips, "all");
 }
 
+/* rocBLAS reads these with atoi, so any text but a number other than 0 turns the flag off. */
+static void read_forced_flag(struct gpu *gpu, const char *variable, unsigned flag)
+{
+    const char *text = secure_getenv(variable);
+    if (text && strtol(text, NULL, 10))
+        gpu->flags_on |= flag;
+    else if (text)
+        gpu->flags_off |= flag;
+}
+
 static void examine(struct gpu *gpu, int ordinal)
 {
+    read_forced_flag(gpu, "ROCBLAS_INTERNAL_FP16_ALT_IMPL", FLAG_FP16_ALT_IMPL);
+    read_forced_flag(gpu, "ROCBLAS_INTERNAL_FP16_ALT_IMPL_RNZ", FLAG_FP16_ALT_IMPL_RNZ);
     char name[32];
     pumice_device *device;
     snprintf(name, sizeof name, "hip:%d", ordinal);
@@ -72,7 +86,7 @@ static void examine(struct gpu *gpu, int ordinal)
         return;
     if (status == PUMICE_OK && pumice_device_supported(device) == PUMICE_OK)
         gpu->device = device;
-    else
+    else if (!atomic_exchange(&gpu->complained, true))
         fprintf(stderr, "libpumice_rocblas: %s is left to rocBLAS: %s\n", name,
                 pumice_last_error());
 }
@@ -80,18 +94,14 @@ static void examine(struct gpu *gpu, int ordinal)
 /* The thread's device, which rocBLAS requires to be the handle's, or NULL if it is not served. */
 static const struct gpu *served_gpu(void)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct gpu gpus[MOST_DEVICES];
     int ordinal;
     if (CALL("libamdhip64", hipGetDevice, (int *), (&ordinal)) || ordinal >= MOST_DEVICES)
         return NULL;
     struct gpu *gpu = &gpus[ordinal];
     if (!gpu->examined) {
-        pthread_mutex_lock(&lock);
-        if (!gpu->examined)
-            examine(gpu, ordinal);
+        examine(gpu, ordinal);
         gpu->examined = true;
-        pthread_mutex_unlock(&lock);
     }
     return gpu->device ? gpu : NULL;
 }
@@ -183,6 +193,16 @@ static bool is_size_query(void *handle)
     return query && query(handle);
 }
 
+/* An MI200's matrix instructions take subnormal f16 for zero, and gradients are often that small.
+ * With either flag rocBLAS goes through bf16, which keeps their range but only 8 bits of them. The
+ * flags differ in how it rounds; Pumice keeps every bit, and so has nothing to round. */
+static pumice_precision precision_of(const struct gpu *gpu, const struct product *p)
+{
+    unsigned flags = (p->flags | gpu->flags_on) & ~gpu->flags_off;
+    bool keeps = p->a.type == F16_R && flags & (FLAG_FP16_ALT_IMPL | FLAG_FP16_ALT_IMPL_RNZ);
+    return keeps ? PUMICE_KEEP_SUBNORMALS : PUMICE_FULL_PRECISION;
+}
+
 static int run(const struct gpu *gpu, const struct product *p, const struct meaning *meaning)
 {
     pumice_status status = product_run(p, meaning);
@@ -210,6 +230,7 @@ static int serve(struct product *p)
         CALL(LIBRARY, rocblas_get_pointer_mode, (void *, int *), (p->handle, &pointer_mode)))
         return FORWARD;
     meaning.device = gpu->device;
+    meaning.precision = precision_of(gpu, p);
     meaning.scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
     if (is_size_query(p->handle))
         return SIZE_UNCHANGED; /* the handle's workspace is not used */
