@@ -1,15 +1,21 @@
-# The AMD emulator: a libamdhip64 that interprets code objects. See docs/emulator.md.
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# The AMD emulator, a libamdhip64 that interprets code objects, and the tests that run on it.
+# See docs/emulator.md.
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c hip/*.c)
 add_library(emulator SHARED ${sources})
 set_target_properties(emulator PROPERTIES OUTPUT_NAME amdhip64 C_VISIBILITY_PRESET default)
-target_link_libraries(emulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
-target_link_options(emulator PRIVATE -fno-sanitize=all -Wl,-z,nodelete,-Bsymbolic)
-# Tests spend their time here, so it is fast in every kind of build. Contraction would fuse v_mad_f32.
-target_compile_options(emulator PRIVATE -O3 -fno-sanitize=all -ffp-contract=off -fno-math-errno
-                       -fno-strict-aliasing -fwrapv -Wno-conversion -Wno-sign-conversion -Wno-shadow)
-if(NOT CMAKE_CROSSCOMPILING)
-  target_compile_options(emulator PRIVATE -march=native)
-endif()
+target_include_directories(emulator PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(emulator PRIVATE _GNU_SOURCE)
+target_link_libraries(emulator PRIVATE Threads::Threads ${ZLIB_LIBRARY} ${CMAKE_DL_LIBS} m)
+target_link_options(emulator PRIVATE -Wl,-z,nodelete,-Bsymbolic,--exclude-libs,ALL)
+
+# Instructions wrap and narrow their values by design, and v_mad_f32 must stay unfused.
+target_compile_options(emulator PRIVATE -fwrapv -fno-strict-aliasing -ffp-contract=off)
+set_source_files_properties(scalar.c vector_ops.c PROPERTIES COMPILE_OPTIONS
+                            "-Wno-conversion;-Wno-sign-conversion")
+
+# Tests spend their time here, so it is fast and unsanitized in every kind of build.
+target_compile_options(emulator PRIVATE -O3 -fno-sanitize=all -fno-math-errno -fno-trapping-math
+                       $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
+target_link_options(emulator PRIVATE -fno-sanitize=all)
