@@ -39,6 +39,8 @@ if(TARGET pumice_fortran)
 endif()
 
 # A cluster has its own compilers and MPI, so both are installed as source, built here or not.
+install(FILES include/pumice/detail/status.h include/pumice/detail/status_impl.h
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/pumice/src/mpi/pumice/detail COMPONENT sources)
 install(DIRECTORY src/mpi bindings/fortran DESTINATION ${CMAKE_INSTALL_DATADIR}/pumice/src
         COMPONENT sources)
 

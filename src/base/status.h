@@ -1,54 +1,7 @@
-/* Failing with a message, and reading the structs of the public interface. */
+/* Failing with a message. Most of it is shared with the outer libraries. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "pumice/status.h"
-
-enum { MESSAGE_BYTES = 2048 };
-
-/* Sets the calling thread's message. The arguments may include pumice_last_error(), which is how a
- * caller adds context. */
-__attribute__((format(printf, 1, 2), cold)) void set_message(const char *format, ...);
-
-/* Sets the message and gives the status, for `return FAILURE(...)`. */
-#define FAILURE(status, ...) (set_message(__VA_ARGS__), (pumice_status)(status))
-#define INVALID(...) FAILURE(PUMICE_INVALID_ARGUMENT, __VA_ARGS__)
-#define OUT_OF_HOST_MEMORY() FAILURE(PUMICE_NO_MEMORY, "%s: out of host memory", __func__)
-
-/* Returns from the caller if `call` fails. */
-#define TRY(call)                     \
-    do {                              \
-        pumice_status tried = (call); \
-        if (tried != PUMICE_OK)       \
-            return tried;             \
-    } while (0)
-
-/* Returns from the caller if a required argument is NULL. */
-#define REQUIRE(pointer)                                            \
-    do {                                                            \
-        if (!(pointer))                                             \
-            return INVALID("%s: `%s` is NULL", __func__, #pointer); \
-    } while (0)
-
-/* Keeps a failure's message safe while the clean-up after it runs calls that may fail too. */
-struct outcome {
-    pumice_status status;
-    char message[MESSAGE_BYTES];
-};
-
-/* Notes `status` and the thread's message, unless an earlier failure is noted already. */
-void outcome_note(struct outcome *outcome, pumice_status status);
-
-/* Gives the first failure noted, with its message back in place. */
-pumice_status outcome_return(const struct outcome *outcome);
+#include "pumice/detail/status.h"
 
 /* Fails with PUMICE_BAD_DATA, and keeps `details` for pumice_last_bad_data. */
 pumice_status bad_data_failure(const pumice_bad_data *details);
-
-/* Copies a caller's struct, which starts with its size, into this version's. Members that the
- * caller's lacks become zero; members that this version lacks must be zero. */
-pumice_status struct_import(void *ours, size_t our_size, const void *theirs, const char *type);
-
-/* Copies as much of `ours` as the caller's struct has room for. */
-pumice_status struct_export(void *theirs, const void *ours, size_t our_size, const char *type);

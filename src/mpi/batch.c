@@ -25,25 +25,25 @@ static pumice_status copy_runs(const pumice_mpi_comm *comm, const struct side *s
     bool down = side == &comm->send;
     pumice_queue *queue = down ? comm->staging.down : comm->staging.up;
     char *box = down ? comm->staging.outbox : comm->staging.inbox;
-    struct setback setback = {0};
+    struct outcome outcome = {0};
     for (int rank = 0; rank < comm->ranks;) {
         int first = rank;
         uint64_t bytes = (uint64_t)take_run(comm, side, &rank);
         if (!bytes)
             continue;
         char *staged = box + side->places[first], *own = side->buffer + side->shares[first].offset;
-        setback_note(&setback, pumice_copy(queue, down ? staged : own, down ? own : staged, bytes));
+        outcome_note(&outcome, pumice_copy(queue, down ? staged : own, down ? own : staged, bytes));
     }
-    setback_note(&setback, pumice_queue_wait(queue, PUMICE_FOREVER));
-    return setback_return(&setback);
+    outcome_note(&outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
+    return outcome_return(&outcome);
 }
 
-pumice_status move_batched(pumice_mpi_comm *comm, struct setback *setback)
+pumice_status move_batched(pumice_mpi_comm *comm, struct outcome *outcome)
 {
     pack(comm, &comm->send);
     pack(comm, &comm->receive);
-    setback_note(setback, copy_runs(comm, &comm->send));
+    outcome_note(outcome, copy_runs(comm, &comm->send));
     TRY(move_whole(comm, comm->staging.outbox, comm->staging.inbox));
-    setback_note(setback, copy_runs(comm, &comm->receive));
+    outcome_note(outcome, copy_runs(comm, &comm->receive));
     return PUMICE_OK;
 }

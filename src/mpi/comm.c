@@ -23,7 +23,7 @@ static pumice_status read_setting(const char *name, const char *const *names, co
 static pumice_status read_options(const pumice_mpi_options *given, pumice_mpi_options *options)
 {
     if (given)
-        TRY(read_sized(options, sizeof *options, given, "pumice_mpi_options"));
+        TRY(struct_import(options, sizeof *options, given, "pumice_mpi_options"));
     if ((unsigned)options->path > PUMICE_MPI_STAGED)
         return INVALID("path is %d, which is not a pumice_mpi_path", options->path);
     uint64_t piece = options->piece_bytes;
@@ -98,15 +98,15 @@ static pumice_status choose_path(pumice_mpi_comm *comm, const pumice_mpi_options
                         !options->no_shared_memory);
 }
 
-static void take_apart(pumice_mpi_comm *comm, struct setback *setback)
+static void tear_down(pumice_mpi_comm *comm, struct outcome *outcome)
 {
-    staging_close(&comm->staging, setback);
+    staging_close(&comm->staging, outcome);
     free_side(&comm->send);
     free_side(&comm->receive);
     free(comm->spans);
     free(comm->requests);
     pumice_status usable = check_ranks(comm->mpi); /* MPI may have ended first */
-    setback_note(setback, usable);
+    outcome_note(outcome, usable);
     if (usable == PUMICE_OK)
         MPI_Comm_free(&comm->mpi);
 }
@@ -131,20 +131,20 @@ pumice_status pumice_mpi_comm_create(MPI_Comm ranks, pumice_device *device,
         *out = comm;
         return PUMICE_OK;
     }
-    struct setback setback = {0};
-    setback_note(&setback, status);
-    take_apart(&draft, &setback);
+    struct outcome outcome = {0};
+    outcome_note(&outcome, status);
+    tear_down(&draft, &outcome);
     free(comm);
-    return setback_return(&setback);
+    return outcome_return(&outcome);
 }
 
 pumice_status pumice_mpi_comm_destroy(pumice_mpi_comm *comm)
 {
-    struct setback setback = {0};
+    struct outcome outcome = {0};
     if (comm)
-        take_apart(comm, &setback);
+        tear_down(comm, &outcome);
     free(comm);
-    return setback_return(&setback);
+    return outcome_return(&outcome);
 }
 
 pumice_status pumice_mpi_comm_describe(const pumice_mpi_comm *comm, pumice_mpi_info *info)
@@ -157,5 +157,5 @@ pumice_status pumice_mpi_comm_describe(const pumice_mpi_comm *comm, pumice_mpi_i
                             .path = comm->direct ? PUMICE_MPI_DIRECT : PUMICE_MPI_STAGED,
                             .reason = comm->verdict.reason,
                             .neighbours = comm->staging.neighbours};
-    return write_sized(info, &ours, sizeof ours, "pumice_mpi_info");
+    return struct_export(info, &ours, sizeof ours, "pumice_mpi_info");
 }

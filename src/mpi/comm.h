@@ -48,7 +48,7 @@ pumice_status shares_read(pumice_mpi_comm *comm, const pumice_mpi_alltoallv_para
 
 /* The ranks' sums of this add up to zero if each sends what its peer expects. If not, they do so by
  * a chance of 2^-64. */
-uint64_t shares_balance(const pumice_mpi_comm *comm);
+uint64_t shares_checksum(const pumice_mpi_comm *comm);
 
 /* Collective. Fails on a rank that would receive more or less than it expects. */
 pumice_status shares_compare(pumice_mpi_comm *comm);
@@ -59,9 +59,8 @@ pumice_status shares_compare(pumice_mpi_comm *comm);
 /* One MPI_Alltoallv on the two buffers, with each side's `counts` and `places`. */
 pumice_status move_whole(const pumice_mpi_comm *comm, const void *send, void *receive);
 
-/* Small shares, which fit the staging memory together.
- */
-pumice_status move_batched(pumice_mpi_comm *comm, struct setback *setback);
+/* Small shares, which fit the staging memory together. */
+pumice_status move_batched(pumice_mpi_comm *comm, struct outcome *outcome);
 
 /* Any shares, in pieces whose copies and messages overlap. */
-pumice_status move_pipelined(pumice_mpi_comm *comm, struct setback *setback);
+pumice_status move_pipelined(pumice_mpi_comm *comm, struct outcome *outcome);

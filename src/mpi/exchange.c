@@ -9,15 +9,15 @@
 enum { SMALL_SHARE = 64 << 10 };
 enum { LARGEST_MESSAGE = 1 << 30 };
 
-/* One MPI_Allreduce sums the ballots, and tells every rank all that it needs to know. */
+/* One MPI_Allreduce sums the ranks' votes, and tells every rank all that it needs to know. */
 enum {
     FAILED,
-    BALANCE,
+    CHECKSUM,
     DEVICES,     /* uses a GPU, which may yet fail */
     STAGED,      /* has device memory that MPI cannot take */
     NOT_SMALL,   /* has shares that move_batched cannot take */
     BY_MESSAGES, /* has shares that MPI_Alltoallv cannot take */
-    BALLOT_WORDS,
+    VOTE_WORDS,
 };
 
 static bool uses_gpu(const pumice_mpi_comm *comm)
@@ -25,17 +25,17 @@ static bool uses_gpu(const pumice_mpi_comm *comm)
     return comm->send.on_gpu || comm->receive.on_gpu;
 }
 
-static void vote_for_side(const pumice_mpi_comm *comm, const struct side *side, uint64_t *ballot)
+static void vote_for_side(const pumice_mpi_comm *comm, const struct side *side, uint64_t *own_votes)
 {
     int64_t room = SLOTS * comm->staging.piece_bytes;
     for (int rank = 0; rank < comm->ranks; rank++) {
         struct share share = side->shares[rank];
-        ballot[BY_MESSAGES] |= share.bytes && share.offset + share.bytes > INT_MAX;
+        own_votes[BY_MESSAGES] |= share.bytes && share.offset + share.bytes > INT_MAX;
         if (rank == comm->rank || !share.bytes)
             continue;
         room -= room >= 0 ? share.bytes : 0;
-        ballot[STAGED] |= side->on_gpu && !comm->direct;
-        ballot[NOT_SMALL] |= share.bytes > SMALL_SHARE || room < 0;
+        own_votes[STAGED] |= side->on_gpu && !comm->direct;
+        own_votes[NOT_SMALL] |= share.bytes > SMALL_SHARE || room < 0;
     }
 }
 
@@ -105,13 +105,13 @@ static pumice_status start_own_share(const pumice_mpi_comm *comm, pumice_queue *
 }
 
 static pumice_status move(pumice_mpi_comm *comm, pumice_queue *queue, const uint64_t *votes,
-                          struct setback *setback)
+                          struct outcome *outcome)
 {
     bool whole = !votes[STAGED] && !votes[BY_MESSAGES];
     if (!whole || uses_gpu(comm))
-        setback_note(setback, start_own_share(comm, queue));
+        outcome_note(outcome, start_own_share(comm, queue));
     if (votes[STAGED])
-        return votes[NOT_SMALL] ? move_pipelined(comm, setback) : move_batched(comm, setback);
+        return votes[NOT_SMALL] ? move_pipelined(comm, outcome) : move_batched(comm, outcome);
     if (!whole)
         return move_in_rounds(comm);
     narrow(comm, &comm->send);
@@ -121,12 +121,12 @@ static pumice_status move(pumice_mpi_comm *comm, pumice_queue *queue, const uint
 
 static pumice_status carry_out(pumice_mpi_comm *comm, pumice_queue *queue, const uint64_t *votes)
 {
-    struct setback setback = {0};
-    pumice_status moved = move(comm, queue, votes, &setback);
-    setback_note(&setback, moved);
+    struct outcome outcome = {0};
+    pumice_status moved = move(comm, queue, votes, &outcome);
+    outcome_note(&outcome, moved);
     if (uses_gpu(comm))
-        setback_note(&setback, pumice_queue_drain(queue, PUMICE_FOREVER));
-    pumice_status status = setback_return(&setback);
+        outcome_note(&outcome, pumice_queue_drain(queue, PUMICE_FOREVER));
+    pumice_status status = outcome_return(&outcome);
     return votes[DEVICES] && moved == PUMICE_OK ? agree(comm->mpi, status) : status;
 }
 
@@ -134,7 +134,7 @@ static pumice_status get_ready(pumice_mpi_comm *comm, pumice_queue *queue,
                                const pumice_mpi_alltoallv_params *given, const int64_t *uniform)
 {
     pumice_mpi_alltoallv_params params;
-    TRY(read_sized(&params, sizeof params, given, "pumice_mpi_alltoallv_params"));
+    TRY(struct_import(&params, sizeof params, given, "pumice_mpi_alltoallv_params"));
     TRY(params.earlier_failure);
     if (!queue)
         return INVALID("`queue` is NULL");
@@ -152,19 +152,19 @@ static pumice_status exchange(pumice_mpi_comm *comm, pumice_queue *queue,
     if (!comm)
         return INVALID("`comm` is NULL");
     pumice_status status = get_ready(comm, queue, params, uniform);
-    uint64_t ballot[BALLOT_WORDS] = {[FAILED] = status != PUMICE_OK}, votes[BALLOT_WORDS];
+    uint64_t own_votes[VOTE_WORDS] = {[FAILED] = status != PUMICE_OK}, votes[VOTE_WORDS];
     if (status == PUMICE_OK) {
-        ballot[BALANCE] = shares_balance(comm);
-        ballot[DEVICES] = uses_gpu(comm);
+        own_votes[CHECKSUM] = shares_checksum(comm);
+        own_votes[DEVICES] = uses_gpu(comm);
         /* MPICH's collectives refuse equal pointers, even with shares that do not overlap. */
-        ballot[BY_MESSAGES] = comm->send.buffer == comm->receive.buffer;
-        vote_for_side(comm, &comm->send, ballot);
-        vote_for_side(comm, &comm->receive, ballot);
+        own_votes[BY_MESSAGES] = comm->send.buffer == comm->receive.buffer;
+        vote_for_side(comm, &comm->send, own_votes);
+        vote_for_side(comm, &comm->receive, own_votes);
     }
-    TRY_MPI(MPI_Allreduce(ballot, votes, BALLOT_WORDS, MPI_UINT64_T, MPI_SUM, comm->mpi));
+    TRY_MPI(MPI_Allreduce(own_votes, votes, VOTE_WORDS, MPI_UINT64_T, MPI_SUM, comm->mpi));
     if (votes[FAILED])
         return agree(comm->mpi, status);
-    if (votes[BALANCE])
+    if (votes[CHECKSUM])
         return agree(comm->mpi, shares_compare(comm));
     return carry_out(comm, queue, votes);
 }

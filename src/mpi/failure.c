@@ -1,44 +1,15 @@
 #include "failure.h"
 
 #include <limits.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
-enum { LARGEST_STRUCT = 4096 }; /* a larger size is a struct that was not initialised */
-
-void explain(const char *format, ...)
-{
-    char text[MESSAGE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    pumice_set_last_error(text);
-}
+#include "pumice/detail/status_impl.h"
 
 void explain_mpi_error(int code)
 {
     char text[MPI_MAX_ERROR_STRING] = "";
     int length;
     MPI_Error_string(code, text, &length);
-    explain("MPI failed: %s", text);
-}
-
-bool setback_note(struct setback *setback, pumice_status status)
-{
-    if (status != PUMICE_OK && setback->status == PUMICE_OK) {
-        setback->status = status;
-        snprintf(setback->message, sizeof setback->message, "%s", pumice_last_error());
-    }
-    return setback->status == PUMICE_OK;
-}
-
-pumice_status setback_return(const struct setback *setback)
-{
-    if (setback->status != PUMICE_OK)
-        pumice_set_last_error(setback->message);
-    return setback->status;
+    set_message("MPI failed: %s", text);
 }
 
 pumice_status check_ranks(MPI_Comm ranks)
@@ -57,46 +28,13 @@ pumice_status check_ranks(MPI_Comm ranks)
 
 pumice_status share_failure(MPI_Comm ranks, pumice_status own)
 {
-    struct setback setback = {0};
+    struct outcome outcome = {0};
     int rank, first;
     TRY_MPI(MPI_Comm_rank(ranks, &rank));
-    int vote = setback_note(&setback, own) ? INT_MAX : rank;
+    int vote = outcome_note(&outcome, own) ? INT_MAX : rank;
     TRY_MPI(MPI_Allreduce(&vote, &first, 1, MPI_INT, MPI_MIN, ranks));
     if (first == INT_MAX)
         return PUMICE_OK;
-    TRY_MPI(MPI_Bcast(&setback, sizeof setback, MPI_BYTE, first, ranks));
-    return FAILURE(setback.status, "rank %d: %s", first, setback.message);
-}
-
-static pumice_status check_size(const void *theirs, const char *type)
-{
-    if (!theirs)
-        return INVALID("the %s is NULL", type);
-    size_t size = *(const size_t *)theirs;
-    return size >= sizeof size && size <= LARGEST_STRUCT
-               ? PUMICE_OK
-               : INVALID("%s.size is %zu: set it to sizeof(%s)", type, size, type);
-}
-
-pumice_status read_sized(void *ours, size_t our_size, const void *theirs, const char *type)
-{
-    TRY(check_size(theirs, type));
-    size_t size = *(const size_t *)theirs;
-    for (; size > our_size; size--)
-        if (((const char *)theirs)[size - 1])
-            return FAILURE(PUMICE_UNSUPPORTED,
-                           "%s sets a member that is newer than libpumice_mpi %s", type,
-                           PUMICE_VERSION);
-    memset(ours, 0, our_size);
-    memcpy(ours, theirs, size);
-    return PUMICE_OK;
-}
-
-pumice_status write_sized(void *theirs, const void *ours, size_t our_size, const char *type)
-{
-    TRY(check_size(theirs, type));
-    size_t size = *(size_t *)theirs, common = size < our_size ? size : our_size;
-    memset((char *)theirs + common, 0, size - common);
-    memcpy((char *)theirs + sizeof size, (const char *)ours + sizeof size, common - sizeof size);
-    return PUMICE_OK;
+    TRY_MPI(MPI_Bcast(&outcome, sizeof outcome, MPI_BYTE, first, ranks));
+    return FAILURE(outcome.status, "rank %d: %s", first, outcome.message);
 }

@@ -17,7 +17,7 @@ static pumice_status place_on_node(MPI_Comm ranks, int *place)
 }
 
 /* Leaves `*device` as it is if none of the vendor's GPUs has kernels. */
-static pumice_status take_turn(pumice_backend backend, int place, pumice_device **device)
+static pumice_status choose_round_robin(pumice_backend backend, int place, pumice_device **device)
 {
     pumice_device *usable[2][MOST_GPUS]; /* discrete, and integrated */
     int gpus, counts[2] = {0};
@@ -45,7 +45,7 @@ static pumice_status choose(int place, pumice_device **device)
     TRY(pumice_device_describe(*device, &info));
     const char *setting = getenv("PUMICE_DEVICE");
     if (info.backend != PUMICE_CPU && !(setting && strchr(setting, ':')))
-        TRY(take_turn(info.backend, place, device));
+        TRY(choose_round_robin(info.backend, place, device));
     return pumice_device_make_current(*device);
 }
 

@@ -118,8 +118,8 @@ pumice_status shares_read(pumice_mpi_comm *comm, const pumice_mpi_alltoallv_para
 
 /* ---- Between ranks ---- */
 
-/* A bijection that scatters its input's bits: the last stage of MurmurHash3. */
-static uint64_t scatter(uint64_t bits)
+/* A bijection that mixes its input's bits: MurmurHash3's finalizer. */
+static uint64_t mix_bits(uint64_t bits)
 {
     bits = (bits ^ bits >> 33) * UINT64_C(0xff51afd7ed558ccd);
     bits = (bits ^ bits >> 33) * UINT64_C(0xc4ceb9fe1a85ec53);
@@ -128,10 +128,10 @@ static uint64_t scatter(uint64_t bits)
 
 static uint64_t fingerprint(int from, int to, int64_t bytes)
 {
-    return scatter(scatter((uint64_t)from << 32 | (uint64_t)to) + (uint64_t)bytes);
+    return mix_bits(mix_bits((uint64_t)from << 32 | (uint64_t)to) + (uint64_t)bytes);
 }
 
-uint64_t shares_balance(const pumice_mpi_comm *comm)
+uint64_t shares_checksum(const pumice_mpi_comm *comm)
 {
     uint64_t sum = 0;
     for (int rank = 0; rank < comm->ranks; rank++)

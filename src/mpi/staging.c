@@ -146,18 +146,18 @@ pumice_status staging_open(struct staging *staging, MPI_Comm ranks, pumice_devic
     return agree(ranks, staging->segment ? PUMICE_OK : allocate_box(staging, &staging->outbox));
 }
 
-void staging_close(struct staging *staging, struct setback *setback)
+void staging_close(struct staging *staging, struct outcome *outcome)
 {
     if (!staging->device)
         return;
-    setback_note(setback, pumice_queue_destroy(staging->down));
-    setback_note(setback, pumice_queue_destroy(staging->up));
-    setback_note(setback, pumice_free(staging->device, staging->inbox));
+    outcome_note(outcome, pumice_queue_destroy(staging->down));
+    outcome_note(outcome, pumice_queue_destroy(staging->up));
+    outcome_note(outcome, pumice_free(staging->device, staging->inbox));
     if (staging->segment) {
-        setback_note(setback, pumice_unpin(staging->device, staging->segment));
+        outcome_note(outcome, pumice_unpin(staging->device, staging->segment));
         munmap(staging->segment, staging->segment_bytes);
     } else {
-        setback_note(setback, pumice_free(staging->device, staging->outbox));
+        outcome_note(outcome, pumice_free(staging->device, staging->outbox));
     }
     free(staging->outboxes);
 }

@@ -26,4 +26,4 @@ struct staging {
 pumice_status staging_open(struct staging *staging, MPI_Comm ranks, pumice_device *device,
                            int64_t piece_bytes, bool share);
 
-void staging_close(struct staging *staging, struct setback *setback);
+void staging_close(struct staging *staging, struct outcome *outcome);
