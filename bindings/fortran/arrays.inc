@@ -1,4 +1,5 @@
-! The body of a module of calls on arrays of type ELEMENT. With IS_REAL it has GEMM too.
+! The body of a module of calls on arrays of type ELEMENT. With GEMM_TYPE, which is C's
+! name for that type, it has GEMM too.
    use pumice_c
    use pumice_runtime
    use pumice_views
@@ -25,7 +26,7 @@
    interface matrix_of
       module procedure matrix_view
    end interface
-#ifdef IS_REAL
+#ifdef GEMM_TYPE
    public :: pumice_gemm
    interface pumice_gemm
       module procedure multiply_matrices, multiply_groups
@@ -116,7 +117,7 @@ contains
       call conclude(fill(queue, array_view(to), c_loc(value)), stat)
    end subroutine
 
-#ifdef IS_REAL
+#ifdef GEMM_TYPE
    function scalars(alpha, beta)
       ELEMENT, intent(in), optional :: alpha, beta
       real(c_double) :: scalars(2)
@@ -132,8 +133,8 @@ contains
       logical, intent(in), optional :: transpose_a, transpose_b
       ELEMENT, intent(in), optional :: alpha, beta
       integer, intent(out), optional :: stat
-      call conclude(multiply(queue, matrix_view(a), matrix_view(b), matrix_view(c), transpose_a, &
-                             transpose_b, scalars(alpha, beta)), stat)
+      call conclude(multiply(queue, GEMM_TYPE, matrix_view(a), matrix_view(b), matrix_view(c), &
+                             transpose_a, transpose_b, scalars(alpha, beta)), stat)
    end subroutine
 
    subroutine multiply_groups(queue, groups, a, b, c, transpose_a, transpose_b, alpha, beta, stat)
@@ -144,8 +145,9 @@ contains
       logical, intent(in), optional :: transpose_a, transpose_b
       ELEMENT, intent(in), optional :: alpha, beta
       integer, intent(out), optional :: stat
-      call conclude(multiply(queue, array_view(a), array_view(b), array_view(c), transpose_a, &
-                             transpose_b, scalars(alpha, beta), groups), stat)
+      call conclude(multiply(queue, GEMM_TYPE, array_view(a), array_view(b), array_view(c), &
+                             transpose_a, transpose_b, scalars(alpha, beta), groups), stat)
    end subroutine
 #endif
 #undef ELEMENT
+#undef GEMM_TYPE

@@ -1,17 +1,17 @@
 ! The calls on arrays, once for each type. Their generic names merge in the last module.
 
-#define IS_REAL
 module pumice_real32
 #define ELEMENT real(c_float)
+#define GEMM_TYPE c_f32
 #include "arrays.inc"
 end module
 
 module pumice_real64
 #define ELEMENT real(c_double)
+#define GEMM_TYPE c_f64
 #include "arrays.inc"
 end module
 
-#undef IS_REAL
 module pumice_complex32
 #define ELEMENT complex(c_float_complex)
 #include "arrays.inc"

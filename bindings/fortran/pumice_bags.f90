@@ -30,8 +30,8 @@ contains
       integer, intent(out), optional :: stat
       type(view) :: starts
       if (present(offsets)) starts = view_of(offsets)
-      call conclude(embed(queue, matrix_of(table), view_of(indices), matrix_of(output), starts, &
-                          weights, pooling), stat)
+      call conclude(embed(queue, matrix_of(table), view_of(indices), c_i32, matrix_of(output), &
+                          starts, weights, pooling), stat)
    end subroutine
 
    subroutine embed_int64(queue, table, indices, output, offsets, weights, pooling, stat)
@@ -45,8 +45,8 @@ contains
       integer, intent(out), optional :: stat
       type(view) :: starts
       if (present(offsets)) starts = view_of(offsets)
-      call conclude(embed(queue, matrix_of(table), view_of(indices), matrix_of(output), starts, &
-                          weights, pooling), stat)
+      call conclude(embed(queue, matrix_of(table), view_of(indices), c_i64, matrix_of(output), &
+                          starts, weights, pooling), stat)
    end subroutine
 
    integer(c_int) function check_shapes(table, indices, output, factors, pooling) result(status)
@@ -66,10 +66,11 @@ contains
       end if
    end function
 
-   integer(c_int) function embed(queue, table, indices, output, offsets, weights, pooling) &
-      result(status)
+   integer(c_int) function embed(queue, table, indices, index_type, output, offsets, weights, &
+                                 pooling) result(status)
       type(pumice_queue), intent(in) :: queue
       type(view), intent(in) :: table, indices, output, offsets
+      integer(c_int), intent(in) :: index_type
       real(c_float), intent(in), target, optional :: weights(..)
       integer, intent(in), optional :: pooling
       type(view) :: factors
@@ -81,7 +82,7 @@ contains
                           table%pitch/table%element_bytes, c_f32)
       params = c_embed_params(c_sizeof(params), c_loc(described), 1, output%columns, &
                               indices%address, indices%rows, offsets%address, offsets%rows, &
-                              merge(c_i64, c_i32, indices%element_bytes == 8), 0, factors%address, &
+                              index_type, 0, factors%address, &
                               output%address, output%pitch/output%element_bytes, c_f32, &
                               given_or(pumice_pool_sum, pooling))
       status = check_views(['table  ', 'indices', 'output ', 'offsets', 'weights'], &

@@ -119,18 +119,6 @@ contains
 
    ! ---- Products ----
 
-   type(c_gemm_params) function product_of(a, b, c, transpose_a, transpose_b) result(params)
-      type(view), intent(in) :: a, b, c
-      logical, intent(in), optional :: transpose_a, transpose_b
-      params%size = c_sizeof(params)
-      params%type = merge(c_f64, c_f32, c%element_bytes == 8)
-      params%transpose_a = is_set(transpose_a)
-      params%transpose_b = is_set(transpose_b)
-      params%a = a%address
-      params%b = b%address
-      params%c = c%address
-   end function
-
    integer(c_int) function set_shape(params, a, b, c) result(status)
       type(c_gemm_params), intent(inout) :: params
       type(view), intent(in) :: a, b, c
@@ -189,9 +177,10 @@ contains
       end do
    end function
 
-   integer(c_int) function multiply(queue, a, b, c, transpose_a, transpose_b, scalars, groups) &
-      result(status)
+   integer(c_int) function multiply(queue, element_type, a, b, c, transpose_a, transpose_b, &
+                                    scalars, groups) result(status)
       type(pumice_queue), intent(in) :: queue
+      integer(c_int), intent(in) :: element_type
       type(view), intent(in) :: a, b, c
       logical, intent(in), optional :: transpose_a, transpose_b
       real(c_double), intent(in), target :: scalars(2) ! alpha and beta
@@ -199,7 +188,13 @@ contains
       type(c_gemm_params) :: params
       status = check_views(['a', 'b', 'c'], [a, b, c])
       if (status /= pumice_ok) return
-      params = product_of(a, b, c, transpose_a, transpose_b)
+      params%size = c_sizeof(params)
+      params%type = element_type
+      params%transpose_a = is_set(transpose_a)
+      params%transpose_b = is_set(transpose_b)
+      params%a = a%address
+      params%b = b%address
+      params%c = c%address
       params%alpha = c_loc(scalars(1))
       params%beta = scalars(2)
       if (present(groups)) then

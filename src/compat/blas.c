@@ -27,7 +27,7 @@ extern OPTIONAL int RowMajorStrg;
 /* ---- Running ---- */
 
 /* BLAS has no way to fail, and to return would leave the program with a wrong result. */
-static void must(pumice_status status)
+static void or_abort(pumice_status status)
 {
     if (status == PUMICE_OK)
         return;
@@ -45,7 +45,7 @@ static void destroy_queue(void *queue)
 
 static void start(void)
 {
-    must(pumice_device_open("cpu", &cpu));
+    or_abort(pumice_device_open("cpu", &cpu));
     if (pthread_key_create(&queue_key, destroy_queue) != 0) {
         fputs("libpumice_blas: the process has no thread keys left\n", stderr);
         abort();
@@ -59,9 +59,9 @@ static pumice_queue *queue_on(pumice_device *device)
 {
     pumice_queue *queue = pthread_getspecific(queue_key);
     if (device != cpu) {
-        must(pumice_queue_acquire(device, NULL, NULL, &queue));
+        or_abort(pumice_queue_acquire(device, NULL, NULL, &queue));
     } else if (!queue) {
-        must(pumice_queue_create(cpu, NULL, &queue));
+        or_abort(pumice_queue_create(cpu, NULL, &queue));
         pthread_setspecific(queue_key, queue);
     }
     return queue;
@@ -72,7 +72,7 @@ struct array {
     int64_t *stride;
     int64_t rows, columns; /* as it is stored */
     bool read;
-    pumice_device *owner;
+    pumice_device *device;
 };
 
 static struct array array_of(const void **data, int64_t *stride, int64_t rows, int64_t columns,
@@ -81,36 +81,36 @@ static struct array array_of(const void **data, int64_t *stride, int64_t rows, i
     return (struct array){data, stride, flipped ? columns : rows, flipped ? rows : columns, read};
 }
 
-/* An array that lies elsewhere gets a twin on the GPU. Returns it, or NULL. */
-static void *bring(pumice_queue *queue, const struct array *array, uint64_t element_bytes)
+/* An array that lies elsewhere gets a copy on the GPU. Returns it, or NULL. */
+static void *copy_to_gpu(pumice_queue *queue, const struct array *array, uint64_t element_bytes)
 {
-    if (!*array->data || array->owner == pumice_queue_device(queue))
+    if (!*array->data || array->device == pumice_queue_device(queue))
         return NULL;
     uint64_t row_bytes = (uint64_t)array->columns * element_bytes, rows = (uint64_t)array->rows;
-    void *twin;
-    must(pumice_queue_alloc(queue, rows * row_bytes, &twin));
+    void *copy;
+    or_abort(pumice_queue_alloc(queue, rows * row_bytes, &copy));
     if (array->read)
-        must(pumice_copy_2d(queue, twin, row_bytes, *array->data,
-                            (uint64_t)*array->stride * element_bytes, row_bytes, rows));
-    *array->data = twin;
+        or_abort(pumice_copy_2d(queue, copy, row_bytes, *array->data,
+                                (uint64_t)*array->stride * element_bytes, row_bytes, rows));
+    *array->data = copy;
     *array->stride = array->columns;
-    return twin;
+    return copy;
 }
 
 static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct array arrays[3])
 {
     uint64_t bytes = (uint64_t)pumice_type_bytes(p->type), pitch = (uint64_t)p->ldc * bytes;
-    void *c = p->c, *twins[3];
+    void *c = p->c, *copies[3];
     for (int i = 0; i < 3; i++)
-        twins[i] = bring(queue, &arrays[i], bytes);
-    must(pumice_gemm(queue, p));
+        copies[i] = copy_to_gpu(queue, &arrays[i], bytes);
+    or_abort(pumice_gemm(queue, p));
     uint64_t row_bytes = (uint64_t)arrays[2].columns * bytes;
-    if (twins[2])
-        must(pumice_copy_2d(queue, c, pitch, twins[2], row_bytes, row_bytes,
-                            (uint64_t)arrays[2].rows));
+    if (copies[2])
+        or_abort(pumice_copy_2d(queue, c, pitch, copies[2], row_bytes, row_bytes,
+                                (uint64_t)arrays[2].rows));
     for (int i = 0; i < 3; i++)
-        must(pumice_queue_free(queue, twins[i]));
-    must(pumice_queue_drain(queue, PUMICE_FOREVER));
+        or_abort(pumice_queue_free(queue, copies[i]));
+    or_abort(pumice_queue_drain(queue, PUMICE_FOREVER));
 }
 
 /* If any array is on a GPU the product runs there, on C's by preference. */
@@ -125,11 +125,11 @@ static void run(pumice_gemm_params *p, struct array arrays[3])
     pthread_once(&once, start);
     pumice_device *device = cpu;
     for (int i = 0; i < 3; i++) {
-        must(pumice_device_of(*arrays[i].data, &arrays[i].owner));
-        device = arrays[i].owner == cpu ? device : arrays[i].owner;
+        or_abort(pumice_device_of(*arrays[i].data, &arrays[i].device));
+        device = arrays[i].device == cpu ? device : arrays[i].device;
     }
     if (device == cpu)
-        must(pumice_gemm(queue_on(cpu), p));
+        or_abort(pumice_gemm(queue_on(cpu), p));
     else
         run_on_gpu(queue_on(device), p, arrays);
 }
@@ -201,11 +201,10 @@ static void report_c(const char *routine, int position)
 }
 
 /* The C routines have the layout in front of the other arguments. */
-static void gemm_from_c(pumice_type type, int layout, int transpose_a, int transpose_b, int m,
-                        int n, int k, double alpha, const void *a, int lda, const void *b, int ldb,
-                        double beta, void *c, int ldc)
+static void gemm_from_c(const char *routine, pumice_type type, int layout, int transpose_a,
+                        int transpose_b, int m, int n, int k, double alpha, const void *a, int lda,
+                        const void *b, int ldb, double beta, void *c, int ldc)
 {
-    const char *routine = type == PUMICE_F32 ? "cblas_sgemm" : "cblas_dgemm";
     if (layout != CBLAS_ROW_MAJOR && layout != CBLAS_COLUMN_MAJOR) {
         report_c(routine, 1);
         return;
@@ -243,14 +242,14 @@ EXPORTED void cblas_sgemm(int layout, int transpose_a, int transpose_b, int m, i
                           float alpha, const float *a, int lda, const float *b, int ldb, float beta,
                           float *c, int ldc)
 {
-    gemm_from_c(PUMICE_F32, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta,
-                c, ldc);
+    gemm_from_c(__func__, PUMICE_F32, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b,
+                ldb, beta, c, ldc);
 }
 
 EXPORTED void cblas_dgemm(int layout, int transpose_a, int transpose_b, int m, int n, int k,
                           double alpha, const double *a, int lda, const double *b, int ldb,
                           double beta, double *c, int ldc)
 {
-    gemm_from_c(PUMICE_F64, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta,
-                c, ldc);
+    gemm_from_c(__func__, PUMICE_F64, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b,
+                ldb, beta, c, ldc);
 }

@@ -35,27 +35,27 @@ pumice_type type_from_cuda(int type)
     }
 }
 
-bool cublas_interpret(const struct product *p, struct meaning *meaning)
+bool cublas_interpret(const struct product *p, struct config *config)
 {
-    meaning->transpose_a = p->operation_a != CUBLAS_OP_N;
-    meaning->transpose_b = p->operation_b != CUBLAS_OP_N;
-    meaning->type = type_from_cuda(p->a.type);
-    meaning->c_type = type_from_cuda(p->d.type);
+    config->transpose_a = p->operation_a != CUBLAS_OP_N;
+    config->transpose_b = p->operation_b != CUBLAS_OP_N;
+    config->type = type_from_cuda(p->a.type);
+    config->c_type = type_from_cuda(p->d.type);
     switch (p->compute_type) {
-    case CUBLAS_COMPUTE_16F: meaning->scalar_type = PUMICE_F16; break;
-    case CUBLAS_COMPUTE_32F: meaning->scalar_type = PUMICE_F32; break;
-    case CUBLAS_COMPUTE_64F: meaning->scalar_type = PUMICE_F64; break;
+    case CUBLAS_COMPUTE_16F: config->scalar_type = PUMICE_F16; break;
+    case CUBLAS_COMPUTE_32F: config->scalar_type = PUMICE_F32; break;
+    case CUBLAS_COMPUTE_64F: config->scalar_type = PUMICE_F64; break;
     case CUBLAS_COMPUTE_32F_FAST_16F:
     case CUBLAS_COMPUTE_32F_FAST_16BF:
     case CUBLAS_COMPUTE_32F_FAST_TF32:
-        meaning->scalar_type = PUMICE_F32;
-        meaning->precision = PUMICE_ALLOW_TF32;
+        config->scalar_type = PUMICE_F32;
+        config->precision = PUMICE_ALLOW_TF32;
         break;
     default: return false;
     }
     return (unsigned)p->operation_a <= CUBLAS_OP_C && (unsigned)p->operation_b <= CUBLAS_OP_C &&
-           p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(meaning) &&
-           sizes_are_valid(p, meaning, 1) && !product_is_empty(p) && p->alpha && p->beta &&
+           p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(config) &&
+           sizes_are_valid(p, config, 1) && !product_is_empty(p) && p->alpha && p->beta &&
            p->a.data && p->b.data && p->c.data && p->d.data;
 }
 
@@ -101,14 +101,14 @@ static pumice_status open_device(int ordinal, pumice_device **device)
     return status;
 }
 
-bool cublas_run(const struct product *product, struct meaning *meaning)
+bool cublas_run(const struct product *product, struct config *config)
 {
     int ordinal;
     if (CALL("libcuda", cuCtxGetDevice, (int *), (&ordinal)) || ordinal >= MOST_DEVICES ||
         !in_primary_context(ordinal))
         return false;
-    if (open_device(ordinal, &meaning->device) == PUMICE_OK &&
-        product_run(product, meaning) == PUMICE_OK)
+    if (open_device(ordinal, &config->device) == PUMICE_OK &&
+        product_run(product, config) == PUMICE_OK)
         return true;
     explain_once(product->routine);
     return false;
@@ -116,18 +116,18 @@ bool cublas_run(const struct product *product, struct meaning *meaning)
 
 static int serve(struct product *product)
 {
-    struct meaning meaning = {0};
+    struct config config = {0};
     void *handle = product->handle;
     int pointer_mode, math_mode;
-    if (!handle || !cublas_interpret(product, &meaning) ||
-        CALL(LIBRARY, cublasGetStream_v2, (void *, void **), (handle, &meaning.stream)) ||
+    if (!handle || !cublas_interpret(product, &config) ||
+        CALL(LIBRARY, cublasGetStream_v2, (void *, void **), (handle, &config.stream)) ||
         CALL(LIBRARY, cublasGetPointerMode_v2, (void *, int *), (handle, &pointer_mode)) ||
         CALL(LIBRARY, cublasGetMathMode, (void *, int *), (handle, &math_mode)))
         return FORWARD;
-    meaning.scalars_on_device = pointer_mode == CUBLAS_POINTER_MODE_DEVICE;
+    config.scalars_on_device = pointer_mode == CUBLAS_POINTER_MODE_DEVICE;
     if ((math_mode & CUBLAS_MATH_MODE_BITS) == CUBLAS_TF32_TENSOR_OP_MATH)
-        meaning.precision = PUMICE_ALLOW_TF32;
-    return cublas_run(product, &meaning) ? 0 : FORWARD;
+        config.precision = PUMICE_ALLOW_TF32;
+    return cublas_run(product, &config) ? 0 : FORWARD;
 }
 
 EXPORTED int cudaStreamDestroy(void *stream)

@@ -10,7 +10,7 @@ enum { CUBLAS_POINTER_MODE_HOST = 0, CUBLAS_POINTER_MODE_DEVICE = 1 };
 pumice_type type_from_cuda(int type);
 
 /* Fills in the transposes, types and precision. False if the product is not one for Pumice. */
-bool cublas_interpret(const struct product *product, struct meaning *meaning);
+bool cublas_interpret(const struct product *product, struct config *config);
 
-/* Runs the product on the thread's device, given the rest of its meaning. False if it did not. */
-bool cublas_run(const struct product *product, struct meaning *meaning);
+/* Runs the product on the thread's device, given the rest of its config. False if it did not. */
+bool cublas_run(const struct product *product, struct config *config);

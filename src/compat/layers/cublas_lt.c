@@ -137,7 +137,7 @@ static bool read_epilogue(void *operation, struct product *p)
 
 static bool serve(void *operation, void *const layouts[4], struct product *p, void *stream)
 {
-    struct meaning meaning = {.stream = stream};
+    struct config config = {.stream = stream};
     int32_t scale_type = 0, pointer_mode = 0;
     if (!p->handle || !operation ||
         !get_of_operation(operation, DESC_COMPUTE_TYPE, &p->compute_type, sizeof(int32_t)) ||
@@ -146,11 +146,11 @@ static bool serve(void *operation, void *const layouts[4], struct product *p, vo
         !get_of_operation(operation, DESC_TRANSA, &p->operation_a, sizeof(int32_t)) ||
         !get_of_operation(operation, DESC_TRANSB, &p->operation_b, sizeof(int32_t)))
         return false;
-    meaning.scalars_on_device = pointer_mode == CUBLAS_POINTER_MODE_DEVICE;
-    return (meaning.scalars_on_device || pointer_mode == CUBLAS_POINTER_MODE_HOST) &&
-           read_layouts(layouts, p) && cublas_interpret(p, &meaning) &&
-           meaning.scalar_type == type_from_cuda(scale_type) && is_plain(operation) &&
-           read_epilogue(operation, p) && cublas_run(p, &meaning);
+    config.scalars_on_device = pointer_mode == CUBLAS_POINTER_MODE_DEVICE;
+    return (config.scalars_on_device || pointer_mode == CUBLAS_POINTER_MODE_HOST) &&
+           read_layouts(layouts, p) && cublas_interpret(p, &config) &&
+           config.scalar_type == type_from_cuda(scale_type) && is_plain(operation) &&
+           read_epilogue(operation, p) && cublas_run(p, &config);
 }
 
 #define MATMUL_PARAMETERS                                                                     \

@@ -1,24 +1,26 @@
 #include "compat/layers/product.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "compat/layers/streams.h"
 #include "compat/layers/util.h"
+#include "pumice/detail/status_impl.h"
+#include "pumice/detail/type_table.h"
 
-bool types_are_served(const struct meaning *meaning)
+bool types_are_served(const struct config *config)
 {
-    pumice_type type = meaning->type, c_type = meaning->c_type, scalar_type = meaning->scalar_type;
+    pumice_type type = config->type, c_type = config->c_type, scalar_type = config->scalar_type;
     if (type == PUMICE_F16 && scalar_type == PUMICE_F16)
         return c_type == type;
-    if (type == PUMICE_F16 || type == PUMICE_BF16)
-        return scalar_type == PUMICE_F32 && (c_type == type || c_type == PUMICE_F32);
-    return type && c_type == type && scalar_type == type;
+    pumice_type accumulator = type_info(type).accumulator;
+    return accumulator && scalar_type == accumulator && (c_type == type || c_type == accumulator);
 }
 
-bool sizes_are_valid(const struct product *p, const struct meaning *meaning, int64_t least_ld)
+bool sizes_are_valid(const struct product *p, const struct config *config, int64_t least_ld)
 {
-    int64_t a_rows = meaning->transpose_a ? p->k : p->m;
-    int64_t b_rows = meaning->transpose_b ? p->n : p->k;
+    int64_t a_rows = config->transpose_a ? p->k : p->m;
+    int64_t b_rows = config->transpose_b ? p->n : p->k;
     return p->m >= 0 && p->n >= 0 && p->k >= 0 && p->count >= 0 &&
            p->a.ld >= MAX(a_rows, least_ld) && p->b.ld >= MAX(b_rows, least_ld) &&
            MIN(p->c.ld, p->d.ld) >= MAX(p->m, least_ld);
@@ -28,38 +30,46 @@ bool sizes_are_valid(const struct product *p, const struct meaning *meaning, int
 
 static double value_of(const void *scalar, pumice_type type)
 {
-    if (type == PUMICE_F16)
-        return pumice_f16_to_float(*(const uint16_t *)scalar);
-    return type == PUMICE_F32 ? *(const float *)scalar : *(const double *)scalar;
+    switch (type) {
+    case PUMICE_F16:          return pumice_f16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_BF16:         return pumice_bf16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_F32:          return *(const float *)scalar;
+    case PUMICE_F64:          return *(const double *)scalar;
+    case PUMICE_DEFAULT_TYPE: /* the layers give none of these to a scalar that they read */
+    case PUMICE_I32:
+    case PUMICE_I64:
+    case PUMICE_U8:           break;
+    }
+    return NAN;
 }
 
-pumice_status scalar_read(const struct meaning *meaning, const void *scalar, double *value)
+pumice_status scalar_read(const struct config *config, const void *scalar, double *value)
 {
     union {
         uint16_t f16;
         float f32;
         double f64;
     } copy = {0};
-    if (meaning->scalars_on_device) {
+    if (config->scalars_on_device) {
         struct stream *stream;
-        TRY(stream_find(meaning->device, meaning->stream, &stream));
+        TRY(stream_find(config->device, config->stream, &stream));
         TRY(pumice_copy(stream->queue, &copy, scalar,
-                        (uint64_t)pumice_type_bytes(meaning->scalar_type)));
+                        (uint64_t)pumice_type_bytes(config->scalar_type)));
         scalar = &copy;
     }
-    *value = value_of(scalar, meaning->scalar_type);
+    *value = value_of(scalar, config->scalar_type);
     return PUMICE_OK;
 }
 
 /* The scalar of a term that has no matrices is zero. Others stay on the device if they are there,
  * so that nothing waits. */
-static void set_scalar(const struct meaning *meaning, const void *scalar, bool has_matrices,
+static void set_scalar(const struct config *config, const void *scalar, bool has_matrices,
                        double *on_host, const void **on_device)
 {
-    if (has_matrices && meaning->scalars_on_device)
+    if (has_matrices && config->scalars_on_device)
         *on_device = scalar;
     else if (has_matrices)
-        *on_host = value_of(scalar, meaning->scalar_type);
+        *on_host = value_of(scalar, config->scalar_type);
 }
 
 /* ---- Out of place: Pumice adds to its result, so D starts as a copy of C ---- */
@@ -84,10 +94,8 @@ static pumice_status copy_columns(pumice_queue *queue, const struct product *p, 
 static pumice_status copy_indirect(pumice_queue *queue, const struct product *p, pumice_type type)
 {
     void **c = (void **)calloc((size_t)p->count, 2 * sizeof *c);
-    if (!c) {
-        pumice_set_last_error("out of host memory");
-        return PUMICE_NO_MEMORY;
-    }
+    if (!c)
+        return OUT_OF_HOST_MEMORY();
     void **d = c + p->count;
     uint64_t list_bytes = (uint64_t)p->count * sizeof *c;
     pumice_status status = pumice_copy(queue, (void *)c, p->c.data, list_bytes);
@@ -119,10 +127,10 @@ static pumice_status copy_c_to_d(pumice_queue *queue, const struct product *p, p
 
 /* Under graph capture, or with memory full, there may be no scratch to be had. A kernel that is
  * asked for by name does not split k, which is what most scratch is for, but can be far slower. */
-static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bool insist)
+static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bool no_fallback)
 {
     pumice_status status = pumice_gemm(queue, &params);
-    if (!insist || (status != PUMICE_NO_MEMORY && status != PUMICE_INVALID_ARGUMENT))
+    if (!no_fallback || (status != PUMICE_NO_MEMORY && status != PUMICE_INVALID_ARGUMENT))
         return status;
     pumice_plan plan = {sizeof plan};
     TRY(pumice_gemm_plan(queue, &params, &plan));
@@ -133,25 +141,25 @@ static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bo
 /* The vendors allow steps that Pumice's batches do not: backwards, or between results that are
  * less than a column apart. */
 static pumice_status multiply_batch(pumice_queue *queue, const struct product *p,
-                                    pumice_gemm_params params, bool insist)
+                                    pumice_gemm_params params, bool no_fallback)
 {
     pumice_gemm_batch batch = {sizeof batch, p->count,  p->b.step,
                                p->a.step,    p->d.step, .indirect = p->indirect};
     if (p->indirect || (p->a.step >= 0 && p->b.step >= 0 && p->d.step >= p->m)) {
         params.batch = &batch;
-        return multiply(queue, params, insist);
+        return multiply(queue, params, no_fallback);
     }
     for (int64_t i = 0; i < p->count; i++) {
         params.a = member(&p->b, i, params.type);
         params.b = member(&p->a, i, params.type);
         params.c = member(&p->d, i, params.c_type);
-        TRY(multiply(queue, params, insist));
+        TRY(multiply(queue, params, no_fallback));
     }
     return PUMICE_OK;
 }
 
 /* Pumice is given the transposed product, by rows, which puts the bias along its columns. */
-pumice_status product_run(const struct product *p, const struct meaning *meaning)
+pumice_status product_run(const struct product *p, const struct config *config)
 {
     double alpha = 0;
     pumice_gemm_params params = {
@@ -159,10 +167,10 @@ pumice_status product_run(const struct product *p, const struct meaning *meaning
         .m = p->n,
         .n = p->m,
         .k = p->k,
-        .type = meaning->type,
-        .c_type = meaning->c_type,
-        .transpose_a = meaning->transpose_b,
-        .transpose_b = meaning->transpose_a,
+        .type = config->type,
+        .c_type = config->c_type,
+        .transpose_a = config->transpose_b,
+        .transpose_b = config->transpose_a,
         .a = p->b.data,
         .b = p->a.data,
         .c = (void *)p->d.data,
@@ -172,18 +180,18 @@ pumice_status product_run(const struct product *p, const struct meaning *meaning
         .alpha = &alpha,
         .bias = p->bias,
         .activation = p->activation,
-        .precision = meaning->precision,
-        .scalar_type = meaning->scalar_type,
+        .precision = config->precision,
+        .scalar_type = config->scalar_type,
     };
-    set_scalar(meaning, p->alpha, p->k && p->a.data && p->b.data, &alpha, &params.device_alpha);
-    set_scalar(meaning, p->beta, p->c.data != NULL, &params.beta, &params.device_beta);
+    set_scalar(config, p->alpha, p->k && p->a.data && p->b.data, &alpha, &params.device_alpha);
+    set_scalar(config, p->beta, p->c.data != NULL, &params.beta, &params.device_beta);
 
     struct stream *stream;
-    TRY(stream_find(meaning->device, meaning->stream, &stream));
+    TRY(stream_find(config->device, config->stream, &stream));
     bool in_place = p->c.data == p->d.data && (p->count == 1 || p->c.step == p->d.step);
     if (!in_place && (params.beta != 0 || params.device_beta))
-        TRY(copy_c_to_d(stream->queue, p, meaning->c_type));
-    TRY(multiply_batch(stream->queue, p, params, meaning->insist));
+        TRY(copy_c_to_d(stream->queue, p, config->c_type));
+    TRY(multiply_batch(stream->queue, p, params, config->no_fallback));
     stream_trim(stream);
     return PUMICE_OK;
 }

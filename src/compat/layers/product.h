@@ -27,24 +27,23 @@ struct product {
     pumice_activation activation;
 };
 
-/* What the vendor's numbers and its handle come to. */
-struct meaning {
+/* The vendor's numbers and the state of its handle, in Pumice's terms. */
+struct config {
     bool transpose_a, transpose_b;
     pumice_type type, c_type, scalar_type;
     pumice_precision precision;
     bool scalars_on_device;
-    bool insist; /* a slow way is better than failing, since the vendor's library may have none */
+    bool no_fallback; /* the vendor's library may lack the chip, so slow is better than failing */
     pumice_device *device;
     void *stream;
 };
 
-/* Whether Pumice has kernels for the meaning's three types. */
-bool types_are_served(const struct meaning *meaning);
+/* Whether Pumice has kernels for the config's three types. */
+bool types_are_served(const struct config *config);
 
 /* Whether no size is negative, and each leading dimension spans its columns and is `least_ld` or
  * more. */
-bool sizes_are_valid(const struct product *product, const struct meaning *meaning,
-                     int64_t least_ld);
+bool sizes_are_valid(const struct product *product, const struct config *config, int64_t least_ld);
 
 static inline bool product_is_empty(const struct product *product)
 {
@@ -52,7 +51,7 @@ static inline bool product_is_empty(const struct product *product)
 }
 
 /* Reads alpha or beta. If it is on the device, this waits for the stream. */
-pumice_status scalar_read(const struct meaning *meaning, const void *scalar, double *value);
+pumice_status scalar_read(const struct config *config, const void *scalar, double *value);
 
 /* Enqueues a product with valid sizes. A NULL matrix must be one that is not read. */
-pumice_status product_run(const struct product *product, const struct meaning *meaning);
+pumice_status product_run(const struct product *product, const struct config *config);

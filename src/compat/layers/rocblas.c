@@ -145,32 +145,32 @@ static bool is_operation(int operation)
     return operation >= OPERATION_NONE && operation <= OPERATION_CONJUGATE_TRANSPOSE;
 }
 
-static int check_sizes(const struct product *p, const struct meaning *meaning)
+static int check_sizes(const struct product *p, const struct config *config)
 {
     if (!is_operation(p->operation_a) || !is_operation(p->operation_b))
         return INVALID_VALUE;
-    if (!sizes_are_valid(p, meaning, 0))
+    if (!sizes_are_valid(p, config, 0))
         return INVALID_SIZE;
     return product_is_empty(p) ? SUCCESS : CONTINUE;
 }
 
 /* Whether the scalar is there, with that value. */
-static bool scalar_is(const struct meaning *meaning, const void *scalar, double wanted)
+static bool scalar_is(const struct config *config, const void *scalar, double wanted)
 {
     double value;
-    return scalar && scalar_read(meaning, scalar, &value) == PUMICE_OK && value == wanted;
+    return scalar && scalar_read(config, scalar, &value) == PUMICE_OK && value == wanted;
 }
 
 /* A scalar on the device is read only when a NULL makes its value matter. */
-static int check_pointers(const struct product *p, const struct meaning *meaning)
+static int check_pointers(const struct product *p, const struct config *config)
 {
     if (!p->beta || (p->k && !p->alpha))
         return INVALID_POINTER;
-    if (!p->extended && (!p->d.data || !meaning->scalars_on_device) &&
-        scalar_is(meaning, p->beta, 1) && (!p->k || scalar_is(meaning, p->alpha, 0)))
+    if (!p->extended && (!p->d.data || !config->scalars_on_device) &&
+        scalar_is(config, p->beta, 1) && (!p->k || scalar_is(config, p->alpha, 0)))
         return SUCCESS;
-    if (!p->d.data || (!p->c.data && !scalar_is(meaning, p->beta, 0)) ||
-        (p->k && (!p->a.data || !p->b.data) && !scalar_is(meaning, p->alpha, 0)))
+    if (!p->d.data || (!p->c.data && !scalar_is(config, p->beta, 0)) ||
+        (p->k && (!p->a.data || !p->b.data) && !scalar_is(config, p->alpha, 0)))
         return INVALID_POINTER;
     return CONTINUE;
 }
@@ -203,9 +203,9 @@ static pumice_precision precision_of(const struct gpu *gpu, const struct product
     return keeps ? PUMICE_KEEP_SUBNORMALS : PUMICE_FULL_PRECISION;
 }
 
-static int run(const struct gpu *gpu, const struct product *p, const struct meaning *meaning)
+static int run(const struct gpu *gpu, const struct product *p, const struct config *config)
 {
-    pumice_status status = product_run(p, meaning);
+    pumice_status status = product_run(p, config);
     if (status == PUMICE_OK)
         return SUCCESS;
     fprintf(stderr, "libpumice_rocblas: %s%s: %s\n", p->routine,
@@ -220,24 +220,24 @@ static int run(const struct gpu *gpu, const struct product *p, const struct mean
 static int serve(struct product *p)
 {
     const struct gpu *gpu = p->handle ? served_gpu() : NULL;
-    struct meaning meaning = {p->operation_a != OPERATION_NONE,   p->operation_b != OPERATION_NONE,
-                              type_from_rocblas(p->a.type),       type_from_rocblas(p->d.type),
-                              type_from_rocblas(p->compute_type), .insist = true};
-    bool served = p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(&meaning);
+    struct config config = {p->operation_a != OPERATION_NONE,   p->operation_b != OPERATION_NONE,
+                            type_from_rocblas(p->a.type),       type_from_rocblas(p->d.type),
+                            type_from_rocblas(p->compute_type), .no_fallback = true};
+    bool served = p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(&config);
     int pointer_mode;
     if (!gpu || (!served && !gpu->lacking) ||
-        CALL(LIBRARY, rocblas_get_stream, (void *, void **), (p->handle, &meaning.stream)) ||
+        CALL(LIBRARY, rocblas_get_stream, (void *, void **), (p->handle, &config.stream)) ||
         CALL(LIBRARY, rocblas_get_pointer_mode, (void *, int *), (p->handle, &pointer_mode)))
         return FORWARD;
-    meaning.device = gpu->device;
-    meaning.precision = precision_of(gpu, p);
-    meaning.scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
+    config.device = gpu->device;
+    config.precision = precision_of(gpu, p);
+    config.scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
     if (is_size_query(p->handle))
         return SIZE_UNCHANGED; /* the handle's workspace is not used */
 
-    int status = check_sizes(p, &meaning);
-    if (status == CONTINUE && meaning.scalar_type)
-        status = check_pointers(p, &meaning);
+    int status = check_sizes(p, &config);
+    if (status == CONTINUE && config.scalar_type)
+        status = check_pointers(p, &config);
     if (status == CONTINUE)
         status = check_in_place(p);
     if (status != CONTINUE)
@@ -245,7 +245,7 @@ static int serve(struct product *p)
     if (!served)
         return refuse_types(p);
     /* That flag asks only whether a solution index is good, and here any will do. */
-    return p->flags & FLAG_CHECK_SOLUTION_INDEX ? SUCCESS : run(gpu, p, &meaning);
+    return p->flags & FLAG_CHECK_SOLUTION_INDEX ? SUCCESS : run(gpu, p, &config);
 }
 
 /* All that the real one does is load Tensile's kernels for the thread's device. */

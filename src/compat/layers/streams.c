@@ -42,10 +42,8 @@ pumice_status stream_find(pumice_device *device, void *handle, struct stream **s
     unlock_list();
     if (!added)
         pumice_queue_release(queue);
-    if (!found) {
-        pumice_set_last_error("out of host memory");
-        return PUMICE_NO_MEMORY;
-    }
+    if (!found)
+        return OUT_OF_HOST_MEMORY();
     *stream = found;
     return PUMICE_OK;
 }

@@ -64,9 +64,10 @@ contains
       type(buffered_allocator) :: allocator, other
       type(allocation_reservation_handle) :: handles(6), foreign
       real(real64), pointer :: written(:), previous(:)
-      real(real32), pointer :: part(:)
+      real(real32), pointer :: part(:), cells(:, :)
+      integer(c_int32_t), pointer :: indices(:)
       real(real32) :: found(4)
-      integer :: i
+      integer :: i, stat
 
       bytes = 128*scale*units
       allocator = make_buffered_allocator()
@@ -95,8 +96,17 @@ contains
          previous => written
       end do
 
+      ! The fill's own wait must leave the program's bad index for the program's wait.
+      call assign_ptr(part, get_allocation(allocator, handles(5)), 1_z, 12_z)
+      call c_f_pointer(c_loc(part), cells, [1, 3])
+      call c_f_pointer(c_loc(part(3)), indices, [1])
+      call pumice_fill(growing%queue, indices, 7)
+      call pumice_embed(growing%queue, cells(:, 1:1), indices, cells(:, 2:2), &
+                        pooling=pumice_pool_none)
       call assign_ptr(part, get_allocation(allocator, handles(6)), 9_z, 8_z, set_value=.true., &
                       set_stream=1)
+      call pumice_queue_wait(growing%queue, stat=stat)
+      call check(stat == pumice_bad_data, 'a pending report')
       call assign_ptr(part, get_allocation(allocator, handles(6)), 5_z, 16_z)
       call pumice_copy(growing%queue, found, part)
       call check(all((transfer(found, [0]) == -1) .eqv. [.false., .true., .true., .false.]), &
