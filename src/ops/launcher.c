@@ -34,7 +34,7 @@ pumice_status workspace_begin(pumice_queue *queue, struct workspace *workspace, 
     if (!bytes)
         return PUMICE_OK;
     if (!workspace->given)
-        return scratch_take(queue, (uint64_t)bytes, &workspace->memory);
+        return scratch_take(queue, SCRATCH_WORKSPACE, (uint64_t)bytes, &workspace->memory);
     if (workspace->given_bytes < (uint64_t)bytes ||
         !is_aligned(workspace->given, WORKSPACE_ALIGNMENT))
         return INVALID("the workspace is %" PRIu64 " bytes at %p, and the call needs %" PRId64

@@ -15,8 +15,9 @@ struct block {
     struct block *next;
     void *memory;
     int64_t bytes;
-    bool held;         /* a graph uses it */
-    bool outgrown;     /* it was idle when a larger one had to be allocated */
+    enum scratch_use use;
+    bool in_graph;
+    bool outgrown;     /* it was idle when a larger one had to be allocated for the same use */
     uint64_t sequence; /* its last user is done when the timeline gets here */
 };
 
@@ -55,7 +56,7 @@ static int64_t block_size(uint64_t bytes)
     return round_up((int64_t)bytes, step);
 }
 
-static pumice_status grow(pumice_queue *queue, uint64_t bytes)
+static pumice_status grow(pumice_queue *queue, enum scratch_use use, uint64_t bytes)
 {
     struct scratch *scratch = &queue->scratch;
     if (queue->capturing)
@@ -73,7 +74,9 @@ static pumice_status grow(pumice_queue *queue, uint64_t bytes)
         return status;
     }
     for (struct block *idle = scratch->idle; idle; idle = idle->next)
-        scratch->over_limit = idle->outgrown = true;
+        if (idle->use == use && idle->bytes < block->bytes)
+            scratch->over_limit = idle->outgrown = true;
+    block->use = use;
     block->next = scratch->lent;
     scratch->lent = block;
     scratch->bytes += block->bytes;
@@ -82,18 +85,28 @@ static pumice_status grow(pumice_queue *queue, uint64_t bytes)
     return PUMICE_OK;
 }
 
-pumice_status scratch_take(pumice_queue *queue, uint64_t bytes, void **memory)
+/* Under capture, where nothing can be allocated, any block that is large enough will do. */
+static bool suits(const pumice_queue *queue, const struct block *block, enum scratch_use use,
+                  uint64_t bytes)
+{
+    if ((uint64_t)block->bytes < bytes)
+        return false;
+    bool snug = block->bytes <= 2 * block_size(bytes);
+    return queue->capturing || (block->use == use && (use == SCRATCH_WORKSPACE || snug));
+}
+
+pumice_status scratch_take(pumice_queue *queue, enum scratch_use use, uint64_t bytes, void **memory)
 {
     struct scratch *scratch = &queue->scratch;
     struct block **best = NULL;
     for (struct block **link = &scratch->idle; *link; link = &(*link)->next)
-        if ((uint64_t)(*link)->bytes >= bytes && (!best || (*link)->bytes < (*best)->bytes))
+        if (suits(queue, *link, use, bytes) && (!best || (*link)->bytes < (*best)->bytes))
             best = link;
     if (best)
         move(best, &scratch->lent);
     else
-        TRY(grow(queue, bytes));
-    scratch->lent->held |= queue->capturing;
+        TRY(grow(queue, use, bytes));
+    scratch->lent->in_graph |= queue->capturing;
     scratch->lent->outgrown = false;
     *memory = scratch->lent->memory;
     return PUMICE_OK;
@@ -103,7 +116,7 @@ static int64_t idle_bytes(const struct scratch *scratch)
 {
     int64_t bytes = 0;
     for (const struct block *block = scratch->idle; block; block = block->next)
-        bytes += block->held ? 0 : block->bytes;
+        bytes += block->in_graph ? 0 : block->bytes;
     return bytes;
 }
 
@@ -124,7 +137,7 @@ pumice_status scratch_give_back(pumice_queue *queue, void *memory)
         return INVALID("%p is not from pumice_queue_alloc on this queue, or is already free",
                        memory);
     move(link, &scratch->idle);
-    scratch->idle->held |= queue->capturing;
+    scratch->idle->in_graph |= queue->capturing;
     await_next_signal(queue, scratch->idle);
     if (queue->capturing || scratch->limit == INT64_MAX || idle_bytes(scratch) <= scratch->limit)
         return PUMICE_OK;
@@ -143,14 +156,14 @@ static bool is_finished(pumice_queue *queue, const struct block *block)
            timeline_wait(timeline, block->sequence, 0) == PUMICE_OK;
 }
 
-pumice_status scratch_trim(pumice_queue *queue)
+static pumice_status trim_to(pumice_queue *queue, int64_t limit)
 {
     struct scratch *scratch = &queue->scratch;
-    int64_t excess = idle_bytes(scratch) - scratch->limit;
+    int64_t excess = idle_bytes(scratch) - limit;
     bool more_later = false;
     for (struct block **link = &scratch->idle; *link;) {
         struct block *block = *link;
-        bool unwanted = !block->held && (excess > 0 || block->outgrown);
+        bool unwanted = !block->in_graph && (excess > 0 || block->outgrown);
         if (unwanted && is_finished(queue, block)) {
             excess -= excess > 0 ? block->bytes : 0;
             TRY(free_block(queue, link));
@@ -163,15 +176,20 @@ pumice_status scratch_trim(pumice_queue *queue)
     return PUMICE_OK;
 }
 
+pumice_status scratch_trim(pumice_queue *queue)
+{
+    return trim_to(queue, queue->scratch.limit);
+}
+
 void scratch_unhold(pumice_queue *queue)
 {
     struct scratch *scratch = &queue->scratch;
     for (struct block *block = scratch->lent; block; block = block->next)
-        block->held = false;
+        block->in_graph = false;
     for (struct block *block = scratch->idle; block; block = block->next) {
-        if (block->held)
+        if (block->in_graph)
             await_next_signal(queue, block);
-        block->held = false;
+        block->in_graph = false;
     }
     scratch->over_limit = true;
 }
@@ -183,7 +201,7 @@ pumice_status scratch_destroy(pumice_queue *queue)
     while (scratch->lent)
         move(&scratch->lent, &scratch->idle);
     while (scratch->idle) {
-        if (scratch->idle->held && queue->foreign_graphs)
+        if (scratch->idle->in_graph && queue->foreign_graphs)
             scratch->idle->memory = NULL;
         outcome_note(&outcome, free_block(queue, &scratch->idle));
     }
@@ -192,17 +210,10 @@ pumice_status scratch_destroy(pumice_queue *queue)
 
 static pumice_status reclaim(pumice_queue *queue)
 {
-    struct scratch *scratch = &queue->scratch;
-    if (queue->capturing || !idle_bytes(scratch))
+    if (queue->capturing || !idle_bytes(&queue->scratch))
         return PUMICE_OK;
     TRY(queue_drain(queue));
-    for (struct block **link = &scratch->idle; *link;) {
-        if ((*link)->held)
-            link = &(*link)->next;
-        else
-            TRY(free_block(queue, link));
-    }
-    return PUMICE_OK;
+    return trim_to(queue, 0);
 }
 
 pumice_status scratch_reclaim_all(pumice_device *device, pumice_queue *locked)
@@ -230,7 +241,7 @@ pumice_status pumice_queue_alloc(pumice_queue *queue, uint64_t bytes, void **mem
         return PUMICE_OK;
     }
     TRY(queue_lock(queue));
-    return queue_unlock(queue, scratch_take(queue, bytes, memory));
+    return queue_unlock(queue, scratch_take(queue, SCRATCH_BUFFER, bytes, memory));
 }
 
 pumice_status pumice_queue_free(pumice_queue *queue, void *memory)

@@ -7,6 +7,13 @@
 #include "base/status.h"
 #include "pumice/queue.h"
 
+/* The two uses keep their blocks apart, so that a buffer never takes the workspace that an
+ * operation was prepared with. */
+enum scratch_use {
+    SCRATCH_WORKSPACE, /* an operation's, for the length of its call: any large enough block does */
+    SCRATCH_BUFFER,    /* from pumice_queue_alloc, perhaps for long: at most twice its size */
+};
+
 struct scratch {
     int64_t limit; /* the idle bytes that may be kept */
     struct block *idle, *lent;
@@ -16,7 +23,8 @@ struct scratch {
 
 /* These need the queue's lock. */
 
-pumice_status scratch_take(pumice_queue *queue, uint64_t bytes, void **memory);
+pumice_status scratch_take(pumice_queue *queue, enum scratch_use use, uint64_t bytes,
+                           void **memory);
 pumice_status scratch_give_back(pumice_queue *queue, void *memory);
 
 /* Frees the idle blocks that are over the limit and that finished work alone has used. */

@@ -186,6 +186,40 @@ static void kept_scratch_does_not_pile_up_as_needs_grow(void **state)
     assert_int_equal(counters_of(queue).scratch_bytes, 4 * MIB);
 }
 
+static void a_small_allocation_leaves_a_large_block_idle(void **state)
+{
+    void *large, *small, *again;
+    OK(pumice_queue_alloc(queue, 8 * MIB, &large));
+    OK(pumice_queue_free(queue, large));
+    OK(pumice_queue_alloc(queue, 16, &small));
+    OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+    OK(pumice_queue_alloc(queue, 5 * MIB, &again));
+    assert_ptr_equal(again, large);
+    assert_int_equal(counters_of(queue).scratch_bytes, 8 * MIB + 256);
+}
+
+static void allocations_leave_a_prepared_workspace_alone(void **state)
+{
+    enum { SIDE = 130 };
+    const int64_t bytes = sizeof(float[SIDE][SIDE]);
+    float *a = on_device(NULL, bytes);
+    pumice_gemm_params params = {sizeof params, SIDE, SIDE, SIDE, PUMICE_F32, .a = a, .b = a};
+    params.c = on_device(NULL, bytes);
+    params.kernel = on_gpu() || is_emulated() ? "portable-64x64/2" : NULL;
+    pumice_plan plan = {sizeof plan};
+    OK(pumice_gemm_plan(queue, &params, &plan));
+    assert_true(plan.workspace_bytes > 0);
+    OK(pumice_gemm_prepare(queue, &params));
+
+    on_device(NULL, 16);
+    on_device(NULL, (int64_t)plan.workspace_bytes);
+    on_device(NULL, 4 * (int64_t)plan.workspace_bytes);
+    OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+    int64_t before = counters_of(queue).allocations;
+    OK(pumice_gemm(queue, &params));
+    assert_int_equal(counters_of(queue).allocations, before);
+}
+
 static void a_graph_replays_after_scratch_has_grown_and_been_reclaimed(void **state)
 {
     skip_without_graphs();
@@ -304,6 +338,8 @@ int main(void)
         DEVICE_TEST(a_stream_always_gives_the_same_queue),
         DEVICE_TEST(a_wrapped_queue_goes_with_its_last_owner),
         DEVICE_TEST(scratch_follows_its_policy),
+        DEVICE_TEST(a_small_allocation_leaves_a_large_block_idle),
+        DEVICE_TEST(allocations_leave_a_prepared_workspace_alone),
         DEVICE_TEST(kept_scratch_does_not_pile_up_as_needs_grow),
         DEVICE_TEST(a_graph_replays_after_scratch_has_grown_and_been_reclaimed),
         DEVICE_TEST(a_replay_reports_bad_data_each_time),

@@ -85,10 +85,13 @@ static pumice_status prepare(struct gemm_call *call, const pumice_gemm_params *g
     if (!call->work.count)
         return PUMICE_OK;
     TRY(gemm_load(call));
-    void *scratch = NULL;
-    if (!params.workspace)
-        TRY(pumice_queue_alloc(call->queue, (uint64_t)gemm_workspace_bytes(call), &scratch));
-    return pumice_queue_free(call->queue, scratch);
+    if (params.workspace)
+        return PUMICE_OK;
+    pumice_queue *queue = call->queue;
+    struct workspace workspace = {0};
+    TRY(queue_lock(queue));
+    pumice_status status = workspace_begin(queue, &workspace, gemm_workspace_bytes(call));
+    return queue_unlock(queue, workspace_end(queue, &workspace, status));
 }
 
 pumice_status pumice_gemm_prepare(pumice_queue *queue, const pumice_gemm_params *params)
