@@ -23,18 +23,18 @@ struct job {
 };
 
 /* Workers join a job without the lock, which serves only for sleeping. A worker counts itself in
- * `inside` before it reads `job`, and the owner clears `job` before it waits for `inside` to be
+ * `inside` before it reads `job`, and the caller clears `job` before it waits for `inside` to be
  * zero, so no worker is left holding a job that has ended. */
 static struct {
-    pthread_mutex_t owner; /* held for a whole job */
+    pthread_mutex_t busy; /* held for a whole job */
     pthread_mutex_t lock;
     pthread_cond_t posted, emptied;
     int started;
     _Atomic(struct job *) job;
     atomic_uint jobs_posted;
     atomic_int inside, sleepers, threads;
-    atomic_bool owner_asleep;
-} pool = {.owner = PTHREAD_MUTEX_INITIALIZER,
+    atomic_bool caller_asleep;
+} pool = {.busy = PTHREAD_MUTEX_INITIALIZER,
           .lock = PTHREAD_MUTEX_INITIALIZER,
           .posted = PTHREAD_COND_INITIALIZER,
           .emptied = PTHREAD_COND_INITIALIZER};
@@ -71,10 +71,10 @@ static void await_workers(void)
         if (!pool.inside)
             return;
     pthread_mutex_lock(&pool.lock);
-    pool.owner_asleep = true;
+    pool.caller_asleep = true;
     while (pool.inside)
         pthread_cond_wait(&pool.emptied, &pool.lock);
-    pool.owner_asleep = false;
+    pool.caller_asleep = false;
     pthread_mutex_unlock(&pool.lock);
 }
 
@@ -90,7 +90,7 @@ static void *worker(void *argument)
             fesetmode(&job->float_mode);
             work_on(job, thread_index);
         }
-        if (--pool.inside == 0 && pool.owner_asleep)
+        if (--pool.inside == 0 && pool.caller_asleep)
             wake(&pool.emptied);
         await_job(seen, wanted);
     }
@@ -118,7 +118,7 @@ void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
     int limit = pool.threads;
     struct job job = {.run = run, .context = context, .tasks = tasks};
     job.threads = (int)MIN(MIN(threads, limit), tasks);
-    if (job.threads <= 1 || pthread_mutex_trylock(&pool.owner) != 0) {
+    if (job.threads <= 1 || pthread_mutex_trylock(&pool.busy) != 0) {
         work_on(&job, 0);
         return;
     }
@@ -132,13 +132,13 @@ void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
     work_on(&job, 0);
     pool.job = NULL;
     await_workers();
-    pthread_mutex_unlock(&pool.owner);
+    pthread_mutex_unlock(&pool.busy);
 }
 
 /* A child of fork() has none of the threads, and starts its own when it needs them. */
 static void forget_workers(void)
 {
-    pthread_mutex_init(&pool.owner, NULL);
+    pthread_mutex_init(&pool.busy, NULL);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.posted, NULL);
     pthread_cond_init(&pool.emptied, NULL);
@@ -146,7 +146,7 @@ static void forget_workers(void)
     pool.job = NULL;
     pool.inside = 0;
     pool.sleepers = 0;
-    pool.owner_asleep = false;
+    pool.caller_asleep = false;
 }
 
 __attribute__((constructor)) static void watch_forks(void)

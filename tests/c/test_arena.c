@@ -1,5 +1,7 @@
 /* Arenas on every device: layouts, handles, hooks, poison and usage. */
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/random.h"
@@ -29,7 +31,7 @@ static pumice_reservation reserve(pumice_arena *arena, pumice_reserve_params par
 }
 
 #define RESERVE(arena, ...) reserve(arena, (pumice_reserve_params){0, __VA_ARGS__})
-#define STAGE(arena, bytes, name) \
+#define PIPELINED(arena, bytes, name) \
     RESERVE(arena, bytes, PUMICE_MEMORY_DEVICE, PUMICE_LIFETIME_PIPELINE, name)
 
 static char *get(pumice_arena *arena, pumice_reservation reservation)
@@ -183,10 +185,10 @@ static void a_pipeline_takes_its_largest_adjacent_pair(void **state)
 static void other_lifetimes_share_memory_too(void **state)
 {
     pumice_arena *arena = arena_with((pumice_arena_options){0});
-    STAGE(arena, 8 * KIB, NULL);
-    STAGE(arena, 1 * KIB, NULL);
-    STAGE(arena, 1 * KIB, NULL);
-    STAGE(arena, 8 * KIB, NULL);
+    PIPELINED(arena, 8 * KIB, NULL);
+    PIPELINED(arena, 1 * KIB, NULL);
+    PIPELINED(arena, 1 * KIB, NULL);
+    PIPELINED(arena, 8 * KIB, NULL);
     RESERVE(arena, 7 * KIB, .lifetime = PUMICE_LIFETIME_STEPS, .first_step = 2, .last_step = 2);
     RESERVE(arena, 9 * KIB, .lifetime = PUMICE_LIFETIME_STEPS, .first_step = 5, .last_step = 9);
     RESERVE(arena, 2 * KIB);
@@ -204,7 +206,7 @@ static void a_repeated_step_allocates_nothing(void **state)
         if (step == 2)
             allocations = counters_of(NULL).allocations;
         OK(pumice_arena_reset(arena));
-        STAGE(arena, step % 2 ? KIB : 3 * MIB, "grid");
+        PIPELINED(arena, step % 2 ? KIB : 3 * MIB, "grid");
         RESERVE(arena, KIB, step % 2 ? PUMICE_MEMORY_COMMUNICATION : PUMICE_MEMORY_PINNED);
         OK(pumice_arena_instantiate(arena));
     }
@@ -224,7 +226,8 @@ static void a_stale_handle_is_an_error(void **state)
 {
     pumice_arena *arena = arena_with((pumice_arena_options){0});
     pumice_arena *other = arena_with((pumice_arena_options){0});
-    pumice_reservation first = STAGE(arena, 100, "first"), second = STAGE(arena, 0, "second");
+    pumice_reservation first = PIPELINED(arena, 100, "first"),
+                       second = PIPELINED(arena, 0, "second");
     REFUSED("until pumice_arena_instantiate", pumice_arena_get(arena, first, NULL, NULL));
     REFUSED("until pumice_arena_instantiate", pumice_arena_step(arena, 1));
     OK(pumice_arena_instantiate(arena));
@@ -255,7 +258,7 @@ static void bad_requests_are_refused(void **state)
     REFUSES("steps 2 to 1", 1, .lifetime = PUMICE_LIFETIME_STEPS, .first_step = 2, .last_step = 1);
     REFUSES("need PUMICE_LIFETIME_STEPS", 1, .last_step = 4);
     for (int i = 0; i < 65536; i++)
-        STAGE(arena, 1, NULL);
+        PIPELINED(arena, 1, NULL);
     REFUSES("at most 65536", 1);
     OK(pumice_arena_instantiate(arena));
     REFUSES("pumice_arena_reset", 1);
@@ -355,7 +358,7 @@ static void poison_covers_what_is_dead_and_nothing_else(void **state)
     pumice_arena *arena = arena_with((pumice_arena_options){.poison = true});
     pumice_reservation kept = RESERVE(arena, 500), stages[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); i++)
-        stages[i] = STAGE(arena, (uint64_t)sizes[i], NULL);
+        stages[i] = PIPELINED(arena, (uint64_t)sizes[i], NULL);
     OK(pumice_arena_instantiate(arena));
     expect_bytes(get(arena, kept), 500, 0xff);
     OK(pumice_fill(queue, get(arena, kept), 500, "k", 1));
@@ -380,10 +383,10 @@ static void poison_covers_what_is_dead_and_nothing_else(void **state)
 static void usage_is_kept_by_name_and_class(void **state)
 {
     pumice_arena *arena = arena_with((pumice_arena_options){0});
-    STAGE(arena, 1000, "grid");
+    PIPELINED(arena, 1000, "grid");
     RESERVE(arena, 300, PUMICE_MEMORY_COMMUNICATION, PUMICE_LIFETIME_PIPELINE, "halo");
     RESERVE(arena, 400, PUMICE_MEMORY_COMMUNICATION, PUMICE_LIFETIME_PIPELINE, "halo");
-    STAGE(arena, 2000, "grid");
+    PIPELINED(arena, 2000, "grid");
     RESERVE(arena, 50, PUMICE_MEMORY_PINNED, .name = "grid");
     OK(pumice_arena_instantiate(arena));
     assert_int_equal(usage_of(arena, PUMICE_MEMORY_DEVICE, "grid").bytes, 2000);
@@ -428,6 +431,66 @@ static void threads_can_reserve_together(void **state)
     OK(pumice_arena_destroy(arena));
 }
 
+static pumice_arena *inherited;
+
+static int plan_in_child(void)
+{
+    pumice_arena_usage usage = {.size = sizeof usage};
+    return pumice_arena_reset(inherited) ||
+           try_reserve(inherited, (pumice_reserve_params){0, MIB, .name = "the child's"}) ||
+           pumice_arena_instantiate(inherited) ||
+           pumice_arena_read_usage(inherited, PUMICE_MEMORY_DEVICE, NULL, &usage) ||
+           usage.bytes != MIB || pumice_arena_destroy(inherited) || pumice_queue_destroy(queue);
+}
+
+static sem_t in_hook, may_leave;
+static atomic_bool has_paused, stop_planning;
+
+static pumice_status pause_once(void *context, void *block, uint64_t bytes)
+{
+    if (!atomic_exchange(&has_paused, true)) {
+        sem_post(&in_hook);
+        sem_wait(&may_leave);
+    }
+    return PUMICE_OK;
+}
+
+/* Each plan has a new name, and the first ones grow the block. */
+static void *plan_until_stopped(void *unused)
+{
+    for (int i = 0; !stop_planning; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i % 10000);
+        pumice_arena_reset(inherited);
+        try_reserve(inherited, (pumice_reserve_params){0, 256 + (uint64_t)i % MIB, .name = name});
+        pumice_arena_instantiate(inherited);
+    }
+    return NULL;
+}
+
+/* The first fork comes while the other thread is in a hook, and the rest wherever it has got to. */
+static void a_child_can_use_an_arena_that_another_thread_was_using(void **state)
+{
+    SKIP_UNLESS(!on_gpu() && !UNDER_QEMU, "a forked child cannot use the GPU, or run under qemu");
+    inherited = arena_with((pumice_arena_options){0});
+    has_paused = stop_planning = false;
+    sem_init(&in_hook, 0, 0);
+    sem_init(&may_leave, 0, 0);
+    OK(pumice_arena_add_hook(inherited,
+                             &(pumice_arena_hook){sizeof(pumice_arena_hook), pause_once}));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, plan_until_stopped, NULL), 0);
+    sem_wait(&in_hook);
+    int status = in_child(plan_in_child);
+    sem_post(&may_leave);
+    for (int i = 0; i < (SLOWDOWN == 1 ? 50 : 0) && !status; i++) /* sanitizers have locks too */
+        status = in_child(plan_in_child);
+    stop_planning = true;
+    pthread_join(thread, NULL);
+    assert_int_equal(status, 0);
+    OK(pumice_arena_destroy(inherited));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -442,6 +505,7 @@ int main(void)
         DEVICE_TEST(poison_covers_what_is_dead_and_nothing_else),
         DEVICE_TEST(usage_is_kept_by_name_and_class),
         DEVICE_TEST(threads_can_reserve_together),
+        DEVICE_TEST(a_child_can_use_an_arena_that_another_thread_was_using),
     };
     return run_on_devices(tests, COUNT_OF(tests));
 }

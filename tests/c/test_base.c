@@ -1,4 +1,6 @@
 /* Number formats, settings, the thread pool and files. */
+#include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -220,6 +222,50 @@ static void the_pool_starts_late_and_survives_fork(void **state)
     assert_int_equal(in_child(run_jobs), 0);
 }
 
+static void flush_subnormals(void)
+{
+#if defined(__x86_64__)
+    enum { FLUSH_TO_ZERO = 1 << 15 };
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | FLUSH_TO_ZERO);
+#else
+    enum { FLUSH_TO_ZERO = 1 << 24 };
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    __asm__ volatile("msr fpcr, %0" : : "r"(control | FLUSH_TO_ZERO));
+#endif
+}
+
+static atomic_int arrived, flushed, rounded_up;
+
+/* It waits for the others, so that each of four threads takes one. */
+static void observe_mode(const void *context, int64_t task, int thread_index)
+{
+    for (arrived++; arrived < 4;)
+        sched_yield();
+    volatile float least_normal = FLT_MIN;
+    flushed += least_normal / 2 == 0;
+    rounded_up += least_normal + 1 > 1;
+}
+
+static void pool_threads_follow_the_callers_floating_point_mode(void **state)
+{
+    int threads;
+    setenv("PUMICE_THREADS", "4", 1);
+    OK(pool_configure(&threads));
+    for (int round = 0; round < 3; round++) {
+        int changed = round % 2;
+        arrived = flushed = rounded_up = 0;
+        if (changed) {
+            flush_subnormals();
+            fesetround(FE_UPWARD);
+        }
+        pool_run(4, 4, observe_mode, NULL);
+        fesetmode(FE_DFL_MODE);
+        assert_int_equal(flushed, 4 * changed);
+        assert_int_equal(rounded_up, 4 * changed);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +278,7 @@ int main(void)
                                         remove_folder),
         cmocka_unit_test(the_thread_count_follows_affinity_and_settings),
         cmocka_unit_test(the_pool_starts_late_and_survives_fork),
+        cmocka_unit_test(pool_threads_follow_the_callers_floating_point_mode),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

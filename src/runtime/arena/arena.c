@@ -17,26 +17,27 @@ enum { BEFORE_ALL = -1, AFTER_ALL = INT32_MAX };
 struct reservation {
     int64_t bytes; /* as asked for */
     pumice_memory_class memory_class;
-    struct account *account;
+    struct name_usage *usage;
     struct buffer buffer;
 };
 
-/* What one reservation needs of the working space, for the layout and then for the ledger. */
+/* What one reservation needs of the working space, for the layout and then for the statistics. */
 union space {
     struct buffer buffers[2];
-    struct posting postings[2];
+    struct usage_change changes[2];
 };
 
 struct pumice_arena {
     struct mutex lock; /* held while hooks run */
     bool poison;
     struct blocks blocks;
-    struct ledger ledger;
+    struct usage_stats stats;
     int64_t planned[BLOCKS]; /* by the latest instantiated plan */
 
     uint64_t plan; /* unique in the process */
     bool instantiated;
-    int32_t step, stages;
+    int32_t step;
+    int32_t pipelined; /* its reservations of PUMICE_LIFETIME_PIPELINE */
     int64_t reserved;
     struct reservation *reservations;
     void *space;
@@ -64,7 +65,7 @@ static void start_plan(pumice_arena *arena)
     static atomic_uint_fast64_t plans;
     arena->plan = ++plans;
     arena->instantiated = false;
-    arena->count = arena->stages = 0;
+    arena->count = arena->pipelined = 0;
     arena->reserved = 0;
 }
 
@@ -101,7 +102,7 @@ pumice_status pumice_arena_destroy(pumice_arena *arena)
         return PUMICE_OK;
     TRY(lock(arena));
     pumice_status status = unlock(arena, blocks_release(&arena->blocks));
-    ledger_close(&arena->ledger);
+    usage_destroy(&arena->stats);
     free(arena->reservations);
     free(arena->space);
     free(arena);
@@ -125,7 +126,7 @@ static pumice_status check_class(pumice_memory_class memory_class)
                : INVALID("%d is not a memory class", memory_class);
 }
 
-static pumice_status read_lifetime(const pumice_reserve_params *params, int32_t stage,
+static pumice_status read_lifetime(const pumice_reserve_params *params, int32_t pipelined,
                                    struct buffer *buffer)
 {
     int32_t first = params->first_step, last = params->last_step;
@@ -137,7 +138,7 @@ static pumice_status read_lifetime(const pumice_reserve_params *params, int32_t 
     if (params->lifetime == PUMICE_LIFETIME_PLAN)
         *buffer = (struct buffer){.first = BEFORE_ALL, .last = AFTER_ALL};
     else if (params->lifetime == PUMICE_LIFETIME_PIPELINE)
-        *buffer = (struct buffer){.first = stage, .last = stage + 1, .staged = true};
+        *buffer = (struct buffer){.first = pipelined, .last = pipelined + 1, .pipelined = true};
     else if (params->lifetime == PUMICE_LIFETIME_STEPS)
         *buffer = (struct buffer){.first = first, .last = last};
     else
@@ -152,10 +153,12 @@ static pumice_status make_room(pumice_arena *arena)
     if (arena->count == MOST_RESERVATIONS)
         return INVALID("a plan has at most %d reservations", MOST_RESERVATIONS);
     size_t room = (size_t)MAX(16, 2 * arena->room);
+    fork_block();
     void *reservations = realloc(arena->reservations, room * sizeof(struct reservation));
     arena->reservations = reservations ? reservations : arena->reservations;
     void *space = realloc(arena->space, room * sizeof(union space));
     arena->space = space ? space : arena->space;
+    fork_unblock();
     if (!reservations || !space)
         return OUT_OF_HOST_MEMORY();
     arena->room = (int)room;
@@ -171,12 +174,12 @@ static pumice_status reserve(pumice_arena *arena, const pumice_reserve_params *p
     if (params->bytes > (uint64_t)(LARGEST_ARRAY - arena->reserved))
         return INVALID("its %" PRIu64 " bytes take the plan past 2^56", params->bytes);
     struct reservation made = {(int64_t)params->bytes, params->memory_class};
-    TRY(read_lifetime(params, arena->stages, &made.buffer));
+    TRY(read_lifetime(params, arena->pipelined, &made.buffer));
     TRY(make_room(arena));
-    TRY(ledger_open(&arena->ledger, params->name, &made.account));
+    TRY(usage_find_or_add(&arena->stats, params->name, &made.usage));
     made.buffer.bytes = round_up(made.bytes, arena->blocks.alignment);
-    made.buffer.owner = arena->count;
-    arena->stages += made.buffer.staged;
+    made.buffer.index = arena->count;
+    arena->pipelined += made.buffer.pipelined;
     arena->reserved += made.bytes;
     arena->reservations[arena->count] = made;
     *handle = (pumice_reservation){arena->plan, (uint64_t)arena->count++};
@@ -253,22 +256,22 @@ static pumice_status instantiate_block(pumice_arena *arena, int index, int64_t *
     }
     *bytes = count ? layout_buffers(buffers, buffers + count, count) : 0;
     for (int i = 0; i < count; i++)
-        arena->reservations[buffers[i].owner].buffer.offset = buffers[i].offset;
+        arena->reservations[buffers[i].index].buffer.offset = buffers[i].offset;
     return blocks_provide(&arena->blocks, memory_class, *bytes);
 }
 
 static void record_usage(pumice_arena *arena)
 {
-    struct posting *postings = arena->space;
+    struct usage_change *changes = arena->space;
     int count = 0;
     for (int i = 0; i < arena->count; i++) {
         const struct reservation *r = &arena->reservations[i];
-        postings[count++] =
-            (struct posting){r->buffer.first, r->bytes, r->account, r->memory_class};
-        postings[count++] =
-            (struct posting){(int64_t)r->buffer.last + 1, -r->bytes, r->account, r->memory_class};
+        changes[count++] =
+            (struct usage_change){r->buffer.first, r->bytes, r->usage, r->memory_class};
+        changes[count++] = (struct usage_change){(int64_t)r->buffer.last + 1, -r->bytes, r->usage,
+                                                 r->memory_class};
     }
-    ledger_record(&arena->ledger, postings, count);
+    usage_record(&arena->stats, changes, count);
 }
 
 static pumice_status instantiate(pumice_arena *arena)
@@ -317,7 +320,7 @@ static pumice_status get(const pumice_arena *arena, pumice_reservation handle, v
     if (r->buffer.last < arena->step)
         return INVALID("the reservation \"%.200s\" is stale: its last step is %d, and the plan is "
                        "at step %d",
-                       r->account->name, r->buffer.last, arena->step);
+                       r->usage->name, r->buffer.last, arena->step);
     const struct arena_block *block = &arena->blocks.block[block_of(r->memory_class)];
     if (memory)
         *memory = r->bytes ? block->start + r->buffer.offset : NULL;
@@ -378,14 +381,14 @@ pumice_status pumice_arena_read_usage(pumice_arena *arena, pumice_memory_class m
     REQUIRE(arena);
     TRY(check_class(memory_class));
     TRY(lock(arena));
-    const struct account *account = name ? ledger_find(&arena->ledger, name) : &arena->ledger.total;
-    if (!account)
+    const struct name_usage *found = name ? usage_find(&arena->stats, name) : &arena->stats.total;
+    if (!found)
         return unlock(arena, INVALID("the arena has had no reservation \"%.200s\"", name));
     const struct arena_block *block = &arena->blocks.block[block_of(memory_class)];
     pumice_arena_usage ours = {.planned_bytes = (uint64_t)arena->planned[block_of(memory_class)],
                                .block_bytes = (uint64_t)block->bytes,
                                .allocations = block->allocations};
-    ledger_read(&arena->ledger, &account->by_class[memory_class], &ours.bytes, &ours.peak_bytes);
+    usage_read(&arena->stats, &found->by_class[memory_class], &ours.bytes, &ours.peak_bytes);
     return unlock(arena, struct_export(usage, &ours, sizeof ours, "pumice_arena_usage"));
 }
 
@@ -393,8 +396,8 @@ const char *pumice_arena_name(pumice_arena *arena, int index)
 {
     if (!arena || lock(arena) != PUMICE_OK)
         return NULL;
-    const struct ledger *ledger = &arena->ledger;
-    const char *name = index >= 0 && index < ledger->count ? ledger->accounts[index]->name : NULL;
+    const struct usage_stats *stats = &arena->stats;
+    const char *name = index >= 0 && index < stats->count ? stats->names[index]->name : NULL;
     unlock(arena, PUMICE_OK);
     return name;
 }

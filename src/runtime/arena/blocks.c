@@ -39,7 +39,7 @@ static pumice_status await_queues(pumice_queue *own)
 
 /* ---- Hooks ---- */
 
-static pumice_status announce(const pumice_arena_hook *hook, const struct arena_block *block)
+static pumice_status call_allocated(const pumice_arena_hook *hook, const struct arena_block *block)
 {
     if (!hook->allocated || !block->start)
         return PUMICE_OK;
@@ -50,7 +50,7 @@ static pumice_status announce(const pumice_arena_hook *hook, const struct arena_
                : FAILURE(status, "a hook refused the block: %s", pumice_last_error());
 }
 
-static void retract(const pumice_arena_hook *hook, const struct arena_block *block)
+static void call_freeing(const pumice_arena_hook *hook, const struct arena_block *block)
 {
     if (hook->freeing && block->start)
         hook->freeing(hook->context, block->start, (uint64_t)block->bytes);
@@ -75,10 +75,10 @@ pumice_status blocks_add_hook(struct blocks *blocks, const pumice_arena_hook *ho
         return INVALID("an arena has at most %d hooks", MOST_HOOKS);
     struct outcome outcome = {0};
     for (int told = 0; told < BLOCKS; told++) {
-        outcome_note(&outcome, announce(hook, &blocks->block[told]));
+        outcome_note(&outcome, call_allocated(hook, &blocks->block[told]));
         if (outcome.status != PUMICE_OK) {
             while (told--)
-                retract(hook, &blocks->block[told]);
+                call_freeing(hook, &blocks->block[told]);
             return outcome_return(&outcome);
         }
     }
@@ -93,10 +93,12 @@ pumice_status blocks_remove_hook(struct blocks *blocks, const pumice_arena_hook 
         return INVALID("the arena has no such hook");
     TRY(await_queues(blocks->queue));
     for (int i = BLOCKS - 1; i >= 0; i--)
-        retract(hook, &blocks->block[i]);
+        call_freeing(hook, &blocks->block[i]);
+    fork_block();
     blocks->hook_count--;
     memmove(&blocks->hooks[at], &blocks->hooks[at + 1],
             (size_t)(blocks->hook_count - at) * sizeof *hook);
+    fork_unblock();
     return PUMICE_OK;
 }
 
@@ -116,18 +118,25 @@ static pumice_status allocate(const struct blocks *blocks, pumice_memory_class m
     return PUMICE_OK;
 }
 
+static void set_block(struct arena_block *block, struct arena_block value)
+{
+    fork_block();
+    *block = value;
+    fork_unblock();
+}
+
 /* Frees a block that the first `told` hooks know of. */
 static pumice_status release(struct blocks *blocks, struct arena_block *block, int told)
 {
     while (told--)
-        retract(&blocks->hooks[told], block);
+        call_freeing(&blocks->hooks[told], block);
     pumice_device *device = blocks->queue->device;
     bool pinned =
         block->memory_class == PUMICE_MEMORY_PINNED || block->memory_class == PUMICE_MEMORY_UNIFIED;
-    pumice_status status = device->ops->free(device->chip, pinned, block->allocation);
-    *block = (struct arena_block){.memory_class = block->memory_class,
-                                  .allocations = block->allocations};
-    return status;
+    void *allocation = block->allocation;
+    set_block(block, (struct arena_block){.memory_class = block->memory_class,
+                                          .allocations = block->allocations});
+    return device->ops->free(device->chip, pinned, allocation);
 }
 
 /* Puts `fresh` in the place of an empty block, unless a hook refuses it. */
@@ -135,10 +144,10 @@ static pumice_status install(struct blocks *blocks, struct arena_block *block,
                              struct arena_block fresh)
 {
     fresh.allocations = block->allocations + 1;
-    *block = fresh;
+    set_block(block, fresh);
     struct outcome outcome = {0};
     for (int told = 0; told < blocks->hook_count && outcome.status == PUMICE_OK; told++) {
-        outcome_note(&outcome, announce(&blocks->hooks[told], block));
+        outcome_note(&outcome, call_allocated(&blocks->hooks[told], block));
         if (outcome.status != PUMICE_OK)
             release(blocks, block, told);
     }

@@ -1,8 +1,8 @@
 /* The best layout is NP-hard to find in general. Two are tried, and the smaller is kept:
  *
  * - Largest first: each buffer takes the tightest gap among the placed buffers that it lives with.
- * - The same, after the pipeline's stages have been put at alternate ends of a band as wide as
- * their largest adjacent pair. No layout of a pipeline is smaller than that band. */
+ * - The same, after the pipeline's buffers have been put at alternate ends of a band as wide as
+ *   their largest adjacent pair. No layout of a pipeline is smaller than that band. */
 #include "runtime/arena/layout.h"
 
 #include <stdlib.h>
@@ -20,7 +20,7 @@ static int by_size(const void *left, const void *right)
     const struct buffer *a = left, *b = right;
     if (a->bytes != b->bytes)
         return compare(b->bytes, a->bytes);
-    return a->first != b->first ? compare(a->first, b->first) : compare(a->owner, b->owner);
+    return a->first != b->first ? compare(a->first, b->first) : compare(a->index, b->index);
 }
 
 static int by_offset(const void *left, const void *right)
@@ -72,38 +72,38 @@ static int64_t place_largest_first(struct buffer *buffers, int fixed, int count)
 }
 
 /* Gives the width of the band. */
-static int64_t place_stages(struct buffer *stages, int count)
+static int64_t place_pipeline(struct buffer *pipeline, int count)
 {
     int64_t band = 0;
     for (int i = 0; i < count; i++) {
-        bool adjacent = i > 0 && stages[i - 1].last == stages[i].first;
-        band = MAX(band, stages[i].bytes + (adjacent ? stages[i - 1].bytes : 0));
+        bool adjacent = i > 0 && pipeline[i - 1].last == pipeline[i].first;
+        band = MAX(band, pipeline[i].bytes + (adjacent ? pipeline[i - 1].bytes : 0));
     }
     for (int i = 0; i < count; i++)
-        stages[i].offset = stages[i].first % 2 ? band - stages[i].bytes : 0;
+        pipeline[i].offset = pipeline[i].first % 2 ? band - pipeline[i].bytes : 0;
     return band;
 }
 
-/* Copies the buffers with the stages first, and counts those. */
-static int stages_first(struct buffer *to, const struct buffer *from, int count)
+/* Copies the buffers with the pipeline's first, and counts those. */
+static int pipeline_first(struct buffer *to, const struct buffer *from, int count)
 {
-    int stages = 0;
+    int pipelined = 0;
     for (int i = 0; i < count; i++)
-        if (from[i].staged)
-            to[stages++] = from[i];
-    for (int i = 0, at = stages; i < count; i++)
-        if (!from[i].staged)
+        if (from[i].pipelined)
+            to[pipelined++] = from[i];
+    for (int i = 0, at = pipelined; i < count; i++)
+        if (!from[i].pipelined)
             to[at++] = from[i];
-    return stages;
+    return pipelined;
 }
 
 int64_t layout_buffers(struct buffer *buffers, struct buffer *spare, int count)
 {
-    int stages = stages_first(spare, buffers, count);
-    if (!stages)
+    int pipelined = pipeline_first(spare, buffers, count);
+    if (!pipelined)
         return place_largest_first(buffers, 0, count);
-    int64_t band = place_stages(spare, stages);
-    int64_t around = place_largest_first(spare, stages, count);
+    int64_t band = place_pipeline(spare, pipelined);
+    int64_t around = place_largest_first(spare, pipelined, count);
     int64_t plain = around > band ? place_largest_first(buffers, 0, count) : INT64_MAX;
     if (plain < around)
         return plain;

@@ -7,9 +7,9 @@
 struct buffer {
     int64_t bytes;       /* a multiple of the alignment, above 0 */
     int32_t first, last; /* the steps in which it lives */
-    bool staged;    /* a stage of the pipeline; stages come in order, and `first` counts them */
-    int32_t owner;  /* the caller's own */
-    int64_t offset; /* the result */
+    bool pipelined;      /* of the pipeline, whose buffers come in order; `first` counts them */
+    int32_t index;       /* of its reservation */
+    int64_t offset;      /* the result */
 };
 
 /* Sets every offset, reordering the buffers, and gives the size of the block. `spare` has room for

@@ -4,92 +4,104 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/mutex.h"
 #include "base/util.h"
 
 enum { MOST_NAMES = 1 << 20 };
 
 static int by_name(const void *left, const void *right)
 {
-    const struct account *a = left, *b = right;
+    const struct name_usage *a = left, *b = right;
     return strcmp(a->name, b->name);
 }
 
-struct account *ledger_find(const struct ledger *ledger, const char *name)
+struct name_usage *usage_find(const struct usage_stats *stats, const char *name)
 {
-    struct account **found = tfind(&(struct account){name}, &ledger->by_name, by_name);
+    struct name_usage **found = tfind(&(struct name_usage){name}, &stats->by_name, by_name);
     return found ? *found : NULL;
 }
 
-static pumice_status make_room(struct ledger *ledger)
+static pumice_status make_room(struct usage_stats *stats)
 {
-    if (ledger->count < ledger->room)
+    if (stats->count < stats->room)
         return PUMICE_OK;
-    if (ledger->count == MOST_NAMES)
+    if (stats->count == MOST_NAMES)
         return INVALID("an arena keeps the usage of at most %d names: reuse them", MOST_NAMES);
-    int room = MAX(16, 2 * ledger->room);
-    struct account **accounts = realloc(ledger->accounts, (size_t)room * sizeof(struct account *));
-    if (!accounts)
+    int room = MAX(16, 2 * stats->room);
+    struct name_usage **names = realloc(stats->names, (size_t)room * sizeof(struct name_usage *));
+    if (!names)
         return OUT_OF_HOST_MEMORY();
-    ledger->accounts = accounts;
-    ledger->room = room;
+    stats->names = names;
+    stats->room = room;
     return PUMICE_OK;
 }
 
-pumice_status ledger_open(struct ledger *ledger, const char *name, struct account **account)
+static pumice_status add_name(struct usage_stats *stats, const char *name,
+                              struct name_usage **usage)
 {
-    if ((*account = ledger_find(ledger, name)))
-        return PUMICE_OK;
-    TRY(make_room(ledger));
+    TRY(make_room(stats));
     size_t name_bytes = strlen(name) + 1;
-    struct account *opened = calloc(1, sizeof *opened + name_bytes);
-    if (opened)
-        opened->name = memcpy(opened + 1, name, name_bytes);
-    if (!opened || !tsearch(opened, &ledger->by_name, by_name)) {
-        free(opened);
+    struct name_usage *added = calloc(1, sizeof *added + name_bytes);
+    if (added)
+        added->name = memcpy(added + 1, name, name_bytes);
+    if (!added || !tsearch(added, &stats->by_name, by_name)) {
+        free(added);
         return OUT_OF_HOST_MEMORY();
     }
-    *account = ledger->accounts[ledger->count++] = opened;
+    *usage = stats->names[stats->count++] = added;
     return PUMICE_OK;
+}
+
+pumice_status usage_find_or_add(struct usage_stats *stats, const char *name,
+                                struct name_usage **usage)
+{
+    if ((*usage = usage_find(stats, name)))
+        return PUMICE_OK;
+    fork_block();
+    pumice_status status = add_name(stats, name, usage);
+    fork_unblock();
+    return status;
 }
 
 /* Before a step, deaths come first. */
 static int by_time(const void *left, const void *right)
 {
-    const struct posting *a = left, *b = right;
+    const struct usage_change *a = left, *b = right;
     if (a->step != b->step)
         return a->step < b->step ? -1 : 1;
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-static void add(struct tally *tally, uint64_t plan, int64_t bytes)
+static void apply(struct watermark *mark, uint64_t plan, int64_t bytes)
 {
-    tally->live += bytes;
-    tally->most = MAX(tally->plan == plan ? tally->most : 0, tally->live);
-    tally->peak = MAX(tally->peak, tally->most);
-    tally->plan = plan;
+    if (mark->plan != plan)
+        *mark = (struct watermark){.plan = plan, .peak = mark->peak};
+    mark->live += bytes;
+    mark->plan_peak = MAX(mark->plan_peak, mark->live);
+    mark->peak = MAX(mark->peak, mark->live);
 }
 
-void ledger_record(struct ledger *ledger, struct posting *postings, int count)
+void usage_record(struct usage_stats *stats, struct usage_change *changes, int count)
 {
-    ledger->plan++;
+    stats->plan++;
     if (!count)
         return;
-    qsort(postings, (size_t)count, sizeof *postings, by_time);
-    for (const struct posting *posting = postings; posting < postings + count; posting++) {
-        add(&posting->account->by_class[posting->memory_class], ledger->plan, posting->bytes);
-        add(&ledger->total.by_class[posting->memory_class], ledger->plan, posting->bytes);
+    qsort(changes, (size_t)count, sizeof *changes, by_time);
+    for (const struct usage_change *change = changes; change < changes + count; change++) {
+        apply(&change->usage->by_class[change->memory_class], stats->plan, change->bytes);
+        apply(&stats->total.by_class[change->memory_class], stats->plan, change->bytes);
     }
 }
 
-void ledger_read(const struct ledger *ledger, const struct tally *tally, uint64_t *bytes,
-                 uint64_t *peak_bytes)
+void usage_read(const struct usage_stats *stats, const struct watermark *mark, uint64_t *bytes,
+                uint64_t *peak_bytes)
 {
-    *bytes = tally->plan == ledger->plan ? (uint64_t)tally->most : 0;
-    *peak_bytes = (uint64_t)tally->peak;
+    *bytes = mark->plan == stats->plan ? (uint64_t)mark->plan_peak : 0;
+    *peak_bytes = (uint64_t)mark->peak;
 }
 
-void ledger_close(struct ledger *ledger)
+void usage_destroy(struct usage_stats *stats)
 {
-    tdestroy(ledger->by_name, free);
-    free(ledger->accounts);
+    tdestroy(stats->by_name, free);
+    free(stats->names);
 }
