@@ -55,7 +55,8 @@ target_compile_definitions(pumice_base PUBLIC _GNU_SOURCE)
 include(cmake/Paths.cmake)
 
 # The kernel compiler comes first, since the library holds what it makes.
-pumice_layer(pumice_cc src/compile/*.c cli/command.c cli/cc.c cli/folders.c USES pumice_base)
+pumice_layer(pumice_cc src/compile/*.c cli/command.c cli/cc.c cli/folders.c cli/terminal.c
+             USES pumice_base)
 add_executable(pumice-cc cli/cc_main.c)
 target_link_libraries(pumice-cc PRIVATE pumice_cc)
 set_target_properties(pumice-cc PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tools)
@@ -86,7 +87,7 @@ pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
-               cli/quantize.c cli/selftest.c cli/tune.c cli/tune_gemm.c)
+               cli/quantize.c cli/selftest.c cli/shape_list.c cli/tune.c cli/tune_gemm.c)
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/terminal.h"
 
 static const struct command *const commands[] = {
     &devices_command, &embed_command,    &quantize_command, &gemm_command,
@@ -23,6 +24,7 @@ static void print_overview(FILE *out)
 
 int main(int argc, char **argv)
 {
+    terminal_guard();
     const char *word = argc > 1 ? argv[1] : "";
     for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i]->name) == 0)

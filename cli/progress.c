@@ -6,6 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cli/terminal.h"
+
 enum { SECONDS_BETWEEN_LOG_LINES = 10 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,15 +26,17 @@ static void *tick(void *unused)
         next.tv_sec++;
         while (step && pthread_cond_timedwait(&ended, &lock, &next) == 0)
             continue;
+        char line[256];
+        snprintf(line, sizeof line, "%s (%d s)", step ? step : "", seconds);
         if (step && terminal)
-            fprintf(stderr, "\r\033[K%s (%d s)", step, seconds);
+            terminal_rewrite_line(line);
         else if (step && seconds % SECONDS_BETWEEN_LOG_LINES == 0)
-            fprintf(stderr, "%s (%d s)\n", step, seconds);
+            fprintf(stderr, "%s\n", line);
         shown |= step && terminal;
     }
     pthread_mutex_unlock(&lock);
     if (shown)
-        fputs("\r\033[K", stderr);
+        terminal_rewrite_line("");
     return unused;
 }
 

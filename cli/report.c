@@ -8,7 +8,7 @@ static void print_part(FILE *out, const char *text, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         unsigned char byte = (unsigned char)text[i];
-        if (byte < ' ' || byte == 0x7f)
+        if (byte == '\n' || byte == '\t')
             fprintf(out, "\\x%02x", byte);
         else
             fputc(byte, out);

@@ -6,7 +6,8 @@
 #include "cli/json.h"
 #include "diagnose/region.h"
 
-/* Writes text with control characters as \xNN, since a file's name could drive the terminal. */
+/* Writes text on one line: a newline or a tab in a file's name becomes \xNN, as other control
+ * characters do by cli/terminal.h. */
 void print_safely(FILE *out, const char *text);
 
 /* The same, filled to 100 columns, with every line indented and a newline at the end. */

@@ -9,6 +9,7 @@
 #include "cli/operands.h"
 #include "cli/report.h"
 #include "cli/run.h"
+#include "cli/terminal.h"
 #include "diagnose/machine/overrides.h"
 #include "diagnose/settings/layers.h"
 
@@ -39,9 +40,10 @@ void explain_plan(struct machine *machine, const struct plan *plan)
         [DECISION_SET] = "set", [DECISION_KEPT] = "kept", [DECISION_LEFT_OUT] = "did not set"};
     struct region *region = &machine->region;
     FOR_EACH (decision, plan->decisions) {
-        const char *value = region_print(region, "=%s", shell_word(region, decision->value));
-        fprintf(stderr, "pumice: %s %s%s: %s\n", verbs[decision->kind], decision->variable,
-                decision->kind == DECISION_LEFT_OUT ? "" : value, decision->reason);
+        bool shown = decision->kind != DECISION_LEFT_OUT && !decision->is_private;
+        fprintf(stderr, "pumice: %s %s%s%s: %s\n", verbs[decision->kind], decision->variable,
+                shown ? "=" : "", shown ? shell_word(region, decision->value) : "",
+                decision->reason);
     }
 }
 
@@ -90,12 +92,14 @@ static void print_rules(void)
                rule->apply ? "the chip " : "", rule->reason, rule->source);
 }
 
-static void print_plan(struct region *region, const struct plan *plan, bool for_shell)
+static pumice_status print_plan(struct region *region, const struct plan *plan, bool for_shell)
 {
+    FILE *out = exact_output();
     FOR_EACH (decision, plan->decisions)
         if (decision->kind == DECISION_SET)
-            printf("%s%s=%s\n", for_shell ? "export " : "", decision->variable,
-                   for_shell ? shell_word(region, decision->value) : decision->value);
+            fprintf(out, "%s%s=%s\n", for_shell ? "export " : "", decision->variable,
+                    for_shell ? shell_word(region, decision->value) : decision->value);
+    return fflush(out) == 0 ? PUMICE_OK : FAILURE(PUMICE_FILE_ERROR, "cannot write the output: %m");
 }
 
 static pumice_status run(int argc, char **argv)
@@ -125,10 +129,7 @@ static pumice_status run(int argc, char **argv)
     if (status == PUMICE_OK) {
         if (!quiet && is_first_rank())
             explain(&machine, &plan, dry || shell || options.preset);
-        if (dry || shell)
-            print_plan(&machine.region, &plan, shell);
-        else
-            status = apply_plan(&plan);
+        status = dry || shell ? print_plan(&machine.region, &plan, shell) : apply_plan(&plan);
     }
     machine_close(&machine);
     if (status != PUMICE_OK || dry || shell)

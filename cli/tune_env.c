@@ -7,8 +7,9 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/operands.h"
-#include "cli/report.h"
 #include "cli/run.h"
+#include "cli/terminal.h"
+#include "cli/tune_report.h"
 #include "diagnose/tune/child.h"
 #include "diagnose/tune/contest.h"
 
@@ -34,15 +35,6 @@ struct tuning {
     uint64_t last_progress;
 };
 
-static const char *settings_text(struct region *region, assignments settings)
-{
-    strings words = {0};
-    FOR_EACH (setting, settings)
-        APPEND(region, words,
-               region_print(region, "%s=%s", setting->name, shell_word(region, setting->value)));
-    return settings.count ? strings_join(region, words, " ") : "baseline";
-}
-
 /* ---- One run ---- */
 
 static void show_progress(struct tuning *tuning, assignments settings)
@@ -52,32 +44,51 @@ static void show_progress(struct tuning *tuning, assignments settings)
                                               SECONDS_BETWEEN_LOG_LINES * UINT64_C(1000000000)))
         return;
     tuning->last_progress = clock_now();
-    fprintf(stderr,
-            terminal ? "\r\033[Kround %d of at most %d: %.50s" : "round %d of at most %d: %s\n",
-            tuning->running->round + 1, tuning->running->most_rounds,
-            settings_text(&tuning->machine.region, settings));
+    struct region *region = &tuning->machine.region;
+    const char *line =
+        region_print(region, "round %d of at most %d: %s", tuning->running->round + 1,
+                     tuning->running->most_rounds, settings_text(region, settings));
+    if (terminal)
+        terminal_rewrite_line(region_print(region, "%.76s", line));
+    else
+        fprintf(stderr, "%s\n", line);
 }
 
-static const char *failure_of(struct tuning *tuning, const struct child_result *result)
+static const char *read_metric(struct tuning *tuning, double *value)
+{
+    struct metric *metric = &tuning->metric;
+    if (!metric->found)
+        return "printed no number that matches the pattern";
+    if (metric->ambiguous)
+        return "printed a number on each side of the pattern: put a group, such as ([0-9.]+), "
+               "where the right one stands";
+    if (!metric_value(metric, value))
+        return "printed a number whose unit cannot be compared with the first run's";
+    if (!(*value > 0 && isfinite(*value)))
+        return region_print(&tuning->machine.region,
+                            "printed %g, and only positive numbers can be compared",
+                            metric->quantity.number);
+    return NULL;
+}
+
+/* Gives the run's value, or why it has none. */
+static const char *judge_run(struct tuning *tuning, const struct child_result *result,
+                             double *value)
 {
     struct region *region = &tuning->machine.region;
-    const struct metric *metric = &tuning->metric;
+    const char *last_line = tuning->metric.last_line, *what = NULL;
     int status = result->wait_status;
-    const char *what = NULL;
+    *value = result->seconds;
     if (result->timed_out)
         what = region_print(region, "timed out after %.3g s", tuning->limit_seconds);
     else if (WIFSIGNALED(status))
         what = region_print(region, "crashed (%s)", strsignal(WTERMSIG(status)));
     else if (WEXITSTATUS(status))
         what = region_print(region, "exited with status %d", WEXITSTATUS(status));
-    else if (tuning->pattern && !metric->found)
-        what = "printed no number that matches the pattern";
-    else if (tuning->pattern && !(metric->value > 0 && isfinite(metric->value)))
-        what = region_print(region, "printed %g, and only positive numbers can be compared",
-                            metric->value);
-    return what && *metric->last_line
-               ? region_print(region, "%s; its last line: %s", what, metric->last_line)
-               : what;
+    else if (tuning->pattern)
+        what = read_metric(tuning, value);
+    return what && *last_line ? region_print(region, "%s; its last line: %s", what, last_line)
+                              : what;
 }
 
 static pumice_status measure_once(void *context, assignments settings, double *value,
@@ -87,8 +98,7 @@ static pumice_status measure_once(void *context, assignments settings, double *v
     struct child_result result;
     show_progress(tuning, settings);
     TRY(runner_run(&tuning->runner, settings, tuning->limit_seconds, &result));
-    *failure = failure_of(tuning, &result);
-    *value = tuning->pattern ? tuning->metric.value : result.seconds;
+    *failure = judge_run(tuning, &result, value);
     if (!tuning->has_limit && !settings.count && !*failure)
         tuning->limit_seconds = fmax(tuning->limit_seconds, 5 * result.seconds + 2);
     return PUMICE_OK;
@@ -109,7 +119,7 @@ static pumice_status hold(struct tuning *tuning, struct contest *contest,
     tuning->running = contest;
     pumice_status status = contest_run(contest);
     if (isatty(STDERR_FILENO))
-        fputs("\r\033[K", stderr);
+        terminal_rewrite_line("");
     return status;
 }
 
@@ -165,101 +175,6 @@ static pumice_status compete(struct tuning *tuning, assignments candidates)
     TRY(hold(tuning, &tuning->alone, singles.items, singles.count));
     tuning->winner = contest_best(&tuning->alone, NULL);
     return tuning->winner ? try_together(tuning) : PUMICE_OK;
-}
-
-/* ---- The report ---- */
-
-static const char *const verdicts[] = {
-    [STANDING_OPEN] = "within the noise", [STANDING_GIVEN_UP] = "within the noise",
-    [STANDING_BETTER] = "better",         [STANDING_WORSE] = "worse",
-    [STANDING_NO_GAIN] = "no gain",       [STANDING_FAILED] = "failed",
-};
-
-static const char *change_text(struct region *region, const struct entrant *entrant)
-{
-    struct interval change = entrant->change;
-    if (!isfinite(change.high))
-        return region_print(region, "%+.1f%%", 100 * change.middle);
-    return region_print(region, "%+.1f%% (%+.1f%% to %+.1f%%)", 100 * change.middle,
-                        100 * change.low, 100 * change.high);
-}
-
-static void print_contest(struct tuning *tuning, const struct contest *contest)
-{
-    struct region *region = &tuning->machine.region;
-    int width = 0;
-    for (int i = 0; i < contest->count; i++)
-        width = MAX(width, (int)strlen(settings_text(region, contest->entrants[i].settings)));
-    printf("%-*s  %4s  %10s  change (99%% interval)\n", width, "", "runs",
-           tuning->pattern ? "value" : "seconds");
-    for (const struct entrant *entrant = contest->entrants;
-         entrant < contest->entrants + contest->count; entrant++) {
-        printf("%-*s", width, settings_text(region, entrant->settings));
-        if (entrant->failure)
-            printf("  failed: it %s", entrant->failure);
-        else if (entrant->rounds)
-            printf("  %4d  %10.4g", entrant->rounds, typical_value(entrant));
-        if (entrant->rounds && entrant->settings.count)
-            printf("  %-28s  %s", change_text(region, entrant), verdicts[entrant->standing]);
-        putchar('\n');
-    }
-    putchar('\n');
-}
-
-static json_t *json_settings(assignments settings)
-{
-    json_t *object = json_object();
-    FOR_EACH (setting, settings)
-        json_object_set_new(object, setting->name, json_text(setting->value));
-    return object;
-}
-
-static json_t *json_number(bool known, double value)
-{
-    return known && isfinite(value) ? json_real(value) : json_null();
-}
-
-static json_t *json_contest(const struct contest *contest)
-{
-    json_t *rows = json_array();
-    for (int i = 0; i < contest->count; i++) {
-        const struct entrant *entrant = &contest->entrants[i];
-        bool compared = i && entrant->rounds, bounded = compared && isfinite(entrant->change.high);
-        json_array_append_new(
-            rows, json_pack("{s:o,s:i,s:o,s:o,s:o,s:o,s:s,s:o}", "settings",
-                            json_settings(entrant->settings), "runs", entrant->rounds, "value",
-                            json_number(entrant->rounds, typical_value(entrant)), "change",
-                            json_number(compared, entrant->change.middle), "low",
-                            json_number(bounded, entrant->change.low), "high",
-                            json_number(bounded, entrant->change.high), "verdict",
-                            i ? verdicts[entrant->standing] : "baseline", "failure",
-                            json_text_or_null(entrant->failure)));
-    }
-    return rows;
-}
-
-static void print_report(struct tuning *tuning, bool finished, const char *saved)
-{
-    struct region *region = &tuning->machine.region;
-    const struct entrant *winner = finished ? tuning->winner : NULL;
-    if (tuning->json) {
-        json_print(json_pack("{s:b,s:o,s:o,s:o,s:o}", "finished", finished, "alone",
-                             json_contest(&tuning->alone), "together",
-                             json_contest(&tuning->together), "winner",
-                             winner ? json_settings(winner->settings) : json_null(), "profile",
-                             json_text_or_null(saved)));
-        return;
-    }
-    print_contest(tuning, &tuning->alone);
-    if (tuning->together.count)
-        print_contest(tuning, &tuning->together);
-    if (winner)
-        printf("Winner: %s, %s\n", settings_text(region, winner->settings),
-               change_text(region, winner));
-    else if (finished)
-        puts("No winner: no setting gains more than the noise.");
-    if (saved)
-        printf("Saved. Use it with: pumice run --profile %s -- ...\n", shell_word(region, saved));
 }
 
 /* The profile keeps what the loaded one set, so that tunings add up. */
@@ -339,11 +254,19 @@ static pumice_status tune(struct tuning *tuning, char **command, assignments can
     outcome_note(&outcome, compete(tuning, candidates));
     runner_close(&tuning->runner);
     bool finished = outcome.status == PUMICE_OK;
-    const char *path = tuning->output ? tuning->output : tuning->winner ? DEFAULT_PROFILE : NULL;
+    const char *path = tuning->output ? tuning->output : DEFAULT_PROFILE;
+
+    /* With no winner a profile stays as it is. One that was named is made, for a script to load. */
+    if (!tuning->winner && (!tuning->output || path_exists(path)))
+        path = NULL;
     if (finished && path)
         outcome_note(&outcome, save(tuning, path));
     if (tuning->alone.count)
-        print_report(tuning, finished, outcome.status == PUMICE_OK ? path : NULL);
+        (tuning->json ? print_tuning_json : print_tuning)(
+            &tuning->machine.region,
+            &(struct tuning_result){&tuning->alone, &tuning->together,
+                                    finished ? tuning->winner : NULL, finished, tuning->pattern,
+                                    outcome.status == PUMICE_OK ? path : NULL});
     return outcome_return(&outcome);
 }
 
@@ -356,7 +279,7 @@ static pumice_status run(int argc, char **argv)
     const struct flag flags[] = {
         {"try", 0, "NAME=a,b", "values to try, in place of the chip's own list",
          .repeated = &tries},
-        {"maximize", 0, "REGEX", "compare the number in its group, or after it, in the output",
+        {"maximize", 0, "REGEX", "compare the number in its group, or beside it, in the output",
          .text = &highest},
         {"minimize", 0, "REGEX", "the same, where less is better (default: the wall time)",
          .text = &lowest},

@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "cli/bench/gemm_case.h"
 #include "cli/command.h"
+#include "cli/shape_list.h"
 #include "ops/gemm/tuning.h"
 
 enum { MOST_SHAPES = 10000, FINALISTS = 4 };
@@ -25,8 +26,9 @@ struct tuner {
 
 /* ---- The shapes ---- */
 
-static pumice_status add_shape(struct tuner *tuner, const char *text)
+static pumice_status add_shape(void *context, const char *text)
 {
+    struct tuner *tuner = context;
     struct gemm_shape shape = tuner->defaults;
     TRY(shape_read(text, &shape));
     for (int i = 0; i < tuner->shape_count; i++)
@@ -36,36 +38,6 @@ static pumice_status add_shape(struct tuner *tuner, const char *text)
         return INVALID("there are over %d shapes; tune them in parts", MOST_SHAPES);
     tuner->shapes[tuner->shape_count++] = shape;
     return PUMICE_OK;
-}
-
-/* A list that a person wrote needs no header, and may have comments. */
-static pumice_status add_line(struct tuner *tuner, char *line)
-{
-    line[strcspn(line, "\t\r\n#")] = '\0';
-    if (strcmp(line, SHAPE_LOG_HEADER) == 0)
-        return PUMICE_OK;
-    if (strncmp(line, SHAPE_LOG_HEADER, strcspn(SHAPE_LOG_HEADER, " ")) == 0)
-        return FAILURE(PUMICE_UNSUPPORTED, "the format is \"%s\", and Pumice %s reads \"%s\"", line,
-                       PUMICE_VERSION, SHAPE_LOG_HEADER);
-    line += strspn(line, " ");
-    line[strcspn(line, " ")] = '\0';
-    return *line ? add_shape(tuner, line) : PUMICE_OK;
-}
-
-static pumice_status add_log(struct tuner *tuner, const char *path)
-{
-    FILE *log = fopen(path, "re");
-    if (!log)
-        return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", path);
-    pumice_status status = PUMICE_OK;
-    char line[1024];
-    for (long number = 1; status == PUMICE_OK && fgets(line, sizeof line, log); number++)
-        if ((status = add_line(tuner, line)) != PUMICE_OK)
-            set_message("%s, line %ld: %s", path, number, pumice_last_error());
-    if (status == PUMICE_OK && ferror(log))
-        status = FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", path);
-    fclose(log);
-    return status;
 }
 
 /* ---- One shape ---- */
@@ -213,7 +185,7 @@ static pumice_status run(int argc, char **argv)
     if (!has_path && !tuner.dry_run)
         usage_error("there is no place for the tuning file: name one with -o");
     for (int i = 0; i < logs.count; i++)
-        TRY(add_log(&tuner, logs.items[i]));
+        TRY(shape_list_read(logs.items[i], add_shape, &tuner));
     if (!tuner.shape_count)
         return INVALID("the log holds no shapes: the program multiplied nothing with Pumice");
     return bench_end(&tuner.bench, tune_shapes(&tuner, device));

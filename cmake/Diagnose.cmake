@@ -5,7 +5,8 @@ target_sources(pumice_core PRIVATE ${survey_sources})
 
 pumice_layer(pumice_diagnose src/diagnose/doctor/*.c src/diagnose/tune/*.c cli/operands.c cli/report.c
              USES pumice_cli pumice_cc)
-target_sources(pumice_command PRIVATE cli/inspect.c cli/doctor.c cli/run.c cli/tune_env.c)
+target_sources(pumice_command PRIVATE cli/inspect.c cli/doctor.c cli/run.c cli/tune_env.c
+               cli/tune_report.c)
 target_link_libraries(pumice_command PRIVATE pumice_diagnose)
 
 # This code waits on the file system, and -O3 would only make `make run` compile for longer.

@@ -102,7 +102,9 @@ static void numbers_are_read_as_programs_print_them(void **state)
         OK(metric_open(&metric, rows[i].pattern));
         for (const char *at = rows[i].output; *at; at++)
             metric_feed(&metric, at, 1);
-        assert_true(metric.found && metric.value == rows[i].value);
+        double value = 0;
+        assert_true(metric.found && !metric.ambiguous && metric_value(&metric, &value));
+        assert_true(value == rows[i].value);
         metric_close(&metric);
     }
 }

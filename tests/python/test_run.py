@@ -165,7 +165,7 @@ def test_profiles_read_alike_however_they_were_saved(text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("A=1\nB: 2\n", "line 2: expected NAME=value: B: 2"),
+        ("A=1\nB: 2\n", "line 2: expected NAME=value\n"),
         ("A=x y\n", "the value of A has a space"),
         ("A='x\n", "a quote is not closed"),
         ("A=$(touch ran)\n", "nothing is expanded"),
@@ -188,6 +188,14 @@ def test_the_user_comes_before_the_profile_and_that_before_the_rules():
     assert machine.settings("--profile", "p.env", MINE="mine") == expected
     assert machine.settings(PUMICE_PROFILE="p.env", MINE="") == expected
     assert machine.run("--profile", "absent", "true").returncode == 1
+
+
+def test_only_the_values_of_gpu_settings_are_shown():
+    write("p.env", f"HF_TOKEN=hunter2\nMY_KEY=hunter3\n{POOL}=32\n")
+    done = invoke("run", "--profile", "p.env", "printenv", "HF_TOKEN", env={"MY_KEY": "hunter4"})
+    assert (done.stdout, "hunter" in done.stderr) == ("hunter2\n", False)
+    assert all(part in done.stderr for part in ("set HF_TOKEN: from", "kept MY_KEY", f"{POOL}=32"))
+    assert "hunter" not in loaded("HF_TOKEN=hunter2 and more")
 
 
 def test_exports_survive_the_shell():

@@ -63,6 +63,42 @@ def test_no_winner_writes_no_profile_unless_one_is_named():
     assert invoke("run", "--dry-run", "--preset=none", "--profile", "p.env").stdout == ""
 
 
+def test_no_winner_leaves_a_profile_as_it_is():
+    Path("p.env").write_text(text := "# pumice profile 1\nB=2\n")
+    assert tune("echo rate: 5", *RATE, "--try", "A=1", "-o", "p.env")["profile"] is None
+    assert Path("p.env").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("pattern", "baseline", "candidate", "change"),
+    [
+        ("rate:", "rate: 1.2k", "rate: 900", -0.25),
+        ("rate: ([0-9.]+)", "rate: 800", "rate: 1.2K", 0.5),
+        ("tokens/s", "10 tokens/s", "20 tokens/s", 1),
+        ("tokens/s", "step 9: 500 tokens/s, 7 ms", "step 9: 1.5k tokens/s, 7 ms", 2),
+        ("tokens/s", "step 9 tokens/s: 10", "step 9 tokens/s: 30", 2),
+        ("loss", "step 9 loss 4 lr 1", "step 9 loss 2 lr 1", -0.5),
+        ("took", "took 500 ms", "took 1.5 s", 2),
+        ("real", "real 0m30.0s", "real 1m30.0s", 2),
+        ("elapsed", "elapsed 0:30", "elapsed 1:00", 1),
+        ("copy", "copy 512 MiB/s", "copy 1 GiB/s", 1),
+        ("peak", "peak 500 GFLOPS", "peak 1 TFLOPS", 1),
+        (", ([0-9.]+)", "[00:01, 2.0it/s]", "[00:01, 2.0s/it]", -0.75),
+    ],
+)
+def test_numbers_are_compared_with_their_units(pattern, baseline, candidate, change):
+    script = f'if [ "$A" ]; then echo "{candidate}"; else echo "{baseline}"; fi'
+    report = tune(script, "--maximize", pattern, "--try", "A=1")
+    assert report["alone"][1]["change"] == pytest.approx(change)
+
+
+def test_numbers_that_cannot_be_compared_are_refused():
+    report = tune('echo "rate: 5${A:-ms}"', *RATE, "--try", "A=MB")
+    assert "unit cannot be compared" in report["alone"][1]["failure"]
+    done = invoke("tune", "env", "--maximize=t/s", "--try=A=1", "echo", "3 t/s 4")
+    assert (done.returncode, "on each side" in done.stderr) == (1, True)
+
+
 @pytest.mark.parametrize(("clash", "winner"), [(0, {"A": "1", "B": "1"}), (90, {"B": "1"})])
 def test_winners_are_tried_together(clash, winner):
     script = (

@@ -15,27 +15,35 @@
 enum { MOST_LINKS = 40, LARGEST_SMALL_FILE = 16 * 1024 };
 
 /* Only these are read, so only these can reach a bug report. */
-static bool bears_on_gpus(const char *entry)
+bool bears_on_gpus(const char *name)
 {
-    static const char *const starts[] = {
-        "HSA_",
-        "ROCR_",
-        "ROC_",
-        "HIP_",
-        "GPU_MAX_HW_QUEUES=",
-        "ROCM_PATH=",
-        "ROCM_KPACK_",
-        "CUDA_VISIBLE_DEVICES=",
-        "ROCBLAS_TENSILE_LIBPATH=",
-        "HIPBLASLT_TENSILE_LIBPATH=",
-        "LD_LIBRARY_PATH=",
-        "MPICH_GPU_SUPPORT_ENABLED=",
-        "UCX_TLS=",
+    static const char *const starts[] = {"HSA_", "ROCR_", "ROC_", "HIP_", "ROCM_KPACK_"};
+    static const char *const names[] = {
+        "CUDA_VISIBLE_DEVICES",
+        "GGML_BACKEND_PATH",
+        "GGML_CUDA_ENABLE_UNIFIED_MEMORY",
+        "GLIBC_TUNABLES",
+        "GPU_MAX_HW_QUEUES",
+        "HIPBLASLT_TENSILE_LIBPATH",
+        "LD_LIBRARY_PATH",
+        "LD_PRELOAD",
+        "MIOPEN_FIND_MODE",
+        "MPICH_GPU_SUPPORT_ENABLED",
+        "OLLAMA_IGPU_ENABLE",
+        "ROCBLAS_TENSILE_LIBPATH",
+        "ROCBLAS_USE_HIPBLASLT",
+        "ROCM_PATH",
+        "TORCH_BLAS_PREFER_HIPBLASLT",
+        "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",
+        "UCX_TLS",
+        "VLLM_ROCM_USE_AITER",
     };
+    bool found = false;
     for (int i = 0; i < COUNT_OF(starts); i++)
-        if (starts_with(entry, starts[i]))
-            return strchr(entry, '=');
-    return false;
+        found |= starts_with(name, starts[i]);
+    for (int i = 0; i < COUNT_OF(names); i++)
+        found |= same_text(name, names[i]);
+    return found;
 }
 
 static const char **find_variable(const struct machine *machine, const char *name)
@@ -67,13 +75,11 @@ void machine_set_variable(struct machine *machine, const char *name, const char 
 static void read_environment(struct machine *machine)
 {
     for (char **entry = environ; entry && *entry; entry++) {
-        if (!bears_on_gpus(*entry))
-            continue;
-        const char *value = strchr(*entry, '=') + 1;
         const char *name =
-            region_print(&machine->region, "%.*s", (int)(value - 1 - *entry), *entry);
-        if (!machine->is_saved || !strstr(name, "PATH"))
-            machine_set_variable(machine, name, value);
+            region_print(&machine->region, "%.*s", (int)strcspn(*entry, "="), *entry);
+        bool names_files = strstr(name, "PATH") || same_text(name, "LD_PRELOAD");
+        if (bears_on_gpus(name) && strchr(*entry, '=') && !(machine->is_saved && names_files))
+            machine_set_variable(machine, name, strchr(*entry, '=') + 1);
     }
     strings_sort(machine->environment);
 }

@@ -138,6 +138,9 @@ struct machine {
 pumice_status machine_open(struct machine *machine, const char *root);
 void machine_close(struct machine *machine);
 
+/* Whether a variable is among those that are read, shown and saved. */
+bool bears_on_gpus(const char *name);
+
 /* A variable's value, or NULL. To ROCm an empty one is set. */
 const char *machine_variable(const struct machine *machine, const char *name);
 void machine_set_variable(struct machine *machine, const char *name, const char *value);

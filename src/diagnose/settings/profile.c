@@ -4,7 +4,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -12,10 +11,11 @@
 
 #include "base/file.h"
 #include "base/util.h"
+#include "diagnose/typed_text.h"
 
 #define HEADING "# pumice profile "
 
-enum { VERSION = 1, LARGEST_PROFILE = 1 << 20, MOST_ASSIGNMENTS = 1024 };
+enum { VERSION = 1, LARGEST_PROFILE_MIB = 1, MOST_ASSIGNMENTS = 1024 };
 
 void assign(struct region *region, assignments *list, const char *name, const char *value)
 {
@@ -38,93 +38,9 @@ bool is_variable_name(const char *text)
     return *text && name_length(text) == strlen(text);
 }
 
-/* ---- From bytes to lines ---- */
-
-static char *put_utf8(char *out, uint32_t code)
-{
-    int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(extra ? (0xff80U >> extra & 0xff) | code >> 6 * extra : code);
-    while (extra--)
-        *out++ = (char)(0x80 | (code >> 6 * extra & 0x3f));
-    return out;
-}
-
-/* PowerShell's > writes UTF-16. */
-static size_t from_utf16(const unsigned char *data, size_t bytes, char *out)
-{
-    size_t high = data[0] == 0xff;
-    char *end = out;
-    for (size_t at = 2; at + 1 < bytes; at += 2) {
-        uint32_t code = (uint32_t)data[at + high] << 8 | data[at + 1 - high];
-        if (code >> 10 == 0x36 && at + 3 < bytes) {
-            at += 2;
-            code = 0x10000 +
-                   ((code & 0x3ff) << 10 | (data[at + high] & 3U) << 8 | data[at + 1 - high]);
-        }
-        end = put_utf8(end, code);
-    }
-    return (size_t)(end - out);
-}
-
-/* The file may be a pipe, as in --profile <(...). */
-static pumice_status read_bytes(const char *path, unsigned char *data, size_t *bytes)
-{
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t got = descriptor < 0 ? -1 : 1;
-    for (*bytes = 0; got > 0 && *bytes <= LARGEST_PROFILE; *bytes += (size_t)MAX(got, 0))
-        got = read(descriptor, data + *bytes, LARGEST_PROFILE + 1 - *bytes);
-    pumice_status status =
-        got < 0 ? FAILURE(PUMICE_FILE_ERROR, "cannot read the profile %s: %m", path) : PUMICE_OK;
-    if (descriptor >= 0)
-        close(descriptor);
-    if (*bytes > LARGEST_PROFILE)
-        return FAILURE(PUMICE_FILE_ERROR, "%s is over 1 MiB, which is too large for a profile",
-                       path);
-    return status;
-}
-
 static pumice_status read_as_text(struct region *region, const char *path, char **text)
 {
-    unsigned char *data = region_allocate(region, LARGEST_PROFILE + 2);
-    size_t bytes;
-    if (!data)
-        return OUT_OF_HOST_MEMORY();
-    TRY(read_bytes(path, data, &bytes));
-    *text = (char *)data;
-    if (starts_with(*text, "\xff\xfe") || starts_with(*text, "\xfe\xff")) {
-        if (!(*text = region_allocate(region, 2 * bytes)))
-            return OUT_OF_HOST_MEMORY();
-        bytes = from_utf16(data, bytes, *text);
-    }
-    if (strlen(*text) != bytes)
-        return FAILURE(PUMICE_FILE_ERROR, "%s is no profile: it is not text", path);
-
-    char *end = *text;
-    for (const char *at = *text; *at; at++)
-        if (*at != '\r' || at[1] != '\n')
-            *end++ = *at == '\r' ? '\n' : *at;
-    *end = '\0';
-    return PUMICE_OK;
-}
-
-/* ---- From lines to assignments ---- */
-
-/* Also a byte-order mark, a no-break space, a zero-width space, and DOS's end of file. */
-static size_t blank_length(const char *at)
-{
-    static const char *const blanks[] = {" ",        "\t",           "\xef\xbb\xbf",
-                                         "\xc2\xa0", "\xe2\x80\x8b", "\x1a"};
-    for (int i = 0; i < COUNT_OF(blanks); i++)
-        if (starts_with(at, blanks[i]))
-            return strlen(blanks[i]);
-    return 0;
-}
-
-static const char *skip_blanks(const char *at)
-{
-    while (blank_length(at))
-        at += blank_length(at);
-    return at;
+    return typed_text_read(region, path, "profile", LARGEST_PROFILE_MIB, false, text);
 }
 
 static const char *skip_keyword(const char *at, const char *keyword)
@@ -234,11 +150,10 @@ pumice_status profile_read(struct region *region, const char *path, assignments 
     if (!room)
         return OUT_OF_HOST_MEMORY();
     *profile = (assignments){0};
-    const char *line;
+    const char *line; /* which no message repeats, since it may hold a password */
     for (int number = 1; (line = strsep(&text, "\n")); number++)
         if (read_line(region, line, room, profile) != PUMICE_OK)
-            return FAILURE(PUMICE_FILE_ERROR, "%s, line %d: %s: %.80s", path, number,
-                           pumice_last_error(), line);
+            return FAILURE(PUMICE_FILE_ERROR, "%s, line %d: %s", path, number, pumice_last_error());
     return region_status(region);
 }
 

@@ -97,8 +97,9 @@ static void decide(struct machine *machine, struct plan *plan, struct decision d
         return;
     if (theirs) {
         decision.kind = DECISION_KEPT;
-        decision.reason = same_text(theirs, decision.value)
-                              ? "it is set already"
+        decision.reason = same_text(theirs, decision.value) ? "it is set already"
+                          : decision.is_private
+                              ? "your value stands in place of the profile's"
                               : region_print(&machine->region, "your value stands in place of %s",
                                              shell_word(&machine->region, decision.value));
         decision.value = theirs;
@@ -228,7 +229,8 @@ pumice_status make_plan(struct machine *machine, struct plan_request request, st
     FOR_EACH (item, plan->profile)
         decide(machine, plan,
                (struct decision){DECISION_SET, item->name, item->value,
-                                 region_print(region, "from %s", request.profile)});
+                                 region_print(region, "from %s", request.profile),
+                                 !bears_on_gpus(item->name)});
     survey_topology(machine);
     if (machine->gpus.count && request.preset != PRESET_NONE)
         TRY(survey_software(machine,

@@ -41,6 +41,7 @@ struct decision {
     enum { DECISION_SET, DECISION_KEPT, DECISION_LEFT_OUT } kind;
     const char *variable, *value; /* a value that is kept is the user's */
     const char *reason;
+    bool is_private; /* it is no setting of a GPU's, so its value may be a password */
 };
 
 struct plan {

@@ -1,9 +1,11 @@
 #include "diagnose/tune/metric.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/util.h"
+#include "diagnose/typed_text.h"
 
 /* People bring \d from Python and Perl. */
 static void translate(const char *pattern, char *out)
@@ -53,42 +55,30 @@ void metric_restart(struct metric *metric)
     *metric->last_line = '\0';
 }
 
-/* A colour's code has digits in it. */
-static void strip_colours(char *line)
+/* The number that ends at `end`, but for blanks and a multiplier, or NULL. */
+static const char *number_before(const char *line, const char *end)
 {
-    char *out = line;
-    for (const char *at = line; *at; at++) {
-        if (at[0] == '\033' && at[1] == '[') {
-            at += 2 + strspn(at + 2, "0123456789;?");
-            at -= !*at;
-        } else {
-            *out++ = iscntrl((unsigned char)*at) && *at != '\t' ? ' ' : *at;
-        }
+    struct quantity quantity;
+    for (const char *at = line, *number; (number = find_number(at)) && number < end;) {
+        at = MAX(quantity_read(number, end, &quantity), number + 1);
+        if (at + strspn(at, " \t") >= end)
+            return number;
     }
-    *out = '\0';
+    return NULL;
 }
 
-/* A comma before exactly three digits groups thousands. Before any other number of them it is the
- * decimal mark, unless the number has had a point. */
-static bool read_number(const char *text, double *value)
+/* A unit follows its number, as in "10 tokens/s", and a label leads it, as in "loss 0.5" and
+ * "tokens/s: 10". */
+static const char *number_beside(struct metric *metric, const char *start, const char *end)
 {
-    const char *at = text + strcspn(text, "0123456789");
-    if (!*at)
-        return false;
-    at -= at > text && at[-1] == '.' && (at - 1 == text || at[-2] != '.');
-    at -= at > text && at[-1] == '-';
-    char digits[64];
-    size_t length = 0;
-    for (bool pointed = false; *at && length < sizeof digits - 1; at++) {
-        size_t after = strspn(at + 1, "0123456789");
-        if (*at == ',' && after == 3 && !pointed)
-            continue;
-        digits[length++] = *at == ',' && after && !pointed ? '.' : *at;
-        pointed |= digits[length - 1] == '.';
-    }
-    digits[length] = '\0';
-    *value = strtod(digits, NULL);
-    return true;
+    const char *before = number_before(metric->line, start), *after = find_number(end);
+    const char *next = end + strspn(end, " \t");
+    if (!before || !after)
+        return before ? before : after;
+    if (!is_unit(start + strspn(start, " "), end) || strchr(":=", end[-1]) || strchr(":=", *next))
+        return after;
+    metric->ambiguous = after == next;
+    return before;
 }
 
 static void end_line(struct metric *metric)
@@ -103,10 +93,22 @@ static void end_line(struct metric *metric)
     if (!metric->has_pattern || regexec(&metric->pattern, line, 2, match, 0) != 0)
         return;
     bool grouped = match[1].rm_so >= 0;
-    if (grouped)
-        line[match[1].rm_eo] = '\0';
-    metric->found |=
-        read_number(line + (grouped ? match[1].rm_so : match[0].rm_eo), &metric->value);
+    const char *start = line + match[grouped].rm_so, *end = line + match[grouped].rm_eo;
+    const char *number = find_number(start);
+    metric->ambiguous = false;
+    if (grouped && (!number || number >= end))
+        return;
+    if (!grouped && !(number = number_beside(metric, start, end)))
+        return;
+    quantity_read(number, grouped ? end : line + strlen(line), &metric->quantity);
+    metric->found = true;
+}
+
+bool metric_value(struct metric *metric, double *value)
+{
+    if (!metric->first.scale)
+        metric->first = metric->quantity;
+    return quantity_convert(&metric->quantity, &metric->first, value);
 }
 
 void metric_feed(struct metric *metric, const char *data, size_t bytes)

@@ -1,5 +1,6 @@
 #include "ops/gemm/shape.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -55,27 +56,67 @@ static bool read_sizes(char *word, struct gemm_shape *shape)
            read_size(word, &shape->k);
 }
 
+/* Types go by the names that NumPy, PyTorch and C give them too. */
+static pumice_type type_from_word(const char *word)
+{
+    static const struct {
+        const char *word, *name;
+    } aliases[] = {{"fp16", "f16"}, {"float16", "f16"}, {"half", "f16"},  {"bfloat16", "bf16"},
+                   {"fp32", "f32"}, {"float32", "f32"}, {"float", "f32"}, {"single", "f32"},
+                   {"fp64", "f64"}, {"float64", "f64"}, {"double", "f64"}};
+    for (int i = 0; i < COUNT_OF(aliases); i++)
+        if (strcmp(word, aliases[i].word) == 0)
+            return type_from_name(aliases[i].name);
+    return type_from_name(word);
+}
+
+/* Copies the text in lower case, with one comma between words, and no blanks around x and =. */
+static bool normalize(const char *text, char copy[SHAPE_TEXT_BYTES])
+{
+    static const char times[] = "\xc3\x97", separators[] = " \t,;";
+    int length = 0;
+    bool parted = false;
+    for (; *text; text++) {
+        if (strchr(separators, *text)) {
+            parted = length;
+            continue;
+        }
+        bool is_times = strncmp(text, times, strlen(times)) == 0;
+        char letter = (char)(is_times || *text == '*' ? 'x' : tolower((unsigned char)*text));
+        text += is_times;
+        if (length + 2 >= SHAPE_TEXT_BYTES)
+            return false;
+        if (parted && !strchr("x=", letter) && !strchr("x=", copy[length - 1]))
+            copy[length++] = ',';
+        copy[length++] = letter;
+        parted = false;
+    }
+    copy[length] = '\0';
+    return true;
+}
+
 static bool read_word(const char *word, struct gemm_shape *shape, bool *padded, bool *unaligned)
 {
     const struct {
         const char *word;
         bool *flag;
-    } flags[] = {{"out=f32", &shape->wide},
-                 {"tf32", &shape->tf32},
+    } flags[] = {{"tf32", &shape->tf32},
                  {"indirect", &shape->indirect},
                  {"padded", padded},
                  {"unaligned", unaligned}};
     for (int i = 0; i < COUNT_OF(flags); i++)
         if (strcmp(word, flags[i].word) == 0)
             return *flags[i].flag = true;
+    if (strncmp(word, "out=", strlen("out=")) == 0)
+        return shape->wide = type_from_word(word + strlen("out=")) == PUMICE_F32;
     if (strncmp(word, "batch=", strlen("batch=")) == 0)
         return read_size(word + strlen("batch="), &shape->count);
-    if (strlen(word) == 2 && strspn(word, "NTnt") == 2) {
-        shape->transpose_a = strchr("Tt", word[0]);
-        shape->transpose_b = strchr("Tt", word[1]);
+    if (strlen(word) == 2 && strspn(word, "nt") == 2) {
+        shape->transpose_a = word[0] == 't';
+        shape->transpose_b = word[1] == 't';
         return true;
     }
-    shape->type = type_from_name(word);
+    shape->type = type_from_word(word);
     return is_float_or_half(shape->type) || shape->type == PUMICE_F64;
 }
 
@@ -92,8 +133,7 @@ pumice_status shape_read(const char *text, struct gemm_shape *shape)
                                  .type = shape->type,
                                  .transpose_a = shape->transpose_a,
                                  .transpose_b = shape->transpose_b};
-    if (snprintf(copy, sizeof copy, "%s", text) >= SHAPE_TEXT_BYTES ||
-        !read_sizes(strsep(&rest, ","), shape))
+    if (!normalize(text, copy) || !read_sizes(strsep(&rest, ","), shape))
         return INVALID("\"%.160s\" is not a shape, which starts MxNxK, each at least 1", text);
     bool padded = false, unaligned = false;
     for (const char *word; (word = strsep(&rest, ","));)

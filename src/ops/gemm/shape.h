@@ -30,5 +30,6 @@ bool shape_aligns_itself(const struct gemm_shape *shape);
 
 void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES]);
 
-/* `shape` holds the type and the transposes to use if the text names none. */
+/* `shape` holds the type and the transposes to use if the text names none. Blanks may part the
+ * words, case does not matter, and a type may have a name such as "fp16" or "float32". */
 pumice_status shape_read(const char *text, struct gemm_shape *shape);
