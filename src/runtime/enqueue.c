@@ -12,6 +12,8 @@ pumice_status queue_lock_before(pumice_queue *queue, uint64_t deadline)
 {
     if (!mutex_lock_before(&queue->lock, deadline))
         return STILL_RUNNING();
+    if (queue->dormant)
+        queue->dormant = false;
     pumice_device *device = queue->device;
     if (queue->own_capture || !queue->wraps || !device_is_gpu(device))
         return PUMICE_OK;

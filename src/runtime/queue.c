@@ -217,6 +217,7 @@ static pumice_status wrap(pumice_device *device, void *stream, const pumice_queu
     if (queue) {
         queue->program_owns |= owner == PROGRAM;
         queue->acquired += owner == LIBRARY;
+        queue->dormant = false;
         *out = queue;
     }
     mutex_unlock(&device->lock);
@@ -243,6 +244,8 @@ pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
 {
     mutex_lock(&device->lock);
     pumice_queue *next = current ? current->next : device->queues;
+    while (next && next->dormant)
+        next = next->next;
     if (next)
         next->visitors++;
     if (current)
@@ -309,15 +312,28 @@ static pumice_status remove_owner(pumice_queue *queue, enum owner owner)
     return last ? destroy(queue) : PUMICE_OK;
 }
 
+/* The queue may live on for a library, but the program is now free to destroy the stream, perhaps
+ * by a call that the library cannot see. So it gets its report, and nothing is left to do later. */
+static pumice_status make_dormant(pumice_queue *queue)
+{
+    abandon_capture(queue);
+    TRY(queue_lock(queue));
+    struct outcome outcome = {0};
+    if (outcome_note(&outcome, queue_drain(queue))) {
+        outcome_note(&outcome, errors_collect(queue));
+        outcome_note(&outcome, scratch_reclaim(queue));
+    }
+    queue->dormant = true;
+    return queue_unlock(queue, outcome_return(&outcome));
+}
+
 pumice_status pumice_queue_destroy(pumice_queue *queue)
 {
     if (!queue)
         return PUMICE_OK;
     struct outcome outcome = {0};
-    if (queue->wraps) { /* it may live on, and this is the program's last chance of its report */
-        abandon_capture(queue);
-        outcome_note(&outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
-    }
+    if (queue->wraps)
+        outcome_note(&outcome, make_dormant(queue));
     outcome_note(&outcome, remove_owner(queue, PROGRAM));
     return outcome_return(&outcome);
 }

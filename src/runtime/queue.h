@@ -12,6 +12,7 @@ struct pumice_queue {
     bool program_owns;     /* from pumice_queue_create or _wrap until _destroy */
     int64_t acquired;      /* calls of pumice_queue_acquire that have not been released */
     atomic_int visitors;   /* threads that took it from that list, and keep it alive */
+    atomic_bool dormant;   /* unused since the program destroyed it, so its stream may be gone */
     struct stream *shared; /* NULL on the CPU, and if the queue wraps a caller's stream */
     bool wraps;
     void *home_stream;
@@ -31,8 +32,8 @@ struct pumice_queue {
     struct scratch scratch;
 };
 
-/* Steps along a device's queues, from NULL until NULL, keeping the current one alive. It does not
- * hold the device's lock, which a queue's may not follow. */
+/* Steps along a device's queues but the dormant, from NULL until NULL, keeping the current one
+ * alive. It does not hold the device's lock, which a queue's may not follow. */
 pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current);
 
 /* Locks the queue and finds out whether it is being captured. */

@@ -208,7 +208,7 @@ pumice_status scratch_destroy(pumice_queue *queue)
     return outcome_return(&outcome);
 }
 
-static pumice_status reclaim(pumice_queue *queue)
+pumice_status scratch_reclaim(pumice_queue *queue)
 {
     if (queue->capturing || !idle_bytes(&queue->scratch))
         return PUMICE_OK;
@@ -220,14 +220,14 @@ pumice_status scratch_reclaim_all(pumice_device *device, pumice_queue *locked)
 {
     struct outcome outcome = {0};
     if (locked)
-        outcome_note(&outcome, reclaim(locked));
+        outcome_note(&outcome, scratch_reclaim(locked));
     for (pumice_queue *queue = NULL; (queue = queue_visit_next(device, queue));) {
         /* Another thread's default stream cannot be named from this one. */
         if (queue == locked || queue->home_stream == PER_THREAD_STREAM)
             continue;
         uint64_t deadline = locked ? deadline_after(RECLAIM_PATIENCE_NS) : UINT64_MAX;
         if (queue_lock_before(queue, deadline) == PUMICE_OK)
-            outcome_note(&outcome, queue_unlock(queue, reclaim(queue)));
+            outcome_note(&outcome, queue_unlock(queue, scratch_reclaim(queue)));
     }
     return outcome_return(&outcome);
 }

@@ -30,6 +30,9 @@ pumice_status scratch_give_back(pumice_queue *queue, void *memory);
 /* Frees the idle blocks that are over the limit and that finished work alone has used. */
 pumice_status scratch_trim(pumice_queue *queue);
 
+/* Waits for the queue, and frees its idle blocks. Under capture it does nothing. */
+pumice_status scratch_reclaim(pumice_queue *queue);
+
 /* The queue's last graph has gone, so its blocks can be freed again. */
 void scratch_unhold(pumice_queue *queue);
 

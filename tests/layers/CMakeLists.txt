@@ -13,7 +13,7 @@ foreach(name vendor handles)
 endforeach()
 
 add_executable(layer_sharer sharer.c)
-target_link_libraries(layer_sharer PRIVATE pumice_rocblas pumice_blas layer_handles emulator)
+target_link_libraries(layer_sharer PRIVATE pumice_rocblas pumice_blas layer_handles emulator ${CMAKE_DL_LIBS})
 
 add_executable(layer_opener opener.c)
 target_link_libraries(layer_opener PRIVATE ${CMAKE_DL_LIBS})

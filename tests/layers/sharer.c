@@ -1,5 +1,6 @@
 /* A program that calls Pumice on the streams where the rocBLAS layer and libpumice_blas work too.
  * It runs on the emulator, for tests/python/test_layers.py, and its argument names what it does. */
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,29 @@ static void destroy_the_queue_first(void)
     printf("%g\n", x[1]);
 }
 
+/* A statically linked runtime goes past the layer, as this does. An arena that grows waits for all
+ * the device's queues, and must leave the dead stream alone. */
+static void destroy_the_stream_unseen(void)
+{
+    pumice_queue *queue;
+    pumice_arena *arena;
+    float *x = mapped(2 * sizeof *x);
+    x[0] = 3;
+    OK(pumice_queue_wrap(device, stream, NULL, &queue));
+    square_by_rocblas(x);
+    OK(pumice_queue_destroy(queue));
+    void *hip = dlopen("libamdhip64.so", RTLD_LAZY | RTLD_NOLOAD);
+    OK(((int (*)(hipStream_t))dlsym(hip, "hipStreamDestroy"))(stream));
+
+    pumice_reserve_params params = {sizeof params, 256};
+    OK(pumice_queue_wrap(device, NULL, NULL, &queue));
+    OK(pumice_arena_create(queue, NULL, &arena));
+    OK(pumice_arena_reserve(arena, &params, &(pumice_reservation){0}));
+    OK(pumice_arena_instantiate(arena));
+    OK(pumice_arena_destroy(arena));
+    printf("%g\n", x[1]);
+}
+
 /* The layer waits when the queue's scratch has grown since its last product; BLAS always does. */
 static void multiply_with_a_report_pending(hipStream_t on, void (*square)(float *))
 {
@@ -129,6 +153,8 @@ int main(int argc, char **argv)
         multiply_with_a_report_pending(stream, square_by_rocblas);
     else if (strcmp(argv[1], "blas") == 0)
         multiply_with_a_report_pending(NULL, square_by_blas);
+    else if (strcmp(argv[1], "unseen") == 0)
+        destroy_the_stream_unseen();
     else
         destroy_the_queue_first();
     return 0;

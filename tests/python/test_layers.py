@@ -71,6 +71,10 @@ def test_the_layer_keeps_a_queue_that_the_program_destroys_until_its_stream_goes
     assert share_an_emulated_gpu("destroy") == "9\n"
 
 
+def test_once_the_program_has_destroyed_its_queue_the_stream_may_go_behind_the_layers_back():
+    assert share_an_emulated_gpu("unseen") == "9\n"
+
+
 @pytest.mark.parametrize("library", ["rocblas", "blas"])
 def test_a_product_leaves_the_programs_bad_index_for_the_program(library):
     assert share_an_emulated_gpu(library) == "9\n"
