@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "runtime/device.h"
 #include "runtime/queue.h"
+#include "runtime/sram_ecc.h"
 
 static pumice_status find_kernels(pumice_module *module, const struct bundle *bundle,
                                   const char *prefix)
@@ -38,6 +39,9 @@ pumice_status module_load(pumice_device *device, const struct bundle *bundle, in
     size_t bytes;
     void *handle = NULL;
     pumice_status status = bundle_unpack(bundle, image, &module->code, &bytes);
+    struct bundle_image entry = bundle_image(bundle, image);
+    if (status == PUMICE_OK)
+        status = sram_ecc_check(device->chip->code_id, entry.target, module->code, bytes);
     if (status == PUMICE_OK)
         status = device->ops->module_load(device->chip, module->code, bytes, &handle);
     if (status == PUMICE_OK) {

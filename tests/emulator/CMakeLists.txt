@@ -11,11 +11,23 @@ target_link_libraries(emulator PRIVATE Threads::Threads ${ZLIB_LIBRARY} ${CMAKE_
 target_link_options(emulator PRIVATE -Wl,-z,nodelete,-Bsymbolic,--exclude-libs,ALL)
 
 # Instructions wrap and narrow their values by design, and v_mad_f32 must stay unfused.
-target_compile_options(emulator PRIVATE -fwrapv -fno-strict-aliasing -ffp-contract=off)
+target_compile_options(emulator PRIVATE -fno-strict-aliasing -ffp-contract=off)
 set_source_files_properties(scalar.c vector_ops.c PROPERTIES COMPILE_OPTIONS
-                            "-Wno-conversion;-Wno-sign-conversion")
+                            "-fwrapv;-Wno-conversion;-Wno-sign-conversion")
 
 # Tests spend their time here, so it is fast and unsanitized in every kind of build.
 target_compile_options(emulator PRIVATE -O3 -fno-sanitize=all -fno-math-errno -fno-trapping-math
                        $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native>)
 target_link_options(emulator PRIVATE -fno-sanitize=all)
+
+add_executable(run_kernel tools/run_kernel.c)
+target_link_libraries(run_kernel PRIVATE pumice)
+
+if(PUMICE_SANITIZE) # the sanitizers cannot see into emulated kernels
+  return()
+endif()
+
+python_test(emulator emulator/test_emulator.py)
+python_test(amd_sram_ecc emulator/test_sram_ecc.py)
+python_test(amd_families emulator/test_families.py)
+set_tests_properties(amd_families PROPERTIES COST 2000) # the longest starts first

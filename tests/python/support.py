@@ -1,5 +1,6 @@
 """What the Python tests share: the build, the command, and file formats read independently."""
 
+import io
 import json
 import os
 import re
@@ -112,17 +113,28 @@ def read_safetensors(path):
     return tensors
 
 
-def bundle_images(path):
-    """Each target's code in a bundle, read as docs/formats.md specifies."""
-    data = Path(path).read_bytes()
+def bundle_entries(data):
+    """A bundle's entries of kernels and of images, read as docs/formats.md specifies."""
     kernels, images = struct.unpack_from("<HH", data, 28)
-    codes = {}
-    for number in range(kernels, kernels + images):
-        target, offset, packed, _ = struct.unpack_from("<48sQII", data, 32 + 64 * number)
-        frame = data[offset : offset + packed]
-        unpacked = subprocess.run(["zstd", "-dc"], input=frame, capture_output=True, check=True)
-        codes[target.rstrip(b"\0").decode()] = unpacked.stdout
-    return codes
+    entries = [data[32 + 64 * number :][:64] for number in range(kernels + images)]
+    return entries[:kernels], entries[kernels:]
+
+
+def bundle_kernels(path):
+    kernels, _ = bundle_entries(Path(path).read_bytes())
+    return tuple(entry[:60].rstrip(b"\0").decode() for entry in kernels)
+
+
+def bundle_images(path):
+    """Each target's code in a bundle."""
+    data = Path(path).read_bytes()
+    images = [struct.unpack("<48sQII", entry) for entry in bundle_entries(data)[1]]
+    frames = b"".join(data[offset : offset + packed] for _, offset, packed, _ in images)
+    if not frames:
+        return {}
+    unpacked = subprocess.run(["zstd", "-dc"], input=frames, capture_output=True, check=True)
+    codes = io.BytesIO(unpacked.stdout)
+    return {target.rstrip(b"\0").decode(): codes.read(size) for target, _, _, size in images}
 
 
 def built_targets():

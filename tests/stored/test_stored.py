@@ -6,6 +6,8 @@ format gets a new folder. test_stored.c opens the bundle and the checkpoint.
     kernels.pmk             pumice cc tests/kernels/stored.c --targets cpu,sm_75,gfx942
                                 --block-threads 128
     kernels-aarch64.pmk     the same for the other CPU alone
+    by-family.pmk           pumice cc tests/kernels/halves.c --targets gfx900,gfx906 --by-family
+                                --block-threads 64; tests/emulator runs it
     checkpoint.safetensors  pumice_store_save
     gemm.log, gemm-tuning   two runs of pumice gemm, and pumice tune gemm, on a CPU without AVX2
     pumice.env              pumice tune env

@@ -1,0 +1,23 @@
+"""The library's AMD kernels, on every target that the build has. `make test-amd` runs this."""
+
+import pytest
+from emulated import AMD_TARGETS, check_selftest, on_emulator, shipped_code
+from support import pumice
+
+
+def has_new_code(target):
+    """Whether some module's machine code differs from what every earlier target has."""
+    earlier = AMD_TARGETS[: AMD_TARGETS.index(target)]
+    seen = {code for other in earlier for code in shipped_code()[other]}
+    return not seen.issuperset(shipped_code()[target])
+
+
+@pytest.mark.parametrize("target", [target for target in AMD_TARGETS if has_new_code(target)])
+def test_every_kernel_of_code_that_differs_runs_and_is_right(target):
+    check_selftest(target, EMULATED_REVERSE="1")  # test_families.py runs in the other order
+
+
+@pytest.mark.parametrize("target", [target for target in AMD_TARGETS if not has_new_code(target)])
+def test_shared_code_loads_and_is_right(target):
+    said = pumice("selftest", "--cases=2", "--size=40", env=on_emulator(target)).stdout
+    assert f"Kernels  {target}\n" in said
