@@ -14,14 +14,6 @@ int MPIX_Query_cuda_support(void) __attribute__((weak));
 int MPIX_Query_rocm_support(void) __attribute__((weak));
 int MPIX_Query_hip_support(void) __attribute__((weak));
 
-struct evidence {
-    const char *library; /* from MPI_Get_library_version */
-    const char
-        *query; /* the name of the library's own query for that vendor; NULL if it has none */
-    bool answer;
-    bool cray_enabled, cray_transport;
-};
-
 static struct verdict verdict_of(pumice_mpi_awareness awareness, const char *subject,
                                  const char *predicate)
 {
@@ -30,51 +22,26 @@ static struct verdict verdict_of(pumice_mpi_awareness awareness, const char *sub
     return verdict;
 }
 
-static struct verdict judge_cray(const struct evidence *evidence)
-{
-    if (!evidence->cray_enabled)
-        return verdict_of(PUMICE_MPI_AWARE_NO, "Cray MPICH", "needs MPICH_GPU_SUPPORT_ENABLED=1");
-    if (!evidence->cray_transport)
-        return verdict_of(PUMICE_MPI_AWARE_NO, "Cray MPICH",
-                          "needs this GPU's libmpi_gtl linked into the program");
-    return verdict_of(PUMICE_MPI_AWARE_YES, "Cray MPICH",
-                      "has GPU support enabled, and its transport library");
-}
-
-static struct verdict judge(const struct evidence *evidence)
-{
-    static const char open_mpi[] = "Open MPI v";
-    if (strstr(evidence->library, "CRAY MPICH"))
-        return judge_cray(evidence);
-    if (strncmp(evidence->library, open_mpi, strlen(open_mpi)) == 0 &&
-        strtol(evidence->library + strlen(open_mpi), NULL, 10) < 5)
-        return verdict_of(PUMICE_MPI_AWARE_UNKNOWN, "Open MPI before 5.0",
-                          "cannot say, since its answer ignores UCX");
-    if (!evidence->query)
-        return verdict_of(PUMICE_MPI_AWARE_UNKNOWN, "this MPI", "has no query for this GPU");
-    return evidence->answer ? verdict_of(PUMICE_MPI_AWARE_YES, evidence->query, "says yes")
-                            : verdict_of(PUMICE_MPI_AWARE_NO, evidence->query, "says no");
-}
-
 static int has_name(struct dl_phdr_info *library, size_t size, void *name)
 {
     (void)size;
     return strstr(library->dlpi_name, name) != NULL;
 }
 
-struct verdict awareness_detect(pumice_backend backend)
+static struct verdict judge_cray(pumice_backend backend)
 {
-    if (backend == PUMICE_CPU)
-        return verdict_of(PUMICE_MPI_AWARE_YES, "the CPU's memory", "is the host's");
-    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-    int length;
-    MPI_Get_library_version(library, &length);
     const char *enabled = getenv("MPICH_GPU_SUPPORT_ENABLED");
-    char *transport = backend == PUMICE_CUDA ? "libmpi_gtl_cuda" : "libmpi_gtl_hsa";
-    struct evidence evidence = {.library = library,
-                                .cray_enabled = enabled && strcmp(enabled, "1") == 0,
-                                .cray_transport = dl_iterate_phdr(has_name, transport)};
+    if (!enabled || strcmp(enabled, "1") != 0)
+        return verdict_of(PUMICE_MPI_AWARE_NO, "Cray MPICH", "needs MPICH_GPU_SUPPORT_ENABLED=1");
+    if (!dl_iterate_phdr(has_name, backend == PUMICE_CUDA ? "libmpi_gtl_cuda" : "libmpi_gtl_hsa"))
+        return verdict_of(PUMICE_MPI_AWARE_NO, "Cray MPICH",
+                          "needs this GPU's libmpi_gtl linked into the program");
+    return verdict_of(PUMICE_MPI_AWARE_YES, "Cray MPICH",
+                      "has GPU support enabled, and its transport library");
+}
 
+static struct verdict ask_library(pumice_backend backend)
+{
     const struct {
         pumice_backend backend;
         const char *name;
@@ -82,10 +49,26 @@ struct verdict awareness_detect(pumice_backend backend)
     } queries[] = {{PUMICE_CUDA, "MPIX_Query_cuda_support", MPIX_Query_cuda_support},
                    {PUMICE_HIP, "MPIX_Query_rocm_support", MPIX_Query_rocm_support},
                    {PUMICE_HIP, "MPIX_Query_hip_support", MPIX_Query_hip_support}};
-    for (size_t i = 0; i < sizeof queries / sizeof *queries && !evidence.query; i++)
-        if (queries[i].backend == backend && queries[i].ask) {
-            evidence.query = queries[i].name;
-            evidence.answer = queries[i].ask();
-        }
-    return judge(&evidence);
+    for (size_t i = 0; i < sizeof queries / sizeof *queries; i++)
+        if (queries[i].backend == backend && queries[i].ask)
+            return queries[i].ask() ? verdict_of(PUMICE_MPI_AWARE_YES, queries[i].name, "says yes")
+                                    : verdict_of(PUMICE_MPI_AWARE_NO, queries[i].name, "says no");
+    return verdict_of(PUMICE_MPI_AWARE_UNKNOWN, "this MPI", "has no query for this GPU");
+}
+
+struct verdict awareness_detect(pumice_backend backend)
+{
+    static const char open_mpi[] = "Open MPI v";
+    if (backend == PUMICE_CPU)
+        return verdict_of(PUMICE_MPI_AWARE_YES, "the CPU's memory", "is the host's");
+    char library[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length;
+    MPI_Get_library_version(library, &length);
+    if (strstr(library, "CRAY MPICH"))
+        return judge_cray(backend);
+    if (strncmp(library, open_mpi, strlen(open_mpi)) == 0 &&
+        strtol(library + strlen(open_mpi), NULL, 10) < 5)
+        return verdict_of(PUMICE_MPI_AWARE_UNKNOWN, "Open MPI before 5.0",
+                          "cannot say, since its answer ignores UCX");
+    return ask_library(backend);
 }
