@@ -9,35 +9,33 @@
 
 struct stored_type stored_type_of(pumice_type type)
 {
-    struct stored_type stored = {STORED_FLOAT, pumice_type_bytes(type)};
-    if (type == PUMICE_BF16)
-        stored.kind = STORED_BFLOAT;
-    if (type == PUMICE_I32 || type == PUMICE_I64)
-        stored.kind = STORED_SIGNED;
-    if (type == PUMICE_U8)
-        stored.kind = STORED_UNSIGNED;
-    return stored;
+    return (struct stored_type){type_info(type).dlpack, type_info(type).bits / 8};
+}
+
+pumice_type type_stored_as(struct stored_type stored)
+{
+    FOR_EACH_TYPE (type)
+        if (stored.kind == type_info(type).dlpack && 8 * stored.bytes == type_info(type).bits)
+            return type;
+    return PUMICE_DEFAULT_TYPE;
 }
 
 bool tensor_holds_integers(const struct tensor *tensor)
 {
-    return tensor->stored.kind == STORED_SIGNED || tensor->stored.kind == STORED_UNSIGNED;
+    return tensor->stored.kind == DL_INT || tensor->stored.kind == DL_UINT;
 }
 
 bool tensor_holds_bytes(const struct tensor *tensor)
 {
-    return tensor->stored.kind == STORED_UNSIGNED && tensor->stored.bytes == 1;
+    return type_stored_as(tensor->stored) == PUMICE_U8;
 }
 
 pumice_type tensor_type(const struct tensor *tensor)
 {
-    int bytes = tensor->stored.bytes;
-    switch (tensor->stored.kind) {
-    case STORED_BFLOAT:   return PUMICE_BF16;
-    case STORED_SIGNED:   return bytes <= 4 ? PUMICE_I32 : PUMICE_I64;
-    case STORED_UNSIGNED: return bytes < 4 ? PUMICE_I32 : PUMICE_I64;
-    default:              return bytes == 2 ? PUMICE_F16 : bytes == 4 ? PUMICE_F32 : PUMICE_F64;
-    }
+    if (!tensor_holds_integers(tensor))
+        return type_stored_as(tensor->stored);
+    int digits = 8 * tensor->stored.bytes - (tensor->stored.kind == DL_INT);
+    return digits <= type_info(PUMICE_I32).digits ? PUMICE_I32 : PUMICE_I64;
 }
 
 /* The bits of the element that comes `index`th in row-major order. */
@@ -55,28 +53,17 @@ static uint64_t bits_at(const struct tensor *tensor, int64_t index)
     return tensor->big_endian ? __builtin_bswap64(bits) >> (64 - 8 * bytes) : bits;
 }
 
-static double float_from_bits(uint64_t bits, pumice_type type)
-{
-    double wide;
-    memcpy(&wide, &bits, sizeof wide);
-    switch (type) {
-    case PUMICE_F16:  return pumice_f16_to_float((uint16_t)bits);
-    case PUMICE_BF16: return pumice_bf16_to_float((uint16_t)bits);
-    case PUMICE_F32:  return pumice_float_from_bits((uint32_t)bits);
-    default:          return wide;
-    }
-}
-
-static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type type,
-                                     void *array)
+/* `from` is the tensor's own type. */
+static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type from,
+                                     pumice_type type, void *array)
 {
     uint64_t bits = bits_at(tensor, index);
     if (!tensor_holds_integers(tensor)) {
-        element_set(array, type, index, float_from_bits(bits, tensor_type(tensor)));
+        element_set(array, type, index, element_get(&bits, from, 0));
         return PUMICE_OK;
     }
     int unused = 64 - 8 * tensor->stored.bytes;
-    bool is_signed = tensor->stored.kind == STORED_SIGNED;
+    bool is_signed = tensor->stored.kind == DL_INT;
     int64_t value = is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
     if (!is_signed && value < 0)
         return BAD_FILE("element %" PRId64 " is %" PRIu64 ", which is over 2^63", index, bits);
@@ -90,18 +77,18 @@ static pumice_status convert_element(const struct tensor *tensor, int64_t index,
 pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
 {
     struct stored_type wanted = stored_type_of(type);
-    if (wanted.kind == STORED_SIGNED && !tensor_holds_integers(tensor))
-        return BAD_FILE("it holds %s, not integers", type_name(tensor_type(tensor)));
-    if (wanted.kind == tensor->stored.kind && wanted.bytes == tensor->stored.bytes &&
-        !tensor->big_endian && !(tensor->fortran_order && tensor->rank > 1) &&
-        is_aligned(tensor->data, wanted.bytes))
+    pumice_type from = tensor_type(tensor);
+    if (wanted.kind == DL_INT && !tensor_holds_integers(tensor))
+        return BAD_FILE("it holds %s, not integers", type_name(from));
+    if (type_stored_as(tensor->stored) == type && !tensor->big_endian &&
+        !(tensor->fortran_order && tensor->rank > 1) && is_aligned(tensor->data, wanted.bytes))
         return PUMICE_OK;
 
     void *array = malloc((size_t)(tensor->count * wanted.bytes) + 1);
     if (!array)
         return OUT_OF_HOST_MEMORY();
     for (int64_t i = 0; i < tensor->count; i++)
-        if (convert_element(tensor, i, type, array) != PUMICE_OK) {
+        if (convert_element(tensor, i, from, type, array) != PUMICE_OK) {
             free(array);
             return PUMICE_FILE_ERROR;
         }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "base/util.h"
 #include "io/formats.h"
 
@@ -71,6 +72,23 @@ static bool read_shape(struct cursor *cursor, struct tensor *tensor)
 
 /* ---- The header ---- */
 
+/* The letter that starts a type's code, as in '<f4'. 0: the format has no such type. */
+static char letter_of(enum dlpack_code kind)
+{
+    switch (kind) {
+    case DL_INT:    return 'i';
+    case DL_UINT:   return 'u';
+    case DL_FLOAT:  return 'f';
+    case DL_BFLOAT: break;
+    }
+    return 0;
+}
+
+bool npy_has_type(pumice_type type)
+{
+    return letter_of(type_info(type).dlpack) != 0;
+}
+
 static const char *describe_kind(char kind)
 {
     switch (kind) {
@@ -84,6 +102,15 @@ static const char *describe_kind(char kind)
     }
 }
 
+static pumice_status unknown_type(const char *word, char kind)
+{
+    char known[256] = "integers";
+    FOR_EACH_TYPE (type)
+        if (type_info(type).kind == KIND_FLOAT && npy_has_type(type))
+            text_list(known, sizeof known, type_info(type).dtype);
+    return BAD_FILE("its type is '%s' (%s); these are read: %s", word, describe_kind(kind), known);
+}
+
 static pumice_status read_type(struct cursor *cursor, struct tensor *tensor)
 {
     char word[LONGEST_WORD] = "";
@@ -92,16 +119,15 @@ static pumice_status read_type(struct cursor *cursor, struct tensor *tensor)
     if (!read_string(cursor, word))
         return BAD_FILE("its header's 'descr' is damaged");
     const char *code = word + (word[0] && strchr("<>|=", word[0]));
-    bool sized = code[0] && code[1] && !code[2] && strchr(code[0] == 'f' ? "248" : "1248", code[1]);
-    if (!sized || !strchr("fiu", code[0]))
-        return BAD_FILE("its type is '%s' (%s); integers, float16, float32 and float64 are read",
-                        word, describe_kind(code[0]));
+    if (!code[0] || !code[1] || code[2] || !strchr("1248", code[1]))
+        return unknown_type(word, code[0]);
     tensor->big_endian = word[0] == '>';
-    tensor->stored.bytes = code[1] - '0';
-    tensor->stored.kind = code[0] == 'f'   ? STORED_FLOAT
-                          : code[0] == 'i' ? STORED_SIGNED
-                                           : STORED_UNSIGNED;
-    return PUMICE_OK;
+    FOR_EACH_TYPE (type) { /* for its kind alone, as integers of any size are read */
+        tensor->stored = (struct stored_type){type_info(type).dlpack, code[1] - '0'};
+        if (code[0] == letter_of(tensor->stored.kind) && tensor_type(tensor))
+            return PUMICE_OK;
+    }
+    return unknown_type(word, code[0]);
 }
 
 static pumice_status read_entry(struct cursor *cursor, struct tensor *tensor, unsigned *seen)
@@ -169,14 +195,10 @@ pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *
 void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns)
 {
     char dict[128];
-    struct stored_type stored = stored_type_of(type);
-    int length = snprintf(dict, sizeof dict,
-                          "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64
-                          ", %" PRId64 "), }",
-                          stored.kind == STORED_FLOAT    ? 'f'
-                          : stored.kind == STORED_SIGNED ? 'i'
-                                                         : 'u',
-                          stored.bytes, rows, columns);
+    int length = snprintf(
+        dict, sizeof dict,
+        "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64 ", %" PRId64 "), }",
+        letter_of(type_info(type).dlpack), pumice_type_bytes(type), rows, columns);
     int start = MAGIC_BYTES + 4,
         padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
     fprintf(out, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);

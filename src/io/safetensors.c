@@ -13,14 +13,19 @@
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
 
+#define TYPE_ROW(x, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, ...) \
+    {stored, {dlpack, (bits) / 8}},
+
+/* Pumice's types, and then the integers that it widens as it reads them. */
 static const struct {
     const char *name;
     struct stored_type type;
 } types[] = {
-    {"F16", {STORED_FLOAT, 2}},    {"BF16", {STORED_BFLOAT, 2}},  {"F32", {STORED_FLOAT, 4}},
-    {"F64", {STORED_FLOAT, 8}},    {"I8", {STORED_SIGNED, 1}},    {"I16", {STORED_SIGNED, 2}},
-    {"I32", {STORED_SIGNED, 4}},   {"I64", {STORED_SIGNED, 8}},   {"U8", {STORED_UNSIGNED, 1}},
-    {"U16", {STORED_UNSIGNED, 2}}, {"U32", {STORED_UNSIGNED, 4}}, {"U64", {STORED_UNSIGNED, 8}},
+    /* clang-format off */
+    TYPE_TABLE(TYPE_ROW, )
+    {"I8", {DL_INT, 1}}, {"I16", {DL_INT, 2}},
+    {"U16", {DL_UINT, 2}}, {"U32", {DL_UINT, 4}}, {"U64", {DL_UINT, 8}},
+    /* clang-format on */
 };
 
 struct range {
@@ -120,6 +125,19 @@ static pumice_status no_such_tensor(json_t *tensors, const char *name)
     return BAD_FILE("it has %zu tensors, so add :NAME to choose one: %s", count, names);
 }
 
+static pumice_status read_type(const char *name, struct stored_type *stored)
+{
+    for (int i = 0; i < COUNT_OF(types); i++)
+        if (strcmp(name, types[i].name) == 0) {
+            *stored = types[i].type;
+            return PUMICE_OK;
+        }
+    char known[256] = "";
+    for (int i = 0; i < COUNT_OF(types); i++)
+        text_list(known, sizeof known, types[i].name);
+    return BAD_FILE("the tensor's type is %s; these are read: %s", name, known);
+}
+
 static pumice_status read_tensor(json_t *entry, const unsigned char *data, struct tensor *tensor)
 {
     const char *type;
@@ -127,11 +145,7 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
     if (json_unpack(entry, "{s:s,s:o}", "dtype", &type, "shape", &shape) != 0 ||
         !json_is_array(shape) || json_array_size(shape) > MOST_DIMENSIONS)
         return BAD_FILE("the tensor has no valid dtype and shape");
-    for (int i = 0; i < COUNT_OF(types); i++)
-        if (strcmp(type, types[i].name) == 0)
-            tensor->stored = types[i].type;
-    if (!tensor->stored.bytes)
-        return BAD_FILE("the tensor's type is %s; integers, F16, BF16, F32 and F64 are read", type);
+    TRY(read_type(type, &tensor->stored));
     for (; tensor->rank < (int)json_array_size(shape); tensor->rank++) {
         json_t *size = json_array_get(shape, (size_t)tensor->rank);
         if (!json_is_integer(size) || json_integer_value(size) < 0)

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "io/safetensors.h"
@@ -116,11 +117,11 @@ pumice_status tensor_check_destination(const char *text, pumice_type type)
     if (access(spec.path, F_OK) != 0 && access(dirname(folder.path), W_OK) != 0)
         return BAD_FILE("cannot write %s: %m", spec.path);
     if (!names_safetensors(&spec))
-        return type == PUMICE_BF16
-                   ? BAD_FILE(
-                         "%s: .npy has no bf16; write a .safetensors file, or use --out-type f32",
-                         text)
-                   : PUMICE_OK;
+        return npy_has_type(type)
+                   ? PUMICE_OK
+                   : BAD_FILE(
+                         "%s: .npy has no %s; write a .safetensors file, or use --out-type f32",
+                         text, type_name(type));
     struct mapped_file old;
     if (file_map(spec.path, &old) != PUMICE_OK)
         return PUMICE_OK;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/file.h"
-#include "pumice/types.h"
+#include "pumice/detail/type_table.h"
 
 enum { MOST_DIMENSIONS = 64 }; /* as in NumPy */
 
-/* An element as a file stores it. */
+/* An element as a file stores it. Files also hold integers that Pumice has no type for, so it is
+ * described as DLPack would. */
 struct stored_type {
-    enum { STORED_FLOAT, STORED_BFLOAT, STORED_SIGNED, STORED_UNSIGNED } kind;
+    enum dlpack_code kind;
     int bytes;
 };
 
