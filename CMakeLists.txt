@@ -83,6 +83,7 @@ if(NOT PUMICE_SANITIZE)
   include(cmake/Static.cmake)
 endif()
 
+pumice_layer(pumice_timing cli/bench/timing.c USES pumice_base) # for benchmarks of libpumice.so
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
 pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
 

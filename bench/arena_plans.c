@@ -2,54 +2,58 @@
  * its fullest step, which no layout can beat. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include <pumice/pumice.h>
 
-enum { RESERVATIONS = 10000, RUNS = 5 };
+#include "cli/bench/timing.h"
+
+enum { RESERVATIONS = 10000, REPEATS = 5 };
 
 static const struct {
     const char *name;
-    int stages_in_ten; /* the others have steps of their own */
+    int pipelined_in_ten; /* the others have steps of their own */
     int longest_life;
 } kinds[] = {{"a pipeline", 10},
              {"a pipeline among others", 5, 20},
              {"short lives", 0, 20},
              {"long lives", 0, RESERVATIONS}};
 
-static pumice_status plan(pumice_arena *arena, int kind)
+struct trial {
+    pumice_arena *arena;
+    int kind;
+};
+
+static pumice_status plan(void *context)
 {
+    const struct trial *trial = context;
+    int kind = trial->kind;
     srand48(1);
-    pumice_status status = pumice_arena_reset(arena);
-    for (int i = 0; i < RESERVATIONS && status == PUMICE_OK; i++) {
+    TRY(pumice_arena_reset(trial->arena));
+    for (int i = 0; i < RESERVATIONS; i++) {
         char name[16];
         snprintf(name, sizeof name, "buffer %d", i);
         pumice_reserve_params params = {sizeof params, 256 * (1 + (uint64_t)lrand48() % 256),
                                         .lifetime = PUMICE_LIFETIME_PIPELINE, .name = name};
-        if (i % 10 >= kinds[kind].stages_in_ten) {
+        if (i % 10 >= kinds[kind].pipelined_in_ten) {
             params.lifetime = PUMICE_LIFETIME_STEPS;
             params.first_step = (int32_t)(lrand48() % (RESERVATIONS / 2));
             params.last_step = params.first_step + (int32_t)(lrand48() % kinds[kind].longest_life);
         }
-        status = pumice_arena_reserve(arena, &params, &(pumice_reservation){0});
+        TRY(pumice_arena_reserve(trial->arena, &params, &(pumice_reservation){0}));
     }
-    return status == PUMICE_OK ? pumice_arena_instantiate(arena) : status;
+    return pumice_arena_instantiate(trial->arena);
 }
 
 static pumice_status measure(pumice_arena *arena, int kind)
 {
-    pumice_status status = PUMICE_OK;
-    clock_t start = clock();
-    for (int run = 0; run < RUNS && status == PUMICE_OK; run++)
-        status = plan(arena, kind);
-    double milliseconds = 1e3 * (double)(clock() - start) / (double)(CLOCKS_PER_SEC * RUNS);
+    double seconds;
     pumice_arena_usage usage = {.size = sizeof usage};
-    if (status == PUMICE_OK)
-        status = pumice_arena_read_usage(arena, PUMICE_MEMORY_DEVICE, NULL, &usage);
-    if (status == PUMICE_OK)
-        printf("%-24s %6.1f ms  %.3fx the fullest step\n", kinds[kind].name, milliseconds,
-               (double)usage.planned_bytes / (double)usage.bytes);
-    return status;
+    TRY(time_on_host((timed_call *[]){plan}, 1, NULL, &(struct trial){arena, kind}, REPEATS,
+                     &seconds));
+    TRY(pumice_arena_read_usage(arena, PUMICE_MEMORY_DEVICE, NULL, &usage));
+    printf("%-24s %6.1f ms  %.3fx the fullest step\n", kinds[kind].name, seconds * 1e3,
+           (double)usage.planned_bytes / (double)usage.bytes);
+    return PUMICE_OK;
 }
 
 int main(void)

@@ -13,8 +13,13 @@
 #include <pumice/mpi.h>
 #include <pumice/pumice.h>
 
-enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST = 256 * MIB, MOST_RANKS = 1024 };
-enum { FEWEST_TURNS = 11, MOST_TURNS = 41 };
+#include "base/util.h"
+#include "cli/bench/timing.h"
+
+enum { LARGEST = 256 * MIB, MOST_RANKS = 1024 };
+enum { FEWEST_REPEATS = 11, MOST_REPEATS = 41 };
+
+#define RACE_SECONDS 1.5 /* within those two bounds */
 
 static int rank, ranks;
 static long only_kib;
@@ -23,14 +28,13 @@ static pumice_queue *queue;
 
 static uint32_t *host_send, *host_receive; /* pinned */
 static char *send, *receive;               /* those two, or communication memory */
-static int share, counts[MOST_RANKS], others[MOST_RANKS], places[MOST_RANKS];
+static int share, calls_in_turn, counts[MOST_RANKS], others[MOST_RANKS], places[MOST_RANKS];
 static int64_t wide_counts[MOST_RANKS];
 
 struct contender {
     const char *name;
     void (*run)(pumice_mpi_comm *comm);
     pumice_mpi_comm *comm;
-    double seconds[MOST_TURNS];
 };
 
 static void check(pumice_status status)
@@ -119,29 +123,25 @@ static void verify(const struct contender *contender)
             }
 }
 
-static double time_turn(const struct contender *contender, int calls)
+/* Every rank gets the same time, and so they agree on the number of repeats. */
+static pumice_status time_turn(void *contenders, int number, double *slowest)
 {
+    const struct contender *contender = (struct contender *)contenders + number;
     MPI_Barrier(MPI_COMM_WORLD);
-    double start = MPI_Wtime(), slowest;
-    for (int call = 0; call < calls; call++)
+    double start = MPI_Wtime();
+    for (int call = 0; call < calls_in_turn; call++)
         contender->run(contender->comm);
-    double seconds = (MPI_Wtime() - start) / calls;
-    MPI_Allreduce(&seconds, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-    return slowest;
-}
-
-static int by_time(const void *left, const void *right)
-{
-    return (*(const double *)left > *(const double *)right) -
-           (*(const double *)left < *(const double *)right);
+    double seconds = (MPI_Wtime() - start) / calls_in_turn;
+    MPI_Allreduce(&seconds, slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return PUMICE_OK;
 }
 
 /* The first contender is the peer that the others are compared with. */
-static void race(const char *where, int bytes, struct contender *contenders, int count)
+static void race(const char *where, int64_t bytes, struct contender *contenders, int count)
 {
     if (only_kib && bytes / KIB != only_kib)
         return;
-    share = bytes / ranks / 4 * 4;
+    share = (int)bytes / ranks / 4 * 4;
     for (int peer = 0; peer < ranks; peer++) {
         wide_counts[peer] = counts[peer] = share;
         others[peer] = peer == rank ? 0 : share;
@@ -149,19 +149,18 @@ static void race(const char *where, int bytes, struct contender *contenders, int
     }
     for (int i = 0; i < count; i++)
         verify(&contenders[i]);
-    int turns = 0, calls = 1 + 16 * MIB / (bytes + 128 * KIB);
-    for (double spent = 0; turns < FEWEST_TURNS || (turns < MOST_TURNS && spent < 1.5); turns++)
-        for (int i = 0; i < count; i++) {
-            struct contender *next = &contenders[turns % 2 ? count - 1 - i : i];
-            next->seconds[turns] = time_turn(next, calls);
-            spent += next->seconds[turns] * calls;
-        }
-    for (int i = 0; i < count && rank == 0; i++) {
-        qsort(contenders[i].seconds, (size_t)turns, sizeof(double), by_time);
-        double median = contenders[i].seconds[turns / 2];
-        printf("%-7s %7d KiB  %-26s %10.1f us  %5.2fx\n", where, bytes / KIB, contenders[i].name,
-               median * 1e6, contenders[0].seconds[turns / 2] / median);
-    }
+
+    calls_in_turn = (int)(1 + 16 * MIB / (bytes + 128 * KIB));
+    struct turns turns = {time_turn, contenders, count, .repeats = 1};
+    double seconds[MOST_CONTENDERS], round_seconds = 0;
+    check(take_turns(turns, seconds));
+    for (int i = 0; i < count; i++)
+        round_seconds += seconds[i] * calls_in_turn;
+    turns.repeats = (int)MIN(MAX(RACE_SECONDS / round_seconds, FEWEST_REPEATS), MOST_REPEATS);
+    check(take_turns(turns, seconds));
+    for (int i = 0; i < count && rank == 0; i++)
+        printf("%-7s %7d KiB  %-26s %10.1f us  %5.2fx\n", where, (int)(bytes / KIB),
+               contenders[i].name, seconds[i] * 1e6, seconds[0] / seconds[i]);
     fflush(stdout);
 }
 
@@ -185,7 +184,7 @@ static void on_host(void)
                                      pumice_with("Pumice", (pumice_mpi_options){0})};
     send = (char *)host_send;
     receive = (char *)host_receive;
-    for (int bytes = KIB; bytes <= LARGEST; bytes *= 4)
+    for (int64_t bytes = KIB; bytes <= LARGEST; bytes *= 4)
         race("host", bytes, contenders, 2);
     retire(contenders, 2);
 }
@@ -205,8 +204,8 @@ static void on_device(void)
     if (rank == 0)
         printf("The default path is %s: %s\n", info.path == PUMICE_MPI_DIRECT ? "direct" : "staged",
                info.reason);
-    for (int kib = 4; kib <= LARGEST / KIB; kib *= 16)
-        race("device", kib * KIB, contenders, info.path == PUMICE_MPI_DIRECT ? 6 : 4);
+    for (int64_t bytes = 4 * KIB; bytes <= LARGEST; bytes *= 16)
+        race("device", bytes, contenders, info.path == PUMICE_MPI_DIRECT ? 6 : 4);
     retire(contenders, 6);
 }
 
@@ -219,7 +218,7 @@ static void by_piece(void)
         struct contender contenders[] = {pumice_with("no shared memory", unshared),
                                          pumice_with("shared memory", shared)};
         char name[16];
-        snprintf(name, sizeof name, "%dK", piece / KIB);
+        snprintf(name, sizeof name, "%dK", (int)(piece / KIB));
         race(name, LARGEST, contenders, 2);
         retire(contenders, 2);
     }

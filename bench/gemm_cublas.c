@@ -68,7 +68,8 @@ static int type_code(pumice_type type)
     case PUMICE_F16:  return CUDA_R_16F;
     case PUMICE_BF16: return CUDA_R_16BF;
     case PUMICE_F32:  return CUDA_R_32F;
-    default:          return CUDA_R_64F;
+    case PUMICE_F64:  return CUDA_R_64F;
+    default:          return -1; /* which cuBLAS refuses */
     }
 }
 

@@ -27,14 +27,14 @@ if(MPI_C_FOUND)
                         INSTALL_RPATH "$ORIGIN")
 
   add_executable(exchange_peers bench/exchange_peers.c)
-  target_link_libraries(exchange_peers PRIVATE pumice_mpi)
+  target_link_libraries(exchange_peers PRIVATE pumice_mpi pumice_timing)
   set_target_properties(exchange_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 elseif(PUMICE_MPI)
   message(STATUS "No MPI was found, so libpumice_mpi is left out")
 endif()
 
 add_executable(arena_plans bench/arena_plans.c)
-target_link_libraries(arena_plans PRIVATE pumice)
+target_link_libraries(arena_plans PRIVATE pumice pumice_timing)
 set_target_properties(arena_plans PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 if(CMAKE_Fortran_COMPILER_LOADED)

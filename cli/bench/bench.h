@@ -1,6 +1,7 @@
 /* Measuring and reporting, for `pumice bench` and for the comparisons in bench/. */
 #pragma once
 
+#include "cli/bench/timing.h"
 #include "cli/job.h"
 #include "cli/json.h"
 
@@ -30,9 +31,7 @@ void bench_report(struct bench *bench, struct figure figure);
 pumice_status bench_start(struct bench *bench, const char *device, bool json);
 pumice_status bench_end(struct bench *bench, pumice_status status);
 
-/* ---- Timing ---- */
-
-double median(double *values, int count);
+/* ---- Timing by the device's clock ---- */
 
 /* One side of a comparison. `set` says which copy of the inputs to use. */
 struct contender {
@@ -56,15 +55,15 @@ pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second);
 
 /* Random values in [-1, 1) that repeat after a large prime number of them. So an array of any size
  * is quick to make, and the host knows each element. */
-struct noise {
+struct random_fill {
     pumice_type type;
     void *values;
 };
 
-pumice_status noise_create(struct bench *bench, pumice_type type, struct noise *noise);
-pumice_status noise_array(struct bench *bench, const struct noise *noise, int64_t count,
-                          void **array);
-double noise_at(const struct noise *noise, int64_t index);
+pumice_status random_fill_create(struct bench *bench, pumice_type type, struct random_fill *fill);
+pumice_status random_fill_array(struct bench *bench, const struct random_fill *fill, int64_t count,
+                                void **array);
+double random_fill_at(const struct random_fill *fill, int64_t index);
 
 /* Reads one element of an array in device memory. */
 pumice_status fetch_element(struct bench *bench, const void *array, pumice_type type, int64_t index,

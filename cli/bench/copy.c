@@ -4,11 +4,10 @@
 
 #include "base/util.h"
 #include "cli/bench/driver.h"
-#include "cli/bench/laps.h"
 
 #define LARGE_COPY (256 * MIB)
 
-enum { LAPS = 9, SHORT_LAPS = 201, GEMM_SIDE = 8192 };
+enum { REPEATS = 9, SMALL_COPY_REPEATS = 201, GEMM_SIDE = 8192 };
 
 struct copies {
     struct bench *bench;
@@ -31,11 +30,11 @@ pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second)
 {
     int64_t bytes = MIN(bench->job.info.backend == PUMICE_CPU ? LARGE_COPY : 2 * GIB,
                         (int64_t)bench->job.info.memory_bytes / 16 / MIB * MIB);
-    struct noise noise;
+    struct random_fill fill;
     void *from, *to;
-    TRY(noise_create(bench, PUMICE_F16, &noise));
-    TRY(noise_array(bench, &noise, bytes / 2, &from));
-    TRY(noise_array(bench, &noise, bytes / 2, &to));
+    TRY(random_fill_create(bench, PUMICE_F16, &fill));
+    TRY(random_fill_array(bench, &fill, bytes / 2, &from));
+    TRY(random_fill_array(bench, &fill, bytes / 2, &to));
     struct copies copies = {.queue = bench->job.queue,
                             .copy = flat_copy(to, from, (uint64_t)bytes)};
     /* In a graph CUDA copies by engine, at two thirds of the speed. */
@@ -73,8 +72,8 @@ static pumice_status compare(struct copies *copies, const char *name, pumice_que
     copies->queue = queue;
     copies->copy = flat_copy(to, from, (uint64_t)bytes);
     double seconds[2];
-    TRY(time_laps((lap_function *[]){our_copy, drivers_copy}, 2, NULL, copies,
-                  bytes > 16 * MIB ? LAPS : SHORT_LAPS, seconds));
+    TRY(time_on_host((timed_call *[]){our_copy, drivers_copy}, 2, NULL, copies,
+                     bytes > 16 * MIB ? REPEATS : SMALL_COPY_REPEATS, seconds));
     bench_report(copies->bench, (struct figure){name, (double)bytes / seconds[0] / 1e9, "GB/s",
                                                 "driver", (double)bytes / seconds[1] / 1e9});
     return PUMICE_OK;
@@ -139,14 +138,14 @@ static pumice_status compare_overlap(struct copies *copies, const char *name, pu
 {
     if (!bench_wants(copies->bench, name))
         return PUMICE_OK;
-    lap_function *functions[] = {our_copy, gemms_alone, both_at_once};
+    timed_call *functions[] = {our_copy, gemms_alone, both_at_once};
     double seconds[3];
     copies->queue = queue;
     copies->copy = flat_copy(copies->device, copies->pinned, LARGE_COPY);
     copies->gemms = 1;
-    TRY(time_laps(functions, 2, NULL, copies, 3, seconds));
+    TRY(time_on_host(functions, 2, NULL, copies, 3, seconds));
     copies->gemms = (int)MAX(1, seconds[0] / seconds[1] + 0.5);
-    TRY(time_laps(functions, 3, NULL, copies, LAPS, seconds));
+    TRY(time_on_host(functions, 3, NULL, copies, REPEATS, seconds));
     bench_report(copies->bench, (struct figure){name, seconds[2] * 1e3, "ms", "the longer alone",
                                                 MAX(seconds[0], seconds[1]) * 1e3});
     return PUMICE_OK;
@@ -162,16 +161,16 @@ static pumice_status run_on_gpu(struct copies *copies)
     TRY(pumice_queue_create(job->device, &options, &copies->by_kernel));
     TRY(bare_open(job->queue, &copies->bare));
 
-    struct noise noise;
+    struct random_fill fill;
     int64_t square = (int64_t)GEMM_SIDE * GEMM_SIDE;
     copies->gemm =
         (pumice_gemm_params){sizeof copies->gemm, GEMM_SIDE, GEMM_SIDE, GEMM_SIDE, PUMICE_BF16};
-    TRY(noise_create(bench, PUMICE_BF16, &noise));
-    TRY(noise_array(bench, &noise, square, (void **)&copies->gemm.a));
-    TRY(noise_array(bench, &noise, square, (void **)&copies->gemm.b));
-    TRY(noise_array(bench, &noise, square, &copies->gemm.c));
-    TRY(noise_array(bench, &noise, LARGE_COPY / 2, &copies->device));
-    TRY(noise_array(bench, &noise, LARGE_COPY / 2, &copies->device_too));
+    TRY(random_fill_create(bench, PUMICE_BF16, &fill));
+    TRY(random_fill_array(bench, &fill, square, (void **)&copies->gemm.a));
+    TRY(random_fill_array(bench, &fill, square, (void **)&copies->gemm.b));
+    TRY(random_fill_array(bench, &fill, square, &copies->gemm.c));
+    TRY(random_fill_array(bench, &fill, LARGE_COPY / 2, &copies->device));
+    TRY(random_fill_array(bench, &fill, LARGE_COPY / 2, &copies->device_too));
     TRY(job_alloc(job, PUMICE_MEMORY_PINNED, LARGE_COPY, &copies->pinned));
     TRY(pumice_copy(job->queue, copies->pinned, copies->device, LARGE_COPY));
     TRY(pumice_copy(job->queue, copies->pageable, copies->device, LARGE_COPY));

@@ -27,8 +27,8 @@ static pumice_status enqueue_set(void *context, int set)
     return embed_with_accesses(lookup->queue, &params, lookup->access_bytes);
 }
 
-static pumice_status check(struct bench *bench, struct lookups *lookup, const struct noise *noise,
-                           int64_t length)
+static pumice_status check(struct bench *bench, struct lookups *lookup,
+                           const struct random_fill *fill, int64_t length)
 {
     int64_t columns = lookup->table.columns;
     struct random random = {0};
@@ -37,8 +37,8 @@ static pumice_status check(struct bench *bench, struct lookups *lookup, const st
         int64_t at = random_between(&random, 0, lookup->params.batch * columns - 1);
         double expected = 0, found;
         for (int64_t i = 0; i < length; i++)
-            expected += noise_at(noise, lookup->host_indices[at / columns * length + i] * columns +
-                                            at % columns);
+            expected += random_fill_at(
+                fill, lookup->host_indices[at / columns * length + i] * columns + at % columns);
         TRY(fetch_element(bench, lookup->params.output, PUMICE_F16, at, &found));
         if (!(fabs(found - expected) <= 1e-3 * (fabs(expected) + 1)))
             return FAILURE(PUMICE_BAD_DATA, "output[%" PRId64 "] is %g, and should be %g", at,
@@ -85,12 +85,12 @@ static pumice_status measure(struct bench *bench, const char *name, int64_t colu
                                           .offset_count = batch + 1,
                                           .index_type = PUMICE_I32,
                                           .kernel = bench->kernel};
-    struct noise noise;
-    TRY(noise_create(bench, PUMICE_F16, &noise));
-    TRY(noise_array(bench, &noise, rows * columns, &lookup.table.data));
-    TRY(noise_array(bench, &noise, SETS * batch * columns, &lookup.params.output));
+    struct random_fill fill;
+    TRY(random_fill_create(bench, PUMICE_F16, &fill));
+    TRY(random_fill_array(bench, &fill, rows * columns, &lookup.table.data));
+    TRY(random_fill_array(bench, &fill, SETS * batch * columns, &lookup.params.output));
     TRY(draw_bags(job, &lookup, length));
-    TRY(check(bench, &lookup, &noise, length));
+    TRY(check(bench, &lookup, &fill, length));
 
     pumice_plan plan = {.size = sizeof plan};
     struct contender contender = {enqueue_set, &lookup};

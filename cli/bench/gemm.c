@@ -149,7 +149,9 @@ pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *pe
         TRY(run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F32, 1, peers));
         return run_shapes(bench, cpu_shapes, COUNT_OF(cpu_shapes), PUMICE_F64, 1, peers);
     }
-    for (pumice_type type = PUMICE_F16; type <= PUMICE_BF16; type++) {
+    FOR_EACH_TYPE (type) {
+        if (!is_half(type))
+            continue;
         TRY(run_shapes(bench, gpu_squares, COUNT_OF(gpu_squares), type, 3, peers));
         TRY(run_shapes(bench, gpu_others, COUNT_OF(gpu_others), type, 3, peers));
     }

@@ -34,9 +34,9 @@ static pumice_status make_arrays(struct bench *bench, struct gemm_case *product)
         bytes += steps[array] * element_bytes(product, array);
     }
     int sets = product->sets = sets_for(bench, bytes);
-    TRY(noise_create(bench, p->type, &product->noise));
-    TRY(noise_array(bench, &product->noise, product->lead + sets * steps[0], (void **)&p->a));
-    TRY(noise_array(bench, &product->noise, product->lead + sets * steps[1], (void **)&p->b));
+    TRY(random_fill_create(bench, p->type, &product->fill));
+    TRY(random_fill_array(bench, &product->fill, product->lead + sets * steps[0], (void **)&p->a));
+    TRY(random_fill_array(bench, &product->fill, product->lead + sets * steps[1], (void **)&p->b));
     return job_alloc(&bench->job, PUMICE_MEMORY_DEVICE,
                      (product->lead + sets * steps[2]) * element_bytes(product, 2), &p->c);
 }
@@ -169,10 +169,11 @@ pumice_status gemm_case_check(struct bench *bench, struct gemm_case *product)
         int64_t a = product->lead + item.a_offset, b = product->lead + item.b_offset;
         double expected = 0, found;
         for (int64_t k = 0; k < item.k; k++)
-            expected += noise_at(&product->noise,
-                                 a + (p->transpose_a ? k * item.lda + row : row * item.lda + k)) *
-                        noise_at(&product->noise, b + (p->transpose_b ? column * item.ldb + k
-                                                                      : k * item.ldb + column));
+            expected +=
+                random_fill_at(&product->fill,
+                               a + (p->transpose_a ? k * item.lda + row : row * item.lda + k)) *
+                random_fill_at(&product->fill, b + (p->transpose_b ? column * item.ldb + k
+                                                                   : k * item.ldb + column));
         TRY(fetch_element(bench, c, p->c_type, item.c_offset + row * item.ldc + column, &found));
         if (!(fabs(found - expected) <= tolerance * (fabs(expected) + sqrt((double)item.k) / 3)))
             return FAILURE(PUMICE_BAD_DATA, "C[%" PRId64 "][%" PRId64 "] is %g, and should be %g",

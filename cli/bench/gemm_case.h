@@ -11,7 +11,7 @@ struct gemm_case {
     pumice_gemm_params params;
     pumice_gemm_batch batch;  /* counts for nothing if there are groups */
     pumice_gemm_batch listed; /* its indirect twin */
-    struct noise noise;
+    struct random_fill fill;
     int sets;
     int64_t lead;         /* elements of an array before its first matrix */
     int64_t set_steps[3]; /* elements of A, B and C from one set to the next */

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/cpu_count.h"
 #include "base/pool.h"
 #include "base/random.h"
@@ -21,26 +20,27 @@ enum {
     BATCH = 65536,
     COLUMNS = 128,
     ROW_BYTES = 2 * COLUMNS,
-    ROUNDS = 5,
-    CALLS = 4,
-    WARM_UP = 120
+    REPEATS = 5,
+    CALLS = 4,           /* in a turn, each with a batch of its own */
+    CACHE_WARM_UP = 120, /* batches */
 };
 enum { BAG = 20, LONGEST_BAG = 64, MOST_INDICES = BATCH * LONGEST_BAG * CALLS };
+
+struct table_case {
+    const char *name;
+    int columns, bag, access_bytes;
+    bool zipf, cached, in_place;
+};
 
 struct host_bench {
     struct bench *bench;
     pumice_store *store;
     pumice_table table; /* with a cache of a tenth of its rows */
     int32_t *rows_by_rank, *drawn, *indices;
-    void *outputs[2];
+    void *outputs[2], *copy_target;
     double link; /* bytes a second */
     uint64_t draws;
-};
-
-struct table_case {
-    const char *name;
-    int columns, bag, access_bytes;
-    bool zipf, cached, in_place;
+    struct table_case variant; /* the one being measured */
 };
 
 static const struct table_case variants[] = {
@@ -102,8 +102,10 @@ static pumice_table table_for(const struct host_bench *host, struct table_case v
 }
 
 /* Puts CALLS new batches on the device. */
-static pumice_status draw_batches(struct host_bench *host, struct table_case variant)
+static pumice_status draw_batches(void *context)
 {
+    struct host_bench *host = context;
+    struct table_case variant = host->variant;
     int64_t parts = (int64_t)CALLS * variant.bag;
     host->draws++;
     pool_run(MOST_THREADS, parts, draw_part,
@@ -115,8 +117,14 @@ static pumice_status draw_batches(struct host_bench *host, struct table_case var
 
 /* ---- Measuring ---- */
 
-static pumice_status time_batches(const struct host_bench *host, struct table_case variant,
-                                  int first, void *output, double *seconds)
+/* Reading in place is slow enough for one batch to make a turn. */
+static int calls_of(struct table_case variant)
+{
+    return variant.in_place ? 1 : CALLS;
+}
+
+/* Looks up the last batches that were drawn, and waits. */
+static pumice_status look_up(const struct host_bench *host, struct table_case variant, void *output)
 {
     pumice_queue *queue = host->bench->job.queue;
     pumice_table table = table_for(host, variant);
@@ -128,25 +136,36 @@ static pumice_status time_batches(const struct host_bench *host, struct table_ca
                                   .index_type = PUMICE_I32,
                                   .output = output,
                                   .kernel = variant.in_place ? "portable" : NULL};
-    uint64_t start = clock_now();
-    for (int call = first; call < CALLS; call++) {
+    for (int call = CALLS - calls_of(variant); call < CALLS; call++) {
         params.indices = host->indices + call * params.index_count;
         TRY(embed_with_accesses(queue, &params, variant.access_bytes));
     }
-    TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
-    *seconds = (double)(clock_now() - start) / 1e9 / (CALLS - first);
-    return PUMICE_OK;
+    return pumice_queue_wait(queue, PUMICE_FOREVER);
+}
+
+static pumice_status as_given(void *context)
+{
+    const struct host_bench *host = context;
+    return look_up(host, host->variant, host->outputs[0]);
+}
+
+static pumice_status without_cache(void *context)
+{
+    const struct host_bench *host = context;
+    struct table_case uncached = host->variant;
+    uncached.cached = false;
+    return look_up(host, uncached, host->outputs[0]);
 }
 
 /* The last batch's output must be what reading the table in place gives. */
-static pumice_status check(const struct host_bench *host, struct table_case variant)
+static pumice_status check(struct host_bench *host)
 {
-    double seconds;
+    struct table_case variant = host->variant;
     size_t bytes = (size_t)BATCH * 2 * (size_t)variant.columns;
     char *copies = (char *)host->drawn;
-    TRY(time_batches(host,
-                     (struct table_case){"", variant.columns, variant.bag, 16, .in_place = true},
-                     CALLS - 1, host->outputs[1], &seconds));
+    TRY(as_given(host));
+    TRY(look_up(host, (struct table_case){"", variant.columns, variant.bag, 16, .in_place = true},
+                host->outputs[1]));
     for (size_t i = 0; i < 2; i++)
         TRY(pumice_copy(host->bench->job.queue, copies + i * bytes, host->outputs[i], bytes));
     TRY(pumice_queue_wait(host->bench->job.queue, PUMICE_FOREVER));
@@ -157,43 +176,35 @@ static pumice_status check(const struct host_bench *host, struct table_case vari
 
 static pumice_status measure(struct host_bench *host, struct table_case variant)
 {
-    struct table_case uncached = variant;
-    uncached.cached = false;
-    double ours[ROUNDS], theirs[ROUNDS] = {0};
-    for (int round = variant.cached ? -WARM_UP / CALLS : -1; round < ROUNDS; round++) {
-        int slot = MAX(round, 0), first = variant.in_place ? CALLS - 1 : 0;
-        TRY(draw_batches(host, variant));
-        if (variant.cached && round >= -1)
-            TRY(time_batches(host, uncached, first, host->outputs[0], &theirs[slot]));
-        TRY(time_batches(host, variant, first, host->outputs[0], &ours[slot]));
+    host->variant = variant;
+    TRY(draw_batches(host));
+    /* The harness's own warm-up is the last turn of the cache's. */
+    for (int turn = 1; variant.cached && turn < CACHE_WARM_UP / CALLS; turn++) {
+        TRY(as_given(host));
+        TRY(draw_batches(host));
     }
-    TRY(check(host, variant));
-    double bytes = 2.0 * BATCH * variant.bag * variant.columns;
-    bench_report(
-        host->bench,
-        (struct figure){variant.name, bytes / median(ours, ROUNDS) / 1e9, "GB/s",
-                        variant.cached ? "uncached" : "pinned copy",
-                        (variant.cached ? bytes / median(theirs, ROUNDS) : host->link) / 1e9,
-                        variant.in_place ? "portable" : "staged"});
+    double seconds[2], bytes = 2.0 * calls_of(variant) * BATCH * variant.bag * variant.columns;
+    TRY(time_on_host((timed_call *[]){as_given, without_cache}, variant.cached ? 2 : 1,
+                     draw_batches, host, REPEATS, seconds));
+    TRY(check(host));
+    bench_report(host->bench,
+                 (struct figure){variant.name, bytes / seconds[0] / 1e9, "GB/s",
+                                 variant.cached ? "uncached" : "pinned copy",
+                                 (variant.cached ? bytes / seconds[1] : host->link) / 1e9,
+                                 variant.in_place ? "portable" : "staged"});
     return PUMICE_OK;
 }
 
 /* ---- Setting up ---- */
 
-static pumice_status measure_link(struct host_bench *host, void *on_device)
+static pumice_status pinned_copies(void *context)
 {
+    const struct host_bench *host = context;
     pumice_queue *queue = host->bench->job.queue;
-    double seconds[ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
-        uint64_t start = clock_now();
-        for (int call = 0; call < CALLS; call++)
-            TRY(pumice_copy(queue, on_device, (char *)host->table.data + call * COPY_BYTES,
-                            COPY_BYTES));
-        TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
-        seconds[round] = (double)(clock_now() - start) / 1e9 / CALLS;
-    }
-    host->link = COPY_BYTES / median(seconds, ROUNDS);
-    return PUMICE_OK;
+    for (int call = 0; call < CALLS; call++)
+        TRY(pumice_copy(queue, host->copy_target, (char *)host->table.data + call * COPY_BYTES,
+                        COPY_BYTES));
+    return pumice_queue_wait(queue, PUMICE_FOREVER);
 }
 
 static pumice_status set_up(struct host_bench *host, int64_t bytes)
@@ -212,14 +223,17 @@ static pumice_status set_up(struct host_bench *host, int64_t bytes)
     host->table.size = sizeof host->table;
     TRY(pumice_store_get(host->store, 0, &host->table));
 
-    struct noise noise;
+    struct random_fill fill;
     void *values;
-    TRY(noise_create(host->bench, PUMICE_F16, &noise));
-    TRY(noise_array(host->bench, &noise, COPY_BYTES / 2 + KIB, &values));
+    TRY(random_fill_create(host->bench, PUMICE_F16, &fill));
+    TRY(random_fill_array(host->bench, &fill, COPY_BYTES / 2 + KIB, &values));
     for (int64_t part = 0; part < bytes / COPY_BYTES; part++)
         TRY(pumice_copy(job->queue, (char *)host->table.data + part * COPY_BYTES,
                         (uint16_t *)values + part, COPY_BYTES));
-    TRY(measure_link(host, values));
+    double seconds;
+    host->copy_target = values;
+    TRY(time_on_host((timed_call *[]){pinned_copies}, 1, NULL, host, REPEATS, &seconds));
+    host->link = CALLS * COPY_BYTES / seconds;
 
     TRY(job_alloc(job, PUMICE_MEMORY_PINNED, rows * (int64_t)sizeof(int32_t),
                   (void **)&host->rows_by_rank));

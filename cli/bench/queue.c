@@ -3,7 +3,6 @@
 
 #include "base/util.h"
 #include "cli/bench/driver.h"
-#include "cli/bench/laps.h"
 #include "kernels/spin/args.h"
 #include "runtime/builtin.h"
 
@@ -69,18 +68,18 @@ static pumice_status calibrate(struct waits *waits)
     double seconds;
     waits->launches = 1;
     waits->spin.steps = 1000000;
-    TRY(time_laps((lap_function *[]){bare_trip}, 1, NULL, waits, 9, &seconds));
+    TRY(time_on_host((timed_call *[]){bare_trip}, 1, NULL, waits, 9, &seconds));
     waits->steps_per_second = (double)waits->spin.steps / seconds;
     return PUMICE_OK;
 }
 
-static pumice_status compare(struct waits *waits, const char *name, lap_function *ours,
-                             lap_function *theirs, const char *peer, int laps)
+static pumice_status compare(struct waits *waits, const char *name, timed_call *ours,
+                             timed_call *theirs, const char *peer, int repeats)
 {
     if (!bench_wants(waits->bench, name))
         return PUMICE_OK;
     double seconds[2], scale = 1e6 / waits->launches;
-    TRY(time_laps((lap_function *[]){ours, theirs}, 2, spinning_wait, waits, laps, seconds));
+    TRY(time_on_host((timed_call *[]){ours, theirs}, 2, spinning_wait, waits, repeats, seconds));
     bench_report(waits->bench,
                  (struct figure){name, seconds[0] * scale, "us", peer, seconds[1] * scale});
     return PUMICE_OK;
@@ -158,7 +157,7 @@ static pumice_status run_on_gpu(struct waits *waits)
     set_work(waits, LAUNCHES, 0);
     TRY(compare(waits, "enqueue a kernel", our_launches, bare_launches, "bare launch", 101));
     set_work(waits, 1, 0);
-    TRY(compare(waits, "round trip, empty kernel", our_trip, bare_trip, "spinning", MOST_LAPS));
+    TRY(compare(waits, "round trip, empty kernel", our_trip, bare_trip, "spinning", MOST_ROUNDS));
     TRY(compare(waits, "round trip with 256 MiB scratch, reclaim", with_reclaim, with_keep, "keep",
                 51));
     static const double milliseconds[] = {0.02, 0.2, 1, 10, 100};
@@ -192,7 +191,8 @@ pumice_status bench_queue(struct bench *bench)
     static const char on_cpu[] = "round trip, tiny fill";
     if (bench->job.info.backend == PUMICE_CPU) {
         double seconds;
-        TRY(time_laps((lap_function *[]){fill_and_wait}, 1, NULL, bench->job.queue, 101, &seconds));
+        TRY(time_on_host((timed_call *[]){fill_and_wait}, 1, NULL, bench->job.queue, 101,
+                         &seconds));
         if (bench_wants(bench, on_cpu))
             bench_report(bench, (struct figure){on_cpu, seconds * 1e6 / LAUNCHES, "us"});
         return PUMICE_OK;

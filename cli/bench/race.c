@@ -1,0 +1,141 @@
+/* Times turns by the device's clock: by events on a GPU, where each turn is a graph of calls. */
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "cli/bench/bench.h"
+#include "runtime/queue.h"
+
+enum {
+    GPU_REPEATS = 15,
+    CPU_REPEATS = 7,
+    MOST_CALLS = 256,
+    /* A BLAS's threads spin this long after a call, on the cores that the next contender needs. */
+    SPIN_DOWN_US = 120000,
+};
+
+#define GPU_TURN_SECONDS 0.002
+#define CPU_TURN_SECONDS 0.05
+
+/* A brief race has fewer repeats, of shorter turns. */
+enum { BRIEF_REPEATS = 3, BRIEF_SHARE = 10 };
+
+int sets_for(const struct bench *bench, int64_t bytes)
+{
+    int64_t beyond_caches = bench->job.info.backend == PUMICE_CPU ? 64 * MIB : 256 * MIB;
+    return (int)MIN(MOST_CALLS, divide_up(beyond_caches, MAX(bytes, 1)));
+}
+
+/* A contender's turn: a number of calls, recorded as a graph on a GPU. */
+struct turn {
+    const struct contender *contender;
+    int calls, sets;
+    pumice_graph *graph;
+};
+
+static pumice_status enqueue_calls(const struct turn *turn)
+{
+    if (turn->graph)
+        return pumice_graph_launch(turn->graph);
+    for (int call = 0; call < turn->calls; call++)
+        TRY(turn->contender->enqueue(turn->contender->context, call % turn->sets));
+    return PUMICE_OK;
+}
+
+static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn, void *events[2],
+                                    double *ns)
+{
+    const struct backend_ops *ops = queue->device->ops;
+    struct chip *chip = queue->device->chip;
+    TRY(ops->event_create(chip, true, &events[0]));
+    TRY(ops->event_create(chip, true, &events[1]));
+    TRY(enqueue_calls(turn)); /* so that the GPU is busy while the timed calls are enqueued */
+    TRY(ops->event_record(chip, events[0], queue->stream));
+    TRY(enqueue_calls(turn));
+    TRY(ops->event_record(chip, events[1], queue->stream));
+    /* The queue knows nothing of a peer's work. */
+    TRY(ops->stream_synchronize(chip, queue->stream));
+    TRY(pumice_queue_wait(queue, PUMICE_FOREVER));
+    return ops->event_interval(chip, events[0], events[1], ns);
+}
+
+/* The seconds that one call takes. */
+static pumice_status time_turn(pumice_queue *queue, const struct turn *turn, double *seconds)
+{
+    pumice_device *device = queue->device;
+    double ns = 0;
+    pumice_status status;
+    if (device_is_gpu(device)) {
+        void *events[2] = {0};
+        status = time_by_events(queue, turn, events, &ns);
+        for (int i = 0; i < 2 && events[i]; i++)
+            device->ops->event_destroy(device->chip, events[i]);
+    } else {
+        TRY(turn->contender->enqueue(turn->contender->context, turn->sets - 1)); /* wakes threads */
+        uint64_t start = clock_now();
+        status = enqueue_calls(turn);
+        ns = (double)(clock_now() - start);
+    }
+    *seconds = ns / 1e9 / turn->calls;
+    return status;
+}
+
+static pumice_status prepare_turn(pumice_queue *queue, bool brief, struct turn *turn)
+{
+    bool gpu = device_is_gpu(queue->device);
+    double seconds;
+    turn->calls = 1;
+    TRY(time_turn(queue, turn, &seconds));
+    double wanted = (gpu ? GPU_TURN_SECONDS : CPU_TURN_SECONDS) / MAX(seconds, 1e-9);
+    wanted /= brief ? BRIEF_SHARE : 1;
+    turn->calls = (int)round_up((int64_t)MIN(wanted + 1, MOST_CALLS), turn->sets);
+    if (!gpu || turn->contender->direct)
+        return PUMICE_OK;
+    pumice_status status = pumice_capture_begin(queue);
+    if (status == PUMICE_UNSUPPORTED)
+        return PUMICE_OK;
+    TRY(status);
+    TRY(enqueue_calls(turn));
+    return pumice_capture_end(queue, &turn->graph);
+}
+
+struct race {
+    pumice_queue *queue;
+    int count;
+    struct turn turns[MOST_CONTENDERS];
+};
+
+static pumice_status time_contender(void *context, int contender, double *seconds)
+{
+    const struct race *race = context;
+    if (!device_is_gpu(race->queue->device) && race->count > 1)
+        usleep(SPIN_DOWN_US);
+    return time_turn(race->queue, &race->turns[contender], seconds);
+}
+
+/* Preparing a turn runs it, which is the warm-up. */
+static pumice_status run_race(struct race *race, bool brief, struct contender *contenders)
+{
+    int repeats = device_is_gpu(race->queue->device) ? GPU_REPEATS : CPU_REPEATS;
+    double medians[MOST_CONTENDERS];
+    for (int i = 0; i < race->count; i++)
+        TRY(prepare_turn(race->queue, brief, &race->turns[i]));
+    TRY(take_turns((struct turns){time_contender, race, race->count,
+                                  .repeats = brief ? BRIEF_REPEATS : repeats},
+                   medians));
+    for (int i = 0; i < race->count; i++)
+        contenders[i].seconds = medians[i];
+    return PUMICE_OK;
+}
+
+pumice_status race(struct bench *bench, struct contender *contenders, int count, int sets)
+{
+    struct race state = {bench->job.queue, count};
+    for (int i = 0; i < count; i++)
+        state.turns[i] = (struct turn){&contenders[i], .sets = sets};
+    struct outcome outcome = {0};
+    outcome_note(&outcome, run_race(&state, bench->brief, contenders));
+    for (int i = 0; i < count; i++)
+        pumice_graph_destroy(state.turns[i].graph);
+    return outcome_return(&outcome);
+}
