@@ -1,29 +1,40 @@
 #include "array.h"
 
-static const struct {
-    const char *name;
-    uint8_t code;
-} types[] = {
-    [PUMICE_F32] = {"float32", DL_FLOAT},    [PUMICE_F16] = {"float16", DL_FLOAT},
-    [PUMICE_BF16] = {"bfloat16", DL_BFLOAT}, [PUMICE_F64] = {"float64", DL_FLOAT},
-    [PUMICE_I32] = {"int32", DL_INT},        [PUMICE_I64] = {"int64", DL_INT},
-    [PUMICE_U8] = {"uint8", DL_UINT},
-};
-
-const char *type_name(pumice_type type)
+struct type_list types_passing(type_test *test)
 {
-    return types[type].name;
+    struct type_list list = {""};
+    pumice_type last = PUMICE_DEFAULT_TYPE;
+    FOR_EACH_TYPE (type)
+        last = test(type) ? type : last;
+    FOR_EACH_TYPE (type) {
+        size_t length = strlen(list.text);
+        const char *separator = type == last ? " or " : ", ";
+        if (test(type))
+            snprintf(list.text + length, sizeof list.text - length, "%s%s", length ? separator : "",
+                     type_info(type).dtype);
+    }
+    return list;
+}
+
+#define NO_NAME_YET(x, id, ...) [id] = NULL,
+
+PyObject *type_name(pumice_type type)
+{
+    static PyObject *names[] = {TYPE_TABLE(NO_NAME_YET, )};
+    if (!names[type])
+        names[type] = PyUnicode_InternFromString(type_info(type).dtype);
+    return names[type];
 }
 
 struct dl_type dl_type_of(pumice_type type)
 {
-    return (struct dl_type){types[type].code, (uint8_t)(8 * pumice_type_bytes(type)), 1};
+    return (struct dl_type){(uint8_t)type_info(type).dlpack, (uint8_t)type_info(type).bits, 1};
 }
 
 static pumice_type type_of(struct dl_type given)
 {
-    for (pumice_type type = PUMICE_F32; type <= PUMICE_U8; type++)
-        if (given.code == types[type].code && given.bits == 8 * pumice_type_bytes(type) &&
+    FOR_EACH_TYPE (type)
+        if (given.code == type_info(type).dlpack && given.bits == type_info(type).bits &&
             given.lanes == 1)
             return type;
     return PUMICE_DEFAULT_TYPE;
@@ -34,8 +45,8 @@ int read_type(PyObject *name, void *result)
     const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
     if (!text)
         return false;
-    for (pumice_type type = PUMICE_F32; type <= PUMICE_U8; type++)
-        if (strcmp(text, types[type].name) == 0) {
+    FOR_EACH_TYPE (type)
+        if (strcmp(text, type_info(type).dtype) == 0) {
             *(pumice_type *)result = type;
             return true;
         }
@@ -45,8 +56,7 @@ int read_type(PyObject *name, void *result)
 bool read_padding(PyObject *padding, pumice_table *table)
 {
     table->has_padding = padding != Py_None;
-    table->padding_index = table->has_padding ? PyLong_AsLongLong(padding) : 0;
-    return !PyErr_Occurred();
+    return padding && (!table->has_padding || PyArg_Parse(padding, "L", &table->padding_index));
 }
 
 bool array_read(const struct dl_tensor *tensor, const char *name, struct array *array)
@@ -79,9 +89,9 @@ bool array_has_layout(const struct array *array, enum layout layout)
         return true;
     int64_t dense = 1;
     for (int axis = array->rank - 1; axis >= 0; dense *= array->shape[axis--]) {
-        bool may_gape = layout == WHOLE_ROWS && axis == 0 && array->rank == 2;
+        bool may_have_gaps = layout == CONTIGUOUS_ROWS && axis == 0 && array->rank == 2;
         int64_t stride = array->strides[axis];
-        if (array->shape[axis] > 1 && (may_gape ? stride < dense : stride != dense))
+        if (array->shape[axis] > 1 && (may_have_gaps ? stride < dense : stride != dense))
             return false;
     }
     return true;

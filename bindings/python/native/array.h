@@ -11,7 +11,7 @@ struct array {
 };
 
 /* What an operation needs of an operand's strides. One that falls short is copied. */
-enum layout { ANY_STRIDES, WHOLE_ROWS, NO_GAPS };
+enum layout { ANY_STRIDES, CONTIGUOUS_ROWS, CONTIGUOUS };
 
 /* Copies the description. `name` is for messages. */
 bool array_read(const struct dl_tensor *tensor, const char *name, struct array *array);
@@ -20,7 +20,18 @@ bool array_has_layout(const struct array *array, enum layout layout);
 PyObject *array_shape(const struct array *array);
 int64_t array_size(const struct array *array);
 
-const char *type_name(pumice_type type);
+/* Says whether an operand may have the type. */
+typedef bool type_test(pumice_type type);
+
+/* For messages: the types that pass, such as "int32 or int64". */
+struct type_list {
+    char text[256];
+};
+struct type_list types_passing(type_test *test);
+
+/* Its name as a Python string, such as "float32", which is never freed. */
+PyObject *type_name(pumice_type type);
+
 struct dl_type dl_type_of(pumice_type type);
 
 /* A converter for PyArg_ParseTuple, from a name such as "float32". */

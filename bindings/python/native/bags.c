@@ -1,15 +1,15 @@
-/* Embedding bags and their backward pass. Each call takes a `Lookup`, from pumice/_bags.py. */
+/* Embedding bags and their backward pass. Each call takes a `Lookup`, from pumice/_records.py. */
 #include "store.h"
 
-/* The types and the layout that an operand may have. */
-static const struct kind {
-    unsigned types;
-    const char *names;
-    enum layout layout;
-} rows_of_values = {1U << PUMICE_F32 | 1U << PUMICE_F16 | 1U << PUMICE_BF16,
-                    "float32, float16 or bfloat16", WHOLE_ROWS},
-  integers = {1U << PUMICE_I32 | 1U << PUMICE_I64, "int32 or int64", NO_GAPS},
-  floats = {1U << PUMICE_F32, "float32", NO_GAPS};
+static bool is_index(pumice_type type)
+{
+    return type == PUMICE_I32 || type == PUMICE_I64;
+}
+
+static bool is_f32(pumice_type type)
+{
+    return type == PUMICE_F32;
+}
 
 struct lookup {
     struct call call;
@@ -18,22 +18,22 @@ struct lookup {
 };
 
 /* None gives an array without data. */
-static bool borrow(struct call *call, PyObject *object, const char *name, const struct kind *kind,
-                   struct array *array)
+static bool borrow(struct call *call, PyObject *object, const char *name, type_test *takes,
+                   enum layout layout, struct array *array)
 {
     if (object == Py_None) {
         *array = (struct array){.rank = 1};
         return true;
     }
-    return call_borrow(call, object, name, kind->layout, array) &&
-           (kind->types >> array->type & 1 || RAISE(TypeError, "`%s` must be %s, not %S", name,
-                                                    kind->names, call_dtype(call, object)));
+    return call_borrow(call, object, name, layout, array) &&
+           (takes(array->type) || RAISE(TypeError, "`%s` must be %s, not %S", name,
+                                        types_passing(takes).text, call_dtype(call, object)));
 }
 
 static bool borrow_matrix(struct call *call, PyObject *object, const char *name,
                           struct array *array, int64_t *stride)
 {
-    if (!borrow(call, object, name, &rows_of_values, array))
+    if (!borrow(call, object, name, is_float_or_half, CONTIGUOUS_ROWS, array))
         return false;
     if (array->rank != 2)
         return RAISE(ValueError, "`%s` must have two axes, not %d", name, array->rank);
@@ -41,7 +41,7 @@ static bool borrow_matrix(struct call *call, PyObject *object, const char *name,
     return true;
 }
 
-static bool borrow_table(struct lookup *lookup, PyObject *weight, PyObject *padding)
+static bool borrow_table(struct lookup *lookup, PyObject *weight)
 {
     struct array array;
     int64_t stride;
@@ -51,25 +51,25 @@ static bool borrow_table(struct lookup *lookup, PyObject *weight, PyObject *padd
                                    array.shape[1],       stride,     array.type};
     lookup->params.tables = &lookup->table;
     lookup->params.table_count = 1;
-    return read_padding(padding, &lookup->table);
+    return true;
 }
 
 static bool borrow_lookup(struct lookup *lookup, PyObject *given)
 {
     struct call *call = &lookup->call;
     pumice_embed_params *params = &lookup->params;
-    PyObject *tables, *indices, *offsets, *weights, *padding;
     struct array array;
     params->size = sizeof *params;
-    if (!PyArg_ParseTuple(given, "OOOOLiO", &tables, &indices, &offsets, &weights, &params->batch,
-                          &params->pooling, &padding) ||
-        !borrow(call, indices, "input", &integers, &array))
+    if (!READ_FIELD(given, batch, "L", &params->batch) ||
+        !READ_FIELD(given, pooling, "i", &params->pooling) ||
+        !borrow(call, FIELD(given, indices), "input", is_index, CONTIGUOUS, &array))
         return false;
     params->indices = array.data;
     params->index_count = array_size(&array);
     params->index_type = array.type;
 
-    if (!borrow(call, offsets, "offsets", &integers, &array))
+    PyObject *offsets = FIELD(given, offsets);
+    if (!borrow(call, offsets, "offsets", is_index, CONTIGUOUS, &array))
         return false;
     params->offsets = array.data;
     params->offset_count = array_size(&array);
@@ -77,13 +77,16 @@ static bool borrow_lookup(struct lookup *lookup, PyObject *given)
     if (offsets != Py_None && !params->offset_count) /* no bags, and so no index is in one */
         params->index_count = 0;
 
-    if (!borrow(call, weights, "per_sample_weights", &floats, &array))
+    if (!borrow(call, FIELD(given, weights), "per_sample_weights", is_f32, CONTIGUOUS, &array))
         return false;
     params->weights = array.data;
     if (array.data && array_size(&array) < params->index_count)
         return RAISE(ValueError, "`per_sample_weights` must have a value for each index");
-    return Py_IS_TYPE(tables, store_type) ? store_lend_tables(tables, call, params)
-                                          : borrow_table(lookup, tables, padding);
+
+    PyObject *tables = FIELD(given, tables);
+    if (tables && Py_IS_TYPE(tables, store_type))
+        return store_lend_tables(tables, call, params);
+    return borrow_table(lookup, tables) && read_padding(FIELD(given, padding), &lookup->table);
 }
 
 static void shape_output(const pumice_embed_params *params, struct array *output)
@@ -121,7 +124,7 @@ PyObject *native_embed(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct lookup lookup = {0};
     PyObject *given, *type = Py_None;
-    if (!PyArg_ParseTuple(arguments, "OO!|O", &lookup.call.library, &PyTuple_Type, &given, &type))
+    if (!PyArg_ParseTuple(arguments, "OO|O", &lookup.call.library, &given, &type))
         return NULL;
     return call_end(&lookup.call, borrow_lookup(&lookup, given) ? embed(&lookup, type) : NULL);
 }
@@ -140,7 +143,7 @@ PyObject *native_prefetch(PyObject *Py_UNUSED(module), PyObject *arguments)
     struct lookup lookup = {0};
     struct call *call = &lookup.call;
     PyObject *given;
-    if (!PyArg_ParseTuple(arguments, "OO!", &call->library, &PyTuple_Type, &given))
+    if (!PyArg_ParseTuple(arguments, "OO", &call->library, &given))
         return NULL;
     bool done = borrow_lookup(&lookup, given) &&
                 CALL_FIND_WORKSPACE(call, plan_prefetch, &lookup.params) &&
@@ -174,32 +177,43 @@ static bool borrow_data(struct call *call, PyObject *object, void *pointer)
     return true;
 }
 
-static bool borrow_sparse(struct lookup *lookup, PyObject *given, pumice_sparse_gradient *sparse)
+static bool borrow_update(struct call *call, PyObject *given, pumice_backward_params *params)
 {
-    PyObject *count, *rows, *values;
-    *sparse = (pumice_sparse_gradient){sizeof *sparse};
-    return PyArg_ParseTuple(given, "LOOO", &sparse->capacity, &count, &rows, &values) &&
-           borrow_data(&lookup->call, count, (void *)&sparse->count) &&
-           borrow_data(&lookup->call, rows, (void *)&sparse->rows) &&
-           borrow_data(&lookup->call, values, (void *)&sparse->values);
+    return READ_FIELD(given, optimizer, "i", &params->optimizer) &&
+           READ_FIELD(given, learning_rate, "f", &params->learning_rate) &&
+           READ_FIELD(given, epsilon, "f", &params->epsilon) &&
+           borrow_data(call, FIELD(given, device_learning_rate),
+                       (void *)&params->device_learning_rate);
 }
 
-PyObject *native_backward(PyObject *Py_UNUSED(module), PyObject *arguments)
+static bool borrow_sparse(struct call *call, PyObject *given, pumice_sparse_gradient *sparse)
 {
+    struct array rows;
+    if (!call_borrow(call, FIELD(given, rows), "gradient", ANY_STRIDES, &rows))
+        return false;
+    *sparse = (pumice_sparse_gradient){sizeof *sparse, array_size(&rows), .rows = rows.data};
+    return borrow_data(call, FIELD(given, used), (void *)&sparse->count) &&
+           borrow_data(call, FIELD(given, values), (void *)&sparse->values);
+}
+
+PyObject *native_backward(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"library", "lookup",           "gradient", "update",
+                            "sparse",  "weight_gradients", NULL};
     struct lookup lookup = {0};
     struct call *call = &lookup.call;
-    pumice_sparse_gradient sparse;
-    pumice_backward_params params = {sizeof params, &lookup.params};
-    PyObject *given, *gradient, *device_rate, *entries, *weight_gradients;
-    if (!PyArg_ParseTuple(arguments, "OO!O(iffO)OO", &call->library, &PyTuple_Type, &given,
-                          &gradient, &params.optimizer, &params.learning_rate, &params.epsilon,
-                          &device_rate, &entries, &weight_gradients))
+    PyObject *given, *gradient = Py_None, *update = Py_None, *entries = Py_None,
+                     *weight_gradients = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO|OOOO", names, &call->library, &given,
+                                     &gradient, &update, &entries, &weight_gradients))
         return NULL;
-    params.sparse = entries != Py_None ? &sparse : NULL;
+    pumice_sparse_gradient sparse;
+    pumice_backward_params params = {sizeof params, &lookup.params,
+                                     .sparse = entries != Py_None ? &sparse : NULL};
     bool done = borrow_lookup(&lookup, given) && borrow_gradient(&lookup, gradient, &params) &&
-                borrow_data(call, device_rate, (void *)&params.device_learning_rate) &&
+                (update == Py_None || borrow_update(call, update, &params)) &&
+                (entries == Py_None || borrow_sparse(call, entries, &sparse)) &&
                 borrow_data(call, weight_gradients, (void *)&params.weight_gradients) &&
-                (!params.sparse || borrow_sparse(&lookup, entries, &sparse)) &&
                 CALL_FIND_WORKSPACE(call, pumice_embed_backward_plan, &params) &&
                 WITHOUT_GIL(pumice_embed_backward(call->queue, &params)) && call_check(call);
     return call_end(call, done ? Py_None : NULL);

@@ -3,16 +3,6 @@
 #include "memory.h"
 #include "queues.h"
 
-/* The fields of a Library, in its order. */
-enum field { ARRAY_TYPE, EXCHANGE, EXPORT, IS_NEGATED, COMPACT, STREAM, EMPTY, ADOPT };
-
-/* NULL for a field that is None. */
-static PyObject *field(const struct call *call, enum field which)
-{
-    PyObject *value = PyTuple_GetItem(call->library, which);
-    return value == Py_None ? NULL : value;
-}
-
 /* Takes over the reference. */
 static PyObject *hold(struct call *call, PyObject *object)
 {
@@ -21,17 +11,17 @@ static PyObject *hold(struct call *call, PyObject *object)
     return object;
 }
 
-static PyObject *ask(struct call *call, enum field function, PyObject *argument)
+static PyObject *ask(struct call *call, PyObject *function, PyObject *argument)
 {
-    return hold(call, PyObject_CallFunctionObjArgs(field(call, function), argument, NULL));
+    return hold(call, PyObject_CallFunctionObjArgs(function, argument, NULL));
 }
 
 /* ---- Operands ---- */
 
 static const struct dl_exchange *exchange_of(const struct call *call)
 {
-    PyObject *capsule = field(call, EXCHANGE);
-    if (!capsule || !PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
+    PyObject *capsule = FIELD(call->library, exchange);
+    if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api"))
         return NULL;
     const struct dl_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
     return exchange->major == DL_MAJOR_VERSION && exchange->describe ? exchange : NULL;
@@ -40,10 +30,9 @@ static const struct dl_exchange *exchange_of(const struct call *call)
 /* A capsule is held and never taken, so its own destructor ends the loan. */
 static bool describe(struct call *call, PyObject *object, struct dl_tensor *tensor)
 {
-    const struct dl_exchange *exchange = exchange_of(call);
-    if (exchange)
-        return exchange->describe(object, tensor) == 0;
-    PyObject *capsule = ask(call, EXPORT, object);
+    if (call->exchange)
+        return call->exchange->describe(object, tensor) == 0;
+    PyObject *capsule = ask(call, FIELD(call->library, export), object);
     if (!capsule)
         return false;
     if (PyCapsule_IsValid(capsule, "dltensor")) {
@@ -80,11 +69,12 @@ static const char *place_name(struct dl_device place, char text[32])
 
 static bool find_stream(struct call *call, void **stream)
 {
-    const struct dl_exchange *exchange = exchange_of(call);
-    if (exchange)
-        return exchange->current_stream(call->place.type, call->place.number, stream) == 0;
-    PyObject *number = hold(call, PyLong_FromLong(call->place.number));
-    PyObject *handle = number ? ask(call, STREAM, number) : NULL;
+    if (call->exchange)
+        return call->exchange->current_stream(call->place.type, call->place.number, stream) == 0;
+    PyObject *current = FIELD(call->library, stream);
+    PyObject *handle = current == Py_None
+                           ? NULL
+                           : hold(call, PyObject_CallFunction(current, "i", call->place.number));
     *stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
     return !PyErr_Occurred();
 }
@@ -115,19 +105,24 @@ static bool join(struct call *call, PyObject *object, const char *name, struct d
 bool call_borrow(struct call *call, PyObject *object, const char *name, enum layout layout,
                  struct array *array)
 {
-    PyObject *expected = field(call, ARRAY_TYPE);
+    PyObject *expected = object ? FIELD(call->library, array_type) : NULL;
+    if (!expected)
+        return false;
     if (!PyObject_TypeCheck(object, (PyTypeObject *)expected))
         return RAISE(TypeError, "`%s` is a %R, and must be a %R like the other arrays", name,
                      Py_TYPE(object), expected);
+    if (!call->first)
+        call->exchange = exchange_of(call);
     struct dl_tensor tensor;
     if (!describe(call, object, &tensor) || !array_read(&tensor, name, array) ||
         !join(call, object, name, place_of(tensor.device)))
         return false;
-    bool may_be_negated = field(call, IS_NEGATED) && tensor.type.code == DL_FLOAT;
-    PyObject *negated = may_be_negated ? ask(call, IS_NEGATED, object) : Py_False;
+    PyObject *is_negated =
+        tensor.type.code == DL_FLOAT ? FIELD(call->library, is_negated) : Py_None;
+    PyObject *negated = is_negated != Py_None ? ask(call, is_negated, object) : Py_False;
     if (!negated || (negated == Py_False && array_has_layout(array, layout)))
         return negated != NULL;
-    PyObject *copy = ask(call, COMPACT, object);
+    PyObject *copy = ask(call, FIELD(call->library, contiguous), object);
     if (!copy || !describe(call, copy, &tensor) || !array_read(&tensor, name, array))
         return false;
     return array_has_layout(array, layout) ||
@@ -145,15 +140,14 @@ PyObject *call_dtype(struct call *call, PyObject *object)
 
 PyObject *call_allocate(struct call *call, struct array *array)
 {
-    PyObject *empty = field(call, EMPTY);
-    if (!empty)
+    PyObject *empty = FIELD(call->library, empty);
+    if (empty == Py_None)
         return hold(call, memory_allocate(call->queue, call->place, array));
-    static PyObject *names[PUMICE_U8 + 1];
-    PyObject **name = &names[array->type], *shape = hold(call, array_shape(array));
-    if (!shape || (!*name && !(*name = PyUnicode_InternFromString(type_name(array->type)))))
+    PyObject *name = type_name(array->type), *shape = name ? hold(call, array_shape(array)) : NULL;
+    if (!shape)
         return NULL;
     PyObject *made =
-        hold(call, PyObject_CallFunctionObjArgs(empty, call->first, shape, *name, NULL));
+        hold(call, PyObject_CallFunctionObjArgs(empty, call->first, shape, name, NULL));
     struct dl_tensor tensor;
     if (!made || !describe(call, made, &tensor) || !array_read(&tensor, "the result", array))
         return NULL;
@@ -183,7 +177,7 @@ PyObject *call_end(struct call *call, PyObject *result)
 {
     if (result && Py_IS_TYPE(result, memory_type))
         result = WITHOUT_GIL(pumice_queue_wait(call->queue, PUMICE_FOREVER))
-                     ? ask(call, ADOPT, result)
+                     ? ask(call, FIELD(call->library, adopt), result)
                      : NULL;
     if (call->queue && call->place.type != DL_CPU)
         gpu_queue_add_users(call->queue, -1);

@@ -10,7 +10,8 @@ enum { MOST_HELD = 64 };
 /* Starts as zeros but for its library, and ends in call_end. */
 struct call {
     PyObject *library;
-    PyObject *first; /* the operand that has set the device */
+    const struct dl_exchange *exchange; /* the library's, or NULL */
+    PyObject *first;                    /* the operand that has set the device */
     const char *first_name;
     struct dl_device place;
     pumice_queue *queue;
@@ -20,7 +21,8 @@ struct call {
     int held_count;
 };
 
-/* The first array that a call borrows chooses its device and its queue. */
+/* The first array that a call borrows chooses its device and its queue. A NULL `object`
+ * passes on the exception that came with it. */
 bool call_borrow(struct call *call, PyObject *object, const char *name, enum layout layout,
                  struct array *array);
 

@@ -4,10 +4,11 @@
 
 #include <stdint.h>
 
+#include "pumice/detail/type_table.h" /* has the types' codes */
+
 enum { DL_MAJOR_VERSION = 1 };
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM = 10, DL_ROCM_HOST = 11 };
 enum { DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4 };
 
 struct dl_device {
     int32_t type, number;

@@ -1,5 +1,6 @@
 /* pumice._native: the calls that the package is built on. */
 #include "native.h"
+#include "pumice/detail/optimizer_table.h"
 
 PyTypeObject *memory_type, *store_type;
 
@@ -20,11 +21,31 @@ bool raise_status(pumice_status status)
     return false;
 }
 
+bool find_field(PyObject *record, struct field *field)
+{
+    PyObject *names = PyObject_GetAttrString(record, "_fields");
+    PyObject *position = names ? PyObject_CallMethod(names, "index", "s", field->name) : NULL;
+    Py_XDECREF(names);
+    if (!position)
+        return false;
+    field->position = PyLong_AsSsize_t(position);
+    field->type = (PyTypeObject *)Py_NewRef((PyObject *)Py_TYPE(record));
+    Py_DECREF(position);
+    return true;
+}
+
+bool set_item(PyObject *dict, const char *key, PyObject *value)
+{
+    bool done = value && PyDict_SetItemString(dict, key, value) == 0;
+    Py_XDECREF(value);
+    return done;
+}
+
 static PyMethodDef functions[] = {
     {"product", native_product, METH_VARARGS},
     {"embed", native_embed, METH_VARARGS},
     {"prefetch", native_prefetch, METH_VARARGS},
-    {"backward", native_backward, METH_VARARGS},
+    {"backward", (PyCFunction)(void (*)(void))native_backward, METH_VARARGS | METH_KEYWORDS},
     {"check", native_check, METH_NOARGS},
     {"forget_stream", native_forget_stream, METH_O},
     {0},
@@ -36,12 +57,37 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
     return *type && PyModule_AddType(module, *type) == 0;
 }
 
+static PyObject *optimizers(void)
+{
+    PyObject *numbers = Py_BuildValue("{Oi}", Py_None, PUMICE_NO_OPTIMIZER);
+    FOR_EACH_OPTIMIZER(optimizer)
+    if (numbers && !set_item(numbers, optimizer_info(optimizer).name, PyLong_FromLong(optimizer)))
+        Py_CLEAR(numbers);
+    return numbers;
+}
+
+/* Each is a dict, from the names that users give to the values of the C interface. */
+static bool add_enums(PyObject *globals)
+{
+    return set_item(globals, "OPTIMIZERS", optimizers()) &&
+           set_item(globals, "PLACEMENTS",
+                    Py_BuildValue("{si,si,si}", "auto", PUMICE_PLACE_AUTO, "device",
+                                  PUMICE_PLACE_DEVICE, "host", PUMICE_PLACE_HOST)) &&
+           set_item(globals, "POOLINGS",
+                    Py_BuildValue("{si,si,si,si}", "sum", PUMICE_POOL_SUM, "mean", PUMICE_POOL_MEAN,
+                                  "max", PUMICE_POOL_MAX, "none", PUMICE_POOL_NONE)) &&
+           set_item(globals, "QUANTIZATIONS",
+                    Py_BuildValue("{si,si,si,si}", "int8_fused", PUMICE_INT8_FUSED, "int4_fused",
+                                  PUMICE_INT4_FUSED, "int8_tbe", PUMICE_INT8_TBE, "int4_tbe",
+                                  PUMICE_INT4_TBE));
+}
+
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pumice._native", NULL, -1, functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && add_type(module, &memory_spec, &memory_type) &&
-        add_type(module, &store_spec, &store_type) &&
+        add_type(module, &store_spec, &store_type) && add_enums(PyModule_GetDict(module)) &&
         PyModule_AddStringConstant(module, "version", pumice_version()) == 0)
         return module;
     Py_XDECREF(module);

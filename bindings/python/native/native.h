@@ -28,11 +28,42 @@ static inline bool succeeded(pumice_status status)
         succeeded(returned);                         \
     })
 
+/* A field of a named tuple, from pumice/_records.py or _libraries.py, which keeps the value alive.
+ * Finding a name would slow a small call, so each use of the macro remembers where it was. */
+#define FIELD(record, name)                  \
+    __extension__({                          \
+        static struct field field = {#name}; \
+        field_of(record, &field);            \
+    })
+
+struct field {
+    const char *name;
+    PyTypeObject *type; /* of the last record */
+    Py_ssize_t position;
+};
+bool find_field(PyObject *record, struct field *field);
+
+static inline PyObject *field_of(PyObject *record, struct field *field)
+{
+    bool found = Py_TYPE(record) == field->type || find_field(record, field);
+    return found ? PyTuple_GetItem(record, field->position) : NULL;
+}
+
+/* Converts a field, by a format and pointers as PyArg_Parse takes them. */
+#define READ_FIELD(record, name, ...)            \
+    __extension__({                              \
+        PyObject *value = FIELD(record, name);   \
+        value &&PyArg_Parse(value, __VA_ARGS__); \
+    })
+
+/* Takes over the reference to `value`, which may be NULL. */
+bool set_item(PyObject *dict, const char *key, PyObject *value);
+
 /* The module's functions and types. _native.pyi has their signatures. */
 PyObject *native_product(PyObject *module, PyObject *arguments);
 PyObject *native_embed(PyObject *module, PyObject *arguments);
 PyObject *native_prefetch(PyObject *module, PyObject *arguments);
-PyObject *native_backward(PyObject *module, PyObject *arguments);
+PyObject *native_backward(PyObject *module, PyObject *arguments, PyObject *keywords);
 PyObject *native_check(PyObject *module, PyObject *nothing);
 PyObject *native_forget_stream(PyObject *module, PyObject *stream);
 

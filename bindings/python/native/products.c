@@ -7,17 +7,22 @@ struct product {
     int allow_tf32;
 };
 
+static bool can_multiply(pumice_type type)
+{
+    return type_info(type).accumulator != 0;
+}
+
 static bool borrow_operands(struct product *product, PyObject *a, PyObject *b)
 {
     if (!call_borrow(&product->call, a, "a", ANY_STRIDES, &product->a) ||
         !call_borrow(&product->call, b, "b", ANY_STRIDES, &product->b))
         return false;
     pumice_type type = product->c.type = product->a.type;
-    if (type == product->b.type && type >= PUMICE_F32 && type <= PUMICE_F64)
+    if (type == product->b.type && can_multiply(type))
         return true;
-    return RAISE(TypeError,
-                 "the operands must both be float16, bfloat16, float32 or float64, not %S and %S",
-                 call_dtype(&product->call, a), call_dtype(&product->call, b));
+    return RAISE(TypeError, "the operands must both be %s, not %S and %S",
+                 types_passing(can_multiply).text, call_dtype(&product->call, a),
+                 call_dtype(&product->call, b));
 }
 
 static pumice_precision precision_of(const struct product *product)

@@ -1,6 +1,7 @@
 #include "store.h"
 
 #include "memory.h"
+#include "pumice/detail/optimizer_table.h"
 #include "queues.h"
 
 /* Tensors that show the tables keep this alive, after the Store object too. */
@@ -12,7 +13,7 @@ struct tables {
 
 typedef struct {
     PyObject base;
-    PyObject *library, *anchor; /* an array on the store's device, to find its current stream */
+    PyObject *library, *device_array; /* any on the store's device, to find its current stream */
     struct dl_device place;
     struct tables *tables;
     pumice_table *features;
@@ -28,10 +29,11 @@ static void destroy_tables(struct owner *owner)
     free(tables);
 }
 
-static bool borrow_anchor(Store *self, struct call *call)
+/* Makes the store one of the call's operands. */
+static bool borrow_store(Store *self, struct call *call)
 {
-    struct array anchor;
-    if (!call_borrow(call, self->anchor, "the store", ANY_STRIDES, &anchor))
+    struct array array;
+    if (!call_borrow(call, self->device_array, "the store", ANY_STRIDES, &array))
         return false;
     if (call->place.type != DL_CPU && self->tables->last_queue != call->queue) {
         gpu_queue_add_users(call->queue, 1); /* for good: the tables may go without the GIL */
@@ -45,7 +47,7 @@ bool store_lend_tables(PyObject *store, struct call *call, pumice_embed_params *
     Store *self = (Store *)store;
     lookup->tables = self->features;
     lookup->table_count = self->feature_count;
-    return borrow_anchor(self, call);
+    return borrow_store(self, call);
 }
 
 /* ---- Creating ---- */
@@ -54,10 +56,15 @@ static bool read_tables(PyObject *given, pumice_store_table *tables)
 {
     for (Py_ssize_t i = 0; i < PyTuple_Size(given); i++) {
         pumice_store_table *table = &tables[i];
+        PyObject *record = PyTuple_GetItem(given, i);
         table->size = sizeof *table;
-        if (!PyArg_Parse(PyTuple_GetItem(given, i), "(sLLO&iL)", &table->name, &table->rows,
-                         &table->columns, read_type, &table->type, &table->placement,
-                         &table->cache_rows))
+        if (!READ_FIELD(record, name, "s", &table->name) ||
+            !READ_FIELD(record, rows, "L", &table->rows) ||
+            !READ_FIELD(record, columns, "L", &table->columns) ||
+            !READ_FIELD(record, dtype, "O&", read_type, &table->type) ||
+            !READ_FIELD(record, placement, "i", &table->placement) ||
+            !READ_FIELD(record, cache_rows, "L", &table->cache_rows) ||
+            !READ_FIELD(record, quantization, "i", &table->quantization))
             return false;
     }
     return true;
@@ -71,7 +78,7 @@ static bool create_store(Store *self, struct call *call, PyObject *given,
     if (!tables)
         return PyErr_NoMemory();
     options.tables = tables;
-    bool created = read_tables(given, tables) && borrow_anchor(self, call) &&
+    bool created = read_tables(given, tables) && borrow_store(self, call) &&
                    WITHOUT_GIL(pumice_store_create(call->queue, &options, &self->tables->store));
     free(tables);
     self->place = call->place;
@@ -82,33 +89,36 @@ static bool read_features(Store *self, PyObject *given)
 {
     for (Py_ssize_t i = 0; i < self->feature_count; i++) {
         pumice_table *table = &self->features[i];
-        PyObject *padding;
+        PyObject *record = PyTuple_GetItem(given, i);
         long long number;
         table->size = sizeof *table;
-        if (!PyArg_Parse(PyTuple_GetItem(given, i), "(LO)", &number, &padding) ||
+        if (!READ_FIELD(record, table, "L", &number) ||
             !succeeded(pumice_store_get(self->tables->store, number, table)) ||
-            !read_padding(padding, table))
+            !read_padding(FIELD(record, padding), table))
             return false;
     }
     return true;
 }
 
-static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
+    static char *names[] = {"library",      "device_array",     "tables", "features", "optimizer",
+                            "device_bytes", "round_to_nearest", "seed",   NULL};
     struct call call = {0};
     pumice_store_options options = {sizeof options};
-    PyObject *anchor, *tables, *features;
-    int round_to_nearest;
-    if (!PyArg_ParseTuple(arguments, "OOO!O!iKpK", &call.library, &anchor, &PyTuple_Type, &tables,
-                          &PyTuple_Type, &features, &options.optimizer, &options.device_bytes,
-                          &round_to_nearest, &options.seed))
+    PyObject *device_array, *tables, *features;
+    int round_to_nearest = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOO!O!|iKpK", names, &call.library,
+                                     &device_array, &PyTuple_Type, &tables, &PyTuple_Type,
+                                     &features, &options.optimizer, &options.device_bytes,
+                                     &round_to_nearest, &options.seed))
         return NULL;
     options.round_to_nearest = round_to_nearest;
     Store *self = (Store *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->library = Py_NewRef(call.library);
-    self->anchor = Py_NewRef(anchor);
+    self->device_array = Py_NewRef(device_array);
     self->feature_count = PyTuple_Size(features);
     self->features = calloc((size_t)self->feature_count + 1, sizeof *self->features);
     self->tables = malloc(sizeof *self->tables);
@@ -129,7 +139,7 @@ static void deallocate(PyObject *object)
         owner_release(&self->tables->owner);
     free(self->features);
     Py_DECREF(self->library);
-    Py_DECREF(self->anchor);
+    Py_DECREF(self->device_array);
     PyObject_Free(self);
     Py_DECREF(store_type);
 }
@@ -140,13 +150,20 @@ static void deallocate(PyObject *object)
 static PyObject *lend(const Store *self, const struct call *call, struct array array)
 {
     pumice_location place;
-    if (!array.data && array_size(&array))
-        Py_RETURN_NONE;
     if (!succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &place)))
         return NULL;
     bool on_host = array.data && place != PUMICE_IN_DEVICE;
     return memory_lend(&self->tables->owner, on_host ? (struct dl_device){DL_CPU} : self->place,
                        &array);
+}
+
+static bool lend_slot(const Store *self, const struct call *call, const pumice_table *table,
+                      struct state_slot slot, PyObject *parts)
+{
+    struct slot_shape shape = slot_shape(table, slot);
+    struct array array = {
+        slot_data(table, slot), slot.type, shape.rank, {shape.sizes[0], shape.sizes[1]}};
+    return set_item(parts, slot.name, lend(self, call, array));
 }
 
 static PyObject *memory_of(PyObject *object, PyObject *number)
@@ -155,29 +172,37 @@ static PyObject *memory_of(PyObject *object, PyObject *number)
     struct call call = {self->library};
     pumice_table table = {sizeof table};
     if (!succeeded(pumice_store_get(self->tables->store, PyLong_AsLongLong(number), &table)) ||
-        !borrow_anchor(self, &call))
+        !borrow_store(self, &call))
         return call_end(&call, NULL);
-    struct array weight = {table.data, table.type, 2, {table.rows, table.columns}};
-    struct array random = {table.random_state, PUMICE_I64, 1, {1}}, state = weight;
-    state.data = table.optimizer_state;
-    state.type = PUMICE_F32;
-    state.rank = table.optimizer == PUMICE_ADAGRAD ? 2 : table.optimizer == PUMICE_ROWWISE_ADAGRAD;
-    PyObject *all = Py_BuildValue("NNN", lend(self, &call, weight), lend(self, &call, state),
-                                  lend(self, &call, random));
+    struct array weight = {table.data, table.type, 2, {table.rows, table.stride}};
+    PyObject *parts = Py_BuildValue("{sN}", "weight", lend(self, &call, weight));
+    for (int i = 0; parts && i < slot_count(table.optimizer); i++)
+        if (!lend_slot(self, &call, &table, slot_of(table.optimizer, i), parts))
+            Py_CLEAR(parts);
+    if (parts && table.random_state && !lend_slot(self, &call, &table, RANDOM_STATE_SLOT, parts))
+        Py_CLEAR(parts);
     call_end(&call, NULL);
-    return all;
+    return parts;
 }
 
-static PyObject *flush(PyObject *object, PyObject *evicts)
+static PyObject *with_caches(Store *self,
+                             pumice_status (*write_back)(pumice_queue *, pumice_store *))
 {
-    Store *self = (Store *)object;
     struct call call = {self->library};
-    pumice_status (*write_back)(pumice_queue *, pumice_store *) =
-        evicts == Py_True ? pumice_store_evict : pumice_store_flush;
-    bool done = borrow_anchor(self, &call) &&
+    bool done = borrow_store(self, &call) &&
                 WITHOUT_GIL(write_back(call.queue, self->tables->store)) &&
                 WITHOUT_GIL(pumice_queue_drain(call.queue, PUMICE_FOREVER));
     return call_end(&call, done ? Py_None : NULL);
+}
+
+static PyObject *flush(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    return with_caches((Store *)self, pumice_store_flush);
+}
+
+static PyObject *evict(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    return with_caches((Store *)self, pumice_store_evict);
 }
 
 static PyObject *counters(PyObject *object, PyObject *Py_UNUSED(nothing))
@@ -185,11 +210,13 @@ static PyObject *counters(PyObject *object, PyObject *Py_UNUSED(nothing))
     Store *self = (Store *)object;
     struct call call = {self->library};
     pumice_store_counters n = {sizeof n};
-    bool done = borrow_anchor(self, &call) &&
+    bool done = borrow_store(self, &call) &&
                 WITHOUT_GIL(pumice_store_read_counters(call.queue, self->tables->store, &n));
     call_end(&call, NULL);
-    return done ? Py_BuildValue("LLLLLLLL", n.device_bytes, n.host_bytes, n.host_tables,
-                                n.cache_rows, n.hits, n.misses, n.filled, n.written)
+    return done ? Py_BuildValue("{sL,sL,sL,sL,sL,sL,sL,sL}", "device_bytes", n.device_bytes,
+                                "host_bytes", n.host_bytes, "host_tables", n.host_tables,
+                                "cache_rows", n.cache_rows, "hits", n.hits, "misses", n.misses,
+                                "filled", n.filled, "written", n.written)
                 : NULL;
 }
 
@@ -202,7 +229,7 @@ static PyObject *with_file(Store *self, PyObject *name,
         return NULL;
     const char *path = PyBytes_AsString(bytes);
     bool done =
-        borrow_anchor(self, &call) && WITHOUT_GIL(use(call.queue, self->tables->store, path));
+        borrow_store(self, &call) && WITHOUT_GIL(use(call.queue, self->tables->store, path));
     Py_DECREF(bytes);
     return call_end(&call, done ? Py_None : NULL);
 }
@@ -218,8 +245,13 @@ static PyObject *load(PyObject *self, PyObject *path)
 }
 
 static PyMethodDef methods[] = {
-    {"memory", memory_of, METH_O}, {"flush", flush, METH_O}, {"counters", counters, METH_NOARGS},
-    {"save", save, METH_O},        {"load", load, METH_O},   {0},
+    {"memory", memory_of, METH_O},
+    {"flush", flush, METH_NOARGS},
+    {"evict", evict, METH_NOARGS},
+    {"counters", counters, METH_NOARGS},
+    {"save", save, METH_O},
+    {"load", load, METH_O},
+    {0},
 };
 
 PyType_Spec store_spec = {

@@ -4,13 +4,9 @@ from typing import Any
 
 import pumice
 from pumice import _native
-from pumice._libraries import Array, is_tensor, library_of, rank_of
-
-# As native/bags.c reads it: a table or a store; indices, offsets and weights; the bags for each
-# table; the pooling; and the padding index.
-Lookup = tuple[Any, Any, Any, Any, int, int, int | None]
-
-POOLINGS = {"sum": 0, "mean": 1, "max": 2, "none": 3}
+from pumice._libraries import Array, is_tensor, library_of, not_an_array, rank_of
+from pumice._native import POOLINGS
+from pumice._records import new_lookup
 
 
 def embedding_bag(
@@ -45,24 +41,39 @@ def embedding_bag(
         offsets, include_last_offset = indices.offsets(), True
         indices, weights = indices.values(), None if weights is None else weights.values()
     batch = count_bags(indices, offsets, include_last_offset)
+    in_pytorch = is_tensor(weight)
     if weights is not None:
         check_weights(indices, weights)
+        if not in_pytorch:
+            namespace = library_of(weight).namespace
+            weights = namespace.asarray(weights, dtype=namespace.float32)
+        elif is_tensor(weights):  # the extension refuses anything else
+            weights = weights.float()
+    pooling = POOLINGS[mode]
     padding = None if padding_idx is None else padding_row(padding_idx, weight)
-    lookup = (weight, indices, offsets, weights, batch, POOLINGS[mode], padding)
+    if max_norm is not None:
+        renorm(weight, indices, max_norm, norm_type)
 
     result: Array
-    if is_tensor(weight):
-        result = pumice.torch._bags.embed(lookup, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if in_pytorch:
+        pool = pumice.torch._bags.sparse_pool(weight) if sparse else pumice.torch._bags.pool
+        result = pool(
+            scale_grad_by_freq, sparse, weight, indices, offsets, weights, batch, pooling, padding
+        )
     else:
-        result = embed(lookup, max_norm, norm_type)
+        lookup = new_lookup((weight, indices, offsets, weights, batch, pooling, padding))
+        result = _native.embed(library_of(weight), lookup)
     return result
 
 
 def count_bags(indices: Any, offsets: Any, include_last_offset: bool) -> int:
-    rank = rank_of(indices)
+    try:
+        rank, offsets_rank = indices.ndim, None if offsets is None else offsets.ndim
+    except AttributeError as error:
+        raise not_an_array(error.obj) from None
     if rank == 2 and offsets is None:
         bags: int = indices.shape[0]
-    elif rank == 1 and offsets is not None and rank_of(offsets) == 1:
+    elif rank == 1 and offsets_rank == 1:
         bags = offsets.shape[0] - include_last_offset
     else:
         raise ValueError("`input` must have two axes and no `offsets`, or both must have one axis")
@@ -86,25 +97,22 @@ def padding_row(padding_idx: int, weight: Any) -> int:
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
-def shorten_rows(
+def renorm(table: Any, indices: Any, max_norm: float, norm_type: float) -> None:
+    """Scales down the rows in use whose norms are over `max_norm`."""
+    if is_tensor(table):
+        pumice.torch._bags.renorm(table.detach(), indices, max_norm, norm_type)
+    elif library_of(table).adopt:
+        raise ValueError(f"`max_norm` changes `weight`, which a {type(table)} may not allow")
+    else:
+        renorm_rows(library_of(table).namespace, table, indices, max_norm, norm_type)
+
+
+def renorm_rows(
     namespace: Any, weight: Any, indices: Any, max_norm: float, norm_type: float
 ) -> None:
     rows = namespace.unique(indices[(indices >= 0) & (indices < len(weight))])
     values = namespace.asarray(weight[rows], dtype=namespace.float32)
     norms = namespace.linalg.norm(values, norm_type, axis=1)
     over = norms > max_norm
-    shortened = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]
-    weight[rows[over]] = namespace.asarray(shortened, dtype=weight.dtype)
-
-
-def embed(lookup: Lookup, max_norm: float | None, norm_type: float) -> Any:
-    weight, indices, offsets, weights = lookup[:4]
-    library = library_of(weight)
-    namespace = library.namespace
-    if weights is not None:
-        weights = namespace.asarray(weights, dtype=namespace.float32)
-    if max_norm is not None:
-        if library.adopt:
-            raise ValueError(f"`max_norm` changes `weight`, which a {type(weight)} may not allow")
-        shorten_rows(namespace, weight, indices, max_norm, norm_type)
-    return _native.embed(library, (weight, indices, offsets, weights, *lookup[4:]))
+    scaled = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]
+    weight[rows[over]] = namespace.asarray(scaled, dtype=weight.dtype)

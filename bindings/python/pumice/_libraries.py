@@ -12,23 +12,20 @@ Array = TypeVar("Array")
 
 
 class Library(NamedTuple):
-    """native/call.c reads the fields up to `adopt`, by their order."""
+    """How to use one library's arrays. The extension reads the fields by name."""
 
     array_type: type
-    exchange: object  # DLPack's table of C functions, which stands in for `export` and `stream`
     export: Callable[[Any], object]  # to a DLPack capsule
-    is_negated: Callable[[Any], bool] | None  # a kind of view that DLPack cannot describe
-    compact: Callable[[Any], Any]  # copies to a plain array with no gaps
-    stream: Callable[[int], int]  # the current one's handle, on a GPU of that number
-    # Either the library makes a result, from an array on its device, a shape and a type's name,
-    empty: Callable[[Any, tuple[int, ...], str], Any] | None
-    adopt: Callable[[_native.Memory], Any] | None  # or it takes one that is finished.
+    contiguous: Callable[[Any], Any]  # copies to a plain array with no gaps
     one: Callable[[Any], Any]  # an array without axes, of another's type and device
     namespace: Any
-
-
-def default_stream(_device: int) -> int:
-    return 0
+    # Either the library makes a result, from an array on its device, a shape and a type's name,
+    empty: Callable[[Any, tuple[int, ...], str], Any] | None = None
+    adopt: Callable[[_native.Memory], Any] | None = None  # or it takes one that is finished.
+    # The current stream's handle, on the GPU of that number. None: the default stream.
+    stream: Callable[[int], int] | None = None
+    exchange: object = None  # DLPack's table of C functions, in place of `export` and `stream`
+    is_negated: Callable[[Any], bool] | None = None  # a kind of view that DLPack cannot describe
 
 
 def numpy_library(numpy: Any) -> Library:
@@ -39,7 +36,7 @@ def numpy_library(numpy: Any) -> Library:
             if array.dtype.kind not in "fiu":
                 raise TypeError(f"Pumice takes no NumPy arrays of {array.dtype}") from None
         if not (array.dtype.isnative and array.flags.aligned):
-            return compact(array).__dlpack__()
+            return contiguous(array).__dlpack__()
         # Before 2.1 NumPy cannot export a read-only array, such as a mapped file. No call writes
         # to an operand, so it goes as a view that does not say so.
         interface = dict(array.__array_interface__, data=(array.ctypes.data, False))
@@ -47,18 +44,14 @@ def numpy_library(numpy: Any) -> Library:
             SimpleNamespace(__array_interface__=interface, base=array)
         ).__dlpack__()
 
-    def compact(array: Any) -> Any:
+    def contiguous(array: Any) -> Any:
         return numpy.array(array, array.dtype.newbyteorder("="), order="C")
 
     return Library(
         numpy.ndarray,
-        exchange=None,
         export=export,
-        is_negated=None,
-        compact=compact,
-        stream=default_stream,
+        contiguous=contiguous,
         empty=lambda _, shape, dtype: numpy.empty(shape, dtype),
-        adopt=None,
         one=lambda like: numpy.ones((), like.dtype),
         namespace=numpy,
     )
@@ -74,10 +67,9 @@ def torch_library(torch: Any) -> Library:
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         export=torch.utils.dlpack.to_dlpack,
         is_negated=torch.Tensor.is_neg,
-        compact=lambda tensor: tensor.resolve_neg().contiguous(),
+        contiguous=lambda tensor: tensor.resolve_neg().contiguous(),
         stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
         empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),
-        adopt=None,
         one=lambda like: like.new_ones(()),
         namespace=torch,
     )
@@ -109,7 +101,7 @@ class CupyStreams:
 
 
 def cupy_library(cupy: Any) -> Library:
-    def compact(array: Any) -> Any:
+    def contiguous(array: Any) -> Any:
         with array.device:
             return cupy.ascontiguousarray(array)
 
@@ -123,13 +115,10 @@ def cupy_library(cupy: Any) -> Library:
 
     return Library(
         cupy.ndarray,
-        exchange=None,
         export=lambda array: array.__dlpack__(stream=-1),  # -1: no stream need wait for another
-        is_negated=None,
-        compact=compact,
+        contiguous=contiguous,
         stream=CupyStreams(cupy).current,
         empty=empty,
-        adopt=None,
         one=one,
         namespace=cupy,
     )
@@ -141,14 +130,10 @@ def standard_library(array: Any) -> Library:
     namespace = array.__array_namespace__()
     return Library(
         type(array),
-        exchange=None,
         export=lambda array: array.__dlpack__(),
-        is_negated=None,
-        compact=lambda array: namespace.reshape(
+        contiguous=lambda array: namespace.reshape(
             namespace.reshape(array, (-1,), copy=True), array.shape
         ),
-        stream=default_stream,
-        empty=None,
         adopt=namespace.from_dlpack,
         one=lambda like: namespace.ones((), dtype=like.dtype, device=like.device),
         namespace=namespace,

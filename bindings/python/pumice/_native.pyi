@@ -1,10 +1,16 @@
 import os
 from typing import Any, final
 
-from pumice._bags import Lookup
 from pumice._libraries import Library
+from pumice._records import Feature, Lookup, SparseGradient, StoreTable, Update
 
 version: str
+
+# The C interface's enums, by the names that users give.
+OPTIMIZERS: dict[str | None, int]
+PLACEMENTS: dict[str, int]
+POOLINGS: dict[str, int]
+QUANTIZATIONS: dict[str, int]
 
 def product(library: Library, equation: str | None, a: Any, b: Any, allow_tf32: bool, /) -> Any: ...
 def embed(library: Library, lookup: Lookup, output_type: str | None = None, /) -> Any: ...
@@ -12,11 +18,10 @@ def prefetch(library: Library, lookup: Lookup, /) -> None: ...
 def backward(
     library: Library,
     lookup: Lookup,
-    gradient: Any,
-    update: tuple[int, float, float, Any],  # optimizer, rate, epsilon, the rate on the device
-    sparse: tuple[int, Any, Any, Any] | None,  # capacity, count, rows, values
-    weight_gradients: Any,
-    /,
+    gradient: Any = None,
+    update: Update | None = None,
+    sparse: SparseGradient | None = None,
+    weight_gradients: Any = None,
 ) -> None: ...
 def check() -> None: ...
 def forget_stream(handle: int, /) -> bool: ...
@@ -31,18 +36,17 @@ class Store:
     def __new__(
         cls,
         library: Library,
-        anchor: Any,
-        # name, rows, columns, type, placement, cache_rows
-        tables: tuple[tuple[str, int, int, str, int, int], ...],
-        features: tuple[tuple[int, int | None], ...],  # table, padding index
-        optimizer: int,
-        device_bytes: int,
-        round_to_nearest: bool,
-        seed: int,
-        /,
+        device_array: Any,  # any array on the store's device
+        tables: tuple[StoreTable, ...],
+        features: tuple[Feature, ...],
+        optimizer: int = 0,
+        device_bytes: int = 0,
+        round_to_nearest: bool = False,
+        seed: int = 0,
     ) -> Store: ...
-    def memory(self, table: int, /) -> tuple[Memory, Memory | None, Memory | None]: ...
-    def flush(self, evicts: bool, /) -> None: ...
-    def counters(self) -> tuple[int, ...]: ...
+    def memory(self, table: int, /) -> dict[str, Memory]: ...  # "weight", and each slot of state
+    def flush(self) -> None: ...
+    def evict(self) -> None: ...
+    def counters(self) -> dict[str, int]: ...
     def save(self, path: str | os.PathLike[str], /) -> None: ...
     def load(self, path: str | os.PathLike[str], /) -> None: ...

@@ -1,6 +1,7 @@
 """Makes Pumice's calls known to PyTorch's autograd and tracers."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -12,12 +13,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 TORCH = library_of(torch.empty(0, device="cpu"))
 
+
+def private_test(name: str) -> Callable[[], object]:
+    """One of PyTorch's private tests for a tracer. If it has gone, a tracer may always be at work,
+    and so every call goes through the registered operator, which is slower but right."""
+    return getattr(torch._C, name, lambda: True)
+
+
 if hasattr(getattr(torch, "library", None), "register_fake"):
     OPERATORS: Any = torch.library.Library("pumice", "DEF")
     is_compiling = torch.compiler.is_dynamo_compiling
-    is_jit_tracing = getattr(torch._C, "_is_tracing", bool)  # torch.jit is on its way out
-    dispatch_modes = torch._C._len_torch_dispatch_stack
-    is_transforming = torch._C._are_functorch_transforms_active
+    has_jit = hasattr(getattr(torch, "jit", None), "trace")  # which is on its way out
+    is_jit_tracing = private_test("_is_tracing") if has_jit else bool
+    dispatch_modes = private_test("_len_torch_dispatch_stack")
+    is_transforming = private_test("_are_functorch_transforms_active")
 else:  # before PyTorch 2.4, calls are only eager
     OPERATORS = None
     is_compiling = is_jit_tracing = dispatch_modes = is_transforming = bool
@@ -28,13 +37,17 @@ def is_traced() -> object:
 
 
 class Gradient(NamedTuple):
-    by: tuple[int, int]  # the positions of the two arguments that may need one
-    save: Callable[[Any, tuple[Any, ...]], None]
-    # From the result's gradient, and whether each of the two is wanted, to the two.
+    inputs: tuple[str, str]  # the schema's names for the two arguments that may need one
+    save: Callable[[Any, tuple[Any, ...]], None]  # takes autograd's context, and all the arguments
+    # From the context, the result's gradient, and whether each of the two is wanted, to the two.
     backward: Callable[[Any, torch.Tensor, bool, bool], tuple[Any, Any]]
 
+    def positions_in(self, schema: str) -> list[int]:
+        names = re.findall(r"(\w+)[,)]", schema.partition("->")[0])
+        return [names.index(name) for name in self.inputs]
 
-def recorder(function: Callable[..., Any], gradient: Gradient) -> Any:
+
+def autograd_function(function: Callable[..., Any], gradient: Gradient) -> Any:
     """Autograd takes time over each argument, so it is shown only the two, and then a tuple."""
     save = gradient.save
 
@@ -48,14 +61,14 @@ def recorder(function: Callable[..., Any], gradient: Gradient) -> Any:
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     node: Any = type(function.__name__, (torch.autograd.Function,), methods)
     # Function's own `apply` only adds torch.func's checks, which double a small call's time.
-    return super(torch.autograd.Function, node).apply
+    return getattr(super(torch.autograd.Function, node), "apply", node.apply)
 
 
-def register_gradient(name: str, gradient: Gradient) -> None:
+def register_gradient(name: str, gradient: Gradient, positions: Sequence[int]) -> None:
     def backward(ctx: Any, given: torch.Tensor) -> Any:
         needs = ctx.needs_input_grad
-        wanted = [needs[position] for position in gradient.by]
-        found = dict(zip(gradient.by, gradient.backward(ctx, given, *wanted), strict=True))
+        wanted = [needs[position] for position in positions]
+        found = dict(zip(positions, gradient.backward(ctx, given, *wanted), strict=True))
         return tuple(found.get(position) for position in range(len(needs)))
 
     torch.library.register_autograd(
@@ -66,18 +79,18 @@ def register_gradient(name: str, gradient: Gradient) -> None:
     )
 
 
-def register(function: Any, signature: str, fake: Any, gradient: Gradient | None) -> Any:
+def register(function: Any, schema: str, fake: Any, gradient: Gradient | None) -> Any:
     name = function.__name__
-    OPERATORS.define(name + signature)
+    OPERATORS.define(name + schema)
     OPERATORS.impl(name, function, "CompositeExplicitAutograd")
     torch.library.register_fake(f"pumice::{name}", fake, lib=OPERATORS)
     if gradient:
-        register_gradient(name, gradient)
+        register_gradient(name, gradient, gradient.positions_in(schema))
     return getattr(torch.ops.pumice, name).default
 
 
 def operator(
-    signature: str, fake: Callable[..., Any], gradient: Gradient | None = None
+    schema: str, fake: Callable[..., Any], gradient: Gradient | None = None
 ) -> Callable[[Function], Function]:
     """Makes a function an operator. `fake` gives tensors shaped like its results.
 
@@ -85,9 +98,9 @@ def operator(
     """
 
     def decorate(function: Function) -> Function:
-        registered: Any = register(function, signature, fake, gradient) if OPERATORS else None
-        recorded = recorder(function, gradient) if gradient else None
-        first, second = gradient.by if gradient else (0, 0)
+        registered: Any = register(function, schema, fake, gradient) if OPERATORS else None
+        recorded = autograd_function(function, gradient) if gradient else None
+        first, second = gradient.positions_in(schema) if gradient else (0, 0)
 
         def call(*arguments: Any) -> Any:
             if is_traced():

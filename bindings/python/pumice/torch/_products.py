@@ -58,7 +58,7 @@ def fake_product(equation: str | None, a: Tensor, b: Tensor, _allow_tf32: bool) 
 @operator(
     "(str? equation, Tensor a, Tensor b, bool allow_tf32) -> Tensor",
     fake_product,
-    Gradient((1, 2), save, backward),
+    Gradient(("a", "b"), save, backward),
 )
 def product(equation: str | None, a: Tensor, b: Tensor, allow_tf32: bool) -> Any:
     return _native.product(TORCH, equation, a, b, allow_tf32)

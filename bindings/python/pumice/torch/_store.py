@@ -1,4 +1,7 @@
-"""Many tables in one module, which places, caches and trains them."""
+"""Many tables in one module, which places, caches and trains them.
+
+Users' pickles name this file, its classes and their attributes, so none of those can be renamed.
+"""
 
 import math
 import os
@@ -10,14 +13,12 @@ import torch
 from torch import Tensor
 
 from pumice import _native
-from pumice._bags import POOLINGS, check_weights
+from pumice._bags import check_weights
 from pumice._libraries import rank_of
+from pumice._native import OPTIMIZERS, PLACEMENTS, POOLINGS
+from pumice._records import Feature, StoreTable, Update
 from pumice.torch._operators import TORCH
 from pumice.torch._store_calls import Trainer, find, store_pool, type_name
-
-PLACEMENTS = {"auto": 0, "device": 1, "host": 2}
-OPTIMIZERS = {None: 0, "sgd": 1, "adagrad": 2, "rowwise_adagrad": 3}
-PARTS = ("weight", "optimizer_state", "random_state")
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,14 @@ def number_of(name: str, value: Any, numbers: Mapping[Any, int]) -> int:
     return numbers[value]
 
 
-def describe(name: str, table: Table) -> tuple[str, int, int, str, int, int]:
+def describe(name: str, table: Table) -> StoreTable:
     placement = number_of("placement", table.placement, PLACEMENTS)
-    return name, table.rows, table.columns, type_name(table.dtype), placement, table.cache_rows
+    dtype = type_name(table.dtype)
+    return StoreTable(name, table.rows, table.columns, dtype, placement, table.cache_rows)
+
+
+def as_tensor(memory: _native.Memory) -> Tensor:
+    return torch.utils.dlpack.from_dlpack(memory.__dlpack__())
 
 
 def drop_gradient(anchor: Tensor) -> None:
@@ -117,16 +123,21 @@ class EmbeddingStore(torch.nn.Module):
         """Makes the store, all zeros, on the anchor's device."""
         if self.tables and not self.features:
             raise ValueError("`features` is empty")
-        numbers = {name: number for number, name in enumerate(self.tables)}
+        numbers = self._numbers()
         tables = tuple(describe(name, table) for name, table in self.tables.items())
         features = tuple(
-            (number_of("features", name, numbers), self._padding(name)) for name in self.features
+            Feature(number_of("features", name, numbers), self._padding(name))
+            for name in self.features
         )
         pooling = number_of("mode", self.mode, POOLINGS)
         optimizer = number_of("optimizer", self.optimizer, OPTIMIZERS)
         rate = torch.empty((), dtype=torch.float32, device=self._anchor.device)
-        store = _native.Store(TORCH, rate, tables, features, optimizer, *self._options)
-        self._trainer = Trainer(store, pooling, optimizer, self._epsilon, rate)
+        device_bytes, round_to_nearest, seed = self._options
+        store = _native.Store(
+            TORCH, rate, tables, features, optimizer, device_bytes, round_to_nearest, seed
+        )
+        update = Update(optimizer, epsilon=self._epsilon, device_learning_rate=rate)
+        self._trainer = Trainer(store, pooling, update)
         self._handle = self._trainer.handle
         self.learning_rate = self._learning_rate
 
@@ -136,6 +147,9 @@ class EmbeddingStore(torch.nn.Module):
             learns = self._anchor.requires_grad
             self._anchor.requires_grad_().register_post_accumulate_grad_hook(drop_gradient)
             self._anchor.requires_grad_(learns)
+
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.tables)}
 
     def _padding(self, name: str) -> int | None:
         table = self.tables[name]
@@ -159,7 +173,7 @@ class EmbeddingStore(torch.nn.Module):
         if not math.isfinite(rate):
             raise ValueError(f"`learning_rate` is {rate}")
         self._learning_rate = rate
-        self._trainer.rate.fill_(rate)
+        self._trainer.update.device_learning_rate.fill_(rate)
 
     def extra_repr(self) -> str:
         return f"{len(self.tables)} tables, mode={self.mode!r}, optimizer={self.optimizer!r}"
@@ -200,32 +214,30 @@ class EmbeddingStore(torch.nn.Module):
 
     def prefetch(self, input: Tensor, offsets: Tensor | None = None) -> None:
         """Brings a later batch's rows into the caches. On another stream it overlaps other work."""
-        lookup = find(self._handle, input, offsets, None, self._batch(input, offsets))[1]
+        _, lookup = find(self._handle, input, offsets, None, self._batch(input, offsets))
         _native.prefetch(TORCH, lookup)
 
     def counters(self) -> Counters:
         """Waits for the store's work, and gives its totals so far."""
-        return Counters(*self._trainer.store.counters())
+        return Counters(**self._trainer.store.counters())
 
     # ---- State ----
 
     def _state(self, evicts: bool) -> dict[str, Tensor]:
         """Tensors on the store's own memory. To be written to, they need the caches emptied."""
         store = self._trainer.store
-        store.flush(evicts)
+        (store.evict if evicts else store.flush)()
         return {
-            f"{name}.{part}": torch.utils.dlpack.from_dlpack(memory.__dlpack__())
+            f"{name}.{part}": as_tensor(memory)
             for number, name in enumerate(self.tables)
-            for part, memory in zip(PARTS, store.memory(number), strict=True)
-            if memory
+            for part, memory in store.memory(number).items()
         }
 
     def weight(self, table: str | int) -> Tensor:
         """The table itself, to read or write until the next lookup. A host table is the CPU's."""
-        number = number_of("table", str(table), {name: n for n, name in enumerate(self.tables)})
-        store = self._trainer.store
-        store.flush(True)
-        return torch.utils.dlpack.from_dlpack(store.memory(number)[0].__dlpack__())
+        number, store = number_of("table", str(table), self._numbers()), self._trainer.store
+        store.evict()
+        return as_tensor(store.memory(number)["weight"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, which C can load too. The last one stays until this one is whole."""
@@ -264,7 +276,7 @@ class EmbeddingStore(torch.nn.Module):
             table, _, part = key.rpartition(".")
             if key in given:
                 tensor.copy_(given[key].detach())
-            elif part == "optimizer_state" and f"{table}.weight" in given:
+            elif part != "random_state" and f"{table}.weight" in given:
                 tensor.zero_()
 
     def _recreate(self, state: Mapping[str, Tensor]) -> None:
@@ -275,7 +287,7 @@ class EmbeddingStore(torch.nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], *options: Any, **more: Any) -> Any:
         """Follows the module to another device. The tables keep their own types."""
         super()._apply(fn, *options, **more)
-        if self._anchor.device != self._trainer.rate.device:
+        if self._anchor.device != self._trainer.update.device_learning_rate.device:
             self._recreate(self._state(evicts=False))
         return self
 

@@ -1,0 +1,74 @@
+"""A later PyTorch may lack any private name that the package uses. Results must not change."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from arrays import run_python
+
+import pumice
+
+TRACER_TESTS = ["_is_tracing", "_len_torch_dispatch_stack", "_are_functorch_transforms_active"]
+STREAM = "_cuda_getCurrentRawStream"
+SPARSE = ["_sparse_coo_tensor_unsafe", "_coalesced_"]
+
+# PyTorch's own Python code uses these names, so each is hidden only while the package is imported.
+WITHOUT_A_NAME = """
+    import sys, torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+    name, place = sys.argv[1:]
+    hidden = vars(torch._C).pop(name, None)
+    from pumice import embedding_bag, matmul
+    from pumice.torch import EmbeddingStore, Table
+    setattr(torch._C, name, hidden)
+
+    store = EmbeddingStore([Table(4, 2)], learning_rate=1, std=0, device=place)
+    table = torch.ones(4, 2, device=place, requires_grad=True)
+    indices = torch.tensor([[1, 3, 3]], device=place)
+    pooled = embedding_bag(indices, table, mode="sum", sparse=True) + store(indices[None])
+    matmul(pooled, pooled.T).backward()
+    assert table.grad.to_dense()[:, 0].tolist() == [0, 6, 0, 12]
+    assert store.weight(0)[:, 0].tolist() == [0, -6, 0, -12]
+    assert [parameter.grad for parameter in store.parameters()] == [None]
+
+    square, ones = (lambda a: matmul(a, a)), torch.ones(2, device=place)
+    assert make_fx(square)(ones)(3 * ones) == 18
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(square, ones)(3 * ones) == 18
+"""
+
+
+@pytest.mark.parametrize("name", [*TRACER_TESTS, STREAM])
+def test_calls_learn_and_are_traced_without_it(name, place):
+    run_python(WITHOUT_A_NAME, name, place)
+
+
+def absent(_):
+    raise AttributeError
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize("name", SPARSE)
+def test_a_sparse_gradient_is_made_without_it(name, place, monkeypatch):
+    if hasattr(torch.Tensor, name):
+        monkeypatch.setattr(torch.Tensor, name, property(absent))
+    else:
+        monkeypatch.setattr(torch.ops, "aten", object())
+    table = torch.ones(4, 2, device=place, requires_grad=True)
+    pooled = pumice.embedding_bag(
+        torch.tensor([[3, 1, 3]], device=place), table, mode="sum", sparse=True
+    )
+    (gradient,) = torch.autograd.grad(pooled.sum(), table)
+    assert gradient.is_coalesced()
+    assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1, 3]], [[1, 1], [2, 2]])
+
+
+def test_these_are_all_the_private_names():
+    """Those that torch.nn.Module has for its subclasses to override are not counted."""
+    sources = "".join(path.read_text() for path in Path(pumice.__file__).parent.rglob("*.py"))
+    private = set(
+        re.findall(r'(?:(?<!self)(?<!pumice)(?<!pumice.torch)\.|")(_[a-zA-Z]\w+)', sources)
+    )
+    not_pytorchs = {"_fields", "_replace", "_trainer", "_apply"}
+    assert private - not_pytorchs == {*TRACER_TESTS, STREAM, *SPARSE}
