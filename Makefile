@@ -73,7 +73,9 @@ test-aarch64:
 
 # With PyTorch, FBGEMM and a real model.
 test-real: all $(PEERS)/pytest
-	$(PEERS)/python -m pytest -q -rs tests/real
+	@scripts/install-packages python
+	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_PYTHON_PACKAGE=ON,--target python_package)
+	$(PACKAGE) $(PEERS)/python -m pytest -q -rs tests/real
 
 bench: all $(PEERS)/pytest
 	@scripts/install-packages bench python

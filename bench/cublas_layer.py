@@ -5,10 +5,8 @@ Usage: cublas_layer.py LIBRARY [WORD]; a word picks the cases whose names hold i
 
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,10 +15,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from timing import host_seconds, take_turns
 
 Call = Callable[[], Any]
 DEVICE = "cuda"
-ROUNDS, ROUND_SECONDS = 21, 0.01
+REPEATS, TURN_SECONDS = 21, 0.01
 SAMPLE_STEP = 19  # shares no factor with any size below
 TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float, "f64": torch.double}
 # The most that the two sides may differ by, as a share of the largest result.
@@ -75,24 +74,17 @@ CASES: dict[str, Callable[[Any], Call]] = {
 }
 
 
-def seconds(call: Call, repeats: int) -> float:
-    """Wall-clock time, so that the layer's own work on the host counts."""
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / repeats
-
-
 def program(pipe: Connection) -> None:
-    """Sets up each case that it is sent and answers with a sample, then times it on request."""
+    """Sets up each case that it is sent and answers with a sample, then times it on request.
+
+    The clock is the host's, so that the layer's own work there counts.
+    """
     while case := pipe.recv():
         torch.manual_seed(1)
         call = CASES[case[0]](TYPES[case[1]])
         pipe.send(call().flatten()[::SAMPLE_STEP].cpu().double().numpy())
-        while repeats := pipe.recv():
-            pipe.send(seconds(call, repeats))
+        while calls := pipe.recv():
+            pipe.send(host_seconds([call] * calls, DEVICE))
 
 
 def start(**environment: str) -> Connection:
@@ -115,11 +107,11 @@ def compare(sides: list[Connection], name: str, kind: str, log: Path) -> bool:
         side.send((name, kind))
     plain, layered = (side.recv() for side in sides)
     difference = float(np.abs(plain - layered).max() / np.abs(plain).max())
-    repeats = max(2, int(ROUND_SECONDS / max(ask(side, 2) for side in sides)))
-    rounds = [[ask(side, repeats) for side in sides] for _ in range(ROUNDS)]
+    calls = max(2, int(TURN_SECONDS / max(ask(side, 2) for side in sides)))
+    seconds = take_turns([partial(ask, side, calls) for side in sides], REPEATS)
     for side in sides:
         side.send(0)
-    before, after = (statistics.median(times) * 1e6 for times in zip(*rounds, strict=True))
+    before, after = (1e6 * median for median in seconds)
     shapes = log.read_text().count("cuda:") - logged
     right = difference <= ROUNDING[kind]
     print(

@@ -1,12 +1,16 @@
-"""The embedding benchmarks' shapes and batches."""
+"""The embedding benchmarks' shapes, tables and batches."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from pumice.torch import EmbeddingStore, Table
+
 BATCHES = 8  # taken in turn, so that no call finds the last one's rows in a cache
 ZIPF = 1.15
+LEARNING_RATE = 0.01
 
 # MLPerf's DLRM-DCNv2: each table's rows, and the length of its bags.
 DLRM = [
@@ -67,11 +71,22 @@ def draw_batches(case: Case, zipf: bool) -> list[Batch]:
     ]
 
 
-def randomise(table: torch.Tensor) -> torch.Tensor:
-    noise = (torch.rand(100_003, table.shape[1]) * 2 - 1).to(table.dtype)
-    for rows in table.split(len(noise)):
-        rows.copy_(noise[: len(rows)])
+def random_fill(table: torch.Tensor) -> torch.Tensor:
+    values = (torch.rand(100_003, table.shape[1]) * 2 - 1).to(table.dtype)
+    for rows in table.split(len(values)):
+        rows.copy_(values[: len(rows)])
     return table
+
+
+def random_store(
+    case: Case, dtype: torch.dtype, **options: Any
+) -> tuple[EmbeddingStore, list[torch.Tensor]]:
+    """A store on the default device, and its tables. Like the peers, it rounds to nearest."""
+    tables = [Table(rows, case.width, dtype, "device") for rows, _ in case.tables]
+    store = EmbeddingStore(
+        tables, learning_rate=LEARNING_RATE, round_to_nearest=True, std=0, **options
+    )
+    return store, [random_fill(store.weight(number)) for number in range(len(tables))]
 
 
 def bag_starts(case: Case) -> list[torch.Tensor]:

@@ -1,39 +1,26 @@
 """The Python package beside plain PyTorch: a small call's host time, and a step of training."""
 
 import argparse
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
-from embed_cases import Batch, Case, bag_starts, cases, draw_batches, randomise
-from racing import Call, race
+from embed_cases import (
+    LEARNING_RATE,
+    Batch,
+    Case,
+    bag_starts,
+    cases,
+    draw_batches,
+    random_fill,
+    random_store,
+)
+from timing import Call, host_timer, take_turns
 
 import pumice
-from pumice.torch import EmbeddingStore, Table
 
-RATE = 0.01
 SMALL_CALLS = 300  # few enough for a GPU's queue of launches never to fill
-SMALL_ROUNDS = 101
-
-
-def finish(device: str) -> None:
-    if device != "cpu":
-        torch.cuda.synchronize(device)
-
-
-def timer(device: str, calls: Sequence[Call], waits: bool) -> Callable[[], float]:
-    def seconds() -> float:
-        calls[-1]()
-        finish(device)
-        start = time.perf_counter()
-        for call in calls:
-            call()
-        if waits:
-            finish(device)
-        return (time.perf_counter() - start) / len(calls)
-
-    return seconds
+SMALL_REPEATS = 101
 
 
 def small_calls() -> Iterator[tuple[str, Call, Call]]:
@@ -63,7 +50,10 @@ def pytorch_steps(
         torch.nn.EmbeddingBag.from_pretrained(table, freeze=False, mode="sum", sparse=sparse)
         for table in tables
     ]
-    optimizer, starts = torch.optim.SGD([m.weight for m in modules], RATE), bag_starts(case)
+    optimizer, starts = (
+        torch.optim.SGD([m.weight for m in modules], LEARNING_RATE),
+        bag_starts(case),
+    )
 
     def step(batch: Batch) -> torch.Tensor:
         bags = zip(modules, batch.per_table, starts, strict=True)
@@ -79,15 +69,8 @@ def pytorch_steps(
 def training_calls(device: str, case: Case, zipf: bool) -> list[list[Call]]:
     """Pumice's, and PyTorch's with sparse and with dense gradients. Its CPU is best at f32."""
     dtype = torch.float32 if device == "cpu" else torch.float16
-    store = EmbeddingStore(
-        [Table(rows, case.width, dtype, "device") for rows, _ in case.tables],
-        learning_rate=RATE,
-        output_dtype=dtype,
-        round_to_nearest=True,
-        std=0,
-    )
-    tables = [randomise(store.weight(number)) for number in range(len(case.tables))]
-    gradient = randomise(torch.empty(case.batch, case.width * len(tables), dtype=dtype))
+    store, tables = random_store(case, dtype, output_dtype=dtype)
+    gradient = random_fill(torch.empty(case.batch, case.width * len(tables), dtype=dtype))
     batches = draw_batches(case, zipf)[:4]
 
     def our_step(batch: Batch) -> torch.Tensor:
@@ -108,8 +91,8 @@ def training_calls(device: str, case: Case, zipf: bool) -> list[list[Call]]:
 def time_training(device: str, case: Case, zipf: bool) -> tuple[float, float]:
     with torch.device(device):
         sides = training_calls(device, case, zipf)
-    ours, *theirs = (timer(device, calls, waits=True) for calls in sides)
-    our_seconds, their_seconds = race([ours, min(theirs, key=lambda seconds: seconds())])
+    ours, *theirs = (host_timer(calls, device) for calls in sides)
+    our_seconds, their_seconds = take_turns([ours, min(theirs, key=lambda seconds: seconds())])
     return our_seconds, their_seconds
 
 
@@ -129,8 +112,8 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     for name, ours, theirs in small:
         torch.testing.assert_close(ours(), theirs())
-        timers = [timer(device, [call] * SMALL_CALLS, waits=False) for call in (ours, theirs)]
-        show(name, *race(timers, SMALL_ROUNDS))
+        timers = [host_timer([call] * SMALL_CALLS, device, waits=False) for call in (ours, theirs)]
+        show(name, *take_turns(timers, SMALL_REPEATS))
     mlperf = next(case for case in cases(device != "cpu") if "MLPerf" in case.name)
     for zipf in () if arguments.small else (False, True):
         show(f"{mlperf.name} {'Zipf' if zipf else 'uniform'}", *time_training(device, mlperf, zipf))

@@ -2,17 +2,23 @@
 
 On a GPU, the backward pass with SGD on f16 tables runs beside the faster of PyTorch's sparse and
 dense ways. On the CPU, a whole step with row-wise Adagrad runs beside FBGEMM's training module.
-Neither peer rounds stochastically, so Pumice does not either.
 """
 
 from functools import partial
 
 import torch
-from binding import ROWWISE_ADAGRAD, SGD, Pumice, describe
-from embed_cases import Batch, Case, bag_starts, draw_batches, randomise
-from racing import Call, cpu_timer, eager_timer, gpu_timer, parser_for, race, report, start
+from embed_cases import (
+    LEARNING_RATE,
+    Batch,
+    Case,
+    bag_starts,
+    draw_batches,
+    random_fill,
+    random_store,
+)
+from embed_report import parser_for, report
+from timing import Call, cpu_timer, event_timer, graph_timer, take_turns
 
-RATE = 0.01
 TYPES = {"f16": torch.float16, "f32": torch.float32}
 
 
@@ -30,7 +36,7 @@ def pytorch_step(
             made = aten._embedding_bag_backward(
                 part, *bag, *kept, len(table), False, 0, sparse, None
             )
-            table.add_(made, alpha=-RATE)
+            table.add_(made, alpha=-LEARNING_RATE)
 
     return call
 
@@ -39,26 +45,26 @@ def check_sgd(table: torch.Tensor, bags: torch.Tensor, gradient: torch.Tensor, s
     """Checks the rows of a table's first bags against sums in float64."""
     for row in bags[:2].flatten()[:4].tolist():
         uses = (bags == row).sum(1).double()
-        expected = table[row].double() - RATE * uses @ gradient.double()
+        expected = table[row].double() - LEARNING_RATE * uses @ gradient.double()
         step()
         torch.testing.assert_close(table[row].double(), expected, rtol=2e-3, atol=2e-3)
 
 
-def against_pytorch(pumice: Pumice, case: Case, zipf: bool) -> tuple[float, float, int]:
-    tables = [randomise(torch.empty(rows, case.width).half()) for rows, _ in case.tables]
+def against_pytorch(case: Case, zipf: bool) -> tuple[float, float, int]:
+    store, tables = random_store(case, torch.float16, output_dtype=torch.float16)
     batches = draw_batches(case, zipf)[:4]
-    gradient = randomise(torch.empty(case.batch, case.width * len(tables)).half())
-    described = [describe(table, case.width) for table in tables]
-    lookups = [pumice.lookup(described, b.indices, b.offsets, gradient) for b in batches]
-    ours = [partial(pumice.backward, lookup, gradient, SGD, RATE) for lookup in lookups]
+    with torch.enable_grad():
+        outputs = [store(batch.indices, batch.offsets) for batch in batches]
+    gradient = random_fill(torch.empty_like(outputs[0]))
+    ours = [partial(output.backward, gradient, retain_graph=True) for output in outputs]
     check_sgd(tables[0], batches[0].per_table[0], gradient[:, : case.width], ours[0])
     sparse = [pytorch_step(case, tables, batch, gradient, True) for batch in batches]
-    dense = [pytorch_step(case, tables, batches[0], gradient, False)]  # it cannot be captured
-    our_seconds, *theirs = race([gpu_timer(ours), gpu_timer(sparse), eager_timer(dense)])
+    dense = pytorch_step(case, tables, batches[0], gradient, False)  # it cannot be captured
+    our_seconds, *theirs = take_turns([graph_timer(ours), graph_timer(sparse), event_timer(dense)])
     return our_seconds, min(theirs), 2 * case.bytes_moved(2 * case.width)
 
 
-def against_fbgemm(pumice: Pumice, kind: str, case: Case, zipf: bool) -> tuple[float, float, int]:
+def against_fbgemm(kind: str, case: Case, zipf: bool) -> tuple[float, float, int]:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe  # noqa: PLC0415
 
     module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
@@ -68,36 +74,27 @@ def against_fbgemm(pumice: Pumice, kind: str, case: Case, zipf: bool) -> tuple[f
         ],
         optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD,
         weights_precision=tbe.SparseType.from_dtype(TYPES[kind]),
-        learning_rate=RATE,
+        learning_rate=LEARNING_RATE,
         stochastic_rounding=False,
     )
-    tables = [randomise(table) for table in module.split_embedding_weights()]
-    states = [state for (state,) in module.split_optimizer_states()]
-    described = [describe(t, case.width, state=s) for t, s in zip(tables, states, strict=True)]
+    store, tables = random_store(case, TYPES[kind], optimizer="rowwise_adagrad")
+    copies = module.split_embedding_weights()
+    for copy, table in zip(copies, tables, strict=True):
+        copy.copy_(table)
     batches = draw_batches(case, zipf)[:4]
-    output = torch.empty(case.batch, case.width * len(tables))
-    gradient = randomise(torch.empty_like(output))
+    gradient = random_fill(torch.empty(case.batch, case.width * len(tables)))
 
-    def our_step(batch: Batch) -> None:
-        lookup = pumice.lookup(described, batch.indices, batch.offsets, output)
-        pumice.embed(lookup)
-        pumice.backward(lookup, gradient, ROWWISE_ADAGRAD, RATE)
-
-    def their_step(indices: torch.Tensor, offsets: torch.Tensor) -> None:
+    def step(side: torch.nn.Module, indices: torch.Tensor, offsets: torch.Tensor) -> None:
         with torch.enable_grad():
-            module(indices, offsets).backward(gradient)
+            side(indices, offsets).backward(gradient)
 
-    ours = [partial(our_step, batch) for batch in batches]
-    theirs = [partial(their_step, b.indices.long(), b.offsets.long()) for b in batches]
-    before = tables[0].clone()
-    results = []
-    for step in (ours[0], theirs[0]):
-        tables[0].copy_(before)
-        states[0].zero_()
-        step()
-        results.append(tables[0][batches[0].per_table[0][:100].flatten()])
-    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
-    our_seconds, their_seconds = race([cpu_timer(ours), cpu_timer(theirs)])
+    ours = [partial(step, store, b.indices, b.offsets) for b in batches]
+    theirs = [partial(step, module, b.indices.long(), b.offsets.long()) for b in batches]
+    ours[0]()
+    theirs[0]()
+    used = batches[0].per_table[0][:100].flatten()
+    torch.testing.assert_close(tables[0][used], copies[0][used], rtol=2e-3, atol=2e-3)
+    our_seconds, their_seconds = take_turns([cpu_timer(ours), cpu_timer(theirs)])
     return our_seconds, their_seconds, 3 * case.bytes_moved(tables[0][0].nbytes)
 
 
@@ -105,11 +102,10 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--type", choices=TYPES, default="f16", help="of the CPU's tables")
     arguments = parser.parse_args()
-    pumice = start(arguments)
-    if pumice.on_gpu:
-        report(pumice, arguments.only, "PyTorch", partial(against_pytorch, pumice))
+    if arguments.device == "cpu":
+        report(arguments, "FBGEMM", partial(against_fbgemm, arguments.type))
     else:
-        report(pumice, arguments.only, "FBGEMM", partial(against_fbgemm, pumice, arguments.type))
+        report(arguments, "PyTorch", against_pytorch)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,21 @@
 """Training and quantized rows, beside PyTorch and FBGEMM. `make test-real` runs these."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from binding import (
-    ADAGRAD,
-    INT4_FUSED,
-    INT4_TBE,
-    INT8_FUSED,
-    INT8_TBE,
-    ROWWISE_ADAGRAD,
-    SGD,
-    Pumice,
-    describe,
-)
-from support import BUILD, data_file, ratings_as_bags, run
+from support import BUILD, data_file, pumice, ratings_as_bags, run, save
+
+from pumice.torch import EmbeddingStore, Table
 
 WIDTH, RATE = 24, 0.05
 
 
-@pytest.fixture
-def pumice(device):
-    if device.startswith("hip"):
-        pytest.skip("these tests pass CUDA's or the CPU's tensors")
+@pytest.fixture(autouse=True)
+def _seeded():
     torch.manual_seed(1)
-    return Pumice(BUILD / "lib" / "libpumice.so", device)
-
-
-@pytest.fixture
-def place(pumice):
-    return lambda tensor: tensor.to("cuda" if pumice.on_gpu else "cpu", copy=True)
 
 
 @pytest.fixture
@@ -53,16 +37,28 @@ def bags(request):
     return indices, offsets, torch.rand(count, generator=generator)
 
 
-def our_steps(pumice, place, table, bags, gradients, optimizer):
+@pytest.fixture
+def our_steps(device, monkeypatch):
+    """A thread chooses among the CPU's devices at its first call, so the steps get a new one."""
+    if device.startswith("hip"):
+        pytest.skip("these tests pass CUDA's or the CPU's tensors")
+    monkeypatch.setenv("PUMICE_DEVICE", device)
+    place = "cpu" if device.startswith("cpu") else device
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda *arguments: thread.submit(store_steps, place, *arguments).result()
+
+
+def store_steps(place, table, bags, gradients, optimizer):
     """The table after a step for each gradient, and the last step's output and weight gradients."""
-    indices, offsets, weights = map(place, bags)
-    table, output, weight_gradients = place(table), place(gradients[0]), place(weights)
-    state = place(torch.zeros(table.shape if optimizer == ADAGRAD else len(table)))
-    lookup = pumice.lookup([describe(table, WIDTH, state=state)], indices, offsets, output, weights)
-    for gradient in map(place, gradients):
-        pumice.embed(lookup)
-        pumice.backward(lookup, gradient, optimizer, RATE, weight_gradients)
-    return table.cpu(), output.cpu(), weight_gradients.cpu()
+    indices, offsets, weights = (tensor.to(place) for tensor in bags)
+    tables = [Table(*table.shape)]
+    store = EmbeddingStore(tables, optimizer=optimizer, learning_rate=RATE, device=place)
+    store.weight(0).copy_(table)
+    for gradient in gradients.to(place):
+        scales = weights.clone().requires_grad_()
+        output = store(indices, offsets, scales)
+        output.backward(gradient)
+    return store.weight(0).cpu(), output.detach().cpu(), scales.grad.cpu()
 
 
 def problem_for(bags):
@@ -70,15 +66,15 @@ def problem_for(bags):
     return torch.randn(indices.max() + 1, WIDTH), torch.rand(3, len(offsets) - 1, WIDTH) + 0.1
 
 
-@pytest.mark.parametrize("optimizer", [SGD, ADAGRAD])
-def test_steps_agree_with_pytorch(pumice, place, bags, optimizer):
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])
+def test_steps_agree_with_pytorch(our_steps, bags, optimizer):
     table, gradients = problem_for(bags)
-    found = our_steps(pumice, place, table, bags, gradients, optimizer)
+    found = our_steps(table, bags, gradients, optimizer)
     indices, offsets, weights = bags
     table = table.double().requires_grad_()
     stepper = (
         torch.optim.SGD([table], RATE)
-        if optimizer == SGD
+        if optimizer == "sgd"
         else torch.optim.Adagrad([table], RATE, eps=1e-8)
     )
     for gradient in gradients:
@@ -95,13 +91,17 @@ def test_steps_agree_with_pytorch(pumice, place, bags, optimizer):
 
 @pytest.mark.parametrize(
     ("optimizer", "name"),
-    [(SGD, "EXACT_SGD"), (ADAGRAD, "EXACT_ADAGRAD"), (ROWWISE_ADAGRAD, "EXACT_ROWWISE_ADAGRAD")],
+    [
+        ("sgd", "EXACT_SGD"),
+        ("adagrad", "EXACT_ADAGRAD"),
+        ("rowwise_adagrad", "EXACT_ROWWISE_ADAGRAD"),
+    ],
 )
-def test_steps_agree_with_fbgemm(pumice, place, fbgemm, bags, optimizer, name):
+def test_steps_agree_with_fbgemm(our_steps, fbgemm, bags, optimizer, name):
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe  # noqa: PLC0415
 
     table, gradients = problem_for(bags)
-    found = our_steps(pumice, place, table, bags, gradients, optimizer)
+    found = our_steps(table, bags, gradients, optimizer)
     module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
         [(len(table), WIDTH, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
         optimizer=tbe.OptimType[name],
@@ -118,30 +118,30 @@ def test_steps_agree_with_fbgemm(pumice, place, fbgemm, bags, optimizer, name):
 
 
 def fbgemm_rows(values, quantization):
-    if quantization == INT8_FUSED:
+    if quantization == "int8_fused":
         return torch.ops.fbgemm.FloatToFused8BitRowwiseQuantized(values)
-    if quantization == INT4_FUSED:
+    if quantization == "int4_fused":
         return torch.ops.fbgemm.FloatToFusedNBitRowwiseQuantizedSBHalf(values, 4)
     from fbgemm_gpu.tbe.utils import quantize  # noqa: PLC0415
 
-    kind = quantize.SparseType.INT8 if quantization == INT8_TBE else quantize.SparseType.INT4
+    kind = quantize.SparseType.INT8 if quantization == "int8_tbe" else quantize.SparseType.INT4
     codes, scaling = quantize.quantize_embs(values, kind)
     return torch.cat([scaling, codes], 1)
 
 
 def peers_bags(rows, quantization, bags):
     indices, offsets, weights = bags
-    if quantization in (INT8_FUSED, INT4_FUSED):
+    if quantization in ("int8_fused", "int4_fused"):
         ops = torch.ops.quantized
         pool = (
             ops.embedding_bag_byte_rowwise_offsets
-            if quantization == INT8_FUSED
+            if quantization == "int8_fused"
             else ops.embedding_bag_4bit_rowwise_offsets
         )
         return pool(rows, indices, offsets, per_sample_weights=weights, include_last_offset=True)
     from fbgemm_gpu import split_table_batched_embeddings_ops_inference as tbe  # noqa: PLC0415
 
-    kind = tbe.SparseType.INT8 if quantization == INT8_TBE else tbe.SparseType.INT4
+    kind = tbe.SparseType.INT8 if quantization == "int8_tbe" else tbe.SparseType.INT4
     module = tbe.IntNBitTableBatchedEmbeddingBagsCodegen(
         [("", len(rows), WIDTH, kind, tbe.EmbeddingLocation.HOST)],
         device="cpu",
@@ -153,20 +153,22 @@ def peers_bags(rows, quantization, bags):
 
 
 @pytest.mark.filterwarnings("ignore:To copy construct")
-@pytest.mark.parametrize("quantization", [INT8_FUSED, INT4_FUSED, INT8_TBE, INT4_TBE])
-def test_quantized_bytes_and_bags_agree_with_fbgemm(pumice, place, fbgemm, bags, quantization):
-    values, gradients = problem_for(bags)
+@pytest.mark.parametrize("quantization", ["int8_fused", "int4_fused", "int8_tbe", "int4_tbe"])
+def test_quantized_bytes_and_bags_agree_with_fbgemm(device, fbgemm, bags, quantization):
+    values, _ = problem_for(bags)
     values *= 10 ** torch.linspace(-9, 1, len(values))[:, None]
     values[::17] = values[::17, :1]
     expected = fbgemm_rows(values, quantization)
-    rows, output, source = place(expected * 0), place(gradients[0]), place(values)
-    table = describe(rows, WIDTH, quantization)
-    pumice.quantize(table, source)
-    assert torch.equal(rows.cpu(), expected)
-    indices, offsets, weights = map(place, bags)
-    pumice.embed(pumice.lookup([table], indices, offsets, output, weights))
+    table = save("values", values.numpy())
+    pumice("quantize", table, "--format", quantization, "-o", "rows.npy", "--device", device)
+    assert np.array_equal(np.load("rows.npy"), expected.numpy())
+    arguments = ["--table", "rows.npy", "--quantized", quantization, "--device", device]
+    for name, tensor in zip(("indices", "offsets", "weights"), bags, strict=True):
+        arguments += [f"--{name}", save(name, tensor.numpy())]
+    pumice("embed", *arguments, "-o", "output.npy")
+    output = torch.from_numpy(np.load("output.npy"))
     torch.testing.assert_close(
-        output.cpu(), peers_bags(expected, quantization, bags), rtol=1e-4, atol=1e-3
+        output, peers_bags(expected, quantization, bags), rtol=1e-4, atol=1e-3
     )
 
 

@@ -1,0 +1,86 @@
+"""The timing harness of every benchmark in Python. cli/bench/timing.h is the same for C.
+
+A timer runs one turn of a contender and gives the seconds of a call. Timers differ in their clock.
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+Call = Callable[[], object]
+Timer = Callable[[], float]
+
+
+def take_turns(timers: Sequence[Timer], repeats: int = 7) -> list[float]:
+    """Each contender's median seconds. A machine's speed drifts, so they take turns, and the order
+    is reversed every round, so that none always runs on a chip that another has just heated."""
+    turns: list[tuple[Timer, list[float]]] = [(timer, []) for timer in timers]
+    for repeat in range(repeats):
+        for timer, seconds in turns if repeat % 2 else reversed(turns):
+            seconds.append(timer())
+    return [statistics.median(seconds) for _, seconds in turns]
+
+
+def run_all(calls: Sequence[Call]) -> None:
+    for call in calls:
+        call()
+
+
+def host_seconds(calls: Sequence[Call], device: str = "cpu", waits: bool = True) -> float:
+    """By the host's clock, from an idle device, until it is idle again if `waits`."""
+    on_gpu = device != "cpu"
+    if on_gpu:
+        torch.cuda.synchronize(device)
+    start = time.perf_counter()
+    run_all(calls)
+    if on_gpu and waits:
+        torch.cuda.synchronize(device)
+    return (time.perf_counter() - start) / len(calls)
+
+
+def host_timer(calls: Sequence[Call], device: str, waits: bool = True) -> Timer:
+    """For what includes the host's own work."""
+
+    def seconds() -> float:
+        calls[-1]()
+        return host_seconds(calls, device, waits)
+
+    return seconds
+
+
+def cpu_timer(calls: Sequence[Call]) -> Timer:
+    """For kernels that use all the cores."""
+
+    def seconds() -> float:
+        time.sleep(0.05)  # lets the other side's threads stop spinning
+        run_all(calls)
+        return host_seconds(calls)
+
+    return seconds
+
+
+def event_timer(call: Call) -> Timer:
+    """By a GPU's events, for a call that is enqueued while the GPU is still busy with the same."""
+
+    def seconds() -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        call()
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3
+
+    return seconds
+
+
+def graph_timer(calls: Sequence[Call]) -> Timer:
+    """The same for calls that are replayed from a graph, so that launch gaps decide nothing."""
+    calls[0]()  # loads kernels and reserves memory, which a capture cannot
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        run_all(calls)
+    replay = event_timer(graph.replay)
+    return lambda: replay() / len(calls)
