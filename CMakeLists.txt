@@ -85,7 +85,7 @@ endif()
 
 pumice_layer(pumice_timing cli/bench/timing.c USES pumice_base) # for benchmarks of libpumice.so
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
-pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_io)
+pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_cc)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
                cli/quantize.c cli/selftest.c cli/shape_list.c cli/tune.c cli/tune_gemm.c)
