@@ -55,7 +55,7 @@ test:
 # PyTorch and JAX take several gigabytes, so the Python package's tests are asked for by name.
 test-python: all $(FRAMEWORKS)/pytest
 	@scripts/install-packages python tests
-	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON_PACKAGE=ON,--target python_package standin)
+	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON_PACKAGE=ON,--target python_package standin emulator)
 	$(PACKAGE) OMP_WAIT_POLICY=passive $(FRAMEWORKS)/python -m pytest -q -rs tests/package
 
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.

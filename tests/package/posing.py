@@ -1,5 +1,6 @@
 """Poses as CuPy, over the stand-in driver, whose memory is the host's and whose kernels do nothing.
-Import it only in a process that has support.standin's environment."""
+Import it only in a process that has support.standin's environment, or whose HIP is the emulator,
+which runs kernels and has no `counts`."""
 
 import contextlib
 import ctypes
@@ -11,7 +12,7 @@ from ctypes import byref, c_int64, c_void_p
 
 import numpy as np
 
-IS_CUDA = os.environ["STANDIN_GPUS"].startswith("sm_")
+IS_CUDA = os.environ.get("STANDIN_GPUS", "").startswith("sm_")
 driver = ctypes.CDLL(os.environ["PUMICE_CUDA_LIBRARY" if IS_CUDA else "PUMICE_HIP_LIBRARY"])
 capsule_pointer = ctypes.pythonapi.PyCapsule_GetPointer
 capsule_pointer.restype, capsule_pointer.argtypes = c_void_p, [ctypes.py_object, ctypes.c_char_p]
@@ -27,8 +28,9 @@ class Counts(ctypes.Structure):
     _fields_ = [(name, c_int64) for name in NAMES.split()]
 
 
-driver.standin_state.restype = ctypes.POINTER(Counts)
-counts = driver.standin_state().contents
+if hasattr(driver, "standin_state"):
+    driver.standin_state.restype = ctypes.POINTER(Counts)
+    counts = driver.standin_state().contents
 
 
 def call(cuda, hip, *arguments):
@@ -42,7 +44,7 @@ class Stream:
     current = types.SimpleNamespace(ptr=0)
 
     def __init__(self):
-        self.handle = c_void_p()
+        self.handle, self.graph = c_void_p(), c_void_p()
         call("cuStreamCreate", "hipStreamCreateWithFlags", byref(self.handle), 1)
         self.ptr = self.handle.value
 
@@ -54,7 +56,13 @@ class Stream:
     def capture(self):
         call("cuStreamBeginCapture_v2", "hipStreamBeginCapture", self.handle, 0)
         yield
-        call("cuStreamEndCapture", "hipStreamEndCapture", self.handle, byref(c_void_p()))
+        call("cuStreamEndCapture", "hipStreamEndCapture", self.handle, byref(self.graph))
+
+    def replay(self):
+        ready = c_void_p()
+        instantiate = "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags"
+        call(*instantiate, byref(ready), self.graph, c_int64(0))
+        call("cuGraphLaunch", "hipGraphLaunch", ready, self.handle)
 
 
 POOL_BYTES, pool = 2**30, c_void_p()
