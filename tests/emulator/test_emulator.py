@@ -100,8 +100,8 @@ PRELUDE = """
     float c = ((float *)words)[2], sum;"""
 SUMS = {
     "dot2": "sum = __builtin_amdgcn_fdot2(a, b, c, false);",
-    "mfma": """f16x4 x = {a.x, a.y}, y = {b.x, b.y};
-        sum = __builtin_amdgcn_mfma_f32_16x16x16f16(t % 64 < 16 ? x : 0, y, (f32x4)c, 0, 0, 0)[0];""",
+    "mfma": """f16x4 x = t % 64 < 16 ? (f16x4){a.x, a.y} : 0, y = {b.x, b.y};
+        sum = __builtin_amdgcn_mfma_f32_16x16x16f16(x, y, (f32x4)c, 0, 0, 0)[0];""",
     "wmma": """f16x16 x = {a.x, a.y}, y = {b.x, b.y};
         sum = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(x, y, (f32x8)c)[0];""",
 }

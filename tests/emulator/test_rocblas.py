@@ -1,4 +1,4 @@
-"""A program that calls rocBLAS, served by the layer with AMD's kernels. `make test-amd` runs this."""
+"""The rocBLAS layer, serving a program with AMD's kernels. `make test-amd` runs this."""
 
 from pathlib import Path
 
