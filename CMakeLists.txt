@@ -67,7 +67,7 @@ include(cmake/PumiceKernels.cmake)
 
 pumice_layer(pumice_io src/io/*.c USES pumice_base ${JANSSON_LIBRARY})
 pumice_layer(pumice_core src/backends/*/*.c src/runtime/*.c src/runtime/*/*.c src/ops/*.c src/ops/*/*.c
-             src/store/*.c USES pumice_io ${CMAKE_DL_LIBS})
+             src/ops/gemm/families/*.c src/store/*.c USES pumice_io ${CMAKE_DL_LIBS})
 include(cmake/CpuKernels.cmake)
 include(cmake/BuiltinKernels.cmake)
 

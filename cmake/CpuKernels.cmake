@@ -1,6 +1,6 @@
 # The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
 set(cpu_kernel_sources kernels/embed/cpu.c kernels/embed/cpu_codes.c kernels/train/cpu.c
-    kernels/gemm/cpu_f32.c kernels/gemm/cpu_f64.c
+    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c
     kernels/move/cpu.c)
 
 # Instrumenting every copy of their loops would take minutes.

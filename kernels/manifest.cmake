@@ -29,23 +29,23 @@ modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
 modules(gemm_arrange gemm/arrange.c)
 modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
 
-modules(gemm_hopper gemm/hopper.c TYPE f16 bf16 LAYOUT nn nt tn tt
+modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt
         TILE 128x256 128x224 128x192 128x160 128x128 128x96 128x64 REQUIRES wgmma THREADS 384 BLOCKS 1)
-modules(gemm_hopper gemm/hopper.c TYPE f16 bf16 LAYOUT nn nt tn tt
+modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt
         TILE 64x128 64x96 64x64 REQUIRES wgmma THREADS 256 BLOCKS 1)
 
-modules(gemm_mma gemm/mma.c TYPE f16 TILE 128x128 64x64 DEFINE IN_F64=0 REQUIRES mma THREADS 128 BLOCKS 2)
-modules(gemm_mma gemm/mma.c TYPE bf16 TILE 128x128 64x64 DEFINE IN_F64=0 REQUIRES mma_80 THREADS 128 BLOCKS 2)
-modules(gemm_tf32 gemm/mma.c TYPE f32 TILE 128x64 64x64 DEFINE IN_F64=0 REQUIRES mma_80 THREADS 128 BLOCKS 2)
-modules(gemm_dmma gemm/mma.c TYPE f64 TILE 128x64 64x96 DEFINE IN_F64=1 REQUIRES mma_80 THREADS 128 BLOCKS 2)
-modules(gemm_dmma gemm/mma.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64=1 REQUIRES mma_80 THREADS 128 BLOCKS 3)
-modules(gemm_dmma gemm/mma.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64=1 REQUIRES wgmma THREADS 128 BLOCKS 3)
+modules(gemm_mma gemm/mma/kernel.c TYPE f16 TILE 128x128 64x64 REQUIRES mma THREADS 128 BLOCKS 2)
+modules(gemm_mma gemm/mma/kernel.c TYPE bf16 TILE 128x128 64x64 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_tf32 gemm/mma/kernel.c TYPE f32 TILE 128x64 64x64 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 128x64 64x96 DEFINE IN_F64 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_80 THREADS 128 BLOCKS 3)
+modules(gemm_dmma gemm/mma/kernel.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_90 THREADS 128 BLOCKS 3)
 
-modules(gemm_mfma gemm/amd.c TYPE f16 bf16 f32 TILE 128x128 REQUIRES mfma)
-modules(gemm_mfma gemm/amd.c TYPE f64 TILE 128x128 REQUIRES mfma_f64)
-modules(gemm_mfma32 gemm/amd.c TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_halves)
-modules(gemm_wmma gemm/amd.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
+modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f16 bf16 f32 TILE 128x128 REQUIRES mfma)
+modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f64 TILE 128x128 REQUIRES mfma_f64)
+modules(gemm_mfma32 gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_halves)
+modules(gemm_wmma gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
 
-modules(gemm_portable gemm/portable.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
-modules(gemm_portable gemm/portable.c TYPE f16 bf16 f32 f64 TILE 64x64 PER_CHIP)
-modules(gemm_skinny gemm/skinny.c TYPE f16 bf16 f32 f64 TILE 4x64)
+modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
+modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64 PER_CHIP)
+modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)

@@ -2,18 +2,32 @@
  * transpose, B'A'. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "pumice/types.h"
+#include "pumice/detail/type_table.h"
 
 #define GEMM_INLINE static inline __attribute__((always_inline, unused))
 
-/* A has m lines and B has n, each of k values. */
+/* How an operand is stored. A has m lines and B has n, each of k values. A K-major operand lies
+ * line by line, so that k is contiguous; an MN-major one lies k by k. */
+enum gemm_op { OP_MN_MAJOR, OP_K_MAJOR };
+
 struct gemm_operand {
     const void *data;
-    int64_t stride;
-    int64_t k_contiguous; /* stored line by line; otherwise k by k */
+    pumice_type type;
+    enum gemm_op op;
+    int64_t stride;    /* in elements */
+    const void *scale; /* NULL, or a factor in the device's memory, of the call's `scalar_type` */
 };
+
+GEMM_INLINE bool is_k_major(struct gemm_operand operand)
+{
+    return operand.op == OP_K_MAJOR;
+}
+
+/* The elements from the operand's first to the `k`th of a line. */
+GEMM_INLINE int64_t operand_offset(struct gemm_operand operand, int64_t line, int64_t k)
+{
+    return is_k_major(operand) ? line * operand.stride + k : k * operand.stride + line;
+}
 
 enum activation { IDENTITY, RELU, GELU }; /* numbered as pumice_activation */
 
@@ -26,7 +40,7 @@ typedef struct {
     int64_t ldc;
     const void *bias;
     double alpha, beta;
-    pumice_type type, c_type;
+    pumice_type c_type, scalar_type;
     enum activation activation;
     int32_t bias_by_row;
 } gemm_args;
@@ -44,12 +58,12 @@ typedef struct {
     int64_t count;
     int64_t a_step, b_step, c_step, bias_step;
     const struct gemm_group *groups; /* or NULL */
-    const void *device_alpha, *device_beta;
-    pumice_type scalar_type;
+    const void *device_beta;         /* NULL, or what replaces beta */
     bool indirect;
 
-    /* The rest is for GPUs. Each tile is done `splits` times, for `split_depth` k each. Those sums
-     * go to `partials`, as [item][split][m][partial_stride], for kernels/gemm/sum.c to add up. */
+    /* The rest is for GPUs. With split-K each tile is done `splits` times, for `split_depth` k
+     * each. Those sums go to `partials`, as [item][split][m][partial_stride], for sum.c to add up.
+     */
     uint32_t tile_rows, tile_columns; /* of `first` */
     uint32_t tiles, splits;           /* of all items */
     int64_t split_depth;
@@ -59,12 +73,17 @@ typedef struct {
 
 GEMM_INLINE double gemm_scalar(const void *scalar, pumice_type type)
 {
-    if (type == PUMICE_F64)
-        return *(const double *)scalar;
-    if (type == PUMICE_F32)
-        return *(const float *)scalar;
-    uint16_t bits = *(const uint16_t *)scalar;
-    return type == PUMICE_F16 ? pumice_f16_to_float(bits) : pumice_bf16_to_float(bits);
+    switch (type) {
+    case PUMICE_F64:          return *(const double *)scalar;
+    case PUMICE_F32:          return *(const float *)scalar;
+    case PUMICE_F16:          return pumice_f16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_BF16:         return pumice_bf16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_DEFAULT_TYPE:
+    case PUMICE_I32:
+    case PUMICE_I64:
+    case PUMICE_U8:           break; /* gemm_check has refused these */
+    }
+    return 0;
 }
 
 /* The array `at` elements on, or the one that an indirect batch lists. */
@@ -73,7 +92,7 @@ GEMM_INLINE void *gemm_array(const void *first, pumice_type type, int64_t at, bo
 {
     if (indirect)
         return ((void *const *)first)[item];
-    return (char *)first + at * (type == PUMICE_F64 ? 8 : type == PUMICE_F32 ? 4 : 2);
+    return (char *)first + at * pumice_type_bytes(type);
 }
 
 /* One of the products. This reads the device's memory. */
@@ -91,19 +110,27 @@ GEMM_INLINE gemm_args gemm_item(const gemm_work *work, int64_t item)
     if (!work->first.k) { /* they are NULL, and kernels work out addresses that they never read */
         args.a.data = args.b.data = args.c;
     } else {
-        args.a.data = gemm_array(args.a.data, args.type, a_at, work->indirect, item);
-        args.b.data = gemm_array(args.b.data, args.type, b_at, work->indirect, item);
+        args.a.data = gemm_array(args.a.data, args.a.type, a_at, work->indirect, item);
+        args.b.data = gemm_array(args.b.data, args.b.type, b_at, work->indirect, item);
     }
     args.c = gemm_array(args.c, args.c_type, c_at, work->indirect, item);
     if (args.bias)
         args.bias = gemm_array(args.bias, args.c_type, bias_at, false, item);
-    if (work->device_alpha)
-        args.alpha = gemm_scalar(work->device_alpha, work->scalar_type);
+    if (args.a.scale)
+        args.alpha *= gemm_scalar(args.a.scale, args.scalar_type);
+    if (args.b.scale)
+        args.alpha *= gemm_scalar(args.b.scale, args.scalar_type);
     if (work->device_beta)
-        args.beta = gemm_scalar(work->device_beta, work->scalar_type);
+        args.beta = gemm_scalar(work->device_beta, args.scalar_type);
     if (!args.k || args.alpha == 0)
         args.k = 0, args.alpha = 0;
     return args;
+}
+
+/* Whether alpha or beta is known only on the device. */
+GEMM_INLINE bool has_device_scalars(const gemm_work *work)
+{
+    return work->first.a.scale || work->first.b.scale || work->device_beta;
 }
 
 /* The threads of kernels/gemm/sum.c that share a quad of C. */
@@ -111,84 +138,3 @@ GEMM_INLINE uint32_t sum_ways(uint32_t splits)
 {
     return splits > 16 ? 8 : splits > 4 ? 4 : 1;
 }
-
-/* ---- kernels/gemm/arrange.c ---- */
-
-enum { GROUPS_PER_LAUNCH = 72 };
-
-typedef struct {
-    struct gemm_group *to;
-    int64_t count;
-    struct gemm_group groups[GROUPS_PER_LAUNCH];
-} groups_args;
-
-/* Halves, to be copied into rows that are `to_stride` apart, layer after layer. */
-struct repacking {
-    const uint16_t *from;
-    uint16_t *to;
-    int64_t layers, rows, columns, from_stride, from_step, to_stride;
-};
-
-typedef struct {
-    struct repacking a, b;
-    int64_t a_blocks;
-} repack_args;
-
-enum { MOST_AXES = 32 };
-
-/* A copy of `count` elements between two layouts of the same axes, of which the last is the
- * fastest.
- */
-typedef struct {
-    const char *from;
-    char *to;
-    int64_t count;
-    int32_t element_bytes, rank;
-    struct permuted_axis {
-        int64_t size, from_step, to_step; /* the steps are in bytes */
-    } axes[MOST_AXES];
-} permute_args;
-
-/* ---- kernels/gemm/mma.c ---- */
-
-/* The k in a stage, and the elements that keep a stage's rows on different banks. */
-#define MMA_DEPTH(bytes) ((bytes) == 8 ? 16 : 32)
-#define MMA_PAD(bytes, k_contiguous) ((bytes) == 8 || ((bytes) == 4 && (k_contiguous)) ? 4 : 8)
-
-/* The room for one operand in a stage, whichever way it is stored. */
-#define MMA_OPERAND_BYTES(bytes, lines) \
-    (((lines) * MMA_DEPTH(bytes) + ((lines) < 64 ? 64 : (lines)) * MMA_PAD(bytes, true)) * (bytes))
-#define MMA_STAGE_BYTES(bytes, m, n) (MMA_OPERAND_BYTES(bytes, m) + MMA_OPERAND_BYTES(bytes, n))
-
-/* Turing has 64 KiB for a block and no copies in the background; later cards have 99 at least. */
-#define MMA_STAGES(bytes, stage_bytes, turing) \
-    ((turing) ? 2 : (bytes) > 2 && (stage_bytes) > 16 * 1024 ? 3 : 4)
-
-/* ---- kernels/gemm/hopper.c ---- */
-
-enum {
-    HOPPER_BOX = 64,           /* a tensor copy loads this many lines by this many k */
-    HOPPER_WARP_ROWS = 16,     /* and stores a warp's rows by HOPPER_BOX columns */
-    HOPPER_PATCH_BYTES = 4096, /* each warp's room for its output */
-    HOPPER_LARGEST_CLUSTER = 8,
-};
-
-#define HOPPER_STAGE_BYTES(m, n) (((m) + ((n) + 63) / HOPPER_BOX * HOPPER_BOX) * HOPPER_BOX * 2)
-#define HOPPER_STAGES(m, n) (192 * 1024 / HOPPER_STAGE_BYTES(m, n))
-
-/* The stages, the patches, and room for the barriers and for alignment. */
-enum { HOPPER_SHARED_BYTES = 192 * 1024 + 8 * HOPPER_PATCH_BYTES + 2048 };
-
-struct tensor_map {
-    _Alignas(64) uint64_t words[16];
-};
-
-typedef struct {
-    struct tensor_map a_map, b_map, c_map;
-    gemm_work work;        /* a tile row is as high as the tiles of a stack together */
-    uint32_t stack;        /* 1, or 2 blocks whose tiles lie one above the other */
-    uint32_t filled_bytes; /* what the copies bring into a stage */
-    bool gathers;          /* a cluster holds a tile's splits, and adds them up */
-    bool simple;           /* store_simple() can finish C */
-    bool c_mapped;         /* and by tensor copies, with c_map */
-} hopper_args;

@@ -1,13 +1,13 @@
 /* Kernels that put data where a product needs it. */
-#include "kernels/gemm/args.h"
-#include "kernels/gemm/chain.h"
+#include "kernels/gemm/arrange.h"
+#include "kernels/nvidia/pdl.h"
 
 /* Part of the table of groups arrives as this kernel's arguments. Unlike a copy, that needs no host
  * buffer that outlives the call, and a captured graph owns it. */
 PUMICE_KERNEL(write_groups, groups_args, args)
 {
-    await_previous_kernel();
-    admit_next_kernel();
+    pdl_wait();
+    pdl_launch_dependents();
     if (pumice_thread() < args->count)
         args->to[pumice_thread()] = args->groups[pumice_thread()];
 }
@@ -23,7 +23,7 @@ PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint3
     return skew & 2 ? words >> 16 | following << 16 : words;
 }
 
-/* Eight halves, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
+/* Eight pieces, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
  * matrix's two ends. Those past the end of a row land in the padding, which no product uses. */
 PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *matrix, int64_t at, int64_t end)
 {
@@ -45,8 +45,8 @@ PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
     int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
     if (layer >= job.layers)
         return;
-    await_previous_kernel();
-    admit_next_kernel();
+    pdl_wait();
+    pdl_launch_dependents();
     pumice_store_bits(job.to + line * job.to_stride + column, 16,
                       load_unit(job.from + layer * job.from_step, row * job.from_stride + column,
                                 (job.rows - 1) * job.from_stride + job.columns));
@@ -75,11 +75,7 @@ PUMICE_KERNEL(permute, permute_args, args)
         to += (rest - outer * size) * args->axes[i].to_step;
         rest = outer;
     }
-    await_previous_kernel();
-    if (args->element_bytes == 2)
-        pumice_store_bits(args->to + to, 2, pumice_load_bits(args->from + from, 2));
-    else if (args->element_bytes == 4)
-        pumice_store_bits(args->to + to, 4, pumice_load_bits(args->from + from, 4));
-    else
-        pumice_store_bits(args->to + to, 8, pumice_load_bits(args->from + from, 8));
+    pdl_wait();
+    pumice_store_bits(args->to + to, args->element_bytes,
+                      pumice_load_bits(args->from + from, args->element_bytes));
 }

@@ -1,10 +1,10 @@
 /* Which way the operands of a product lie in memory. */
 #pragma once
 
-/* In BLAS's letters, for row-major A and B. k is contiguous in an A that is N and a B that is T. */
+/* In BLAS's letters, for row-major A and B. An A that is N, and a B that is T, are K-major. */
 enum gemm_layout { LAYOUT_ANY, LAYOUT_NN, LAYOUT_NT, LAYOUT_TN, LAYOUT_TT };
 
-#define LAYOUT_OF(a_k_contiguous, b_k_contiguous) \
-    ((enum gemm_layout)(LAYOUT_NN + 2 * !(a_k_contiguous) + (b_k_contiguous)))
-#define A_K_CONTIGUOUS_IN(layout) ((layout) == LAYOUT_NN || (layout) == LAYOUT_NT)
-#define B_K_CONTIGUOUS_IN(layout) ((layout) == LAYOUT_NT || (layout) == LAYOUT_TT)
+#define LAYOUT_OF(a_k_major, b_k_major) \
+    ((enum gemm_layout)(LAYOUT_NN + 2 * !(a_k_major) + (b_k_major)))
+#define A_K_MAJOR_IN(layout) ((layout) == LAYOUT_NN || (layout) == LAYOUT_NT)
+#define B_K_MAJOR_IN(layout) ((layout) == LAYOUT_NT || (layout) == LAYOUT_TT)

@@ -1,8 +1,10 @@
-/* The second half of a product of TYPE whose k was split: adds the partial sums and finishes C.
+/* The second half of split-K, for operands of type TYPE: adds the partial sums and finishes C.
  *
  * The splits of a quad of C are dealt to `ways` threads, and the first of those adds up what they
- * found. The order is fixed, so the result repeats, and no block waits for another. */
-#include "kernels/gemm/tile.h"
+ * found. The order is fixed, so the result repeats, and no block waits for another.
+ *
+ * Shared memory (LDS) holds a quad for each thread:  found[way][quad of C] */
+#include "kernels/gemm/store.h"
 
 PUMICE_KERNEL(gemm_sum, gemm_work, work)
 {
@@ -16,8 +18,8 @@ PUMICE_KERNEL(gemm_sum, gemm_work, work)
     bool exists = item < work->count;
     const PUMICE_IN_GLOBAL real4 *partials = (const PUMICE_IN_GLOBAL real4 *)work->partials;
 
-    await_previous_kernel();
-    admit_next_kernel();
+    pdl_wait();
+    pdl_launch_dependents();
     real4 sum = 0;
     _Pragma("unroll 4") for (uint32_t split = way; exists && split < work->splits; split += ways)
         sum += partials[(item * work->splits + split) * item_quads + within];

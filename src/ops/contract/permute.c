@@ -10,7 +10,7 @@
 
 enum { TASK_ELEMENTS = 1 << 15 };
 
-/* Inlined for each size of element. */
+/* Inlined for each usual size of element. */
 static inline void copy_run(char *to, const char *from, struct permuted_axis axis, size_t bytes)
 {
     for (int64_t i = 0; i < axis.size; i++)
@@ -36,8 +36,10 @@ static void copy_task(const void *context, int64_t task, int thread_index)
             copy_run(args->to + to, args->from + from, run, 2);
         else if (args->element_bytes == 4)
             copy_run(args->to + to, args->from + from, run, 4);
-        else
+        else if (args->element_bytes == 8)
             copy_run(args->to + to, args->from + from, run, 8);
+        else
+            copy_run(args->to + to, args->from + from, run, (size_t)args->element_bytes);
         first += run.size;
     }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gemm/args.h"
+#include "kernels/gemm/arrange.h"
 #include "pumice/queue.h"
 
 /* Enqueues a copy from one layout to another. It takes the queue's lock. */

@@ -9,7 +9,7 @@ enum { MOST_GROUPS = 1 << 24 };
 
 static pumice_status check_real(const char *name, pumice_type type)
 {
-    if (!is_float_or_half(type) && type != PUMICE_F64)
+    if (!type_info(type).accumulator)
         return INVALID("`%s` is %s: it must be f16, bf16, f32 or f64", name, type_name(type));
     return PUMICE_OK;
 }
@@ -17,9 +17,11 @@ static pumice_status check_real(const char *name, pumice_type type)
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type)
 {
     TRY(check_real("type", type));
-    if (c_type != type && !(is_half(type) && c_type == PUMICE_F32))
-        return INVALID("`c_type` is %s: with %s operands it must be %s%s", type_name(c_type),
-                       type_name(type), type_name(type), is_half(type) ? " or f32" : "");
+    pumice_type wide = type_info(type).accumulator;
+    if (c_type != type && c_type != wide)
+        return INVALID("`c_type` is %s: with %s operands it must be %s%s%s", type_name(c_type),
+                       type_name(type), type_name(type), wide != type ? " or " : "",
+                       wide != type ? type_name(wide) : "");
     return PUMICE_OK;
 }
 
@@ -29,7 +31,7 @@ static pumice_status check_kinds(pumice_gemm_params *p)
         p->c_type = p->type;
     TRY(gemm_check_types(p->type, p->c_type));
     if (!p->scalar_type)
-        p->scalar_type = p->type == PUMICE_F64 ? PUMICE_F64 : PUMICE_F32;
+        p->scalar_type = type_info(p->type).accumulator;
     TRY(check_real("scalar_type", p->scalar_type));
     if ((unsigned)p->layout > PUMICE_COLUMN_MAJOR)
         return INVALID("`layout` is %d, which is not a pumice_layout", p->layout);
@@ -44,16 +46,18 @@ static pumice_status check_kinds(pumice_gemm_params *p)
 }
 
 /* An operand that is never read may be NULL. */
-static pumice_status check_operand(const char *name, struct gemm_operand *operand, pumice_type type,
-                                   int64_t lines, int64_t k, bool read)
+static pumice_status check_operand(const char *name, struct gemm_operand *operand, int64_t lines,
+                                   int64_t k, bool read)
 {
-    int64_t rows = operand->k_contiguous ? lines : k, columns = operand->k_contiguous ? k : lines;
+    int64_t rows = is_k_major(*operand) ? lines : k, columns = is_k_major(*operand) ? k : lines;
     if (!read)
         operand->data = NULL;
-    return check_matrix(name, operand->data, type, read ? rows : 0, columns, &operand->stride);
+    return check_matrix(name, operand->data, operand->type, read ? rows : 0, columns,
+                        &operand->stride);
 }
 
-/* Checks a product of that shape. Unless it is `wanted`, its arrays may be NULL. */
+/* Checks a product of that shape. Unless it is `wanted`, its arrays may be NULL. An alpha on the
+ * device becomes A's scale. */
 static pumice_status check_product(const pumice_gemm_params *p, const pumice_gemm_group *shape,
                                    bool wanted, gemm_args *args)
 {
@@ -65,10 +69,12 @@ static pumice_status check_product(const pumice_gemm_params *p, const pumice_gem
     double alpha = p->alpha && !p->device_alpha ? *p->alpha : 1;
     bool multiplies = wanted && shape->m && shape->n && shape->k && alpha != 0;
 
-    struct gemm_operand a = {p->a, shape->lda, .k_contiguous = by_rows != p->transpose_a};
-    struct gemm_operand b = {p->b, shape->ldb, .k_contiguous = by_rows == p->transpose_b};
-    TRY(check_operand("a", &a, p->type, shape->m, shape->k, multiplies));
-    TRY(check_operand("b", &b, p->type, shape->n, shape->k, multiplies));
+    struct gemm_operand a = {p->a, p->type, by_rows != p->transpose_a ? OP_K_MAJOR : OP_MN_MAJOR,
+                             shape->lda, p->device_alpha};
+    struct gemm_operand b = {p->b, p->type, by_rows == p->transpose_b ? OP_K_MAJOR : OP_MN_MAJOR,
+                             shape->ldb};
+    TRY(check_operand("a", &a, shape->m, shape->k, multiplies));
+    TRY(check_operand("b", &b, shape->n, shape->k, multiplies));
     *args = (gemm_args){
         .m = by_rows ? shape->m : shape->n,
         .n = by_rows ? shape->n : shape->m,
@@ -80,8 +86,8 @@ static pumice_status check_product(const pumice_gemm_params *p, const pumice_gem
         .bias = p->bias,
         .alpha = multiplies ? alpha : 0,
         .beta = p->beta,
-        .type = p->type,
         .c_type = p->c_type,
+        .scalar_type = p->scalar_type,
         .activation = (enum activation)p->activation,
         .bias_by_row = !by_rows,
     };
@@ -119,12 +125,12 @@ static pumice_status check_steps(const pumice_gemm_params *p, const pumice_gemm_
     return PUMICE_OK;
 }
 
-/* An operand of one line with no gaps may as well be called contiguous along k. Then it is one row,
+/* An operand of one line with no gaps may as well be called K-major. Then it is one row,
  * whose stride is free, and is given one that no kernel objects to. */
 static void straighten(struct gemm_operand *operand, int64_t lines, int64_t k)
 {
-    if (lines == 1 && (operand->k_contiguous || operand->stride == 1))
-        *operand = (struct gemm_operand){operand->data, round_up(k, 8), true};
+    if (lines == 1 && (is_k_major(*operand) || operand->stride == 1))
+        operand->op = OP_K_MAJOR, operand->stride = round_up(k, 8);
 }
 
 /* A column of C with no gaps is as good as a row, and kernels are better at rows. */
@@ -247,9 +253,6 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
     call->avoids_flush = is_half(p->type) && p->precision == PUMICE_KEEP_SUBNORMALS &&
                          device_has(call->queue->device, FEATURE_FLUSHES_HALVES);
-    call->work = (gemm_work){.device_alpha = p->device_alpha,
-                             .device_beta = p->device_beta,
-                             .scalar_type = p->scalar_type,
-                             .splits = 1};
+    call->work = (gemm_work){.device_beta = p->device_beta, .splits = 1};
     return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);
 }

@@ -29,7 +29,8 @@ static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_pa
     TRY(memory_for_kernels(device, swapped ? "a" : "b", &work->first.b.data));
     TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
     TRY(memory_for_kernels(device, "bias", &work->first.bias));
-    TRY(memory_for_kernels(device, "device_alpha", &work->device_alpha));
+    TRY(memory_for_kernels(device, "device_alpha", &work->first.a.scale));
+    TRY(memory_for_kernels(device, "device_alpha", &work->first.b.scale));
     return memory_for_kernels(device, "device_beta", &work->device_beta);
 }
 

@@ -1,9 +1,10 @@
-/* GEMM kernels, as selection sees them. A family is the host code that a set of kernels shares. */
+/* GEMM kernels, as selection sees them. A family is the host code that a set of kernels shares, and
+ * has a file in families/. */
 #pragma once
 
 #include "kernels/gemm/args.h"
 #include "ops/checks.h"
-#include "ops/gemm/shape.h"
+#include "ops/gemm/cost.h"
 #include "ops/launcher.h"
 #include "pumice/gemm.h"
 
@@ -11,9 +12,7 @@ struct gemm_kernel {
     struct kernel_info info;
     const struct gemm_family *family;
     int tile_m, tile_n;
-    /* What a compute unit takes for each k of a tile, and for the rest of the tile; and what it
-     * waits for each k when it has nothing else to do. */
-    double k_ns, tile_ns, wait_ns;
+    struct tile_times times;
 };
 
 struct gemm_call {
@@ -27,16 +26,26 @@ struct gemm_call {
     char *workspace; /* the family's part */
 };
 
-/* All but `enqueue` may be NULL. */
+/* What the blocks of a cluster share: their loads of B, or the k of one tile. */
+enum cluster_use { NO_CLUSTER, CLUSTER_MULTICAST, CLUSTER_SPLIT_K };
+
 struct gemm_family {
-    /* Why the kernel cannot do this product, or NULL if it can. */
-    const char *(*refusal)(const struct gemm_call *);
-    bool (*gathers)(const struct gemm_call *); /* whether it adds up its splits itself */
-    int64_t (*workspace_bytes)(const struct gemm_call *);
-    pumice_status (*load)(const struct gemm_call *);
-    pumice_status (*enqueue)(const struct gemm_call *); /* with the queue's lock */
-    int resident; /* about how many blocks a compute unit runs at once */
+    /* On a GPU: its modules in kernels/manifest.cmake, whether those differ by layout, and about
+     * how many of its blocks a compute unit runs at once. */
     enum family modules;
+    bool by_layout;
+    int resident;
+
+    double (*cost)(struct cost_query);
+    /* Needs the queue's lock. On a GPU it is given the `gemm` kernel of the call's module. */
+    pumice_status (*enqueue)(const struct gemm_call *, const pumice_kernel *);
+
+    /* The rest may be NULL. */
+    /* Why the kernel cannot do this product, or NULL. The manifest says which types it takes. */
+    const char *(*refusal)(const struct gemm_call *);
+    enum cluster_use (*cluster_use)(const struct gemm_call *);
+    int64_t (*workspace_bytes)(const struct gemm_call *);
+    pumice_status (*load)(const struct gemm_call *); /* the other kernels that it will launch */
 };
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
@@ -50,10 +59,21 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *pa
 
 struct kernel_list gemm_kernels(void);
 
-/* The nanoseconds that the call is reckoned to take, with its kernel and splits. */
-double gemm_cost(const struct gemm_call *call, const struct gemm_shape *shape);
-
 /* ---- What the families share (launch.c) ---- */
+
+static inline int accumulator_bytes(const gemm_work *work)
+{
+    return pumice_type_bytes(type_info(work->first.a.type).accumulator);
+}
+
+static inline enum cluster_use cluster_use(const struct gemm_call *call)
+{
+    const struct gemm_family *family = call->kernel->family;
+    return family->cluster_use ? family->cluster_use(call) : NO_CLUSTER;
+}
+
+/* The module of the call's kernel, for operands of that type. */
+struct variant gemm_variant(const struct gemm_call *call, pumice_type type);
 
 /* The tiles that cover every C. */
 int64_t gemm_tiles(const struct gemm_call *call);
@@ -63,8 +83,14 @@ int64_t gemm_workspace_bytes(const struct gemm_call *call);
 pumice_status gemm_load(const struct gemm_call *call);
 pumice_status gemm_enqueue(struct gemm_call *call, char *workspace);
 
-/* Launches any of GEMM's kernels. They are all written to start early where the chip can. */
+/* Launches any of GEMM's kernels. They are all written for PDL, which is used where the chip has
+ * it. */
 pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch);
+
+/* Launches a block for each tile and split. The second is the whole `enqueue` of a plain family. */
+pumice_status gemm_launch_tiles(pumice_queue *queue, const pumice_kernel *kernel,
+                                const gemm_work *work, int shared_bytes);
+pumice_status gemm_enqueue_tiles(const struct gemm_call *call, const pumice_kernel *kernel);
 
 /* As queue_run, with the table of groups after the arguments, so that a graph keeps both. The
  * function finds it again with gemm_find_groups. */
@@ -74,7 +100,8 @@ void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes);
 
 /* ---- Operands that are not aligned to 16 bytes (repack.c) ---- */
 
-bool repack_is_worthwhile(const gemm_work *work);
+/* Whether a call of that shape has such copies made. */
+bool repack_is_expected(struct cost_query query);
 
 /* The room for aligned copies of A and B, as far as they need them. */
 int64_t repack_bytes(const struct gemm_call *call);
@@ -82,6 +109,3 @@ pumice_status repack_load(const struct gemm_call *call);
 
 /* Makes those copies in the family's workspace, and points `work` at them. */
 pumice_status repack(const struct gemm_call *call, gemm_work *work);
-
-/* Whether a Hopper kernel would share its loads of B between two blocks. */
-bool hopper_stacks(const struct gemm_call *call);

@@ -2,9 +2,9 @@
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
 
-#define HOPPER(m, n)                                                                     \
-    {"hopper-" #m "x" #n, "Hopper's tensor cores (wgmma), fed by tensor copies", ON_GPU, \
-     .features = FEATURE_WGMMA},                                                         \
+#define HOPPER(m, n)                                                           \
+    {"hopper-" #m "x" #n, "Hopper's tensor cores (wgmma), fed by TMA", ON_GPU, \
+     .features = FEATURE_WGMMA | FEATURE_TMA},                                 \
         &hopper_family, m, n
 #define TILED(family, m, n, needs, about) \
     {#family "-" #m "x" #n, about, ON_GPU, .features = (needs)}, &family##_family, m, n
@@ -19,43 +19,44 @@
 #define PACKED(name, isa, about) \
     {name, "packed and threaded, " about, ON_CPU, isa}, &cpu_family, 1, 1
 
-/* The times were fitted on an H200, as docs/gemm.md describes. AMD's are guesses, which put the
- * matrix cores at three times the portable kernel's speed. On the CPU they only give an order. */
+/* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. AMD's are guesses, which put
+ * the matrix cores at three times the portable kernel's speed. On the CPU they only give an order.
+ */
 /* clang-format off */
 static const struct gemm_kernel kernels[] = {
-    /*                   k_ns  tile_ns  wait_ns */
-    {HOPPER(128, 256),   8.79, 1270},
-    {HOPPER(128, 224),   7.68, 1290},
-    {HOPPER(128, 192),   6.47, 950},
-    {HOPPER(128, 160),   5.62, 980},
-    {HOPPER(128, 128),   4.35, 685},
-    {HOPPER(128, 96),    3.88, 683},
-    {HOPPER(128, 64),    2.85, 426},
-    {HOPPER(64, 128),    2.8,  461},
-    {HOPPER(64, 96),     2.78, 537},
-    {HOPPER(64, 64),     1.88, 434},
-    {MMA(128, 128),      11.1, 2900,    3.4},
-    {MMA(64, 64),        4.2,  460,     4},
-    {TF32(128, 64),      23.2, 480,     6},
-    {TF32(64, 64),       11.9, 340,     5},
-    {DMMA(128, 64),      31,   370,     22},
-    {DMMA(64, 96),       24.6, 200,     14},
-    {DMMA(64, 64),       16.3, 390,     10.7},
-    {DMMA(32, 96),       12.9, 280,     9},
-    {DMMA(32, 64),       8.8,  250,     6.9},
-    {DMMA(32, 32),       4.7,  310,     4.1},
-    {MFMA(128, 128),     35,   2000,    40},
-    {MFMA32(128, 128),   70,   2000,    40},
-    {WMMA(128, 128),     35,   2000,    40},
-    {PORTABLE(128, 128), 104,  1500,    27},
-    {PORTABLE(64, 64),   34.8, 400,     25},
-    {SKINNY(4, 64),      6,    730,     7.2},
+    /*                    k_ns  tile_ns  wait_ns */
+    {HOPPER(128, 256),   {8.79, 1270}},
+    {HOPPER(128, 224),   {7.68, 1290}},
+    {HOPPER(128, 192),   {6.47, 950}},
+    {HOPPER(128, 160),   {5.62, 980}},
+    {HOPPER(128, 128),   {4.35, 685}},
+    {HOPPER(128, 96),    {3.88, 683}},
+    {HOPPER(128, 64),    {2.85, 426}},
+    {HOPPER(64, 128),    {2.8,  461}},
+    {HOPPER(64, 96),     {2.78, 537}},
+    {HOPPER(64, 64),     {1.88, 434}},
+    {MMA(128, 128),      {11.1, 2900,    3.4}},
+    {MMA(64, 64),        {4.2,  460,     4}},
+    {TF32(128, 64),      {23.2, 480,     6}},
+    {TF32(64, 64),       {11.9, 340,     5}},
+    {DMMA(128, 64),      {31,   370,     22}},
+    {DMMA(64, 96),       {24.6, 200,     14}},
+    {DMMA(64, 64),       {16.3, 390,     10.7}},
+    {DMMA(32, 96),       {12.9, 280,     9}},
+    {DMMA(32, 64),       {8.8,  250,     6.9}},
+    {DMMA(32, 32),       {4.7,  310,     4.1}},
+    {MFMA(128, 128),     {35,   2000,    40}},
+    {MFMA32(128, 128),   {70,   2000,    40}},
+    {WMMA(128, 128),     {35,   2000,    40}},
+    {PORTABLE(128, 128), {104,  1500,    27}},
+    {PORTABLE(64, 64),   {34.8, 400,     25}},
+    {SKINNY(4, 64),      {6,    730,     7.2}},
 #if defined(__x86_64__)
-    {PACKED("avx512", ISA_AVX512, "in AVX-512"), 1},
-    {PACKED("avx2", ISA_AVX2, "in AVX2"), 2},
+    {PACKED("avx512", ISA_AVX512, "in AVX-512"), {1}},
+    {PACKED("avx2", ISA_AVX2, "in AVX2"), {2}},
 #endif
-    {PACKED("generic", 0, "for any processor"), 8},
-    {{"reference", "the plain loop that specifies the operation", ON_CPU}, &reference_family, 1, 1, 800},
+    {PACKED("generic", 0, "for any processor"), {8}},
+    {{"reference", "the plain loop that specifies the operation", ON_CPU}, &reference_family, 1, 1, {800}},
 };
 /* clang-format on */
 

@@ -3,10 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/number.h"
 #include "base/util.h"
+#include "kernels/gemm/arrange.h"
 #include "ops/gemm/gemm.h"
-#include "runtime/builtin.h"
 
 static int64_t tiles_of(const struct gemm_kernel *kernel, int64_t m, int64_t n)
 {
@@ -39,10 +38,9 @@ static int64_t partial_quads(const gemm_work *work)
 static int64_t partial_bytes(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
-    const struct gemm_family *family = call->kernel->family;
-    if (work->splits == 1 || (family->gathers && family->gathers(call)))
+    if (work->splits == 1 || cluster_use(call) == CLUSTER_SPLIT_K)
         return 0;
-    int64_t quad_bytes = work->first.type == PUMICE_F64 ? 32 : 16;
+    int64_t quad_bytes = INT64_C(4) * accumulator_bytes(work);
     return round_up(work->splits * partial_quads(work) * quad_bytes, WORKSPACE_ALIGNMENT);
 }
 
@@ -61,9 +59,39 @@ pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, stru
     return queue_launch(queue, kernel, launch);
 }
 
+pumice_status gemm_launch_tiles(pumice_queue *queue, const pumice_kernel *kernel,
+                                const gemm_work *work, int shared_bytes)
+{
+    return gemm_launch(queue, kernel,
+                       (struct launch){.blocks = (uint64_t)work->tiles * work->splits,
+                                       .arguments = work,
+                                       .argument_bytes = sizeof *work,
+                                       .shared_bytes = shared_bytes});
+}
+
+pumice_status gemm_enqueue_tiles(const struct gemm_call *call, const pumice_kernel *kernel)
+{
+    return gemm_launch_tiles(call->queue, kernel, &call->work, 0);
+}
+
+struct variant gemm_variant(const struct gemm_call *call, pumice_type type)
+{
+    const struct gemm_kernel *kernel = call->kernel;
+    const gemm_args *args = &call->work.first;
+    enum gemm_layout layout = LAYOUT_OF(is_k_major(args->a), is_k_major(args->b));
+    return VARIANT(kernel->family->modules, type, kernel->family->by_layout ? layout : LAYOUT_ANY,
+                   kernel->tile_m, kernel->tile_n);
+}
+
+static pumice_status find_product(const struct gemm_call *call, const pumice_kernel **kernel)
+{
+    return builtin_kernel(call->queue->device, gemm_variant(call, call->work.first.a.type), "gemm",
+                          kernel);
+}
+
 static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_SUM, call->work.first.type),
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_SUM, call->work.first.a.type),
                           "gemm_sum", kernel);
 }
 
@@ -76,6 +104,8 @@ static pumice_status find_writer(const struct gemm_call *call, const pumice_kern
 pumice_status gemm_load(const struct gemm_call *call)
 {
     const pumice_kernel *kernel;
+    if (call->kernel->info.runs == ON_GPU)
+        TRY(find_product(call, &kernel));
     if (table_bytes(call))
         TRY(find_writer(call, &kernel));
     if (partial_bytes(call))
@@ -117,7 +147,9 @@ static pumice_status add_splits(const struct gemm_call *call)
 pumice_status gemm_enqueue(struct gemm_call *call, char *workspace)
 {
     gemm_work *work = &call->work;
+    const pumice_kernel *kernel = NULL;
     if (call->kernel->info.runs == ON_GPU) {
+        TRY(find_product(call, &kernel));
         work->tile_rows = (uint32_t)divide_up(work->first.m, call->kernel->tile_m);
         work->tile_columns = (uint32_t)divide_up(work->first.n, call->kernel->tile_n);
         work->tiles = (uint32_t)gemm_tiles(call);
@@ -132,7 +164,7 @@ pumice_status gemm_enqueue(struct gemm_call *call, char *workspace)
         workspace += partial_bytes(call);
     }
     call->workspace = workspace;
-    TRY(call->kernel->family->enqueue(call));
+    TRY(call->kernel->family->enqueue(call, kernel));
     return work->partials ? add_splits(call) : PUMICE_OK;
 }
 

@@ -1,42 +1,45 @@
 /* NVIDIA's fast copies need rows that start on multiples of 16 bytes. An operand that has
  * none is first copied to where it does, which costs far less than a slower product.
- * Wider elements are copied as several halves. */
-#include "base/number.h"
+ * The kernel knows no types, and moves each element as pieces of 16 bits. */
 #include "base/util.h"
+#include "kernels/gemm/arrange.h"
 #include "ops/gemm/gemm.h"
-#include "runtime/builtin.h"
 
-enum { HALF_BYTES = 2, UNIT = 8, CACHE_LINE = 64 }; /* the last two in halves */
+enum { PIECE_BYTES = 2, UNIT = 8, CACHE_LINE = 64 }; /* the last two in pieces */
+
+#define IS_WHOLE_PIECES(x, id, name, bits, digits, kind, accumulator, ...) \
+    _Static_assert(!(accumulator) || (bits) % 16 == 0, name " cannot be repacked");
+TYPE_TABLE(IS_WHOLE_PIECES, )
 
 #define LONGEST_STRIDE (INT64_C(1) << 38) /* that a tensor map takes */
 
-/* Wider elements can be copied to the stages one by one, which is the quicker if that is done only
- * a few times. */
-bool repack_is_worthwhile(const gemm_work *work)
+/* Elements wider than halves can be copied to the stages one by one, which is the quicker if that
+ * is done only a few times. */
+static bool is_worthwhile(const gemm_work *work)
 {
     const gemm_args *args = &work->first;
     return args->k && !work->groups && !work->indirect &&
-           (is_half(args->type) || MIN(args->m, args->n) >= 512);
+           (is_half(args->a.type) || MIN(args->m, args->n) >= 512);
 }
 
-static int64_t halves_in_element(const gemm_work *work)
+bool repack_is_expected(struct cost_query query)
 {
-    return pumice_type_bytes(work->first.type) / HALF_BYTES;
+    return !query.shape->aligned && is_worthwhile(&query.call->work);
 }
 
 /* It has no layers if the operand can stay where it is. */
 static struct repacking plan_operand(const gemm_work *work, struct gemm_operand operand,
                                      int64_t lines, int64_t step)
 {
-    int64_t k = work->first.k, halves = halves_in_element(work);
-    operand.stride *= halves;
-    step *= halves;
-    struct repacking job = {operand.data, .rows = operand.k_contiguous ? lines : k,
-                            .columns = (operand.k_contiguous ? k : lines) * halves,
+    int64_t k = work->first.k, pieces = pumice_type_bytes(operand.type) / PIECE_BYTES;
+    operand.stride *= pieces;
+    step *= pieces;
+    struct repacking job = {operand.data, .rows = is_k_major(operand) ? lines : k,
+                            .columns = (is_k_major(operand) ? k : lines) * pieces,
                             .from_stride = operand.stride, .from_step = step};
-    bool stays = is_aligned(operand.data, (int64_t)UNIT * HALF_BYTES) &&
+    bool stays = is_aligned(operand.data, (int64_t)UNIT * PIECE_BYTES) &&
                  (operand.stride | step) % UNIT == 0 && MAX(operand.stride, step) < LONGEST_STRIDE;
-    if (stays || !repack_is_worthwhile(work))
+    if (stays || !is_worthwhile(work))
         return job;
     job.to_stride = round_up(job.columns, job.columns < CACHE_LINE ? UNIT : CACHE_LINE);
     job.layers = step ? work->count : 1;
@@ -51,7 +54,7 @@ static repack_args plan(const gemm_work *work)
 
 static int64_t bytes_of(const struct repacking *job)
 {
-    return round_up(job->layers * job->rows * job->to_stride * HALF_BYTES, WORKSPACE_ALIGNMENT);
+    return round_up(job->layers * job->rows * job->to_stride * PIECE_BYTES, WORKSPACE_ALIGNMENT);
 }
 
 static int64_t threads_for(const struct repacking *job)
@@ -76,13 +79,12 @@ pumice_status repack_load(const struct gemm_call *call)
     return repack_bytes(call) ? find_kernel(call, &kernel) : PUMICE_OK;
 }
 
-static void redirect(const struct repacking *job, int64_t halves, struct gemm_operand *operand,
-                     int64_t *step)
+static void redirect(const struct repacking *job, struct gemm_operand *operand, int64_t *step)
 {
     if (!job->layers)
         return;
     operand->data = job->to;
-    operand->stride = job->to_stride / halves;
+    operand->stride = job->to_stride * PIECE_BYTES / pumice_type_bytes(operand->type);
     *step = *step ? job->rows * operand->stride : 0;
 }
 
@@ -96,8 +98,8 @@ pumice_status repack(const struct gemm_call *call, gemm_work *work)
     args.a.to = (uint16_t *)call->workspace;
     args.b.to = (uint16_t *)(call->workspace + bytes_of(&args.a));
     args.a_blocks = divide_up(threads_for(&args.a), kernel->threads);
-    redirect(&args.a, halves_in_element(work), &work->first.a, &work->a_step);
-    redirect(&args.b, halves_in_element(work), &work->first.b, &work->b_step);
+    redirect(&args.a, &work->first.a, &work->a_step);
+    redirect(&args.b, &work->first.b, &work->b_step);
     int64_t blocks = args.a_blocks + divide_up(threads_for(&args.b), kernel->threads);
     return gemm_launch(call->queue, kernel,
                        (struct launch){.blocks = (uint64_t)blocks,

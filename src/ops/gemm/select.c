@@ -16,6 +16,7 @@ enum {
     MOST_SPLITS = 1024,
     MOST_PARTIALS = 1 << 26, /* values; kernels index them in 32 bits */
     REMEMBERED = 32,
+    REFUSAL_BYTES = 128,
 };
 
 struct gemm_shape gemm_shape_of(const struct gemm_call *call)
@@ -23,17 +24,17 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
     int64_t operands = args->a.stride | args->b.stride | work->a_step | work->b_step;
-    int64_t strides = operands * pumice_type_bytes(args->type) |
+    int64_t strides = operands * pumice_type_bytes(args->a.type) |
                       (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
     uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
     return (struct gemm_shape){args->m,
                                args->n,
                                args->k,
                                work->count,
-                               args->type,
-                               .transpose_a = !args->a.k_contiguous,
-                               .transpose_b = args->b.k_contiguous,
-                               .wide = args->c_type != args->type,
+                               args->a.type,
+                               .transpose_a = !is_k_major(args->a),
+                               .transpose_b = is_k_major(args->b),
+                               .wide = args->c_type != args->a.type,
                                .aligned =
                                    strides % 16 == 0 && (work->indirect || addresses % 16 == 0),
                                .tf32 = call->tf32,
@@ -60,18 +61,41 @@ static void apply(struct gemm_call *call, struct gemm_choice choice)
     work->splits = splits > 1 ? (uint32_t)divide_up(k, work->split_depth) : 1;
 }
 
+/* Whether the manifest has the kernel for that type, and the chip can run it. */
+static bool takes_type(const struct gemm_call *call, pumice_type type)
+{
+    const struct builtin_module *module = builtin_module(gemm_variant(call, type));
+    return module && device_has(call->queue->device, module->features);
+}
+
+static const char wrong_type[] = "takes only ";
+
 static const char *refusal(const struct gemm_call *call)
 {
     const struct gemm_family *family = call->kernel->family;
     const char *why = family->refusal ? family->refusal(call) : NULL;
-    if (!why && call->kernel->info.runs == ON_GPU && gemm_tiles(call) > INT32_MAX)
-        return "takes at most 2^31 tiles";
-    return why;
+    if (why || call->kernel->info.runs == ON_CPU)
+        return why;
+    if (!takes_type(call, call->work.first.a.type))
+        return wrong_type;
+    return gemm_tiles(call) > INT32_MAX ? "takes at most 2^31 tiles" : NULL;
+}
+
+/* The kernel's name and its refusal, as a sentence. */
+static void write_refusal(const struct gemm_call *call, char text[REFUSAL_BYTES])
+{
+    const char *why = refusal(call), *separator = "";
+    snprintf(text, REFUSAL_BYTES, "%s %s", call->kernel->info.name, why);
+    FOR_EACH_TYPE (type)
+        if (why == wrong_type && takes_type(call, type)) {
+            text_append(text, REFUSAL_BYTES, "%s%s", separator, type_name(type));
+            separator = " and ";
+        }
 }
 
 /* ---- By the model ---- */
 
-/* Splitting is for products with too few tiles to fill the chip, or to fill its last round. */
+/* Splitting is for products with too few tiles to fill the chip, or to fill its last wave. */
 static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape,
                           struct gemm_choice *choices)
 {
@@ -86,7 +110,9 @@ static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape
         apply(call, (struct gemm_choice){kernel, (int)MIN(wanted[i], MOST_SPLITS)});
         int splits = (int)call->work.splits;
         if (!count || splits > choices[count - 1].splits)
-            choices[count++] = (struct gemm_choice){kernel, splits, gemm_cost(call, shape)};
+            choices[count++] = (struct gemm_choice){
+                kernel, splits,
+                kernel->family->cost((struct cost_query){call, shape, &gemm_rates})};
     }
     return count;
 }
@@ -135,8 +161,9 @@ static void explain(const struct gemm_call *call, const struct gemm_choice *choi
     for (int i = 0; (other.kernel = kernel_present(gemm_kernels(), device, i)) != call->kernel; i++)
         if (other.kernel->family != named && refusal(&other)) {
             named = other.kernel->family;
-            text_append(plan->reason, sizeof plan->reason, "; %s %s", other.kernel->info.name,
-                        refusal(&other));
+            char why[REFUSAL_BYTES];
+            write_refusal(&other, why);
+            text_append(plan->reason, sizeof plan->reason, "; %s", why);
         }
 }
 
@@ -149,6 +176,10 @@ static void describe(const struct gemm_call *call, const char *why, pumice_plan 
     if (call->work.splits > 1)
         text_append(plan->reason, sizeof plan->reason, "; k in %" PRIu32 " parts",
                     call->work.splits);
+    if (cluster_use(call))
+        text_append(plan->reason, sizeof plan->reason, "; %s",
+                    cluster_use(call) == CLUSTER_MULTICAST ? "multicast clusters"
+                                                           : "cluster split-K");
     if (why)
         text_append(plan->reason, sizeof plan->reason, "; %s", why);
 }
@@ -181,8 +212,11 @@ static pumice_status select_named(struct gemm_call *call, const char *text)
     const void *kernel;
     TRY(kernel_named(gemm_kernels(), call->queue->device, name, &kernel));
     apply(call, (struct gemm_choice){kernel, (int)splits});
-    const char *why = refusal(call);
-    return why ? FAILURE(PUMICE_UNSUPPORTED, "kernel %s %s", name, why) : PUMICE_OK;
+    if (!refusal(call))
+        return PUMICE_OK;
+    char why[REFUSAL_BYTES];
+    write_refusal(call, why);
+    return FAILURE(PUMICE_UNSUPPORTED, "kernel %s", why);
 }
 
 /* A line of the tuning file is checked just as a caller's name is, so none can do harm. */

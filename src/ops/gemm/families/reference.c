@@ -6,11 +6,9 @@
 #include "base/pool.h"
 #include "ops/gemm/gemm.h"
 
-static double operand_at(const gemm_args *args, struct gemm_operand operand, int64_t line,
-                         int64_t k)
+static double operand_at(struct gemm_operand operand, int64_t line, int64_t k)
 {
-    int64_t at = operand.k_contiguous ? line * operand.stride + k : k * operand.stride + line;
-    return element_get(operand.data, args->type, at);
+    return element_get(operand.data, operand.type, operand_offset(operand, line, k));
 }
 
 static double activate(enum activation activation, double x)
@@ -25,7 +23,7 @@ static void compute_row(const gemm_args *args, int64_t row)
     for (int64_t column = 0; column < args->n; column++) {
         double sum = 0;
         for (int64_t k = 0; k < args->k; k++)
-            sum += operand_at(args, args->a, row, k) * operand_at(args, args->b, column, k);
+            sum += operand_at(args->a, row, k) * operand_at(args->b, column, k);
         int64_t at = row * args->ldc + column;
         double value = args->alpha * sum;
         if (args->beta != 0)
@@ -52,9 +50,10 @@ static void compute(const void *arguments)
     pool_run(MOST_THREADS, work.count * work.first.m, compute_task, &work);
 }
 
-static pumice_status enqueue(const struct gemm_call *call)
+static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *none)
 {
+    (void)none;
     return gemm_run_on_host(call, "gemm reference", compute, &call->work, sizeof call->work);
 }
 
-const struct gemm_family reference_family = {.enqueue = enqueue};
+const struct gemm_family reference_family = {.cost = cpu_cost, .enqueue = enqueue};

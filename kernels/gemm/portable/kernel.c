@@ -1,12 +1,18 @@
 /* GEMM on any GPU, without matrix cores, for operands of type TYPE.
  *
- * A block of 256 threads owns a square tile of C, SIDE a side: 64 or 128. Each thread owns a 4 x 4
- * square in each of its 64 x 64 parts. Slices of A and B, 16 cells deep, pass through two buffers
- * of shared memory, so the next is fetched while this one is multiplied.
+ * A block of 256 threads owns a square tile of C, 64 or 128 a side. Each thread owns a 4 x 4 square
+ * in each of its 64 x 64 parts. Slices of A and B pass through two buffers of shared memory (LDS),
+ * so the next is fetched while this one is multiplied:
  *
- * A cell is one value, as the type of the sums. Where the chip has a dot product of f16 pairs into
- * fp32, it is such a pair, along k, which doubles the rate. */
-#include "kernels/gemm/tile.h"
+ *     cells[buffer][A or B]     SIDE lines       4 unused
+ *                            +------------------+--+
+ *              DEPTH cells   | k 0              |  |   A thread reads a quad of lines from each
+ *              along k       | k 1 ...          |  |   part of a row, for A and for B.
+ *                            +------------------+--+
+ *
+ * A cell is one value, in the accumulators' type. Where the chip has a dot product of f16 pairs
+ * into f32, it is such a pair along k, which doubles the rate. */
+#include "kernels/gemm/store.h"
 
 #ifdef PUMICE_TARGET_DOT
 enum { CELL_VALUES = TYPE == PUMICE_F16 ? 2 : 1 };
@@ -17,9 +23,14 @@ enum { CELL_VALUES = 1 };
 enum {
     SIDE = TILE_M,
     PARTS = SIDE / 64, /* along a side; also the quads of cells that a thread fetches per operand */
-    DEPTH = 16,
-    PITCH = SIDE + 4, /* spreads a column of cells over the banks */
+    DEPTH = 16,        /* so that a part of a slice has one quad for each thread */
+    PITCH = SIDE + 4,  /* spreads a column of cells over the banks */
 };
+
+_Static_assert(TILE_M == TILE_N && SIDE % 64 == 0, "the tile is a square of 64 x 64 parts");
+_Static_assert(PUMICE_BLOCK_THREADS * 16 == 64 * 64, "a thread owns 4 x 4 of a part");
+_Static_assert(sizeof(real[2][2][DEPTH][PITCH]) < 48 * 1024,
+               "every GPU has this much shared memory");
 
 typedef PUMICE_IN_SHARED real (*slice)[PITCH];
 
@@ -34,10 +45,10 @@ struct spot {
     int line, depth;
 };
 
-PUMICE_INLINE struct spot find_spot(bool k_contiguous, int part)
+PUMICE_INLINE struct spot find_spot(bool k_major, int part)
 {
     unsigned index = (unsigned)(pumice_thread() + part * PUMICE_BLOCK_THREADS);
-    if (k_contiguous)
+    if (k_major)
         return (struct spot){(int)(index / (DEPTH / 4)), (int)(index % (DEPTH / 4) * 4)};
     return (struct spot){(int)(index % (SIDE / 4) * 4), (int)(index / (SIDE / 4))};
 }
@@ -45,29 +56,29 @@ PUMICE_INLINE struct spot find_spot(bool k_contiguous, int part)
 /* Where the thread's quads lie in an operand. That is all it takes inside an aligned matrix, and at
  * an edge the rest is looked up in the parked job. */
 struct reader {
-    bool k_contiguous, whole;
+    bool k_major, whole;
     const element *next; /* its first quad of the next slice */
     uint32_t stride;
 };
 
-PUMICE_INLINE struct reader reader_for(struct gemm_operand operand, bool k_contiguous, int64_t line,
+PUMICE_INLINE struct reader reader_for(struct gemm_operand operand, bool k_major, int64_t line,
                                        int64_t lines)
 {
-    struct spot spot = find_spot(k_contiguous, 0);
+    struct spot spot = find_spot(k_major, 0);
     int64_t at_line = line + spot.line, at_k = (int64_t)spot.depth * CELL_VALUES;
     return (struct reader){
-        k_contiguous,
+        k_major,
         as_stored(operand, lines, 0).aligned && line + SIDE <= lines && operand.stride < 1 << 24,
         (const element *)operand.data +
-            (k_contiguous ? at_line * operand.stride + at_k : at_k * operand.stride + at_line),
+            (k_major ? at_line * operand.stride + at_k : at_k * operand.stride + at_line),
         (uint32_t)operand.stride};
 }
 
 PUMICE_INLINE struct fetched fetch_inside(const struct reader *reader)
 {
     enum { PART_LINES = PUMICE_BLOCK_THREADS / (DEPTH / 4), PART_K = DEPTH * CELL_VALUES / PARTS };
-    uint32_t part_step = (reader->k_contiguous ? PART_LINES : PART_K) * reader->stride;
-    uint32_t pair_step = reader->k_contiguous ? 4 : reader->stride;
+    uint32_t part_step = (reader->k_major ? PART_LINES : PART_K) * reader->stride;
+    uint32_t pair_step = reader->k_major ? 4 : reader->stride;
     struct fetched fetched;
     PUMICE_UNROLL
     for (int i = 0; i < PARTS * CELL_VALUES; i++)
@@ -77,22 +88,22 @@ PUMICE_INLINE struct fetched fetch_inside(const struct reader *reader)
     return fetched;
 }
 
-PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_contiguous, int64_t k)
+PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_major, int64_t k)
 {
     PUMICE_IN_SHARED struct job *job = parked_job();
     struct gemm_operand operand = of_a ? job->args.a : job->args.b;
-    operand.k_contiguous = k_contiguous;
+    operand.op = k_major ? OP_K_MAJOR : OP_MN_MAJOR;
     struct matrix matrix = as_stored(operand, of_a ? job->args.m : job->args.n, job->args.k);
     struct fetched fetched;
     PUMICE_UNROLL
     for (int part = 0; part < PARTS; part++) {
-        struct spot spot = find_spot(k_contiguous, part);
+        struct spot spot = find_spot(k_major, part);
         int64_t line = (of_a ? job->top : job->left) + spot.line,
                 at_k = k + spot.depth * CELL_VALUES;
         PUMICE_UNROLL
         for (int i = 0; i < CELL_VALUES; i++)
-            fetched.quads[part][i] = load_quad(&matrix, k_contiguous ? line : at_k + i,
-                                               k_contiguous ? at_k + 4 * i : line);
+            fetched.quads[part][i] =
+                load_quad(&matrix, k_major ? line : at_k + i, k_major ? at_k + 4 * i : line);
     }
     return fetched;
 }
@@ -104,30 +115,30 @@ PUMICE_INLINE struct fetched fetch(struct reader *reader, bool of_a, int64_t lef
     struct fetched fetched =
         reader->whole && left >= SLICE_K
             ? fetch_inside(reader)
-            : fetch_at_edge(of_a, reader->k_contiguous, parked_job()->args.k - left);
-    reader->next += reader->k_contiguous ? SLICE_K : SLICE_K * reader->stride;
+            : fetch_at_edge(of_a, reader->k_major, parked_job()->args.k - left);
+    reader->next += reader->k_major ? SLICE_K : SLICE_K * reader->stride;
     return fetched;
 }
 
-PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], bool k_contiguous)
+PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], bool k_major)
 {
     if (CELL_VALUES == 1)
         return widen(quads[0]);
     typedef element octet __attribute__((ext_vector_type(8)));
     octet both = __builtin_shufflevector(quads[0], quads[CELL_VALUES - 1], 0, 1, 2, 3, 4, 5, 6, 7);
-    octet pairs = k_contiguous ? both : both.s04152637;
+    octet pairs = k_major ? both : both.s04152637;
     real4 cells;
     __builtin_memcpy(&cells, &pairs, sizeof cells);
     return cells;
 }
 
-PUMICE_INLINE void deposit(slice cells, bool k_contiguous, const struct fetched *fetched)
+PUMICE_INLINE void deposit(slice cells, bool k_major, const struct fetched *fetched)
 {
     PUMICE_UNROLL
     for (int part = 0; part < PARTS; part++) {
-        struct spot spot = find_spot(k_contiguous, part);
-        real4 four = make_cells(fetched->quads[part], k_contiguous);
-        if (k_contiguous) {
+        struct spot spot = find_spot(k_major, part);
+        real4 four = make_cells(fetched->quads[part], k_major);
+        if (k_major) {
             PUMICE_UNROLL
             for (int i = 0; i < 4; i++)
                 cells[spot.depth + i][spot.line] = four[i];
@@ -137,19 +148,20 @@ PUMICE_INLINE void deposit(slice cells, bool k_contiguous, const struct fetched 
     }
 }
 
-PUMICE_INLINE real multiply_add(real a, real b, real sum)
+PUMICE_INLINE real multiply_add(real a, real b, real accumulator)
 {
 #ifdef PUMICE_TARGET_DOT
     if (CELL_VALUES == 2)
         return __builtin_amdgcn_fdot2(__builtin_bit_cast(pumice_f16x2, (float)a),
-                                      __builtin_bit_cast(pumice_f16x2, (float)b), (float)sum,
-                                      false);
+                                      __builtin_bit_cast(pumice_f16x2, (float)b),
+                                      (float)accumulator, false);
 #endif
-    return a * b + sum;
+    return a * b + accumulator;
 }
 
-/* sums[r * PARTS + p] is the thread's quad in its rth row and the pth part along the columns. */
-PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *sums)
+/* accumulators[r * PARTS + p] is the thread's quad in its rth row and the pth part along the
+ * columns. */
+PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *accumulators)
 {
     PUMICE_UNROLL
     for (int depth = 0; depth < DEPTH; depth++) {
@@ -162,7 +174,8 @@ PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *sums)
         PUMICE_UNROLL
         for (int i = 0; i < 16 * PARTS * PARTS; i++) {
             int r = i / (4 * PARTS), part = i / 4 % PARTS, c = i % 4;
-            sums[i / 4][c] = multiply_add(from_a[r / 4][r % 4], from_b[part][c], sums[i / 4][c]);
+            accumulators[i / 4][c] =
+                multiply_add(from_a[r / 4][r % 4], from_b[part][c], accumulators[i / 4][c]);
         }
     }
 }
@@ -180,9 +193,9 @@ PUMICE_KERNEL(gemm, gemm_work, work)
     int row = (int)(thread / 8 % 4 + thread / 64 * 4) * 4;
     int column = (int)(thread % 8 + thread / 32 % 2 * 8) * 4;
 
-    struct reader a = reader_for(args->a, work->first.a.k_contiguous, job.top, args->m);
-    struct reader b = reader_for(args->b, work->first.b.k_contiguous, job.left, args->n);
-    real4 sums[4 * PARTS * PARTS] = {0};
+    struct reader a = reader_for(args->a, is_k_major(work->first.a), job.top, args->m);
+    struct reader b = reader_for(args->b, is_k_major(work->first.b), job.left, args->n);
+    real4 accumulators[4 * PARTS * PARTS] = {0};
     int buffer = 0;
     bool started = false;
     PUMICE_NO_UNROLL
@@ -191,11 +204,11 @@ PUMICE_KERNEL(gemm, gemm_work, work)
         pumice_barrier();
         struct fetched next_a = fetch(&a, true, left), next_b = fetch(&b, false, left);
         if (started)
-            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, sums);
+            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, accumulators);
         if (left <= 0)
             break;
-        deposit(cells[buffer][0], a.k_contiguous, &next_a);
-        deposit(cells[buffer][1], b.k_contiguous, &next_b);
+        deposit(cells[buffer][0], a.k_major, &next_a);
+        deposit(cells[buffer][1], b.k_major, &next_b);
     }
 
     job = resume_job();
@@ -203,6 +216,7 @@ PUMICE_KERNEL(gemm, gemm_work, work)
     for (int i = 0; i < 4 * PARTS * PARTS; i++) {
         int r = i / PARTS;
         finish_quad(args, job.top + (row + r / 4 * 64 + r % 4),
-                    job.left + (column + i % PARTS * 64), shift_out(sums, 4 * PARTS * PARTS));
+                    job.left + (column + i % PARTS * 64),
+                    shift_out(accumulators, 4 * PARTS * PARTS));
     }
 }

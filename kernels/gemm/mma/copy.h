@@ -1,8 +1,9 @@
-/* How kernels/gemm/mma.c copies a slice of an operand to a stage, where it lies as it does in
+/* How kernel.c copies a slice of an operand to a stage, where it lies as it does in
  * global memory. Rows and columns are those of the matrix as it is stored. */
 #pragma once
 
-#include "kernels/gemm/mma_ptx.h"
+#include "kernels/gemm/mma/fragments.h"
+#include "kernels/nvidia/cp_async.h"
 
 enum {
     DEPTH = MMA_DEPTH(ELEMENT_BYTES),
@@ -13,33 +14,33 @@ enum {
 };
 
 /* The bytes between an operand's rows in a stage. */
-PUMICE_INLINE int pitch_of(bool k_contiguous, int lines)
+PUMICE_INLINE int pitch_of(bool k_major, int lines)
 {
-    return ((k_contiguous ? DEPTH : lines) + MMA_PAD(ELEMENT_BYTES, k_contiguous)) * ELEMENT_BYTES;
+    return ((k_major ? DEPTH : lines) + MMA_PAD(ELEMENT_BYTES, k_major)) * ELEMENT_BYTES;
 }
 
 /* How far a pass lies from the one before. It takes whole rows where the threads divide into them.
  */
-PUMICE_INLINE int pass_rows(bool k_contiguous, int lines)
+PUMICE_INLINE int pass_rows(bool k_major, int lines)
 {
-    return k_contiguous ? PASS_LINES : PASS % lines ? 0 : PASS / lines;
+    return k_major ? PASS_LINES : PASS % lines ? 0 : PASS / lines;
 }
 
-PUMICE_INLINE int pass_columns(bool k_contiguous, int lines)
+PUMICE_INLINE int pass_columns(bool k_major, int lines)
 {
-    return pass_rows(k_contiguous, lines) ? 0 : PASS_LINES;
+    return pass_rows(k_major, lines) ? 0 : PASS_LINES;
 }
 
-PUMICE_INLINE int pass_room(bool k_contiguous, int lines)
+PUMICE_INLINE int pass_room(bool k_major, int lines)
 {
-    return pass_rows(k_contiguous, lines) * pitch_of(k_contiguous, lines) +
-           pass_columns(k_contiguous, lines) * ELEMENT_BYTES;
+    return pass_rows(k_major, lines) * pitch_of(k_major, lines) +
+           pass_columns(k_major, lines) * ELEMENT_BYTES;
 }
 
 /* A thread's part: one chunk in each of several passes over a slice. */
 struct copier {
-    bool k_contiguous, aligned;
-    bool ragged;               /* a chunk lies across the last line */
+    bool k_major, aligned;
+    bool partial;              /* a chunk lies across the last line */
     const char *from;          /* its first chunk of the next slice */
     int64_t pass_step, k_step; /* in bytes */
     int to;
@@ -52,44 +53,44 @@ struct copier {
 /* How many elements of a pass's chunk exist, in a slice that is `depth` deep. */
 PUMICE_INLINE int present(const struct copier *copier, int lines, int pass, int depth)
 {
-    bool along_k = copier->k_contiguous;
-    int k_left = depth - copier->first_k, rows = along_k ? copier->lines_left : k_left;
-    int columns = (along_k ? k_left : copier->lines_left) - pass * pass_columns(along_k, lines);
+    bool k_major = copier->k_major;
+    int k_left = depth - copier->first_k, rows = k_major ? copier->lines_left : k_left;
+    int columns = (k_major ? k_left : copier->lines_left) - pass * pass_columns(k_major, lines);
     int count = columns < 0 ? 0 : columns > CHUNK ? CHUNK : columns;
-    return pass * pass_rows(along_k, lines) < rows ? count : 0;
+    return pass * pass_rows(k_major, lines) < rows ? count : 0;
 }
 
-PUMICE_INLINE struct copier copier_for(struct gemm_operand operand, bool k_contiguous, int lines,
+PUMICE_INLINE struct copier copier_for(struct gemm_operand operand, bool k_major, int lines,
                                        int64_t first_line, int64_t all_lines)
 {
     int at = pumice_thread() * CHUNK, width = PASS % lines ? PASS_LINES : lines;
-    int row = k_contiguous ? at / DEPTH : at / width;
-    int column = k_contiguous ? at % DEPTH : at % width;
+    int row = k_major ? at / DEPTH : at / width;
+    int column = k_major ? at % DEPTH : at % width;
     int lines_here = remaining(all_lines, first_line, lines);
     int64_t stride = operand.stride * ELEMENT_BYTES;
     struct copier copier = {
-        .k_contiguous = k_contiguous,
+        .k_major = k_major,
         .aligned = ((uintptr_t)operand.data | (uintptr_t)stride) % 16 == 0,
-        .from = (const char *)operand.data + first_line * (k_contiguous ? stride : ELEMENT_BYTES) +
+        .from = (const char *)operand.data + first_line * (k_major ? stride : ELEMENT_BYTES) +
                 row * stride + column * ELEMENT_BYTES,
-        .pass_step = pass_rows(k_contiguous, lines) * stride +
-                     pass_columns(k_contiguous, lines) * ELEMENT_BYTES,
-        .k_step = DEPTH * (k_contiguous ? ELEMENT_BYTES : stride),
-        .to = row * pitch_of(k_contiguous, lines) + column * ELEMENT_BYTES,
-        .lines_left = lines_here - (k_contiguous ? row : column),
-        .first_k = k_contiguous ? column : row,
+        .pass_step =
+            pass_rows(k_major, lines) * stride + pass_columns(k_major, lines) * ELEMENT_BYTES,
+        .k_step = DEPTH * (k_major ? ELEMENT_BYTES : stride),
+        .to = row * pitch_of(k_major, lines) + column * ELEMENT_BYTES,
+        .lines_left = lines_here - (k_major ? row : column),
+        .first_k = k_major ? column : row,
     };
-    copier.ragged = !k_contiguous && lines_here % CHUNK != 0;
+    copier.partial = !k_major && lines_here % CHUNK != 0;
     PUMICE_UNROLL
     for (int pass = 0; pass < lines / PASS_LINES; pass++)
         copier.live += present(&copier, lines, pass, DEPTH) > 0;
     return copier;
 }
 
-/* A whole slice of an aligned operand. Lines past the last may hold anything, since their sums
+/* A whole slice of an aligned operand. Lines past the last may hold anything, since their results
  * are never stored. */
-PUMICE_INLINE void start_tidy_slice(struct copier *copier, bool k_contiguous, int lines,
-                                    shared stage, bool at_all)
+PUMICE_INLINE void start_whole_slice(struct copier *copier, bool k_major, int lines, shared stage,
+                                     bool at_all)
 {
     const char *from = copier->from;
     int live = at_all ? copier->live : 0;
@@ -97,7 +98,7 @@ PUMICE_INLINE void start_tidy_slice(struct copier *copier, bool k_contiguous, in
     for (int pass = 0; pass < lines / PASS_LINES; pass++, from += copier->pass_step) {
         bool wanted = pass < live;
         if (!TURING)
-            copy_start_if(wanted, stage + copier->to + pass * pass_room(k_contiguous, lines), from);
+            cp_async_if(wanted, stage + copier->to + pass * pass_room(k_major, lines), from);
         else if (wanted)
             copier->held[pass] = pumice_load_bits(from, 16);
     }
@@ -113,8 +114,9 @@ PUMICE_INLINE pumice_u32x4 load_halves_apart(const void *from, int count)
     return bits;
 }
 
-/* Any slice, with zeros for what lies outside the matrix. No copy is as narrow as a half, so
- * unaligned halves go through registers. */
+/* Any slice, with zeros for what lies outside the matrix. A partial chunk may be the last of
+ * its allocation, so it goes element by element, as unaligned ones do. No cp.async is as narrow as
+ * a half, so halves then go through registers. */
 PUMICE_INLINE void start_any_slice(struct copier *copier, int lines, shared stage, int depth)
 {
     shared to = stage + copier->to;
@@ -122,18 +124,18 @@ PUMICE_INLINE void start_any_slice(struct copier *copier, int lines, shared stag
     PUMICE_NO_UNROLL
     for (int pass = 0; pass < lines / PASS_LINES; pass++) {
         int count = present(copier, lines, pass, depth);
-        if (!TURING && copier->aligned) {
-            copy_start(to, from, 16, count * ELEMENT_BYTES);
+        if (!TURING && copier->aligned && count % CHUNK == 0) {
+            cp_async(to, from, 16, count);
         } else if (ELEMENT_BYTES == 2) {
             *(PUMICE_IN_SHARED pumice_u32x4 *)to = load_halves_apart(from, count);
         } else {
             PUMICE_UNROLL
             for (int i = 0; i < CHUNK; i++)
-                copy_start(to + i * ELEMENT_BYTES, from + i * ELEMENT_BYTES, ELEMENT_BYTES,
-                           i < count ? ELEMENT_BYTES : 0);
+                cp_async(to + i * ELEMENT_BYTES, from + i * ELEMENT_BYTES, ELEMENT_BYTES,
+                         i < count);
         }
         from += copier->pass_step;
-        to += pass_room(copier->k_contiguous, lines);
+        to += pass_room(copier->k_major, lines);
     }
 }
 
@@ -142,6 +144,6 @@ PUMICE_INLINE void deposit_slice(const struct copier *copier, int lines, shared 
     shared to = stage + copier->to;
     PUMICE_UNROLL
     for (int pass = 0; pass < lines / PASS_LINES; pass++)
-        *(PUMICE_IN_SHARED pumice_u32x4 *)(to + pass * pass_room(copier->k_contiguous, lines)) =
+        *(PUMICE_IN_SHARED pumice_u32x4 *)(to + pass * pass_room(copier->k_major, lines)) =
             copier->held[pass];
 }

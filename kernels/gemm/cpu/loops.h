@@ -2,12 +2,12 @@
  *
  * A tile of C, ROWS by two vectors, stays in registers for a whole panel. Each step loads two
  * vectors of B and broadcasts ROWS values of A. */
-#include "kernels/gemm/cpu.h"
-#include "kernels/gemm/gelu.h"
+#include "kernels/gemm/cpu/cpu.h"
+#include "kernels/gemm/epilogue.h"
 #include "kernels/simd/simd.h"
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
-typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
 
 enum {
     WIDTH = VECTOR_BYTES / sizeof(real),
@@ -44,7 +44,7 @@ SIMD_INLINE void pack(real *restrict panels, int width, struct gemm_operand oper
 {
     const real *from = operand.data;
     int64_t stride = operand.stride, whole = lines / width * width;
-    if (operand.k_contiguous) {
+    if (is_k_major(operand)) {
         for (int64_t line = 0; line < whole; line += width)
             pack_panel_from_lines(panels + line * depth, width, from + line * stride, stride,
                                   depth);
@@ -60,8 +60,7 @@ SIMD_INLINE void pack(real *restrict panels, int width, struct gemm_operand oper
     if (whole == lines)
         return;
     real *last = memset(panels + whole * depth, 0, (size_t)(width * depth) * sizeof(real));
-    int64_t line_step = operand.k_contiguous ? stride : 1,
-            k_step = operand.k_contiguous ? 1 : stride;
+    int64_t line_step = is_k_major(operand) ? stride : 1, k_step = is_k_major(operand) ? 1 : stride;
     for (int64_t line = whole; line < lines; line++)
         for (int64_t k = 0; k < depth; k++)
             last[k * width + line - whole] = from[line * line_step + k * k_step];
@@ -82,10 +81,10 @@ static void pack_b(void *panels, struct gemm_operand from, int64_t lines, int64_
 static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a, const vector *b,
                                                     real *c, int64_t ldc, const real scale[2])
 {
-    vector sums[ROWS][2];
+    vector accumulators[ROWS][2];
     SIMD_UNROLL
     for (int row = 0; row < ROWS; row++) {
-        sums[row][0] = sums[row][1] = (vector){0};
+        accumulators[row][0] = accumulators[row][1] = (vector){0};
         __builtin_prefetch(c + row * ldc, 1);
         __builtin_prefetch(c + row * ldc + COLUMNS - 1, 1);
     }
@@ -93,16 +92,16 @@ static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a
     {
         SIMD_UNROLL
         for (int row = 0; row < ROWS; row++) {
-            sums[row][0] += a[row] * b[0];
-            sums[row][1] += a[row] * b[1];
+            accumulators[row][0] += a[row] * b[0];
+            accumulators[row][1] += a[row] * b[1];
         }
     }
     real alpha = scale[0], beta = scale[1];
     SIMD_UNROLL
     for (int i = 0; i < 2 * ROWS; i++) {
-        loose_vector *to = (loose_vector *)(c + i / 2 * ldc) + i % 2;
+        unaligned_vector *to = (unaligned_vector *)(c + i / 2 * ldc) + i % 2;
         vector old = beta == 0 ? (vector){0} : rounded(*to * beta);
-        *to = sums[i / 2][i % 2] * alpha + old;
+        *to = accumulators[i / 2][i % 2] * alpha + old;
     }
 }
 
@@ -145,8 +144,8 @@ enum { LOW_ROWS = 6, WIDE_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2 };
 
 /* `rows`, `vectors` and `adds` are constants. The first `done` columns belong to the tile before.
  */
-SIMD_INLINE void store_loose_tile(const gemm_args *args, real *c, const vector *sums, int rows,
-                                  int vectors, int done, bool adds)
+SIMD_INLINE void store_unpacked_tile(const gemm_args *args, real *c, const vector *accumulators,
+                                     int rows, int vectors, int done, bool adds)
 {
     real alpha = (real)args->alpha, beta = (real)args->beta;
     int64_t ldc = args->ldc;
@@ -155,9 +154,9 @@ SIMD_INLINE void store_loose_tile(const gemm_args *args, real *c, const vector *
         __asm__("" : "+r"(c)); /* or the compiler works out every address beforehand, in memory */
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++) {
-            loose_vector *to = (loose_vector *)c + i;
+            unaligned_vector *to = (unaligned_vector *)c + i;
             vector old = adds ? rounded(*to * beta) : (vector){0};
-            vector values = sums[row * vectors + i] * alpha + old;
+            vector values = accumulators[row * vectors + i] * alpha + old;
             if (done)
                 memcpy(c + done, (real *)&values + done, (size_t)(WIDTH - done) * sizeof(real));
             else
@@ -166,33 +165,34 @@ SIMD_INLINE void store_loose_tile(const gemm_args *args, real *c, const vector *
     }
 }
 
-SIMD_INLINE void multiply_loose_tile(const gemm_args *args, int64_t top, int64_t left, int rows,
-                                     int vectors, int done)
+SIMD_INLINE void multiply_unpacked_tile(const gemm_args *args, int64_t top, int64_t left, int rows,
+                                        int vectors, int done)
 {
-    int64_t line_step = args->a.k_contiguous ? args->a.stride : 1;
-    int64_t k_step = args->a.k_contiguous ? 1 : args->a.stride, ldb = args->b.stride,
+    int64_t line_step = is_k_major(args->a) ? args->a.stride : 1;
+    int64_t k_step = is_k_major(args->a) ? 1 : args->a.stride, ldb = args->b.stride,
             ldc = args->ldc;
     const real *a = (const real *)args->a.data + top * line_step,
                *b = (const real *)args->b.data + left;
     real *c = (real *)args->c + top * ldc + left;
-    vector sums[LOW_ROWS * WIDE_VECTORS];
+    vector accumulators[LOW_ROWS * WIDE_VECTORS];
     SIMD_UNROLL
     for (int i = 0; i < rows * vectors; i++)
-        sums[i] = (vector){0};
+        accumulators[i] = (vector){0};
     for (const real *row = c; row < c + rows * ldc; row += ldc) {
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++)
-            __builtin_prefetch((const loose_vector *)row + i, 1);
+            __builtin_prefetch((const unaligned_vector *)row + i, 1);
     }
     for (int64_t k = args->k; k > 0; k--, a += k_step, b += ldb) {
         SIMD_UNROLL
         for (int i = 0; i < rows * vectors; i++)
-            sums[i] += a[i / vectors * line_step] * ((const loose_vector *)b)[i % vectors];
+            accumulators[i] +=
+                a[i / vectors * line_step] * ((const unaligned_vector *)b)[i % vectors];
     }
     if (args->beta == 0)
-        store_loose_tile(args, c, sums, rows, vectors, done, false);
+        store_unpacked_tile(args, c, accumulators, rows, vectors, done, false);
     else
-        store_loose_tile(args, c, sums, rows, vectors, done, true);
+        store_unpacked_tile(args, c, accumulators, rows, vectors, done, true);
 }
 
 /* A tile reads several short rows at once, which the processor does not foresee. */
@@ -205,20 +205,21 @@ SIMD_INLINE void prefetch_rows(const gemm_args *args, int64_t top)
 }
 
 /* B's columns stay in the first-level cache while A's rows pass. */
-SIMD_INLINE void multiply_loose_columns(const gemm_args *args, int64_t left, int vectors, int done)
+SIMD_INLINE void multiply_unpacked_columns(const gemm_args *args, int64_t left, int vectors,
+                                           int done)
 {
     int64_t top = 0;
     for (; top + LOW_ROWS <= args->m; top += LOW_ROWS) {
-        if (left == 0 && args->a.k_contiguous)
+        if (left == 0 && is_k_major(args->a))
             prefetch_rows(args, top + LOW_ROWS);
-        multiply_loose_tile(args, top, left, LOW_ROWS, vectors, done);
+        multiply_unpacked_tile(args, top, left, LOW_ROWS, vectors, done);
     }
     for (; top + 4 <= args->m; top += 4)
-        multiply_loose_tile(args, top, left, 4, vectors, done);
+        multiply_unpacked_tile(args, top, left, 4, vectors, done);
     for (; top + 2 <= args->m; top += 2)
-        multiply_loose_tile(args, top, left, 2, vectors, done);
+        multiply_unpacked_tile(args, top, left, 2, vectors, done);
     if (top < args->m)
-        multiply_loose_tile(args, top, left, 1, vectors, done);
+        multiply_unpacked_tile(args, top, left, 1, vectors, done);
 }
 
 /* A last, partial vector is moved left until it is whole. */
@@ -227,24 +228,22 @@ static void multiply_in_place(const gemm_args *args)
     enum { WIDEST = WIDE_VECTORS * WIDTH };
     int64_t left = 0;
     for (; left + WIDEST <= args->n; left += WIDEST)
-        multiply_loose_columns(args, left, WIDE_VECTORS, 0);
+        multiply_unpacked_columns(args, left, WIDE_VECTORS, 0);
     for (; WIDE_VECTORS > 2 && left + COLUMNS <= args->n; left += COLUMNS)
-        multiply_loose_columns(args, left, 2, 0);
+        multiply_unpacked_columns(args, left, 2, 0);
     for (; left < args->n; left += WIDTH) {
         int64_t start = left + WIDTH <= args->n ? left : args->n - WIDTH;
-        multiply_loose_columns(args, start, 1, (int)(left - start));
+        multiply_unpacked_columns(args, start, 1, (int)(left - start));
     }
 }
 
+/* The products above have applied alpha and beta. */
 static void finish_row(void *row, int64_t count, const void *bias, bool one_bias,
                        enum activation activation)
 {
-    real *restrict values = row;
-    const real *restrict biases = bias;
-    for (int64_t i = 0; i < count && biases; i++)
-        values[i] += one_bias ? biases[0] : biases[i];
-    for (int64_t i = 0; i < count && activation == RELU; i++)
-        values[i] = values[i] < 0 ? 0 : values[i];
-    for (int64_t i = 0; i < count && activation == GELU; i++)
-        values[i] = gelu(values[i]);
+    struct epilogue epilogue = {1, 0, bias, activation};
+    if (one_bias)
+        apply_epilogue(epilogue, row, count, bias_at_hand, &(struct terms){bias, 0});
+    else
+        apply_epilogue(epilogue, row, count, bias_at_hand, &(struct terms){bias, 1});
 }

@@ -1,4 +1,4 @@
-/* GEMM on the CPU: the blocking around kernels/gemm/cpu_loops.h.
+/* GEMM on the CPU: the blocking around kernels/gemm/cpu/loops.h.
  *
  * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B.
  * That packs more than a shared scheme would, but no thread ever waits for another, and the result
@@ -7,17 +7,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/number.h"
 #include "base/pool.h"
 #include "base/util.h"
-#include "kernels/gemm/cpu.h"
+#include "kernels/gemm/cpu/cpu.h"
 #include "ops/gemm/gemm.h"
 #include "ops/move/move.h"
 
 enum {
     MOST_DEPTH = 256,         /* of a slice: a panel of A and one of B then fit the first cache */
     LONGEST_BLOCK = 2048,     /* its slice of A stays in the last cache */
-    LONGEST_HALF_BLOCK = 512, /* its f32 sums are kept until the end */
+    LONGEST_HALF_BLOCK = 512, /* its f32 accumulators are kept until the end */
     PRODUCTS_PER_THREAD = 1 << 18, /* fewer multiplications than this are not worth a thread */
     FEW_ROWS = 12,
     SMALL_BLOCK_BYTES = 64 * 1024,
@@ -33,28 +32,39 @@ struct job {
     int64_t strip_columns; /* a slice of B this wide stays in the second cache */
     /* Each thread's share of the workspace, and where its parts start. */
     char *workspace;
-    int64_t b_at, widened_at, sums_at, thread_bytes;
+    int64_t b_at, widened_at, accumulators_at, thread_bytes;
 };
 
 struct block {
     gemm_args args;
     int64_t top, left, rows, columns;
     char *workspace;
-    char *sums; /* C itself, unless that is in halves */
-    int64_t sums_stride;
+    char *accumulators; /* C itself, unless that is in halves */
+    int64_t accumulator_stride;
 };
 
 /* ---- Planning ---- */
 
-static const struct cpu_gemm *loops_for(enum isa isa, bool doubles)
-{
-    switch (isa) {
 #if defined(__x86_64__)
-    case ISA_AVX512: return doubles ? &dgemm_avx512 : &sgemm_avx512;
-    case ISA_AVX2:   return doubles ? &dgemm_avx2 : &sgemm_avx2;
+#define LOOPS(name, isa) \
+    ((isa) == ISA_AVX512 ? &name##_avx512 : (isa) == ISA_AVX2 ? &name##_avx2 : &name##_generic)
+#else
+#define LOOPS(name, isa) (&name##_generic)
 #endif
-    default: return doubles ? &dgemm_generic : &sgemm_generic;
+
+static const struct cpu_gemm *loops_for(const struct gemm_call *call)
+{
+    switch (call->work.first.a.type) {
+    case PUMICE_F16:
+    case PUMICE_BF16:
+    case PUMICE_F32:          return LOOPS(sgemm, call->kernel->info.isa);
+    case PUMICE_F64:          return LOOPS(dgemm, call->kernel->info.isa);
+    case PUMICE_DEFAULT_TYPE:
+    case PUMICE_I32:
+    case PUMICE_I64:
+    case PUMICE_U8:           break; /* gemm_check has refused these */
     }
+    __builtin_unreachable();
 }
 
 static int64_t second_cache_bytes(void)
@@ -107,33 +117,30 @@ static void lay_out_workspace(struct job *job)
     int64_t widened = MAX(MAX(job->block_rows, job->strip_columns) * depth, job->block_columns);
     job->b_at = round_up(job->block_rows * line_bytes, 256);
     job->widened_at = job->b_at + round_up(job->strip_columns * line_bytes, 256);
-    job->sums_at =
-        job->widened_at + (is_half(args->type) ? round_up(widened * job->real_bytes, 256) : 0);
-    int64_t sums = is_half(args->c_type) ? job->block_rows * job->block_columns : 0;
-    job->thread_bytes = job->sums_at + round_up(sums * job->real_bytes, 256);
+    job->accumulators_at =
+        job->widened_at + (is_half(args->a.type) ? round_up(widened * job->real_bytes, 256) : 0);
+    int64_t accumulators = is_half(args->c_type) ? job->block_rows * job->block_columns : 0;
+    job->thread_bytes = job->accumulators_at + round_up(accumulators * job->real_bytes, 256);
 }
 
 /* Packing is repaid by many uses of each value, or by turning B round. */
 static bool needs_no_packing(const struct cpu_gemm *loops, const gemm_args *args, int64_t rows,
                              int64_t columns)
 {
-    return !is_half(args->type) && !args->b.k_contiguous && args->k &&
+    return !is_half(args->a.type) && !is_k_major(args->b) && args->k &&
            2 * columns >= loops->panel_columns &&
            (rows <= FEW_ROWS ||
-            rows * columns * pumice_type_bytes(args->type) <= SMALL_BLOCK_BYTES);
+            rows * columns * pumice_type_bytes(args->a.type) <= SMALL_BLOCK_BYTES);
 }
 
 static struct job plan_job(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->work.first;
-    enum isa isa = call->kernel->info.isa;
-    bool doubles = args->type == PUMICE_F64;
     double worthwhile = MAX(call->products, call->outputs) / (double)PRODUCTS_PER_THREAD;
     struct job job = {
         .work = call->work,
-        .loops = loops_for(isa, doubles),
-        .convert = convert_row_for(isa),
-        .real_bytes = doubles ? 8 : 4,
+        .loops = loops_for(call),
+        .convert = convert_row_for(call->kernel->info.isa),
+        .real_bytes = accumulator_bytes(&call->work),
         .threads = (int)MAX(1, MIN(worthwhile, call->queue->device->chip->compute_units)),
         .workspace = call->workspace,
     };
@@ -144,23 +151,22 @@ static struct job plan_job(const struct gemm_call *call)
 
 /* ---- One block ---- */
 
-/* The part of an operand that starts at `line` and `k`, in the type of the sums. */
+/* The part of an operand that starts at `line` and `k`, in the type of the accumulators. */
 static struct gemm_operand slice_of(const struct job *job, const struct block *block,
                                     struct gemm_operand operand, int64_t line, int64_t lines,
                                     int64_t k, int64_t depth)
 {
-    bool by_line = operand.k_contiguous;
-    int64_t bytes = pumice_type_bytes(block->args.type);
-    const char *start = (const char *)operand.data +
-                        (by_line ? line * operand.stride + k : k * operand.stride + line) * bytes;
-    if (!is_half(block->args.type))
-        return (struct gemm_operand){start, operand.stride, by_line};
+    int64_t bytes = pumice_type_bytes(operand.type);
+    const char *start = (const char *)operand.data + operand_offset(operand, line, k) * bytes;
+    if (!is_half(operand.type))
+        return (struct gemm_operand){start, operand.type, operand.op, operand.stride};
     float *widened = (float *)(block->workspace + job->widened_at);
-    int64_t rows = by_line ? lines : depth, columns = by_line ? depth : lines;
+    int64_t rows = is_k_major(operand) ? lines : depth,
+            columns = is_k_major(operand) ? depth : lines;
     for (int64_t row = 0; row < rows; row++)
         job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
-                     block->args.type, columns);
-    return (struct gemm_operand){widened, columns, by_line};
+                     operand.type, columns);
+    return (struct gemm_operand){widened, PUMICE_F32, operand.op, columns};
 }
 
 /* Adds one slice's products to the block. The first slice applies beta, even if it is empty. */
@@ -172,7 +178,7 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
         part.m = block->rows, part.n = block->columns, part.k = depth;
         part.a = slice_of(job, block, args->a, block->top, block->rows, k, depth);
         part.b = slice_of(job, block, args->b, block->left, block->columns, k, depth);
-        part.c = block->sums;
+        part.c = block->accumulators;
         part.beta = k ? 1 : args->beta;
         job->loops->multiply_in_place(&part);
         return;
@@ -188,8 +194,8 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
                 b, slice_of(job, block, args->b, block->left + column, columns, k, depth), columns,
                 depth);
         job->loops->multiply(&(struct packed_product){
-            block->rows, columns, depth, a, b, block->sums + column * job->real_bytes,
-            block->sums_stride, args->alpha, k ? 1 : args->beta});
+            block->rows, columns, depth, a, b, block->accumulators + column * job->real_bytes,
+            block->accumulator_stride, args->alpha, k ? 1 : args->beta});
     }
 }
 
@@ -200,12 +206,12 @@ static char *c_row(const struct block *block, int64_t row)
            ((block->top + row) * args->ldc + block->left) * pumice_type_bytes(args->c_type);
 }
 
-static char *sums_row(const struct job *job, const struct block *block, int64_t row)
+static char *accumulator_row(const struct job *job, const struct block *block, int64_t row)
 {
-    return block->sums + row * block->sums_stride * job->real_bytes;
+    return block->accumulators + row * block->accumulator_stride * job->real_bytes;
 }
 
-/* The block's part of the bias, in the type of the sums. */
+/* The block's part of the bias, in the type of the accumulators. */
 static const char *bias_of(const struct job *job, const struct block *block)
 {
     const gemm_args *args = &block->args;
@@ -226,13 +232,13 @@ static void finish_block(const struct job *job, const struct block *block)
     const gemm_args *args = &block->args;
     const char *bias = bias_of(job, block);
     for (int64_t row = 0; row < block->rows; row++) {
-        char *sums = sums_row(job, block, row);
+        char *accumulators = accumulator_row(job, block, row);
         if (bias || args->activation)
-            job->loops->finish_row(sums, block->columns,
+            job->loops->finish_row(accumulators, block->columns,
                                    bias && args->bias_by_row ? bias + row * job->real_bytes : bias,
                                    args->bias_by_row, args->activation);
         if (is_half(args->c_type))
-            job->convert(c_row(block, row), args->c_type, sums, PUMICE_F32, block->columns);
+            job->convert(c_row(block, row), args->c_type, accumulators, PUMICE_F32, block->columns);
     }
 }
 
@@ -250,12 +256,12 @@ static void run_block(const void *context, int64_t index, int thread_index)
     if (block.rows <= 0 || block.columns <= 0)
         return;
     bool halves = is_half(args->c_type);
-    block.sums = halves ? block.workspace + job->sums_at : c_row(&block, 0);
-    block.sums_stride = halves ? job->block_columns : args->ldc;
+    block.accumulators = halves ? block.workspace + job->accumulators_at : c_row(&block, 0);
+    block.accumulator_stride = halves ? job->block_columns : args->ldc;
 
     for (int64_t row = 0; row < block.rows && halves && args->beta != 0; row++)
-        job->convert(sums_row(job, &block, row), PUMICE_F32, c_row(&block, row), args->c_type,
-                     block.columns);
+        job->convert(accumulator_row(job, &block, row), PUMICE_F32, c_row(&block, row),
+                     args->c_type, block.columns);
     int64_t depth = args->k > MOST_DEPTH ? piece_length(args->k, 1, MOST_DEPTH, 1) : MOST_DEPTH;
     for (int64_t k = 0; k == 0 || k < args->k; k += depth)
         add_slice(job, &block, k, MIN(depth, args->k - k));
@@ -272,7 +278,7 @@ static void run_job(const void *arguments)
     pool_run(job.threads, job.work.count * job.blocks, run_block, &job);
 }
 
-/* The smallest products would spend longer on a plan and a workspace than on their sums. */
+/* The smallest products would spend longer on a plan and a workspace than on their arithmetic. */
 struct small_job {
     gemm_args args;
     const struct cpu_gemm *loops;
@@ -289,9 +295,9 @@ static const struct cpu_gemm *loops_if_small(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
-    const struct cpu_gemm *loops = loops_for(call->kernel->info.isa, args->type == PUMICE_F64);
-    bool bare = work->count == 1 && !work->groups && !work->indirect && !work->device_alpha &&
-                !work->device_beta && !args->bias && !args->activation;
+    const struct cpu_gemm *loops = loops_for(call);
+    bool bare = work->count == 1 && !work->groups && !work->indirect && !has_device_scalars(work) &&
+                !args->bias && !args->activation;
     bool small = call->products < 2.0 * PRODUCTS_PER_THREAD && args->k <= MOST_DEPTH;
     return bare && small && needs_no_packing(loops, args, args->m, args->n) ? loops : NULL;
 }
@@ -304,8 +310,9 @@ static int64_t workspace_bytes(const struct gemm_call *call)
     return job.threads * job.thread_bytes;
 }
 
-static pumice_status enqueue(const struct gemm_call *call)
+static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *none)
 {
+    (void)none;
     struct small_job small = {call->work.first, loops_if_small(call)};
     if (small.loops)
         return queue_run(call->queue, "gemm", run_small_job, &small, sizeof small);
@@ -313,4 +320,11 @@ static pumice_status enqueue(const struct gemm_call *call)
     return gemm_run_on_host(call, "gemm", run_job, &job, sizeof job);
 }
 
-const struct gemm_family cpu_family = {.workspace_bytes = workspace_bytes, .enqueue = enqueue};
+/* The CPU's times only put its kernels in order. */
+double cpu_cost(struct cost_query query)
+{
+    return query.call->kernel->times.k_ns;
+}
+
+const struct gemm_family cpu_family = {
+    .cost = cpu_cost, .workspace_bytes = workspace_bytes, .enqueue = enqueue};

@@ -1,7 +1,7 @@
 /* Defines sgemm_generic, sgemm_avx2 or sgemm_avx512: compiled once for each vector extension. */
 typedef float real;
 
-#include "kernels/gemm/cpu_loops.h"
+#include "kernels/gemm/cpu/loops.h"
 
 const struct cpu_gemm FOR_THIS_ISA(sgemm) = {ROWS,     COLUMNS,           pack_a,    pack_b,
                                              multiply, multiply_in_place, finish_row};

@@ -1,0 +1,110 @@
+/* Finishing C a quad at a time, for any alignment and any epilogue. C and the bias are of TYPE, or
+ * of the accumulators' type. */
+#pragma once
+
+#include "kernels/gemm/tile.h"
+
+#include "kernels/gemm/epilogue.h"
+
+/* The bytes of one value or four are moved in pieces of at most 16. */
+typedef union {
+    real4 values;
+    pumice_u32x4 pieces[sizeof(real4) / 16];
+} real_pieces;
+
+PUMICE_INLINE bool c_is_narrow(const gemm_args *args)
+{
+    return TYPE != ACCUMULATOR && args->c_type == TYPE;
+}
+
+/* One value, four times over, or four values. */
+PUMICE_INLINE real4 load_c(const gemm_args *args, const void *array, int64_t at, int count)
+{
+    real_pieces loaded = {0};
+    if (c_is_narrow(args)) {
+        pumice_u32x4 bits =
+            pumice_load_bits_any((const element *)array + at, count * ELEMENT_BYTES, ELEMENT_BYTES);
+        quad elements = 0;
+        __builtin_memcpy(&elements, &bits, 4 * ELEMENT_BYTES < 16 ? 4 * ELEMENT_BYTES : 16);
+        loaded.values = widen(elements);
+    } else {
+        int bytes = count * (int)sizeof(real);
+        PUMICE_UNROLL
+        for (int i = 0; 16 * i < bytes; i++)
+            loaded.pieces[i] =
+                pumice_load_bits_any((const char *)((const real *)array + at) + 16 * i,
+                                     bytes < 16 ? bytes : 16, sizeof(real));
+    }
+    return count == 1 ? loaded.values.xxxx : loaded.values;
+}
+
+PUMICE_INLINE void store_c(const gemm_args *args, int64_t at, int count, real4 values)
+{
+    if (!c_is_narrow(args)) {
+        real_pieces stored = {values};
+        int bytes = count * (int)sizeof(real);
+        PUMICE_UNROLL
+        for (int i = 0; 16 * i < bytes; i++)
+            pumice_store_bits_any((char *)((real *)args->c + at) + 16 * i, bytes < 16 ? bytes : 16,
+                                  sizeof(real), stored.pieces[i]);
+    } else if (TYPE == PUMICE_F16 || TYPE == PUMICE_BF16) {
+        pumice_store_any((element *)args->c + at, TYPE, count,
+                         pumice_join(__builtin_convertvector(values, pumice_f32x4), 0));
+    } else {
+        unhandled_type();
+    }
+}
+
+/* One value of C, or four along a row. */
+struct run {
+    const gemm_args *args;
+    int64_t row, column;
+    int count;
+    real4 loaded;
+};
+
+PUMICE_INLINE struct terms load_for_run(void *context, enum term term)
+{
+    struct run *run = context;
+    const gemm_args *args = run->args;
+    if (term == OLD_C)
+        run->loaded = load_c(args, args->c, run->row * args->ldc + run->column, run->count);
+    else
+        run->loaded = args->bias_by_row ? load_c(args, args->bias, run->row, 1)
+                                        : load_c(args, args->bias, run->column, run->count);
+    return (struct terms){(real *)&run->loaded, 1};
+}
+
+/* A single value is worked out as a quad too, which takes fewer registers than code of its own. */
+PUMICE_INLINE void finish_run(struct run run, real4 values)
+{
+    apply_epilogue(epilogue_of(run.args), (real *)&values, 4, load_for_run, &run);
+    store_c(run.args, run.row * run.args->ldc + run.column, run.count, values);
+}
+
+/* Turns four accumulators into C[row][column...], as far as those exist. It is long, so call it in
+ * a loop that is not unrolled. */
+PUMICE_INLINE void finish_quad(const gemm_args *args, int64_t row, int64_t column,
+                               real4 accumulators)
+{
+    if (row >= args->m)
+        return;
+    if (column + 4 <= args->n) {
+        finish_run((struct run){args, row, column, 4}, accumulators);
+        return;
+    }
+    PUMICE_NO_UNROLL
+    for (; column < args->n; column++, accumulators = accumulators.yzww)
+        finish_run((struct run){args, row, column, 1}, accumulators);
+}
+
+/* Takes the first of `count` quads and moves the rest down. A loop that does this can go through
+ * registers without indexing them, which would send them to memory. */
+PUMICE_INLINE real4 shift_out(real4 *quads, int count)
+{
+    real4 first = quads[0];
+    PUMICE_UNROLL
+    for (int i = 1; i < count; i++)
+        quads[i - 1] = quads[i];
+    return first;
+}

@@ -1,0 +1,52 @@
+/* cp.async, which copies from global to shared memory in the background, from Ampere on. On the CPU
+ * a copy is done at once. */
+#pragma once
+
+#include "kernels/nvidia/warp.h"
+
+#if defined(__NVPTX__)
+
+/* Starts to copy 4, 8 or 16 bytes, a constant. If they are not `present`, it writes zeros and reads
+ * nothing. The instruction can also take a part of them, but then reads the whole. */
+PUMICE_INLINE void cp_async(PUMICE_IN_SHARED char *to, const void *from, int bytes, bool present)
+{
+    if (bytes == 16)
+        __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                         "l"(from), "r"(present ? 16 : 0));
+    else
+        __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)),
+                         "l"(from), "r"(present ? bytes : 0), "n"(bytes));
+}
+
+/* Starts to copy 16 bytes under a predicate, where C would give a branch. */
+PUMICE_INLINE void cp_async_if(bool wanted, PUMICE_IN_SHARED char *to, const void *from)
+{
+    __asm__ volatile("{ .reg .pred go; setp.ne.b32 go, %2, 0;"
+                     "@go cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(shared_address(to)),
+                     "l"(from), "r"((int)wanted));
+}
+
+/* Makes a group of the thread's copies since the last group. */
+#define CP_ASYNC_COMMIT() __asm__ volatile("cp.async.commit_group;" ::: "memory")
+
+/* Waits until all but the latest `pending` groups have arrived. */
+#define CP_ASYNC_WAIT(pending) __asm__ volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+
+#else
+
+PUMICE_INLINE void cp_async(char *to, const void *from, int bytes, bool present)
+{
+    for (int i = 0; i < bytes; i++)
+        to[i] = present ? ((const volatile char *)from)[i] : 0;
+}
+
+PUMICE_INLINE void cp_async_if(bool wanted, char *to, const void *from)
+{
+    if (wanted)
+        __builtin_memcpy(to, from, 16);
+}
+
+#define CP_ASYNC_COMMIT() (void)0
+#define CP_ASYNC_WAIT(pending) (void)0
+
+#endif

@@ -1,0 +1,85 @@
+/* The Tensor Memory Accelerator (TMA), which copies a box of a batch of matrices between global and
+ * shared memory in the background. It reads zeros outside a matrix, and writes nothing there. The
+ * host describes the matrices and the box's size in a tensor map. */
+#pragma once
+
+#include "kernels/nvidia/warp.h"
+
+struct tma_box {
+    uint64_t map; /* from TMA_MAP */
+    int column, row, layer;
+};
+
+/* The map `offset` bytes into the arguments of `kernel`. TMA needs the map's own address, where C
+ * would give that of a copy of the arguments. */
+#define TMA_MAP(kernel, offset)                                                               \
+    __extension__({                                                                           \
+        uint64_t arguments;                                                                   \
+        __asm__("mov.u64 %0, " #kernel "_param_0; cvta.param.u64 %0, %0;" : "=l"(arguments)); \
+        arguments + (offset);                                                                 \
+    })
+
+#define TMA_OPERANDS(box) "l"((box).map), "r"((box).column), "r"((box).row), "r"((box).layer)
+
+#define TMA_LOAD(manner, extras)                                                             \
+    __asm__ volatile(                                                                        \
+        "{ .reg .b64 soon; createpolicy.fractional.L2::evict_first.b64 soon;"                \
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" manner \
+        " [%0], [%1, {%2, %3, %4}], [%5]" extras "; }" ::"r"(to),                            \
+        TMA_OPERANDS(box), "r"(barrier), "n"(multicast)                                      \
+        : "memory")
+
+/* Loads the box, and counts its bytes on the mbarrier. `multicast` has a bit for each block of the
+ * cluster that gets it, or is 0 for this block alone. With `evict_first` the box is the first thing
+ * that the L2 cache gives up. Both are constants. */
+PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier, int multicast,
+                            bool evict_first)
+{
+    if (multicast && evict_first)
+        TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, soon");
+    else if (multicast)
+        TMA_LOAD(".multicast::cluster", ", %6");
+    else if (evict_first)
+        TMA_LOAD(".L2::cache_hint", ", soon");
+    else
+        TMA_LOAD("", "");
+}
+
+/* Brings the box into the L2 cache. */
+PUMICE_INLINE void tma_prefetch(struct tma_box box)
+{
+    __asm__ volatile(
+        "cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::TMA_OPERANDS(box));
+}
+
+PUMICE_INLINE void tma_prefetch_map(uint64_t map)
+{
+    __asm__ volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
+/* Lets a TMA store see what this thread has written to shared memory. */
+PUMICE_INLINE void tma_store_fence(void)
+{
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+PUMICE_INLINE void tma_store(struct tma_box box, uint32_t from)
+{
+    __asm__ volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
+            TMA_OPERANDS(box),
+        "r"(from)
+        : "memory");
+}
+
+/* Makes a group of the thread's stores since the last group. It may be empty. */
+PUMICE_INLINE void tma_store_commit(void)
+{
+    __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+/* Waits until all but the latest `pending` groups have read their shared memory. */
+PUMICE_INLINE void tma_store_wait(int pending)
+{
+    __asm__ volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}

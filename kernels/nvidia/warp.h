@@ -1,0 +1,60 @@
+/* A warp of 32 threads. The CPU models what it needs to run the mma.sync kernels.
+ *
+ * The headers in this folder wrap NVIDIA's instructions for any kernel, under the names that the
+ * PTX ISA manual gives them. They name shared memory by 32-bit addresses. */
+#pragma once
+
+#include <pumice/kernel.h>
+
+/* The lane, read anew. What is computed from it then stays where it is written, and is not kept in
+ * registers through a main loop. */
+PUMICE_INLINE int lane_now(void)
+{
+    int lane = pumice_thread() & 31;
+#if defined(__NVPTX__)
+    __asm__ volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+#endif
+    return lane;
+}
+
+/* Waits for the warp's threads, and orders their memory. */
+PUMICE_INLINE void warp_barrier(void)
+{
+#if defined(__NVPTX__)
+    __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory");
+#else
+    pumice_shuffle(0, 0);
+#endif
+}
+
+#if defined(__NVPTX__)
+
+PUMICE_INLINE uint32_t shared_address(PUMICE_IN_SHARED void *pointer)
+{
+    return (uint32_t)(uintptr_t)pointer;
+}
+
+/* True in one thread of the warp. Unlike a test of the lane, it tells the assembler that there is
+ * only one; otherwise each TMA copy becomes a loop over threads, and the copies fall behind. */
+PUMICE_INLINE bool elect_one(void)
+{
+    uint32_t elected;
+    __asm__ volatile("{ .reg .pred me; elect.sync _|me, 0xffffffff; selp.u32 %0, 1, 0, me; }"
+                     : "=r"(elected));
+    return elected;
+}
+
+/* A store of 2 or 4 bytes under a predicate, where C would give a branch. */
+PUMICE_INLINE void store_if(bool wanted, void *to, int bytes, uint32_t bits)
+{
+    __asm__ volatile(
+        "{ .reg .pred go; setp.ne.b32 go, %0, 0; @go st.global.b%3 [%1], %2; }" ::"r"((int)wanted),
+        "l"(to), "r"(bits), "n"(8 * bytes)
+        : "memory");
+}
+
+/* A warpgroup gives registers up (`dec`) or takes them (`inc`), until each thread has `count`. */
+#define SETMAXNREG(way, count) \
+    __asm__ volatile("setmaxnreg." #way ".sync.aligned.u32 %0;" ::"n"(count))
+
+#endif

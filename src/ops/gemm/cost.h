@@ -1,0 +1,55 @@
+/* The cost model: how long a kernel is reckoned to take. Only the order of the candidates counts.
+ *
+ * It looks at the call's shape and not at its strides or addresses, so that a shape always gets the
+ * same kernel. A family's cost function takes the usual terms, corrects those in which its kernels
+ * differ, and adds them up. bench/gemm_costs/fit.py fits the numbers. */
+#pragma once
+
+#include "ops/gemm/shape.h"
+
+struct gemm_call;
+
+/* A kernel's own numbers. */
+struct tile_times {
+    double k_ns;    /* that a compute unit takes for each k of a tile */
+    double tile_ns; /* that it takes for the rest of the tile */
+    double wait_ns; /* that it waits for each k, when it has nothing else to do */
+};
+
+/* The numbers that all kernels share. A rate is in bytes a nanosecond for each compute unit. */
+struct gemm_rates {
+    double start_ns;
+    double memory_rate, cache_rate;
+    double straddling;                         /* extra traffic, if rows start within cache lines */
+    double cluster_split_ns, cluster_value_ns; /* cluster split-K: for each split and each value */
+    double sum_ns, sum_rate;                   /* split-K through the workspace */
+    double repack_ns, repack_rate;
+    double unaligned_store_ns; /* for each value of an unaligned C */
+};
+
+extern const struct gemm_rates gemm_rates;
+
+/* What a cost function is asked. */
+struct cost_query {
+    const struct gemm_call *call;
+    const struct gemm_shape *shape;
+    const struct gemm_rates *rates;
+};
+
+struct cost_terms {
+    double k_ns;
+    double loaded_rows, loaded_columns; /* the lines of A and of B that a tile loads */
+    double stored_values;               /* by a tile */
+    double split_k_ns;                  /* to add up the splits */
+    bool repacks;
+};
+
+struct cost_terms usual_terms(struct cost_query query);
+
+/* In nanoseconds. */
+double total_cost(struct cost_query query, struct cost_terms terms);
+
+/* The cost function of a family that has nothing to correct. */
+double usual_cost(struct cost_query query);
+
+double cpu_cost(struct cost_query query);
