@@ -100,7 +100,8 @@ typedef struct pumice_signal {
 } pumice_signal;
 
 /* Gives a signal that is raised once the work enqueued so far is done. Signals never run out: when
- * driver events are short, neighbours share one, and the earlier is raised with the later. */
+ * driver events are short, neighbours share one, and the earlier is raised with the later. On a
+ * wrapped HIP stream the call then sleeps instead, until the queue's oldest event is reached. */
 PUMICE_API pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal *signal);
 
 /* As pumice_queue_wait, for the work before `signal`. If the error record is not clean, the wait
@@ -108,7 +109,8 @@ PUMICE_API pumice_status pumice_queue_signal(pumice_queue *queue, pumice_signal 
 PUMICE_API pumice_status pumice_signal_wait(pumice_signal signal, uint64_t timeout_ns);
 
 /* Holds back the queue's later work until `signal`, of any queue or device, is raised. Between
- * GPUs of one vendor the host does not wait; otherwise the call does. */
+ * GPUs of one vendor the host does not wait; otherwise the call does. On HIP it also waits while
+ * events are short, and if the signal's stream is being captured. */
 PUMICE_API pumice_status pumice_queue_after(pumice_queue *queue, pumice_signal signal);
 
 /* Sets how many driver events the process may use, those that HIP spends on each of Pumice's

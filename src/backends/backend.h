@@ -15,12 +15,13 @@ struct chip {
     bool integrated;
     bool reads_pageable; /* kernels can use malloc's memory */
     bool emulated;       /* the CPU, standing in for a GPU */
+    bool counts_wgps;    /* the driver's "multiprocessors" are pairs of compute units */
     int compute_units, wave_size, driver_version;
     int f64_slowdown; /* how many times slower f64 is than f32, or 0 if the driver does not say */
     uint64_t memory_bytes;
 };
 
-/* Where a pointer points, and what a kernel calls that place. */
+/* Where a pointer points, and what a kernel calls that place: NULL if it is not mapped there. */
 struct location {
     enum {
         IN_PAGEABLE = PUMICE_IN_PAGEABLE,
@@ -100,11 +101,13 @@ struct backend_ops {
     pumice_status (*stream_synchronize)(struct chip *, void *stream);
     pumice_status (*stream_idle)(struct chip *, void *stream, bool *idle);
     pumice_status (*stream_capturing)(struct chip *, void *stream, bool *capturing);
+    /* PUMICE_UNSUPPORTED, on HIP, if the event's own stream is now being captured. */
     pumice_status (*stream_wait)(struct chip *, void *stream, void *event);
     pumice_status (*event_create)(struct chip *, bool timed, void **event);
     pumice_status (*event_destroy)(struct chip *, void *event);
     pumice_status (*event_record)(struct chip *, void *event, void *stream);
-    pumice_status (*event_done)(struct chip *, void *event, bool *done);
+    /* `capturable`: the program may be capturing the stream that the event was recorded on. */
+    pumice_status (*event_done)(struct chip *, void *event, bool capturable, bool *done);
     pumice_status (*event_interval)(struct chip *, void *from, void *to, double *ns);
 
     /* Hopper only: fills in the 128 bytes of a tensor map. */

@@ -1,7 +1,5 @@
 #include "runtime/budget.h"
 
-#include <stdatomic.h>
-
 #include "base/mutex.h"
 #include "base/settings.h"
 #include "base/util.h"
@@ -16,29 +14,44 @@ enum {
     HIP_SIGNALS_PER_STREAM = 64, /* unless $ROC_SIGNAL_POOL_SIZE says otherwise */
     HIP_CALLBACK_SIGNALS = 5,    /* for each stream, from ROCm 6.4 */
     OTHER_STREAMS = 3, /* on each device: the default one, the service stream, a capture's */
+    MOST_UNMARKED = 16,
+    RING_SLACK = MOST_UNMARKED + 8, /* HIP looks two signals ahead, and adds markers of its own */
 };
 
 static struct mutex lock;
-static int chosen_budget; /* by pumice_set_signal_budget, or 0 */
-static int budget, stream_cost, devices_joined, streams_promised;
+static atomic_int chosen_budget; /* by pumice_set_signal_budget, or 0 */
+static int budget, stream_cost, devices_joined;
+static int for_streams; /* promised to the devices that have joined, and added to rings since */
 static atomic_int event_limit;
 static int64_t used, peak;
 
+pumice_status budget_read(int *events)
+{
+    *events = chosen_budget;
+    if (*events)
+        return PUMICE_OK;
+    *events = DEFAULT_BUDGET;
+    return setting_number("PUMICE_SIGNAL_BUDGET", SMALLEST_BUDGET, LARGEST_BUDGET, events);
+}
+
 static pumice_status read_settings(void)
 {
-    budget = chosen_budget ? chosen_budget : DEFAULT_BUDGET;
-    if (!chosen_budget)
-        TRY(setting_number("PUMICE_SIGNAL_BUDGET", SMALLEST_BUDGET, LARGEST_BUDGET, &budget));
     int signals = HIP_SIGNALS_PER_STREAM;
     setting_number("ROC_SIGNAL_POOL_SIZE", 1, DEFAULT_BUDGET, &signals); /* HIP's to refuse */
     stream_cost = signals + HIP_CALLBACK_SIGNALS;
-    return PUMICE_OK;
+    return budget_read(&budget);
 }
 
-static void promise_streams(int streams)
+static void promise(int signals)
 {
-    streams_promised += streams;
-    event_limit = MAX(FEWEST_EVENTS, budget - MAX(budget / 2, streams_promised * stream_cost));
+    for_streams += signals;
+    event_limit = MAX(FEWEST_EVENTS, budget - MAX(budget / 2, for_streams));
+}
+
+static void count(int signals)
+{
+    used += signals;
+    peak = MAX(peak, used);
 }
 
 pumice_status budget_join(int devices, int *streams)
@@ -49,7 +62,7 @@ pumice_status budget_join(int devices, int *streams)
         int share = budget / 2 / stream_cost / devices - OTHER_STREAMS;
         *streams = MAX(1, MIN(share, MOST_STREAMS));
         devices_joined++;
-        promise_streams(*streams + OTHER_STREAMS);
+        promise((*streams + OTHER_STREAMS) * stream_cost);
     }
     mutex_unlock(&lock);
     return status;
@@ -59,7 +72,7 @@ void budget_leave(int streams)
 {
     mutex_lock(&lock);
     devices_joined--;
-    promise_streams(-(streams + OTHER_STREAMS));
+    promise(-(streams + OTHER_STREAMS) * stream_cost);
     mutex_unlock(&lock);
 }
 
@@ -86,8 +99,7 @@ int budget_event_limit(void)
 void budget_count(int streams, int events)
 {
     mutex_lock(&lock);
-    used += streams * stream_cost + events;
-    peak = MAX(peak, used);
+    count(streams * stream_cost + events);
     mutex_unlock(&lock);
 }
 
@@ -96,5 +108,52 @@ void budget_usage(int64_t *now, int64_t *most)
     mutex_lock(&lock);
     *now = used;
     *most = peak;
+    mutex_unlock(&lock);
+}
+
+/* ---- Rings ---- */
+
+bool ring_count(struct signal_ring *ring, int signals)
+{
+    mutex_lock(&lock);
+    bool due = (ring->unmarked += signals) >= MOST_UNMARKED;
+    mutex_unlock(&lock);
+    return due;
+}
+
+static void grow(struct signal_ring *ring, int signals)
+{
+    ring->growth += signals;
+    promise(signals);
+    count(signals);
+}
+
+int ring_reserve(struct signal_ring *ring, bool may_grow)
+{
+    mutex_lock(&lock);
+    int signals = ring->unmarked + 1, size = stream_cost - HIP_CALLBACK_SIGNALS + ring->growth;
+    int lacking = MAX(0, ring->in_flight + signals + RING_SLACK - size);
+    bool room = !lacking || !ring->in_flight || (may_grow && for_streams + lacking <= budget / 2);
+    if (room) {
+        grow(ring, lacking);
+        ring->in_flight += signals;
+        ring->unmarked = 0;
+    }
+    mutex_unlock(&lock);
+    return room ? signals : 0;
+}
+
+void ring_release(struct signal_ring *ring, int signals)
+{
+    mutex_lock(&lock);
+    ring->in_flight -= signals;
+    mutex_unlock(&lock);
+}
+
+void ring_close(struct signal_ring *ring)
+{
+    mutex_lock(&lock);
+    grow(ring, -ring->growth);
+    ring->unmarked = 0;
     mutex_unlock(&lock);
 }

@@ -13,7 +13,8 @@
 
 enum { MOST_BUILTIN_MODULES = 512 };
 
-/* Locks are taken in this order: a queue's, a device's, the event pool's, the trace's. */
+/* Locks are taken in this order: a queue's, a device's, a timeline's, the event pool's, the
+ * budget's or the trace's. */
 struct pumice_device {
     struct chip *chip;
     const struct backend_ops *ops;

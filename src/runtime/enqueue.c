@@ -43,20 +43,31 @@ pumice_status span_begin(pumice_queue *queue, struct span *span)
     span->start_ns = clock_now();
     if (!device_is_gpu(queue->device))
         return PUMICE_OK;
-    return timeline_span_begin(&queue->timeline, queue->stream, queue->device->streams.service,
+    return timeline_span_begin(&queue->timeline, queue->device->streams.service,
                                queue->shared && queue->shared->queues == 1);
+}
+
+static pumice_status trace_span(pumice_queue *queue, const struct span *span, enum trace_kind kind,
+                                const char *name, uint64_t bytes)
+{
+    struct trace_label label = {.kind = kind, .bytes = bytes};
+    text_append(label.name, sizeof label.name, "%s", name);
+    if (device_is_gpu(queue->device))
+        return timeline_span_end(&queue->timeline, &label);
+    trace_record(&queue->track, &label, (double)span->start_ns, (double)clock_now());
+    return PUMICE_OK;
 }
 
 pumice_status span_end(pumice_queue *queue, const struct span *span, pumice_status status,
                        enum trace_kind kind, const char *name, uint64_t bytes)
 {
-    if (!span->traced || status != PUMICE_OK)
+    if (status == PUMICE_OK && span->traced)
+        status = trace_span(queue, span, kind, name, bytes);
+    if (status != PUMICE_OK || kind == TRACE_KERNEL)
         return status;
-    struct trace_label label = {.kind = kind, .bytes = bytes};
-    text_append(label.name, sizeof label.name, "%s", name);
-    if (device_is_gpu(queue->device))
-        return timeline_span_end(&queue->timeline, queue->stream, &label);
-    trace_record(&queue->track, &label, (double)span->start_ns, (double)clock_now());
+    if (!queue->capturing)
+        return timeline_throttle(&queue->timeline, 1);
+    queue->captured_copies += queue->own_capture;
     return PUMICE_OK;
 }
 

@@ -1,145 +1,167 @@
 #include "runtime/events.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/mutex.h"
 #include "runtime/budget.h"
 
 /* Drivers give intervals as float milliseconds, which resolve 0.06 us at this distance. */
 #define FARTHEST_FROM_ANCHOR_NS 1e9
 
-static struct mutex lock;
+static struct mutex lock; /* guards these, and every pool's idle events */
 static struct event_pool *pools;
 static int existing, taken;
 
-void events_lock(void)
-{
-    mutex_lock(&lock);
-}
-
-void events_unlock(void)
-{
-    mutex_unlock(&lock);
-}
-
-int events_taken(void)
-{
-    return taken;
-}
-
-static pumice_status destroy_one(struct event_pool *pool, bool timed)
+/* It needs the lock. */
+static struct event *pop_idle(struct event_pool *pool, bool timed)
 {
     struct event *event = pool->idle[timed];
-    pool->idle[timed] = event->next;
-    existing--;
+    if (event)
+        pool->idle[timed] = event->next;
+    return event;
+}
+
+/* Destroys an idle event of `only` or, given NULL, of any pool, if there is one. */
+static pumice_status destroy_idle(const struct event_pool *only, bool *found)
+{
+    struct event *event = NULL;
+    mutex_lock(&lock);
+    for (struct event_pool *pool = pools; pool && !event; pool = pool->next)
+        if (!only || pool == only)
+            event = pop_idle(pool, !pool->idle[false]);
+    *found = event != NULL;
+    existing -= *found;
+    mutex_unlock(&lock);
+    if (!event)
+        return PUMICE_OK;
+    struct chip *chip = event->pool->chip;
+    pumice_status status = chip->ops->event_destroy(chip, event->handle);
     budget_count(0, -1);
-    pumice_status status = pool->chip->ops->event_destroy(pool->chip, event->handle);
     free(event);
     return status;
 }
 
-/* Makes room for a new event by destroying an idle one of another kind or device. */
-static pumice_status evict(void)
+/* If the budget is `full`, an idle event of another kind or device makes room. */
+static pumice_status create(struct event_pool *pool, bool timed, bool full, struct event **event)
 {
-    for (struct event_pool *pool = pools; pool; pool = pool->next)
-        for (int timed = 0; timed < 2; timed++)
-            if (pool->idle[timed])
-                return destroy_one(pool, timed);
-    return PUMICE_OK;
-}
-
-static pumice_status create(struct event_pool *pool, bool timed, struct event **out)
-{
-    if (existing >= budget_event_limit())
-        TRY(evict());
-    struct event *event = calloc(1, sizeof *event);
-    if (!event)
+    void *handle;
+    if (full)
+        TRY(destroy_idle(NULL, &(bool){false}));
+    TRY(pool->chip->ops->event_create(pool->chip, timed, &handle));
+    if (!(*event = malloc(sizeof **event))) {
+        pool->chip->ops->event_destroy(pool->chip, handle);
         return OUT_OF_HOST_MEMORY();
-    event->timed = timed;
-    pumice_status status = pool->chip->ops->event_create(pool->chip, timed, &event->handle);
-    if (status != PUMICE_OK) {
-        free(event);
-        return status;
     }
-    existing++;
+    **event = (struct event){.pool = pool, .handle = handle, .timed = timed};
     budget_count(0, 1);
-    *out = event;
     return PUMICE_OK;
 }
 
-pumice_status event_take(struct event_pool *pool, bool timed, struct event **event)
+pumice_status event_take(struct event_pool *pool, bool timed, int limit, bool may_create,
+                         struct event **event)
 {
-    if (pool->idle[timed]) {
-        *event = pool->idle[timed];
-        pool->idle[timed] = (*event)->next;
-    } else {
-        TRY(create(pool, timed, event));
+    mutex_lock(&lock);
+    *event = taken < limit ? pop_idle(pool, timed) : NULL;
+    bool creates = taken < limit && !*event && may_create;
+    bool full = existing >= budget_event_limit();
+    taken += *event || creates;
+    existing += creates;
+    mutex_unlock(&lock);
+
+    pumice_status status = creates ? create(pool, timed, full, event) : PUMICE_OK;
+    if (*event)
+        atomic_store_explicit(&(*event)->references, 1, memory_order_relaxed);
+    if (status != PUMICE_OK) {
+        mutex_lock(&lock);
+        taken--;
+        existing--;
+        mutex_unlock(&lock);
     }
-    taken++;
-    return PUMICE_OK;
+    return status;
 }
 
-void event_give_back(struct event_pool *pool, struct event *event)
+void event_give_back(struct event *event)
 {
-    event->next = pool->idle[event->timed];
-    pool->idle[event->timed] = event;
+    if (--event->references)
+        return;
+    mutex_lock(&lock);
+    event->next = event->pool->idle[event->timed];
+    event->pool->idle[event->timed] = event;
     taken--;
+    mutex_unlock(&lock);
 }
 
 void event_pool_open(struct event_pool *pool)
 {
+    mutex_lock(&lock);
     pool->next = pools;
     pools = pool;
+    mutex_unlock(&lock);
 }
 
 pumice_status event_pool_close(struct event_pool *pool)
 {
+    if (pool->anchor)
+        event_give_back(pool->anchor);
+    pool->anchor = NULL;
+    struct outcome outcome = {0};
+    for (bool found = true; found;)
+        outcome_note(&outcome, destroy_idle(pool, &found));
+
+    mutex_lock(&lock);
     struct event_pool **link = &pools;
     while (*link != pool)
         link = &(*link)->next;
     *link = pool->next;
-
-    if (pool->anchor)
-        event_give_back(pool, pool->anchor);
-    pool->anchor = NULL;
-    struct outcome outcome = {0};
-    for (int timed = 0; timed < 2; timed++)
-        while (pool->idle[timed])
-            outcome_note(&outcome, destroy_one(pool, timed));
+    mutex_unlock(&lock);
     return outcome_return(&outcome);
+}
+
+/* ---- The device's clock ---- */
+
+static void set_anchor(struct event *event, double ns)
+{
+    struct event_pool *pool = event->pool;
+    event->references++;
+    if (pool->anchor)
+        event_give_back(pool->anchor);
+    pool->anchor = event;
+    pool->anchor_ns = ns;
+}
+
+static pumice_status first_anchor(struct event_pool *pool, void *stream)
+{
+    struct chip *chip = pool->chip;
+    struct event *event;
+    TRY(event_take(pool, true, INT_MAX, true, &event));
+    pumice_status status = chip->ops->event_record(chip, event->handle, stream);
+    if (status == PUMICE_OK)
+        status = chip->ops->stream_synchronize(chip, stream);
+    if (status == PUMICE_OK)
+        set_anchor(event, (double)clock_now());
+    event_give_back(event);
+    return status;
 }
 
 pumice_status event_pool_calibrate(struct event_pool *pool, void *stream)
 {
-    if (pool->anchor)
-        return PUMICE_OK;
-    struct chip *chip = pool->chip;
-    struct event *anchor;
-    TRY(event_take(pool, true, &anchor));
-    pumice_status status = chip->ops->event_record(chip, anchor->handle, stream);
-    if (status == PUMICE_OK)
-        status = chip->ops->stream_synchronize(chip, stream);
-    if (status != PUMICE_OK) {
-        event_give_back(pool, anchor);
-        return status;
-    }
-    pool->anchor = anchor;
-    pool->anchor_ns = (double)clock_now();
-    return PUMICE_OK;
+    mutex_lock(&pool->anchor_lock);
+    pumice_status status = pool->anchor ? PUMICE_OK : first_anchor(pool, stream);
+    mutex_unlock(&pool->anchor_lock);
+    return status;
 }
 
-pumice_status event_time(struct event_pool *pool, struct event **event, double *ns)
+pumice_status event_time(struct event *event, double *ns)
 {
-    double since;
-    TRY(pool->chip->ops->event_interval(pool->chip, pool->anchor->handle, (*event)->handle,
-                                        &since));
+    struct event_pool *pool = event->pool;
+    double since = 0;
+    mutex_lock(&pool->anchor_lock);
+    pumice_status status =
+        pool->chip->ops->event_interval(pool->chip, pool->anchor->handle, event->handle, &since);
     *ns = pool->anchor_ns + since;
-    if (since > FARTHEST_FROM_ANCHOR_NS) {
-        struct event *old = pool->anchor;
-        pool->anchor = *event;
-        pool->anchor_ns = *ns;
-        *event = old;
-    }
-    return PUMICE_OK;
+    if (since > FARTHEST_FROM_ANCHOR_NS)
+        set_anchor(event, *ns);
+    mutex_unlock(&pool->anchor_lock);
+    return status;
 }

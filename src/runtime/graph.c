@@ -7,6 +7,7 @@
 struct pumice_graph {
     pumice_queue *queue;
     void *handle;
+    int copies;
 };
 
 /* The capture has a stream of its own, for the queue's may be shared with other queues. */
@@ -20,6 +21,7 @@ static pumice_status begin(pumice_queue *queue)
     queue->stream = stream;
     queue->own_capture = queue->capturing = true;
     queue->graphs++;
+    queue->captured_copies = 0;
     return PUMICE_OK;
 }
 
@@ -59,6 +61,7 @@ pumice_status pumice_capture_end(pumice_queue *queue, pumice_graph **out)
         return OUT_OF_HOST_MEMORY();
     graph->queue = queue;
     mutex_lock(&queue->lock);
+    graph->copies = queue->captured_copies;
     pumice_status status = queue_unlock(queue, end(queue, &graph->handle));
     if (status != PUMICE_OK) {
         free(graph);
@@ -68,14 +71,15 @@ pumice_status pumice_capture_end(pumice_queue *queue, pumice_graph **out)
     return PUMICE_OK;
 }
 
-static pumice_status replay(pumice_queue *queue, void *handle)
+static pumice_status replay(pumice_queue *queue, const pumice_graph *graph)
 {
     TRY(queue_refuse_capture(queue, "launching a graph"));
     struct span span;
     TRY(span_begin(queue, &span));
     pumice_status status =
-        queue->device->ops->graph_launch(queue->device->chip, queue->stream, handle);
-    return span_end(queue, &span, status, TRACE_GRAPH, "graph", 0);
+        queue->device->ops->graph_launch(queue->device->chip, queue->stream, graph->handle);
+    TRY(span_end(queue, &span, status, TRACE_GRAPH, "graph", 0));
+    return timeline_throttle(&queue->timeline, graph->copies);
 }
 
 pumice_status pumice_queue_capturing(pumice_queue *queue, bool *capturing)
@@ -91,7 +95,7 @@ pumice_status pumice_graph_launch(pumice_graph *graph)
 {
     REQUIRE(graph);
     TRY(queue_lock(graph->queue));
-    return queue_unlock(graph->queue, replay(graph->queue, graph->handle));
+    return queue_unlock(graph->queue, replay(graph->queue, graph));
 }
 
 pumice_status pumice_graph_destroy(pumice_graph *graph)

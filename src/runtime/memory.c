@@ -103,8 +103,9 @@ pumice_status memory_locate(pumice_device *device, const char *name, const void 
                        "from pumice_alloc, or use pumice_pin",
                        name, *pointer, device->name);
     if (!location.address)
-        return INVALID("`%s` (%p) is not mapped on %s; it belongs to another device", name,
-                       *pointer, device->name);
+        return INVALID("`%s` (%p) is not mapped on %s; it belongs to another device: copy it, or "
+                       "enable peer access",
+                       name, *pointer, device->name);
     *pointer = location.address;
     *on_host = location.place == IN_PINNED || location.place == IN_PAGEABLE;
     return PUMICE_OK;

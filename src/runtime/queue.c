@@ -85,6 +85,7 @@ static pumice_status configure(pumice_queue *queue, const pumice_queue_options *
                          &timeline->pool_size));
     TRY(choose_pool_size(options.signal_pool_size_profile, "signal_pool_size_profile",
                          "PUMICE_SIGNAL_POOL_SIZE_PROFILE", &timeline->pool_size_profile));
+    TRY(budget_read(&(int){0})); /* a bad setting is refused on a machine without a GPU too */
     TRY(choose_copy_policy(options.copy_policy, &queue->copy_policy));
     TRY(choose_scratch_limit(&options, &queue->scratch.limit));
 
@@ -103,18 +104,14 @@ static pumice_status configure(pumice_queue *queue, const pumice_queue_options *
 static pumice_status open_gpu(pumice_device *device)
 {
     TRY(streams_open(&device->streams, device->chip, device->siblings));
-    events_lock();
     event_pool_open(&device->events);
-    events_unlock();
     return PUMICE_OK;
 }
 
 static void close_gpu(pumice_device *device, struct outcome *outcome)
 {
     outcome_note(outcome, staging_close(device));
-    events_lock();
     outcome_note(outcome, event_pool_close(&device->events));
-    events_unlock();
     outcome_note(outcome, streams_close(&device->streams, device->chip));
 }
 
@@ -142,7 +139,7 @@ static pumice_status join(pumice_queue *queue)
         queue->home_stream = queue->shared->handle;
     }
     if (gpu)
-        timeline_open(&queue->timeline);
+        timeline_open(&queue->timeline, queue->home_stream, queue->shared);
     queue->stream = queue->home_stream;
     queue->next = device->queues;
     device->queues = queue;

@@ -29,6 +29,7 @@ struct pumice_queue {
     bool foreign_graphs; /* the caller has captured it, so graphs may live that we cannot see */
     bool unmarked;       /* something has happened since the latest signal */
     int graphs;
+    int captured_copies; /* in the latest capture of its own */
     struct scratch scratch;
 };
 

@@ -9,7 +9,7 @@ pumice_status queue_mark(pumice_queue *queue, uint64_t *sequence)
 {
     TRY(queue_refuse_capture(queue, "a signal or a wait"));
     if (device_is_gpu(queue->device))
-        TRY(timeline_signal(&queue->timeline, queue->stream));
+        TRY(timeline_signal(&queue->timeline));
     else
         queue->timeline.completed = ++queue->timeline.issued;
     queue->unmarked = false;
@@ -40,16 +40,31 @@ static pumice_status mark_if_needed(pumice_queue *queue, uint64_t *sequence)
     return needed ? queue_mark(queue, sequence) : PUMICE_OK;
 }
 
-/* What has followed it on a caller's stream is unknown, so there the stream itself is polled. */
+/* It unlocks the queue. */
+static pumice_status mark_and_await(pumice_queue *queue, uint64_t deadline)
+{
+    uint64_t sequence;
+    TRY(queue_unlock(queue, mark_if_needed(queue, &sequence)));
+    return await(queue, sequence, deadline);
+}
+
+/* What has followed it on a caller's stream is unknown, so there the stream itself is polled. On
+ * HIP each such poll after new work takes an HSA signal, so one is made only when every event has
+ * been reached, and if the stream is busy, an event is polled in its place. */
 static pumice_status await_idle_stream(pumice_queue *queue, uint64_t deadline)
 {
     pumice_device *device = queue->device;
+    bool idle, hip = queue->timeline.ring != NULL;
+    if (hip)
+        TRY(await(queue, queue->timeline.issued, deadline));
     struct backoff backoff = backoff_until(deadline);
-    bool idle;
     do {
         TRY(device->ops->stream_idle(device->chip, queue->home_stream, &idle));
-    } while (!idle && backoff_pause(&backoff));
-    return idle ? PUMICE_OK : STILL_RUNNING();
+    } while (!idle && !hip && backoff_pause(&backoff));
+    if (idle || !hip)
+        return idle ? PUMICE_OK : STILL_RUNNING();
+    TRY(queue_lock_before(queue, deadline));
+    return mark_and_await(queue, deadline);
 }
 
 static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
@@ -60,9 +75,7 @@ static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
         queue_unlock(queue, PUMICE_OK);
         return await_idle_stream(queue, deadline);
     }
-    uint64_t sequence;
-    TRY(queue_unlock(queue, mark_if_needed(queue, &sequence)));
-    return await(queue, sequence, deadline);
+    return mark_and_await(queue, deadline);
 }
 
 /* What follows every wait or check. It does not wait for another thread to let go of the queue. */

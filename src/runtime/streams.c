@@ -1,7 +1,5 @@
 #include "runtime/streams.h"
 
-#include "runtime/budget.h"
-
 static pumice_status create(struct chip *chip, void **handle)
 {
     TRY(chip->ops->stream_create(chip, handle));
@@ -53,5 +51,8 @@ pumice_status stream_take(struct streams *streams, struct chip *chip, struct str
 
 pumice_status stream_release(struct stream *stream, struct chip *chip)
 {
-    return --stream->queues ? PUMICE_OK : destroy(chip, stream->handle);
+    if (--stream->queues)
+        return PUMICE_OK;
+    ring_close(&stream->ring);
+    return destroy(chip, stream->handle);
 }

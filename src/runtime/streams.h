@@ -4,12 +4,14 @@
 #include <stdatomic.h>
 
 #include "backends/backend.h"
+#include "runtime/budget.h"
 
 enum { MOST_STREAMS = 16 };
 
 struct stream {
     void *handle;
     atomic_int queues;
+    struct signal_ring ring;
 };
 
 struct streams {

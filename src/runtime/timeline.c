@@ -2,22 +2,29 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "runtime/budget.h"
 
-/* A timeline may always hold this many events, for which a quarter of the budget is kept back. So
- * however far other queues run ahead of their devices, this one can go on: it shares its newer
- * event, or sleeps until its own older one is reached. */
-enum { GUARANTEED_EVENTS = 2 };
+enum {
+    /* A timeline may always hold this many events, for which a quarter of the budget is kept back.
+     * So however far other queues run ahead of their devices, this one can go on. */
+    GUARANTEED_EVENTS = 2,
+    SIGNALS_PER_COMMAND = 2, /* its own, and a barrier's when the stream changes engines */
+    FLUSH_PERIOD = 17,       /* a prime, so that it keeps no step with the program's pattern */
+};
 
+static struct mutex list_lock; /* taken before a timeline's, or else only tried */
 static struct timeline *timelines;
-static int64_t all_shared, all_stalls;
+static atomic_int_fast64_t all_shared, all_stalls;
 
-void timeline_open(struct timeline *timeline)
+void timeline_open(struct timeline *timeline, void *stream, struct stream *shared)
 {
-    events_lock();
+    timeline->stream = stream;
+    timeline->wraps = !shared;
+    if (timeline->pool->chip->backend == PUMICE_HIP)
+        timeline->ring = shared ? &shared->ring : &timeline->wrapped_ring;
+    mutex_lock(&list_lock);
     timeline->next = timelines;
     timelines = timeline;
-    events_unlock();
+    mutex_unlock(&list_lock);
 }
 
 static void append(struct timeline *timeline, struct event *event)
@@ -38,33 +45,41 @@ static struct event *detach(struct timeline *timeline, struct event *event)
     return event;
 }
 
+static void release(struct timeline *timeline, struct event *event)
+{
+    if (timeline->ring)
+        ring_release(timeline->ring, event->signals);
+    event_give_back(event);
+}
+
 void timeline_close(struct timeline *timeline)
 {
-    events_lock();
-    while (timeline->oldest)
-        event_give_back(timeline->pool, detach(timeline, timeline->oldest));
+    mutex_lock(&list_lock);
     struct timeline **link = &timelines;
     while (*link != timeline)
         link = &(*link)->next;
     *link = timeline->next;
-    events_unlock();
+    mutex_unlock(&list_lock);
+    while (timeline->oldest)
+        release(timeline, detach(timeline, timeline->oldest));
+    ring_close(&timeline->wrapped_ring);
 }
 
-/* ---- Retiring; all under the events' lock ---- */
+/* ---- Retiring; all under the timeline's lock ---- */
 
 /* Retires the oldest event, which has been reached. If it ends traced work, that is written. */
 static pumice_status retire_oldest(struct timeline *timeline)
 {
-    struct event *event = timeline->oldest, *spare = event;
+    struct event *event = timeline->oldest;
     if (event->timed) {
         double ns;
-        TRY(event_time(timeline->pool, &spare, &ns));
+        TRY(event_time(event, &ns));
         if (event->label.name[0])
             trace_record(timeline->track, &event->label, timeline->last_ns, ns);
         timeline->last_ns = ns;
     }
-    timeline->completed = detach(timeline, event)->sequence;
-    event_give_back(timeline->pool, spare);
+    timeline->completed = event->sequence;
+    release(timeline, detach(timeline, event));
     return PUMICE_OK;
 }
 
@@ -72,7 +87,7 @@ static pumice_status retire_oldest(struct timeline *timeline)
 static pumice_status retire_through(struct timeline *timeline, struct event *event, bool *reached)
 {
     struct chip *chip = timeline->pool->chip;
-    TRY(chip->ops->event_done(chip, event->handle, reached));
+    TRY(chip->ops->event_done(chip, event->handle, timeline->wraps && timeline->stream, reached));
     for (uint64_t last = event->sequence; *reached && timeline->completed < last;)
         TRY(retire_oldest(timeline));
     return PUMICE_OK;
@@ -85,8 +100,25 @@ static pumice_status retire_reached(struct timeline *timeline)
     return PUMICE_OK;
 }
 
-/* The first event that stands for `sequence`. There is none if it has been reached, and for the
- * moment in which a shared event is being recorded again. */
+/* Frees the events of queues that nobody is polling. Another device's trouble is for its own queues
+ * to report. */
+static pumice_status retire_others(const struct timeline *timeline)
+{
+    if (!mutex_try_lock(&list_lock))
+        return PUMICE_OK;
+    pumice_status status = PUMICE_OK;
+    for (struct timeline *other = timelines; other && status == PUMICE_OK; other = other->next)
+        if (other != timeline && mutex_try_lock(&other->lock)) {
+            pumice_status theirs = retire_reached(other);
+            status = other->pool == timeline->pool ? theirs : PUMICE_OK;
+            mutex_unlock(&other->lock);
+        }
+    mutex_unlock(&list_lock);
+    return status;
+}
+
+/* The first event that stands for `sequence`. There is none if it has been reached, if its record
+ * was deferred, and for the moment in which a shared event is being recorded again. */
 static struct event *event_for(const struct timeline *timeline, uint64_t sequence)
 {
     if (timeline->completed >= sequence)
@@ -97,107 +129,176 @@ static struct event *event_for(const struct timeline *timeline, uint64_t sequenc
     return found;
 }
 
-/* ---- Recording ---- */
+/* ---- Recording ----
+ *
+ * When no event is to be had, a signal shares one with later signals. On CUDA the newest event is
+ * recorded again. On HIP that would take another HSA signal, so the record is deferred until a
+ * later signal or a waiter finds an event. A waiter cannot record on the program's stream, which
+ * may be under capture or another thread's own, so there, as for a trace, the caller sleeps. */
 
-static bool may_take(const struct timeline *timeline)
+static bool defers(const struct timeline *timeline)
 {
-    int limit = budget_event_limit();
-    if (timeline->held < GUARANTEED_EVENTS)
-        return events_taken() < limit;
-    int size = trace_active() ? timeline->pool_size_profile : timeline->pool_size;
-    return timeline->held < size && events_taken() < limit - limit / 4;
+    return timeline->ring && !timeline->wraps;
 }
 
-/* Finds an event to record: a recycled one, a new one, or the timeline's own newest, which is then
- * `*shared`. Leaves `*event` NULL if the caller has to sleep. */
-static pumice_status find_event(struct timeline *timeline, bool timed, struct event **event,
-                                bool *shared)
+/* Takes an event if the budget and the timeline's pool size allow, or leaves `*event` NULL. */
+static pumice_status take_event(struct timeline *timeline, bool timed, bool may_grow,
+                                struct event **event)
 {
-    if (!may_take(timeline) || !timeline->pool->idle[timed])
-        TRY(retire_reached(timeline));
-    /* Another device's trouble is for its own queues to report. */
-    for (struct timeline *other = timelines;
-         other && timeline->held < GUARANTEED_EVENTS && !may_take(timeline); other = other->next)
-        retire_reached(other);
-
-    if (may_take(timeline))
-        return event_take(timeline->pool, timed, event);
-    if (!timed && timeline->held >= GUARANTEED_EVENTS && !timeline->newest->timed) {
-        *event = detach(timeline, timeline->newest);
-        *shared = true;
-        timeline->shared++;
-        all_shared++;
+    int limit = budget_event_limit();
+    int size = trace_active() ? timeline->pool_size_profile : timeline->pool_size;
+    if (timeline->held >= GUARANTEED_EVENTS)
+        limit = timeline->held < size ? limit - limit / 4 : 0;
+    TRY(event_take(timeline->pool, timed, limit, may_grow, event));
+    if (*event && timeline->ring && !((*event)->signals = ring_reserve(timeline->ring, may_grow))) {
+        event_give_back(*event);
+        *event = NULL;
     }
     return PUMICE_OK;
 }
 
-static pumice_status await_event(struct timeline *timeline, bool timed, struct event **event,
-                                 bool *shared)
+/* Finds an event to record: a recycled one, a new one, or the timeline's own newest, which is then
+ * `*shared`. Leaves `*event` NULL if there is none. */
+static pumice_status find_event(struct timeline *timeline, bool timed, struct event **event,
+                                bool *shared)
 {
-    struct backoff backoff = {0};
-    for (bool first = true;; first = false) {
-        events_lock();
-        pumice_status status = find_event(timeline, timed, event, shared);
-        bool stalled = status == PUMICE_OK && !*event;
-        timeline->stalls += stalled && first;
-        all_stalls += stalled && first;
-        events_unlock();
-        if (!stalled)
-            return status;
-        if (first)
-            backoff = backoff_until(UINT64_MAX);
-        backoff_pause(&backoff);
+    TRY(take_event(timeline, timed, false, event));
+    if (!*event) {
+        TRY(retire_reached(timeline));
+        TRY(take_event(timeline, timed, true, event));
     }
+    if (!*event && timeline->held < GUARANTEED_EVENTS) {
+        TRY(retire_others(timeline));
+        return take_event(timeline, timed, true, event);
+    }
+    *shared = !*event && !timed && !timeline->ring && !timeline->newest->timed;
+    if (*shared)
+        *event = detach(timeline, timeline->newest);
+    return PUMICE_OK;
 }
 
-/* Records an event, which is timed if it has a label. The driver is called without the events'
- * lock, as it blocks when the stream is full. */
-static pumice_status record(struct timeline *timeline, void *stream,
-                            const struct trace_label *label)
+/* From 6.3, HIP keeps the markers of reached events, with their signals, until the stream is
+ * flushed, and polling events never does that. A query of the stream does if work was its last
+ * command. The program's stream may have had none, and is then synchronized, if it is idle. */
+static pumice_status flush_markers(struct timeline *timeline)
+{
+    if (!timeline->ring || ++timeline->ring->records % FLUSH_PERIOD)
+        return PUMICE_OK;
+    struct chip *chip = timeline->pool->chip;
+    bool idle;
+    ring_count(timeline->ring, 1);
+    TRY(chip->ops->stream_idle(chip, timeline->stream, &idle));
+    return idle && timeline->wraps ? chip->ops->stream_synchronize(chip, timeline->stream)
+                                   : PUMICE_OK;
+}
+
+/* Counts on the timeline and for the process. */
+static void tally(struct timeline *timeline, int64_t *own, atomic_int_fast64_t *all)
+{
+    mutex_lock(&timeline->lock);
+    ++*own;
+    ++*all;
+    mutex_unlock(&timeline->lock);
+}
+
+/* Records an event for `sequence`, if one is to be had. It is timed if it has a label. The driver
+ * is called without the lock, as it blocks when the stream is full. */
+static pumice_status try_record(struct timeline *timeline, uint64_t sequence,
+                                const struct trace_label *label, bool *recorded)
 {
     struct event *event = NULL;
     bool shared = false;
-    TRY(await_event(timeline, label != NULL, &event, &shared));
-    struct chip *chip = timeline->pool->chip;
-    pumice_status status = chip->ops->event_record(chip, event->handle, stream);
+    mutex_lock(&timeline->lock);
+    bool wanted = sequence > (timeline->newest ? timeline->newest->sequence : timeline->completed);
+    pumice_status status =
+        wanted ? find_event(timeline, label != NULL, &event, &shared) : PUMICE_OK;
+    mutex_unlock(&timeline->lock);
+    *recorded = event != NULL;
+    if (!event)
+        return status;
+    if (shared)
+        tally(timeline, &timeline->shared, &all_shared);
 
-    events_lock();
-    if (status == PUMICE_OK) {
-        event->sequence = ++timeline->issued;
-        if (label)
-            event->label = *label;
-    }
+    struct chip *chip = timeline->pool->chip;
+    status = flush_markers(timeline);
+    if (status == PUMICE_OK)
+        status = chip->ops->event_record(chip, event->handle, timeline->stream);
+
+    mutex_lock(&timeline->lock);
+    if (status == PUMICE_OK)
+        event->sequence = sequence;
+    if (label)
+        event->label = *label;
     if (status == PUMICE_OK || shared) /* a shared event still stands for its old signals */
         append(timeline, event);
     else
-        event_give_back(timeline->pool, event);
-    events_unlock();
+        release(timeline, event);
+    mutex_unlock(&timeline->lock);
     return status;
 }
 
-pumice_status timeline_signal(struct timeline *timeline, void *stream)
+/* Issues the next sequence number, with an event of its own unless that `may_defer`. */
+static pumice_status record_next(struct timeline *timeline, const struct trace_label *label,
+                                 bool may_defer)
 {
-    return record(timeline, stream, NULL);
+    if (defers(timeline))
+        mutex_lock(&timeline->recording);
+    bool recorded;
+    uint64_t sequence = timeline->issued + 1;
+    pumice_status status = try_record(timeline, sequence, label, &recorded);
+    if (status == PUMICE_OK && !recorded && may_defer) {
+        tally(timeline, &timeline->shared, &all_shared);
+    } else if (status == PUMICE_OK && !recorded) {
+        tally(timeline, &timeline->stalls, &all_stalls);
+        struct backoff backoff = backoff_until(UINT64_MAX);
+        while (status == PUMICE_OK && !recorded && backoff_pause(&backoff))
+            status = try_record(timeline, sequence, label, &recorded);
+    }
+    if (status == PUMICE_OK)
+        timeline->issued = sequence;
+    if (defers(timeline))
+        mutex_unlock(&timeline->recording);
+    return status;
 }
 
-pumice_status timeline_span_begin(struct timeline *timeline, void *stream, void *idle_stream,
-                                  bool exclusive)
+/* Gives the deferred signals their event, unless another thread is recording one. */
+static pumice_status record_deferred(struct timeline *timeline)
 {
+    if (!defers(timeline) || !mutex_try_lock(&timeline->recording))
+        return PUMICE_OK;
+    pumice_status status = try_record(timeline, timeline->issued, NULL, &(bool){false});
+    mutex_unlock(&timeline->recording);
+    return status;
+}
+
+pumice_status timeline_signal(struct timeline *timeline)
+{
+    return record_next(timeline, NULL, defers(timeline));
+}
+
+pumice_status timeline_throttle(struct timeline *timeline, int commands)
+{
+    bool due = timeline->ring && ring_count(timeline->ring, commands * SIGNALS_PER_COMMAND);
+    return due ? record_next(timeline, NULL, false) : PUMICE_OK;
+}
+
+pumice_status timeline_span_begin(struct timeline *timeline, void *idle_stream, bool exclusive)
+{
+    TRY(event_pool_calibrate(timeline->pool, idle_stream));
     bool reached = true;
-    events_lock();
-    pumice_status status = event_pool_calibrate(timeline->pool, idle_stream);
-    if (status == PUMICE_OK && exclusive && timeline->newest && timeline->newest->timed)
+    pumice_status status = PUMICE_OK;
+    mutex_lock(&timeline->lock);
+    if (exclusive && timeline->newest && timeline->newest->timed)
         status = retire_through(timeline, timeline->newest, &reached);
-    events_unlock();
+    mutex_unlock(&timeline->lock);
     if (status != PUMICE_OK || !reached)
         return status;
-    return record(timeline, stream, &(struct trace_label){0});
+    return record_next(timeline, &(struct trace_label){0}, false);
 }
 
-pumice_status timeline_span_end(struct timeline *timeline, void *stream,
-                                const struct trace_label *label)
+pumice_status timeline_span_end(struct timeline *timeline, const struct trace_label *label)
 {
-    return record(timeline, stream, label);
+    return record_next(timeline, label, false);
 }
 
 /* ---- Waiting ---- */
@@ -206,13 +307,13 @@ pumice_status timeline_span_end(struct timeline *timeline, void *stream,
 static pumice_status poll_sequence(struct timeline *timeline, uint64_t sequence)
 {
     bool reached = true;
-    events_lock();
+    mutex_lock(&timeline->lock);
     struct event *event = event_for(timeline, sequence);
     pumice_status status = event ? retire_through(timeline, event, &reached) : PUMICE_OK;
     if (status == PUMICE_OK && !reached && timeline->oldest->timed)
         status = retire_reached(timeline);
-    events_unlock();
-    return status;
+    mutex_unlock(&timeline->lock);
+    return event || timeline->completed >= sequence ? status : record_deferred(timeline);
 }
 
 pumice_status timeline_wait(struct timeline *timeline, uint64_t sequence, uint64_t deadline)
@@ -231,13 +332,18 @@ pumice_status timeline_hold_stream(struct timeline *timeline, uint64_t sequence,
 {
     struct backoff backoff = backoff_until(UINT64_MAX);
     for (; timeline->completed < sequence; backoff_pause(&backoff)) {
-        events_lock();
+        mutex_lock(&timeline->lock);
         struct event *event = event_for(timeline, sequence);
-        pumice_status status =
-            event ? chip->ops->stream_wait(chip, stream, event->handle) : PUMICE_OK;
-        events_unlock();
         if (event)
-            return status;
+            event->references++; /* the call below blocks when `stream` is full */
+        mutex_unlock(&timeline->lock);
+        if (event) {
+            pumice_status status = chip->ops->stream_wait(chip, stream, event->handle);
+            event_give_back(event);
+            return status == PUMICE_UNSUPPORTED ? timeline_wait(timeline, sequence, UINT64_MAX)
+                                                : status;
+        }
+        TRY(record_deferred(timeline));
     }
     return PUMICE_OK;
 }
@@ -256,27 +362,31 @@ pumice_status timelines_flush(void)
     struct backoff backoff = backoff_until(UINT64_MAX);
     for (bool pending = true; pending; backoff_pause(&backoff)) {
         pending = false;
-        events_lock();
+        mutex_lock(&list_lock);
         for (struct timeline *timeline = timelines; timeline; timeline = timeline->next) {
+            mutex_lock(&timeline->lock);
             pumice_status status = holds_timed(timeline) ? retire_reached(timeline) : PUMICE_OK;
             outcome_note(&outcome, status);
             pending |= status == PUMICE_OK && holds_timed(timeline);
+            mutex_unlock(&timeline->lock);
         }
-        events_unlock();
+        mutex_unlock(&list_lock);
     }
     return outcome_return(&outcome);
 }
 
-void timeline_counters(const struct timeline *timeline, pumice_counters *counters)
+void timeline_counters(struct timeline *timeline, pumice_counters *counters)
 {
-    events_lock();
-    counters->shared = timeline ? timeline->shared : all_shared;
-    counters->stalls = timeline ? timeline->stalls : all_stalls;
-    if (timeline) {
-        counters->events = timeline->held;
-        counters->peak_events = timeline->peak;
-    } else {
+    if (!timeline) {
+        counters->shared = all_shared;
+        counters->stalls = all_stalls;
         budget_usage(&counters->events, &counters->peak_events);
+        return;
     }
-    events_unlock();
+    mutex_lock(&timeline->lock);
+    counters->shared = timeline->shared;
+    counters->stalls = timeline->stalls;
+    counters->events = timeline->held;
+    counters->peak_events = timeline->peak;
+    mutex_unlock(&timeline->lock);
 }

@@ -1,7 +1,9 @@
 #define __HIP_PLATFORM_AMD__ // NOLINT(bugprone-reserved-identifier)
 #include <hip/hip_runtime_api.h>
+#include <hsa/hsa_ext_amd.h>
 
 #include "backends/gpu/hip_abi.h"
+#include "backends/gpu/hsa_abi.h"
 #include "tests/abi/same.h"
 
 /* Each version declares one of the two functions for properties. They have the same shape. */
@@ -27,6 +29,7 @@ HIP_SYMBOLS(COMMON, OWN)
 SAME(DRIVER_OUT_OF_MEMORY, hipErrorOutOfMemory);
 SAME(DRIVER_NO_DEVICE, hipErrorNoDevice);
 SAME(DRIVER_NOT_READY, hipErrorNotReady);
+SAME(DRIVER_CAPTURE_ISOLATION, hipErrorStreamCaptureIsolation);
 SAME(STREAM_NON_BLOCKING, hipStreamNonBlocking);
 SAME(EVENT_NO_TIMING, hipEventDisableTiming);
 SAME(HOST_PORTABLE, hipHostMallocPortable);
@@ -50,3 +53,18 @@ SAME(sizeof(struct hip_pointer), sizeof(hipPointerAttribute_t));
 SAME_MEMBER(struct hip_pointer, ordinal, hipPointerAttribute_t, device);
 SAME_MEMBER(struct hip_pointer, device_address, hipPointerAttribute_t, devicePointer);
 SAME_MEMBER(struct hip_pointer, is_managed, hipPointerAttribute_t, isManaged);
+
+#define HSA(slot, name) DECLARE_BOTH(hsa_api, slot, name, name)
+HSA_SYMBOLS(HSA)
+
+SAME(HSA_SYSTEM_VERSION, HSA_SYSTEM_INFO_VERSION_MAJOR);
+SAME(HSA_AGENT_KIND, HSA_AGENT_INFO_DEVICE);
+SAME(HSA_AGENT_COMPUTE_UNITS, HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT);
+SAME(HSA_AGENT_PCI_ID, HSA_AMD_AGENT_INFO_BDFID);
+SAME(HSA_AGENT_PCI_DOMAIN, HSA_AMD_AGENT_INFO_DOMAIN);
+SAME(HSA_KIND_GPU, HSA_DEVICE_TYPE_GPU);
+SAME_MEMBER(struct hsa_pointer, owner, hsa_amd_pointer_info_t, agentOwner);
+#if HIP_VERSION >= 60100000
+SAME(HSA_AGENT_MEMORY_PROPERTIES, HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES);
+SAME(HSA_APU_BIT, HSA_AMD_MEMORY_PROPERTY_AGENT_IS_APU);
+#endif

@@ -50,13 +50,19 @@ void *standin_function(const char *cuda, const char *hip)
     return dlsym(library, info.backend == PUMICE_CUDA ? cuda : hip);
 }
 
+int take_hips_last_error(void)
+{
+    return ((int (*)(void))dlsym(library, "hipGetLastError"))();
+}
+
 int check_standin(void **state)
 {
     standin->paused = false;
     standin->kernel_ns = 0;
     standin->device_capacity = at_rest.device_capacity;
     assert_int_equal(standin->misuses, 0);
-    assert_int_equal(standin->events_missed, 0);
+    if (info.backend == PUMICE_HIP)
+        assert_int_equal(take_hips_last_error(), 0);
     assert_int_equal(standin->streams, 0);
     assert_int_equal(standin->events, 0);
     assert_int_equal(standin->graphs, 0);

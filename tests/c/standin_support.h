@@ -16,7 +16,9 @@ void use_standin_as(int argc, char **argv, const char *nvidia, const char *amd);
 /* A function that the stand-in exports, such as a driver call, by its CUDA and its HIP name. */
 void *standin_function(const char *cuda, const char *hip);
 
-/* Puts the controls back, and checks that the test misused and leaked nothing. */
+int take_hips_last_error(void);
+
+/* Puts the controls back, and checks that the test misused nothing, and left nothing behind. */
 int check_standin(void **state);
 #define STANDIN_TEST(function) cmocka_unit_test_teardown(function, check_standin)
 

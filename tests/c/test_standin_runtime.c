@@ -252,6 +252,42 @@ static void the_threads_device_is_left_as_it_was(void **state)
     assert_int_equal(current(), before);
 }
 
+/* The tour above has each failure reported, and check_standin finds none left over. */
+static void a_failure_that_is_handled_is_not_left_for_the_program(void **state)
+{
+    SKIP_UNLESS(info.backend == PUMICE_HIP, "CUDA's driver keeps no last error");
+    pumice_queue *own = queue_with(device, (pumice_queue_options){0});
+    pumice_store *store;
+    pumice_store_table table = {sizeof table, .rows = 1 << 14, .columns = 64, .type = PUMICE_F32};
+    standin->device_capacity = standin->device_bytes + MIB; /* so the table goes to the host */
+    OK(pumice_store_create(own, &(pumice_store_options){sizeof(pumice_store_options), &table, 1},
+                           &store));
+    assert_int_equal(take_hips_last_error(), 0);
+    OK(pumice_store_destroy(store));
+    OK(pumice_queue_destroy(own));
+
+    pumice_device *owner;
+    standin->fail_at = standin->calls + 1;
+    OK(pumice_device_of(pageable, &owner));
+    assert_int_equal(take_hips_last_error(), 0);
+}
+
+static void the_programs_own_error_is_left_for_it(void **state)
+{
+    SKIP_UNLESS(info.backend == PUMICE_HIP, "CUDA's driver keeps no last error");
+    int (*allocate)(void **, size_t) = standin_function(NULL, "hipMalloc");
+    void *memory;
+    pumice_device *owner;
+    int code = allocate(&memory, INT64_MAX);
+    assert_int_not_equal(code, 0);
+    pumice_queue *own = queue_with(device, (pumice_queue_options){0});
+    OK(enqueue_spin(own, 0));
+    OK(pumice_queue_destroy(own));
+    OK(pumice_device_of(pageable, &owner));
+    GIVES(PUMICE_NO_MEMORY, pumice_alloc(device, PUMICE_MEMORY_DEVICE, UINT64_C(1) << 40, &memory));
+    assert_int_equal(take_hips_last_error(), code);
+}
+
 static void a_callers_capture_keeps_its_scratch_for_good(void **state)
 {
     pumice_queue *owner = queue_with(device, (pumice_queue_options){0}), *wrapped;
@@ -322,11 +358,14 @@ static void a_bad_setting_is_refused_by_name(void **state)
         {"PUMICE_SCRATCH", "1.5G"},
     };
     pumice_queue *own;
+    pumice_device *cpu;
+    OK(pumice_device_open("cpu", &cpu));
     for (int i = 0; i < COUNT_OF(settings); i++) {
         char message[128];
         snprintf(message, sizeof message, "%s is \"%s\"", settings[i][0], settings[i][1]);
         setenv(settings[i][0], settings[i][1], 1);
         FAILS(PUMICE_INVALID_ARGUMENT, message, pumice_queue_create(device, NULL, &own));
+        FAILS(PUMICE_INVALID_ARGUMENT, message, pumice_queue_create(cpu, NULL, &own));
         unsetenv(settings[i][0]);
     }
     FAILS(PUMICE_INVALID_ARGUMENT, "signal_pool_size is 1",
@@ -347,6 +386,8 @@ int main(int argc, char **argv)
         STANDIN_TEST(a_pointer_that_would_fault_is_refused),
         STANDIN_TEST(an_empty_array_may_start_where_its_allocation_ends),
         STANDIN_TEST(the_threads_device_is_left_as_it_was),
+        STANDIN_TEST(a_failure_that_is_handled_is_not_left_for_the_program),
+        STANDIN_TEST(the_programs_own_error_is_left_for_it),
         STANDIN_TEST(a_callers_capture_keeps_its_scratch_for_good),
         STANDIN_TEST(a_forked_child_gets_an_error_from_the_gpu),
         STANDIN_TEST(a_bad_setting_is_refused_by_name),

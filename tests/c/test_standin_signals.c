@@ -59,9 +59,8 @@ static void greedy_queues_starve_no_other(void **state)
         for (int j = 0; j < 2000; j++)
             spin_and_signal(queues[i]);
     }
-    assert_true(standin->peak_events > 512 && standin->peak_events <= 1024);
-    assert_true(counters_of(NULL).peak_events >= standin->peak_events &&
-                counters_of(NULL).peak_events <= 1024);
+    assert_in_range(standin->peak_events, 64, 512);
+    assert_in_range(counters_of(NULL).peak_events, 512, 1024);
     FAILS(PUMICE_INVALID_ARGUMENT, "while a GPU queue exists", pumice_set_signal_budget(4094));
     standin->paused = false;
     for (int i = 0; i < COUNT_OF(queues); i++)
@@ -123,6 +122,51 @@ static void a_gpu_queue_waits_for_another_without_the_host(void **state)
     OK(pumice_queue_destroy(second));
 }
 
+/* ---- Threads ---- */
+
+static pumice_queue *signalling, *held_up;
+static pumice_signal awaited;
+
+static void *trace_follow_and_wait(void *unused)
+{
+    pumice_status status = pumice_trace_start("/dev/null");
+    if (status == PUMICE_OK)
+        status = pumice_queue_after(held_up, awaited);
+    if (status == PUMICE_OK)
+        status = pumice_queue_wait(held_up, PUMICE_FOREVER);
+    return (void *)(intptr_t)status;
+}
+
+/* A driver may take any time over a call, as when a stream is full. */
+static void a_call_that_blocks_holds_up_no_other_queue(void **state)
+{
+    static const char *const calls[] = {"EventCreate",     "EventRecord", "StreamSynchronize",
+                                        "StreamWaitEvent", "EventQuery",  "EventElapsedTime"};
+    for (int i = 0; i < COUNT_OF(calls); i++) {
+        pumice_queue *other = queue_with(second_device, (pumice_queue_options){0});
+        signalling = queue_with(second_device, (pumice_queue_options){0});
+        held_up = queue_with(device, (pumice_queue_options){0});
+        awaited = spin_and_signal(signalling);
+        standin->hold = calls[i];
+        pthread_t thread;
+        pthread_create(&thread, NULL, trace_follow_and_wait, NULL);
+        while (!standin->holding)
+            usleep(1000);
+
+        OK(pumice_signal_wait(spin_and_signal(other), PUMICE_FOREVER));
+        OK(pumice_signal_wait(spin_and_signal(signalling), PUMICE_FOREVER));
+        if (!atomic_exchange(&standin->holding, false))
+            fail_msg("other queues waited for %s", calls[i]);
+        void *status;
+        pthread_join(thread, &status);
+        assert_null(status);
+        OK(pumice_trace_stop(NULL));
+        OK(pumice_queue_destroy(held_up));
+        OK(pumice_queue_destroy(signalling));
+        OK(pumice_queue_destroy(other));
+    }
+}
+
 static void *wait_for_signal(void *signal)
 {
     return (void *)(intptr_t)pumice_signal_wait(*(pumice_signal *)signal, PUMICE_FOREVER);
@@ -153,6 +197,34 @@ static void expect_every_waiter_gets(pumice_device *on, int fault, pumice_status
 static void many_threads_wait_for_one_signal(void **state)
 {
     expect_every_waiter_gets(device, 0, PUMICE_OK);
+}
+
+static void *unpause_soon(void *unused)
+{
+    usleep(20000);
+    standin->paused = false;
+    return NULL;
+}
+
+/* On HIP the signal has no event until someone asks for it. */
+static void a_shared_signal_holds_another_queue_back(void **state)
+{
+    pumice_queue *first = queue_with(device, (pumice_queue_options){.signal_pool_size = 2}),
+                 *second = queue_with(device, (pumice_queue_options){0});
+    pumice_signal signal;
+    standin->paused = true;
+    standin->kernel_ns = INT64_C(5) * MILLISECOND;
+    for (int i = 0; i < 10; i++)
+        signal = spin_and_signal(first);
+    assert_int_equal(counters_of(first).shared, 8);
+    pthread_t thread;
+    pthread_create(&thread, NULL, unpause_soon, NULL);
+    OK(pumice_queue_after(second, signal));
+    OK(pumice_queue_wait(second, PUMICE_FOREVER));
+    OK(pumice_signal_wait(signal, 0));
+    pthread_join(thread, NULL);
+    OK(pumice_queue_destroy(first));
+    OK(pumice_queue_destroy(second));
 }
 
 /* The last test, as the second device does not recover. */
@@ -229,7 +301,7 @@ static void profile_queues(int count)
         assert_null(status);
     }
     OK(pumice_trace_stop(NULL));
-    assert_in_range(standin->peak_events, 1000, 4094);
+    assert_in_range(standin->peak_events, 500, 2047);
     assert_true(standin->streams <= 17);
     for (int i = 0; i < count; i++) {
         assert_true(counters_of(load.queues[i]).peak_events <= 1000);
@@ -263,6 +335,8 @@ int main(int argc, char **argv)
         STANDIN_TEST(a_long_wait_polls_seldom),
         STANDIN_TEST(polling_sees_the_end),
         STANDIN_TEST(a_gpu_queue_waits_for_another_without_the_host),
+        STANDIN_TEST(a_call_that_blocks_holds_up_no_other_queue),
+        STANDIN_TEST(a_shared_signal_holds_another_queue_back),
         STANDIN_TEST(many_threads_wait_for_one_signal),
         STANDIN_TEST(two_profiling_queues_lose_no_record),
         STANDIN_TEST(four_profiling_queues_lose_no_record),

@@ -23,7 +23,7 @@ class Counts(ctypes.Structure):
 
     NAMES = (
         "kernel_ns copy_ns capacity fail_at flags calls launches copies queries streams events "
-        "graphs modules allocations device_bytes events_used peak_events events_missed misuses"
+        "graphs modules allocations device_bytes peak_events misuses"
     )
     _fields_ = [(name, c_int64) for name in NAMES.split()]
 

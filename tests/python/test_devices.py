@@ -47,6 +47,13 @@ def test_the_default_is_the_discrete_gpu_that_has_kernels():
     assert default_of(standin("gfx1036/1/i")) == ["hip:0"]
 
 
+def test_hips_account_of_a_chip_is_corrected():
+    """It counts RDNA's compute units in pairs, and up to 6.1.0 calls every APU discrete."""
+    gpus = listing(standin("gfx1100/48,gfx1103/6,gfx942/304"))["devices"][:3]
+    found = [(gpu["compute_units"], gpu["integrated"]) for gpu in gpus]
+    assert found == [(96, False), (12, True), (304, False)]
+
+
 def test_an_unknown_chip_is_told_how_to_be_added():
     gpu, cpu = listing(standin("gfx1399"))["devices"]
     assert "give it a row in src/base/targets.c" in gpu["problem"]

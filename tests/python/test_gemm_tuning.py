@@ -131,6 +131,14 @@ def test_every_kind_of_shape_is_saved_as_it_was_given():
     assert [row[2] for row in lines()] == shapes
 
 
+def test_the_file_counts_an_rdna_chips_units_as_hip_does(cpu):
+    need_kernels("gfx1010")
+    write(['hip, Stand-in "0", gfx1010, 20 units', cpu[1], SHAPE, "no_such_kernel"])
+    operands = (save("a", A, np.float32), save("b", B, np.float32))
+    done = pumice("gemm", *operands, "-o", "c.npy", env=standin("gfx1010/20"))
+    assert "no_such_kernel" in done.stderr
+
+
 def test_a_kernel_with_wrong_results_is_never_saved():
     need_kernels("sm_90")
     said = refusal("tune", "gemm", SHAPE, env=standin("sm_90"))  # its kernels do nothing

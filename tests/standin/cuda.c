@@ -91,8 +91,7 @@ int cuMemsetD8Async(void *memory, unsigned char value, size_t bytes, void *strea
 
 int cuModuleLoadData(void **module, const void *code)
 {
-    const char *line = strstr(code, ".target ");
-    if (!line || sscanf(line, ".target %15s", standin_state()->loaded_target) != 1)
+    if (!strstr(code, ".target "))
         return NO_CODE_FOR_GPU;
     return model_create(__func__, MODULE, 0, module);
 }

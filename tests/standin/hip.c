@@ -27,9 +27,16 @@ const char *hipGetErrorName(int code)
     return code == 700 ? "hipErrorIllegalAddress" : "STANDIN_ERROR";
 }
 
+int hipPeekAtLastError(void)
+{
+    return last_error;
+}
+
 int hipGetLastError(void)
 {
-    return 0;
+    int code = last_error;
+    last_error = 0;
+    return code;
 }
 
 /* A thread starts on device 0. */
@@ -72,7 +79,7 @@ int hipPointerGetAttributes(struct hip_pointer *found, const void *pointer)
     enum kind kind = model_memory_kind(pointer, &found->ordinal);
     bool old = version() < HIP_VERSION_6;
     if (!kind && old)
-        return INVALID_VALUE;
+        return last_error = INVALID_VALUE;
     if (kind == DEVICE_MEMORY)
         found->memory_type = old ? HIP5_MEMORY_DEVICE : HIP6_MEMORY_DEVICE;
     else if (kind)
@@ -102,7 +109,6 @@ int hipModuleLoadData(void **module, const void *code)
 {
     const Elf64_Ehdr *header = code;
     if (memcmp(code, ELFMAG, SELFMAG) != 0 || header->e_machine != EM_AMDGPU)
-        return NO_CODE_FOR_GPU;
-    standin_state()->loaded_flags = header->e_flags;
+        return last_error = NO_CODE_FOR_GPU;
     return model_create(__func__, MODULE, 0, module);
 }

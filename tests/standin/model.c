@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <search.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { EVENT_LIMIT = 4094, STREAM_EVENTS = 69, MOST_GPUS = 16, NO_TIMING = 2, RELAXED = 2 };
+enum { MOST_GPUS = 16, NO_TIMING = 2, RELAXED = 2 };
 enum { HUGE_PAGE = 2 << 20 };
 
 struct object {
@@ -31,7 +32,7 @@ struct copy {
     struct copy *next;
 };
 
-_Thread_local int current_device = -1;
+_Thread_local int current_device = -1, last_error;
 static _Thread_local int capture_mode;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -121,9 +122,23 @@ static int count_call(const char *call)
     return INJECTED;
 }
 
+/* It gives up in the end, so that a test which is itself held up fails. */
+static void hold_if_asked(const char *call)
+{
+    enum { PATIENCE_MS = 20000 };
+    const char *name = state.hold;
+    if (!name || !strstr(call, name) || !atomic_exchange(&state.hold, NULL))
+        return;
+    state.holding = true;
+    for (int waited = 0; state.holding && waited < PATIENCE_MS; waited++)
+        usleep(1000);
+    state.holding = false;
+}
+
 /* Takes the lock. `unsafe` calls are those that a driver refuses while a capture is under way. */
 static int enter(const char *call, bool unsafe)
 {
+    hold_if_asked(call);
     pthread_mutex_lock(&lock);
     if (current_device < 0)
         return misuse(call, "no device is current", INVALID_VALUE);
@@ -135,6 +150,8 @@ static int enter(const char *call, bool unsafe)
 static int leave(int code)
 {
     pthread_mutex_unlock(&lock);
+    if (code && code != NOT_READY)
+        last_error = code;
     return code;
 }
 
@@ -165,7 +182,9 @@ int hsa_system_get_info(int attribute, void *value)
 {
     enum { NOT_INITIALIZED = 0x100b };
     pthread_mutex_lock(&lock);
-    return leave(state.started ? 0 : NOT_INITIALIZED);
+    bool started = state.started;
+    leave(0);
+    return started ? 0 : NOT_INITIALIZED;
 }
 
 int model_exchange_mode(int *mode)
@@ -203,14 +222,6 @@ struct standin_gpu model_gpu(int ordinal)
 
 /* ---- Objects ---- */
 
-static void charge(int events)
-{
-    state.events_used += events;
-    if (state.events_used > state.peak_events)
-        state.peak_events = state.events_used;
-    state.events_missed += events > 0 && state.events_used > EVENT_LIMIT;
-}
-
 static void account(const struct object *object, int sign)
 {
     int64_t *counts[] = {[STREAM] = &state.streams,
@@ -220,10 +231,8 @@ static void account(const struct object *object, int sign)
     *(object->kind >= STREAM ? counts[object->kind] : &state.allocations) += sign;
     if (object->kind == DEVICE_MEMORY)
         state.device_bytes += sign * (int64_t)object->size;
-    if (object->kind == STREAM)
-        charge(sign * STREAM_EVENTS);
-    if (object->kind == EVENT && object->done_at)
-        charge(sign);
+    if (state.events > state.peak_events)
+        state.peak_events = state.events;
 }
 
 /* Gigabytes of small pages would take seconds to touch. */
@@ -361,8 +370,6 @@ int model_record(const char *call, void *event_handle, void *stream_handle)
         code = misuse(call, "under capture, or with another device's event", INVALID_HANDLE);
     if (code)
         return leave(code);
-    if (!event->done_at)
-        charge(1);
     event->done_at = ++stream->done_at; /* never at once, even on an idle stream */
     return leave(0);
 }
@@ -398,6 +405,8 @@ int model_interval(const char *call, float *ms, void *from_handle, void *to_hand
         code = look_up(call, to_handle, EVENT, &to);
     if (code)
         return leave(code);
+    if (from == to && to->timed && now() < to->done_at)
+        return leave(NOT_READY);
     if (!from->timed || !to->timed || !from->done_at || now() < to->done_at)
         return leave(misuse(call, "an event is untimed or unfinished", INVALID_HANDLE));
     *ms = (float)(to->done_at - from->done_at) / 1e6F;

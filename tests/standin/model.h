@@ -33,7 +33,7 @@ struct standin_gpu {
     bool integrated;
 };
 
-extern _Thread_local int current_device;
+extern _Thread_local int current_device, last_error;
 
 /* Counts a call that needs nothing else, and fails it if its turn has come. */
 int model_plain(const char *call);

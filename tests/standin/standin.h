@@ -1,8 +1,8 @@
 /* A stand-in for libcuda and libamdhip64, and the controls that tests have over it.
  *
  * Memory is the host's, copies happen at once, and kernels do nothing but take time on their
- * stream. It accounts for events as ROCm does: a stream takes 69, a recorded event takes one until
- * it is destroyed, and past 4,094 nothing fails, but `events_missed` counts.
+ * stream. It is for what the emulator and the HSA rig cannot do: posing as CUDA, or as any mix of
+ * GPUs, failing or holding up any call, and keeping the last error as HIP 7 does.
  *
  * $STANDIN_GPUS lists the GPUs, as TARGET or TARGET/UNITS, with a final /i for an integrated one.
  * $STANDIN_HIP_VERSION is what hipRuntimeGetVersion gives, and sets the ABI. */
@@ -23,12 +23,15 @@ struct standin {
     /* Read by tests. */
     int64_t calls, launches, copies, queries;
     int64_t streams, events, graphs, modules, allocations, device_bytes;
-    int64_t events_used, peak_events, events_missed;
+    int64_t peak_events;
     int64_t misuses; /* such as a stale handle, or a call without the device current */
     bool started;    /* by cuInit, or by any call of HIP's */
     const char *failed_call;
-    uint32_t loaded_flags;  /* e_flags of the latest AMD code object */
-    char loaded_target[16]; /* .target of the latest PTX */
+
+    /* The next call with this in its name sets `holding`, and returns only once a test clears it.
+     */
+    _Atomic(const char *) hold;
+    _Atomic bool holding;
 };
 
 struct standin *standin_state(void);

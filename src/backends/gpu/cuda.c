@@ -90,24 +90,17 @@ static int owner(const void *pointer)
 
 static int copy(void *stream, const struct copy *copy)
 {
-    /* The driver's 2-D copy takes pitches below 2^31. */
-    if (copy->rows > 1 && MAX(copy->to_pitch, copy->from_pitch) <= INT32_MAX) {
-        struct cuda_copy_2d strided = {
-            .from = {.memory_type = CUDA_MEMORY_UNIFIED,
-                     .device = copy->from,
-                     .pitch = copy->from_pitch},
-            .to = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->to, .pitch = copy->to_pitch},
-            .row_bytes = copy->row_bytes,
-            .rows = copy->rows,
-        };
-        return cuda.copy_2d(&strided, stream);
-    }
-    int code = 0;
-    for (uint64_t row = 0; row < copy->rows && !code; row++)
-        code =
-            cuda.copy((char *)copy->to + row * copy->to_pitch,
-                      (const char *)copy->from + row * copy->from_pitch, copy->row_bytes, stream);
-    return code;
+    if (copy->rows == 1)
+        return cuda.copy(copy->to, copy->from, copy->row_bytes, stream);
+    struct cuda_copy_2d strided = {
+        .from = {.memory_type = CUDA_MEMORY_UNIFIED,
+                 .device = copy->from,
+                 .pitch = copy->from_pitch},
+        .to = {.memory_type = CUDA_MEMORY_UNIFIED, .device = copy->to, .pitch = copy->to_pitch},
+        .row_bytes = copy->row_bytes,
+        .rows = copy->rows,
+    };
+    return cuda.copy_2d(&strided, stream);
 }
 
 static int clear(void *stream, void *memory, size_t bytes)
@@ -165,6 +158,7 @@ struct driver cuda_driver = {
                   .integrated = CUDA_ATTRIBUTE_INTEGRATED,
                   .reads_pageable = CUDA_ATTRIBUTE_PAGEABLE_ACCESS},
     .no_device_hint = "check CUDA_VISIBLE_DEVICES and nvidia-smi",
+    .pitch_limit = INT32_MAX,
     .error_name = error_name,
     .identify = identify,
     .enter = enter,

@@ -1,4 +1,5 @@
-/* The parts of cuda.h that Pumice uses. tests/test_driver_tables.py checks them against it. */
+/* The parts of cuda.h that Pumice uses. tests/python/test_driver_tables.py checks them against it.
+ */
 #pragma once
 
 #include <stddef.h>

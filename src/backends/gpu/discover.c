@@ -96,10 +96,6 @@ static int describe(struct gpu *gpu)
 
 static pumice_status start(struct driver *driver, int *count)
 {
-    void *library;
-    TRY(open_library(driver, &library));
-    TRY(resolve_symbols(driver, library));
-    driver->started = true;
     int code = driver->api.init(0);
     if (!code)
         code = driver->api.version(&driver->version);
@@ -114,12 +110,9 @@ static pumice_status start(struct driver *driver, int *count)
     return PUMICE_OK;
 }
 
-pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS], int *count)
+static pumice_status list_gpus(struct driver *driver, pumice_backend backend,
+                               struct chip *chips[MOST_CHIPS], int *count)
 {
-    struct driver *driver = backend == PUMICE_CUDA ? &cuda_driver : &hip_driver;
-    if (driver->disowned)
-        return FAILURE(PUMICE_NO_DEVICE, "%s was being started when the process forked",
-                       driver->name);
     int found = 0;
     TRY(start(driver, &found));
     found = MIN(found, MOST_CHIPS);
@@ -138,6 +131,23 @@ pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS
     }
     *count = found;
     return PUMICE_OK;
+}
+
+pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS], int *count)
+{
+    struct driver *driver = backend == PUMICE_CUDA ? &cuda_driver : &hip_driver;
+    if (driver->disowned)
+        return FAILURE(PUMICE_NO_DEVICE, "%s was being started when the process forked",
+                       driver->name);
+    void *library;
+    TRY(open_library(driver, &library));
+    TRY(resolve_symbols(driver, library));
+    driver->started = true;
+    bool clear = last_error_is_clear(&driver->api);
+    pumice_status status = list_gpus(driver, backend, chips, count);
+    if (clear)
+        driver->api.take_last_error();
+    return status;
 }
 
 void gpu_disown_drivers(void)

@@ -11,6 +11,7 @@ enum {
     DRIVER_OUT_OF_MEMORY = 2,
     DRIVER_NO_DEVICE = 100,
     DRIVER_NOT_READY = 600,
+    DRIVER_CAPTURE_ISOLATION = 905,
     STREAM_NON_BLOCKING = 1,
     EVENT_NO_TIMING = 2,
     HOST_PORTABLE = 1,
@@ -64,7 +65,19 @@ struct driver_api {
     int (*graph_destroy)(void *graph);
     int (*executable_launch)(void *executable, void *stream);
     int (*executable_destroy)(void *executable);
+
+    /* HIP only: see last_error_is_clear. */
+    int (*peek_last_error)(void);
+    int (*take_last_error)(void);
 };
+
+/* HIP keeps each thread's last error, from version 7 until it is taken, and PyTorch would blame its
+ * next launch for one that Pumice has handled or reported. So if this was true before its calls,
+ * Pumice takes the error after them. If it was not, the program has yet to find its own. */
+static inline bool last_error_is_clear(const struct driver_api *api)
+{
+    return api->take_last_error && !(api->peek_last_error && api->peek_last_error());
+}
 
 struct symbol {
     void *slot; /* the function pointer to fill in */
@@ -96,15 +109,18 @@ struct driver {
         int compute_units, wave_size, integrated, reads_pageable;
     } attribute;
     const char *no_device_hint;
+    uint64_t pitch_limit;      /* of its 2-D copy; 0 if it has none */
+    bool query_spoils_capture; /* of the event's stream, even if the event is older than it */
 
     /* Where the vendors differ. */
     const char *(*error_name)(int code);
-    int (*identify)(struct gpu *); /* fills in the chip's target, code_id and loads_generics */
+    int (*identify)(
+        struct gpu *); /* fills in the chip's target, and the rest of what only it knows */
     int (*enter)(struct gpu *, struct previous *);
     void (*leave)(const struct previous *);
     int (*locate)(const struct gpu *, const void *pointer, struct location *);
-    int (*owner)(const void *pointer); /* as gpu_owner; it needs no current device */
-    int (*copy)(void *stream, const struct copy *);
+    int (*owner)(const void *pointer);              /* as gpu_owner; it needs no current device */
+    int (*copy)(void *stream, const struct copy *); /* one row, or more below `pitch_limit` */
     int (*clear)(void *stream, void *memory, size_t bytes);
     int (*allow_shared)(void *function, int bytes);
     int (*launch_extended)(void *stream, const struct launch *);

@@ -19,7 +19,7 @@ struct call {
     struct gpu *gpu;
     const struct driver_api *api;
     struct previous previous;
-    bool relaxed;
+    bool relaxed, takes_last_error;
     int capture_mode;
     int code;
 };
@@ -41,6 +41,7 @@ static inline bool begin(struct call *call, struct chip *chip, enum manner manne
     *call = (struct call){.gpu = gpu, .api = &gpu->driver->api, .capture_mode = CAPTURE_RELAXED};
     if (gpu->driver->disowned)
         return false;
+    call->takes_last_error = last_error_is_clear(call->api);
     call->code = manner == RELEASE ? 0 : gpu->fault;
     if (!call->code && manner != ENQUEUE && call->api->exchange_capture_mode) {
         call->code = call->api->exchange_capture_mode(&call->capture_mode);
@@ -74,6 +75,8 @@ static inline pumice_status end(struct call *call, const char *doing)
         call->gpu->driver->leave(&call->previous);
     if (call->relaxed)
         call->api->exchange_capture_mode(&call->capture_mode);
+    if (call->takes_last_error)
+        call->api->take_last_error();
     if (call->code || call->gpu->driver->disowned)
         return explain(call->gpu, call->code, doing);
     return PUMICE_OK;
@@ -193,11 +196,26 @@ static pumice_status gpu_launch(struct chip *chip, void *stream, const struct la
     return end(&call, "launch a kernel");
 }
 
+/* Rows that lie too far apart for the driver are few, and go one by one. */
+static int copy_rows(const struct driver *driver, void *stream, const struct copy *copy)
+{
+    if (MAX(copy->to_pitch, copy->from_pitch) < driver->pitch_limit)
+        return driver->copy(stream, copy);
+    int code = 0;
+    for (uint64_t row = 0; row < copy->rows && !code; row++) {
+        struct copy one =
+            flat_copy((char *)copy->to + row * copy->to_pitch,
+                      (const char *)copy->from + row * copy->from_pitch, copy->row_bytes);
+        code = driver->copy(stream, &one);
+    }
+    return code;
+}
+
 static pumice_status gpu_copy(struct chip *chip, void *stream, const struct copy *copy)
 {
     struct call call;
     if (begin(&call, chip, ENQUEUE))
-        call.code = call.gpu->driver->copy(stream, copy);
+        call.code = copy_rows(call.gpu->driver, stream, copy);
     return end(&call, "copy");
 }
 
@@ -215,7 +233,7 @@ static pumice_status gpu_tensor_map(struct chip *chip, const struct tensor_layou
     struct call call;
     if (begin(&call, chip, ENQUEUE))
         call.code = call.gpu->driver->tensor_map(layout, map);
-    return end(&call, "describe a matrix to the tensor copy engine");
+    return end(&call, "encode a TMA tensor map");
 }
 
 /* ---- Streams and events ---- */
@@ -276,14 +294,16 @@ static pumice_status gpu_stream_wait(struct chip *chip, void *stream, void *even
     struct call call;
     if (begin(&call, chip, ENQUEUE))
         call.code = call.api->stream_wait(stream, event, 0);
-    return end(&call, "make a stream wait");
+    pumice_status status = end(&call, "make a stream wait");
+    return call.code == DRIVER_CAPTURE_ISOLATION ? PUMICE_UNSUPPORTED : status;
 }
 
 static pumice_status gpu_event_create(struct chip *chip, bool timed, void **event)
 {
     struct call call;
     if (begin(&call, chip, RELAXED))
-        call.code = call.api->event_create(event, timed ? 0 : EVENT_NO_TIMING);
+        call.code = call.api->event_create(
+            event, timed || call.gpu->driver->query_spoils_capture ? 0 : EVENT_NO_TIMING);
     return end(&call, "create an event");
 }
 
@@ -303,11 +323,17 @@ static pumice_status gpu_event_record(struct chip *chip, void *event, void *stre
     return end(&call, "record an event");
 }
 
-static pumice_status gpu_event_done(struct chip *chip, void *event, bool *done)
+/* From 6.2, hipEventQuery spoils a capture that has since begun on the event's stream, and another
+ * thread may begin one at any moment. The time from the event to itself is "not ready" for just as
+ * long, and asking for it spoils nothing. So all HIP's events are timed, which costs nothing there.
+ */
+static pumice_status gpu_event_done(struct chip *chip, void *event, bool capturable, bool *done)
 {
     struct call call;
     if (begin(&call, chip, RELAXED))
-        call.code = call.api->event_query(event);
+        call.code = capturable && call.gpu->driver->query_spoils_capture
+                        ? call.api->event_interval(&(float){0}, event, event)
+                        : call.api->event_query(event);
     return end_query(&call, done, "query an event");
 }
 

@@ -3,17 +3,38 @@
 
 #include "backends/gpu/driver.h"
 #include "backends/gpu/hip_abi.h"
+#include "backends/gpu/hsa.h"
+#include "base/targets.h"
+#include "base/util.h"
 
 static struct hip_api hip;
 
 #define COMMON(slot, name, need) {&hip_driver.api.slot, #name, need},
 #define OWN(slot, name, need) {&hip.slot, #name, need},
-static const struct symbol symbols[] = {HIP_SYMBOLS(COMMON, OWN){0}};
+#define HSA(slot, name) {&hsa.slot, #name, OPTIONAL},
+static const struct symbol symbols[] = {HIP_SYMBOLS(COMMON, OWN) HSA_SYMBOLS(HSA){0}};
 
 static const char *error_name(int code)
 {
     const char *name = hip.error_name(code);
     return name ? name : "an unknown error";
+}
+
+/* What HIP says of a chip needs two corrections. On RDNA it counts workgroup processors (WGPs), of
+ * two compute units each, unless $GPU_ENABLE_WGP_MODE is off. Up to 6.1.0 it calls APUs discrete.
+ */
+static void correct(struct gpu *gpu)
+{
+    char pci_address[32];
+    if (hip.pci_address && hip.pci_address(pci_address, sizeof pci_address, gpu->ordinal) == 0)
+        hsa_match_agent(gpu->ordinal, pci_address);
+    struct chip *chip = &gpu->chip;
+    chip->counts_wgps =
+        chip->wave_size == 32 && chip->compute_units != hsa_compute_units(gpu->ordinal);
+    chip->compute_units *= chip->counts_wgps ? 2 : 1;
+    const struct target *target = target_find(chip->code_id);
+    chip->integrated |=
+        (target && target->amd.traits & TRAIT_INTEGRATED) || hsa_is_apu(gpu->ordinal);
 }
 
 static int identify(struct gpu *gpu)
@@ -25,6 +46,8 @@ static int identify(struct gpu *gpu)
     snprintf(gpu->chip.target, sizeof gpu->chip.target, "%.63s", id);
     snprintf(gpu->chip.code_id, sizeof gpu->chip.code_id, "%.63s", id);
     gpu->chip.loads_generics = hip_driver.version >= HIP_VERSION_WITH_GENERICS;
+    correct(gpu);
+    hip_driver.pitch_limit = hip.copy_2d ? INT32_MAX : 0; /* it is checked only under capture */
     return code;
 }
 
@@ -43,49 +66,60 @@ static void leave(const struct previous *previous)
     hip.set_device(previous->ordinal);
 }
 
-static int locate(const struct gpu *gpu, const void *pointer, struct location *location)
+/* HIP takes all that others allocate through HSA, as OpenMP does, for one endless allocation on
+ * GPU 0. */
+static bool is_from_hsa(const struct hip_pointer *found, const void *pointer)
+{
+    size_t bytes = 0;
+    return found->ordinal == 0 && hip.allocation_size &&
+           hip.allocation_size(pointer, &bytes) == 0 && bytes == SIZE_MAX;
+}
+
+/* Locates a pointer as GPU `viewer` sees it, and gives the number of the GPU that owns it. */
+static int look_up(int viewer, const void *pointer, struct location *location, int *owner)
 {
     struct hip_pointer found = {0};
     int code = hip.pointer_attributes(&found, pointer);
     *location = (struct location){IN_PAGEABLE, (void *)pointer};
-    if (code == HIP_INVALID_VALUE) { /* how HIP 5 says "pageable" */
-        hip.take_last_error();       /* the program must not find it later */
-        return 0;
-    }
+    *owner = found.ordinal;
+    if (code) /* an invalid value is how HIP 5 says "pageable" */
+        return code == HIP_INVALID_VALUE ? 0 : code;
     bool renumbered = hip_driver.version >= HIP_VERSION_6;
-    if (found.is_managed)
+    if (found.is_managed) {
         location->place = IN_MANAGED;
-    else if (found.memory_type == (renumbered ? HIP6_MEMORY_HOST : HIP5_MEMORY_HOST))
+    } else if (found.memory_type == (renumbered ? HIP6_MEMORY_HOST : HIP5_MEMORY_HOST)) {
         *location = (struct location){IN_PINNED, found.device_address};
-    else if (found.memory_type == (renumbered ? HIP6_MEMORY_DEVICE : HIP5_MEMORY_DEVICE))
-        location->place = found.ordinal == gpu->ordinal ? IN_DEVICE : IN_OTHER_DEVICE;
-    return code;
+    } else if (found.memory_type == (renumbered ? HIP6_MEMORY_DEVICE : HIP5_MEMORY_DEVICE)) {
+        if (is_from_hsa(&found, pointer))
+            hsa_find_owner(pointer, owner);
+        location->place = *owner == viewer          ? IN_DEVICE
+                          : *owner == OWNED_BY_HOST ? IN_PINNED
+                                                    : IN_OTHER_DEVICE;
+        if (*owner != viewer && !hsa_is_mapped(pointer, viewer)) /* HIP gives an address anyway */
+            location->address = NULL;
+    }
+    return 0;
+}
+
+static int locate(const struct gpu *gpu, const void *pointer, struct location *location)
+{
+    return look_up(gpu->ordinal, pointer, location, &(int){0});
 }
 
 static int owner(const void *pointer)
 {
-    struct hip_pointer found = {0};
-    if (hip.pointer_attributes(&found, pointer) != 0) {
-        hip.take_last_error();
-        return -1;
-    }
-    int device = hip_driver.version >= HIP_VERSION_6 ? HIP6_MEMORY_DEVICE : HIP5_MEMORY_DEVICE;
-    if (!found.is_managed && found.memory_type != device)
-        return -1;
-    return found.ordinal > 0 ? found.ordinal : 0;
+    struct location location;
+    int ordinal;
+    look_up(0, pointer, &location, &ordinal);
+    return location.place == IN_PAGEABLE || location.place == IN_PINNED ? -1 : MAX(ordinal, 0);
 }
 
 static int copy(void *stream, const struct copy *copy)
 {
-    if (copy->rows > 1 && hip.copy_2d)
-        return hip.copy_2d(copy->to, copy->to_pitch, copy->from, copy->from_pitch, copy->row_bytes,
-                           copy->rows, HIP_COPY_INFER, stream);
-    int code = 0;
-    for (uint64_t row = 0; row < copy->rows && !code; row++)
-        code = hip.copy((char *)copy->to + row * copy->to_pitch,
-                        (const char *)copy->from + row * copy->from_pitch, copy->row_bytes,
-                        HIP_COPY_INFER, stream);
-    return code;
+    if (copy->rows == 1)
+        return hip.copy(copy->to, copy->from, copy->row_bytes, HIP_COPY_INFER, stream);
+    return hip.copy_2d(copy->to, copy->to_pitch, copy->from, copy->from_pitch, copy->row_bytes,
+                       copy->rows, HIP_COPY_INFER, stream);
 }
 
 static int clear(void *stream, void *memory, size_t bytes)
@@ -105,6 +139,7 @@ struct driver hip_driver = {
                   .reads_pageable = HIP_ATTRIBUTE_PAGEABLE_ACCESS},
     .no_device_hint = "check that you can write to /dev/kfd and /dev/dri/renderD*, and "
                       "HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES",
+    .query_spoils_capture = true,
     .error_name = error_name,
     .identify = identify,
     .enter = enter,

@@ -1,5 +1,5 @@
 /* The parts of hip_runtime_api.h that Pumice uses, for libamdhip64.so.5, .6 and .7.
- * tests/test_driver_tables.py checks them against real headers. */
+ * tests/python/test_driver_tables.py checks them against real headers. */
 #pragma once
 
 #include <stddef.h>
@@ -37,12 +37,13 @@ struct hip_pointer {
 /* The functions that have no twin in CUDA. */
 struct hip_api {
     const char *(*error_name)(int code);
-    int (*take_last_error)(void);
     int (*get_device)(int *ordinal);
     int (*set_device)(int ordinal);
     int (*properties_5)(void *properties, int ordinal);
     int (*properties_6)(void *properties, int ordinal);
+    int (*pci_address)(char *text, int size, int ordinal);
     int (*pointer_attributes)(struct hip_pointer *attributes, const void *pointer);
+    int (*allocation_size)(const void *pointer, size_t *bytes);
     int (*copy)(void *to, const void *from, size_t bytes, int kind, void *stream);
     int (*copy_2d)(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t row_bytes,
                    size_t rows, int kind, void *stream);
@@ -87,13 +88,16 @@ struct hip_api {
     COMMON(graph_destroy, hipGraphDestroy, OPTIONAL)                            \
     COMMON(executable_launch, hipGraphLaunch, OPTIONAL)                         \
     COMMON(executable_destroy, hipGraphExecDestroy, OPTIONAL)                   \
+    COMMON(peek_last_error, hipPeekAtLastError, OPTIONAL)                       \
+    COMMON(take_last_error, hipGetLastError, REQUIRED)                          \
     OWN(error_name, hipGetErrorName, REQUIRED)                                  \
-    OWN(take_last_error, hipGetLastError, REQUIRED)                             \
     OWN(get_device, hipGetDevice, REQUIRED)                                     \
     OWN(set_device, hipSetDevice, REQUIRED)                                     \
     OWN(properties_5, hipGetDeviceProperties, REQUIRED)                         \
     OWN(properties_6, hipGetDevicePropertiesR0600, OPTIONAL)                    \
+    OWN(pci_address, hipDeviceGetPCIBusId, OPTIONAL)                            \
     OWN(pointer_attributes, hipPointerGetAttributes, REQUIRED)                  \
+    OWN(allocation_size, hipMemPtrGetInfo, OPTIONAL)                            \
     OWN(copy, hipMemcpyAsync, REQUIRED)                                         \
     OWN(copy_2d, hipMemcpy2DAsync, OPTIONAL)                                    \
     OWN(set_bytes, hipMemsetAsync, REQUIRED)

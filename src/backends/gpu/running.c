@@ -3,9 +3,8 @@
 #include <link.h>
 
 #include "backends/gpu/driver.h"
+#include "backends/gpu/hsa_abi.h"
 #include "base/settings.h"
-
-enum { HSA_SYSTEM_INFO_VERSION_MAJOR = 0 };
 
 /* A call that fails until the driver has been started. Any call of HIP's would start HIP, so that
  * question goes to the HSA runtime under it. */
@@ -66,11 +65,17 @@ bool gpu_driver_runs(pumice_backend backend)
         return false;
     if (backend == PUMICE_CUDA)
         return ((int (*)(int *))function)(&answer) == 0;
-    return ((int (*)(int, void *))function)(HSA_SYSTEM_INFO_VERSION_MAJOR, &answer) == 0;
+    return ((int (*)(int, void *))function)(HSA_SYSTEM_VERSION, &answer) == 0;
 }
 
 int gpu_owner(pumice_backend backend, const void *pointer)
 {
     const struct driver *driver = probes[backend].driver;
-    return driver->disowned ? -1 : driver->owner(pointer);
+    if (driver->disowned)
+        return -1;
+    bool clear = last_error_is_clear(&driver->api);
+    int owner = driver->owner(pointer);
+    if (clear)
+        driver->api.take_last_error();
+    return owner;
 }

@@ -41,7 +41,8 @@ static void device_text(const pumice_device *device, char text[DEVICE_TEXT_BYTES
 {
     const struct chip *chip = device->chip;
     snprintf(text, DEVICE_TEXT_BYTES, "%.*s, %s, %s, %d units", (int)strcspn(device->name, ":"),
-             device->name, chip->product, chip->target, chip->compute_units);
+             device->name, chip->product, chip->target,
+             chip->compute_units / (chip->counts_wgps ? 2 : 1)); /* as the driver counts them */
     for (char *at = text; (at = strpbrk(at, "\t\n"));)
         *at = ' ';
 }

@@ -41,13 +41,16 @@ static bool has_good_engine(const pumice_device *device)
            !strstr(device->chip->product, "MI250");
 }
 
+static bool suits_kernel(struct location location)
+{
+    return location.address && location.place != IN_PAGEABLE && location.place != IN_OTHER_DEVICE;
+}
+
 static bool use_kernel(const pumice_queue *queue, const struct copy *copy, struct location to,
                        struct location from)
 {
     const pumice_device *device = queue->device;
-    bool reachable = to.place != IN_PAGEABLE && to.place != IN_OTHER_DEVICE &&
-                     from.place != IN_PAGEABLE && from.place != IN_OTHER_DEVICE;
-    if (!reachable || !device->code || !device_runs_kernels(device))
+    if (!suits_kernel(to) || !suits_kernel(from) || !device->code || !device_runs_kernels(device))
         return false;
     if (queue->copy_policy != PUMICE_COPY_AUTO)
         return queue->copy_policy == PUMICE_COPY_KERNEL;
