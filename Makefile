@@ -83,7 +83,7 @@ bench: all $(PEERS)/pytest
 	$(PACKAGE) bench/run $(PEERS)/python
 
 lint: $(LINTERS)/ruff
-	@scripts/install-packages build mpi kernels tests linters python
+	@scripts/install-packages build mpi kernels tests linters python hip
 	scripts/lint $(LINTERS)
 
 format: $(LINTERS)/ruff
