@@ -26,7 +26,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install test test-python test-sanitizers test-aarch64 test-real bench lint format clean
+.PHONY: all run install with-tests test test-amd test-python test-sanitizers test-aarch64 test-real bench lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -47,10 +47,16 @@ install: $(if $(wildcard build/CMakeCache.txt),,all)
 	cmake --build build -j $(JOBS)
 	DESTDIR='$(DESTDIR)' cmake --install build --prefix '$(PREFIX)'
 
-test:
+with-tests:
 	@scripts/install-packages build $(PARTS) kernels tests
 	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python))
+
+test: with-tests
 	$(CTEST) build
+
+# Every AMD target's kernels, the rocBLAS layer and the C tests, on the emulator.
+test-amd: with-tests
+	$(CTEST) build -C amd -L amd
 
 # PyTorch and JAX take several gigabytes, so the Python package's tests are asked for by name.
 test-python: all $(FRAMEWORKS)/pytest

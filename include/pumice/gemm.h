@@ -18,8 +18,7 @@ typedef enum pumice_precision {
     PUMICE_FULL_PRECISION = 0,
     PUMICE_ALLOW_TF32 = 1, /* f32 operands may be rounded to 11 bits, where that is faster */
     /* Subnormal f16 and bf16 operands count in full. By default an MI200 takes them for zero, as
-     * its matrix instructions do; with this it multiplies in f32. Other devices never flush them.
-     */
+     * its matrix instructions do, and so does RDNA3 for bf16; with this they multiply in f32. */
     PUMICE_KEEP_SUBNORMALS = 2,
 } pumice_precision;
 

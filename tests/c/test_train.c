@@ -260,6 +260,7 @@ static void a_spoilt_sparse_gradient_is_not_applied(void **state)
 /* Only the rows that are used are ever touched, so the CPU needs no more than address space. */
 static void the_last_row_of_a_table_past_2_31_elements_is_trained(void **state)
 {
+    SKIP_UNLESS(!on_gpu() || !is_emulated(), "an emulated GPU is too slow to clear the table");
     enum { HUGE_ROWS = 262144, COLUMNS = 8960, BYTES = 2 * COLUMNS };
     const size_t bytes = (size_t)HUGE_ROWS * BYTES;
     pumice_backward_params params =

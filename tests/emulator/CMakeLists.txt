@@ -31,3 +31,10 @@ python_test(emulator emulator/test_emulator.py)
 python_test(amd_sram_ecc emulator/test_sram_ecc.py)
 python_test(amd_families emulator/test_families.py)
 set_tests_properties(amd_families PROPERTIES COST 2000) # the longest starts first
+
+# Only `make test-amd` runs these.
+foreach(name targets programs)
+  add_test(NAME amd_${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/emulator/test_${name}.py
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} CONFIGURATIONS amd)
+  set_tests_properties(amd_${name} PROPERTIES LABELS amd ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

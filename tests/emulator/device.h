@@ -18,6 +18,7 @@ struct device {
     bool flushes_halves; /* matrix and dot instructions take subnormal f16 and bf16 for zero */
     bool strict, reverse;
     const char *counts; /* the file for instruction counts, or NULL */
+    const char *llvm;   /* the path of libLLVM, or NULL */
 };
 
 /* NULL if EMULATED_GFX names no chip. */

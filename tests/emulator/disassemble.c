@@ -2,7 +2,6 @@
  * the emulator builds without LLVM's headers. */
 #include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "tests/emulator/device.h"
@@ -21,9 +20,8 @@ static struct {
 
 static void *open_library(void)
 {
-    const char *given = getenv("EMULATED_LLVM");
-    if (given)
-        return dlopen(given, RTLD_NOW | RTLD_LOCAL);
+    if (device()->llvm)
+        return dlopen(device()->llvm, RTLD_NOW | RTLD_LOCAL);
     void *library = NULL;
     for (int version = NEWEST_LLVM; version >= OLDEST_LLVM && !library; version--) {
         char name[32];

@@ -1,11 +1,11 @@
-/* c + a0 * b0 + a1 * b1 for 16-bit factors, which chips do not compute as IEEE 754 would. Products
- * are exact as doubles. Nothing here branches, so that loops over lanes are vectorized. */
+/* c + a0 * b0 + a1 * b1 for 16-bit factors, which chips do not compute as IEEE 754 would. Nothing
+ * here branches, so that loops over lanes are vectorized. */
 #pragma once
 
 #include "base/util.h"
 #include "tests/emulator/floats.h"
 
-#define F16_MIN 0x1p-14
+#define F16_MIN 0x1p-14F
 
 /* Any chip but RDNA3. Factors below `least` count as zero, which is how MI200 treats subnormals.
  * How the sum is rounded is not documented. */

@@ -48,8 +48,13 @@ void *zeroed(size_t bytes)
     return checked(calloc(1, MAX(bytes, 1)));
 }
 
-void *poisoned(size_t bytes)
+void *aligned(size_t bytes)
 {
     enum { PAGE = 4096 };
-    return memset(checked(aligned_alloc(PAGE, rounded_up(MAX(bytes, 1), PAGE))), POISON, bytes);
+    return checked(aligned_alloc(PAGE, rounded_up(MAX(bytes, 1), PAGE)));
+}
+
+void *poisoned(size_t bytes)
+{
+    return memset(aligned(bytes), POISON, bytes);
 }

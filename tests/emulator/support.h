@@ -23,8 +23,9 @@ void rename_part(char *name, const char *from, const char *to);
 /* Writes a line to standard error. */
 PRINTF(1) void complain(const char *format, ...);
 
-/* Memory to free(). These end the process rather than fail. The second aligns to 4,096 bytes. */
+/* Memory to free(). These end the process rather than fail. The last two align to a page. */
 __attribute__((returns_nonnull)) void *zeroed(size_t bytes);
+__attribute__((returns_nonnull)) void *aligned(size_t bytes);
 __attribute__((returns_nonnull)) void *poisoned(size_t bytes);
 
 static inline size_t rounded_up(size_t bytes, size_t multiple)

@@ -89,9 +89,10 @@ static inline int next_active_lane(const struct wave *w, int from)
     return left ? from + __builtin_ctzll(left) : LANES;
 }
 
-#define FOR_EACH_ACTIVE_LANE(lane, w)                       \
-    for (int lane = next_active_lane(w, 0); (lane) < LANES; \
-         (lane) = next_active_lane(w, (lane) + 1))
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define FOR_EACH_ACTIVE_LANE(lane, w) \
+    for (int lane = next_active_lane(w, 0); lane < LANES; lane = next_active_lane(w, lane + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- Where the bytes at an address lie, once it has been checked (addresses.c) ---- */
 

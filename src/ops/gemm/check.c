@@ -251,8 +251,10 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     TRY(struct_import(p, sizeof *p, given, "pumice_gemm_params"));
     TRY(check_kinds(p));
     call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
-    call->avoids_flush = is_half(p->type) && p->precision == PUMICE_KEEP_SUBNORMALS &&
-                         device_has(call->queue->device, FEATURE_FLUSHES_HALVES);
+    const pumice_device *device = call->queue->device;
+    bool may_flush = (is_half(p->type) && device_has(device, FEATURE_FLUSHES_HALVES)) ||
+                     (p->type == PUMICE_BF16 && device_has(device, FEATURE_WMMA));
+    call->avoids_flush = may_flush && p->precision == PUMICE_KEEP_SUBNORMALS;
     call->work = (gemm_work){.device_beta = p->device_beta, .splits = 1};
     return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);
 }

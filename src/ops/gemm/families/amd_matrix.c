@@ -1,9 +1,9 @@
 /* The host's side of kernels/gemm/amd_matrix/: MFMA on CDNA, and WMMA on RDNA3 and RDNA4. */
 #include "ops/gemm/gemm.h"
 
-static const char *mfma_refusal(const struct gemm_call *call)
+static const char *flush_refusal(const struct gemm_call *call)
 {
-    return call->avoids_flush ? "takes subnormals for zero on this chip" : NULL;
+    return call->avoids_flush ? "may take subnormals for zero on this chip" : NULL;
 }
 
 static const char *mfma32_refusal(const struct gemm_call *call)
@@ -14,6 +14,6 @@ static const char *mfma32_refusal(const struct gemm_call *call)
 #define FAMILY(family) \
     .modules = (family), .resident = 3, .cost = usual_cost, .enqueue = gemm_enqueue_tiles
 
-const struct gemm_family mfma_family = {FAMILY(FAMILY_GEMM_MFMA), .refusal = mfma_refusal};
+const struct gemm_family mfma_family = {FAMILY(FAMILY_GEMM_MFMA), .refusal = flush_refusal};
 const struct gemm_family mfma32_family = {FAMILY(FAMILY_GEMM_MFMA32), .refusal = mfma32_refusal};
-const struct gemm_family wmma_family = {FAMILY(FAMILY_GEMM_WMMA)};
+const struct gemm_family wmma_family = {FAMILY(FAMILY_GEMM_WMMA), .refusal = flush_refusal};
