@@ -3,9 +3,20 @@
 #include "base/util.h"
 #include "cli/operands.h"
 #include "cli/report.h"
-#include "diagnose/doctor/doctor.h"
+#include "diagnose/doctor/mixes.h"
 
 static const char *const severities[] = {"error", "warning", "note"};
+
+/* The findings that say what could not be checked. */
+static strings unchecked(const struct diagnosis *diagnosis)
+{
+    struct machine *machine = diagnosis->machine;
+    strings ids = {0};
+    FOR_EACH (finding, diagnosis->findings)
+        if (finding->leaves_unchecked)
+            strings_add(&machine->region, &ids, finding->id);
+    return ids;
+}
 
 /* ---- JSON ---- */
 
@@ -64,15 +75,20 @@ static void print_json(const struct diagnosis *diagnosis)
     FOR_EACH (finding, diagnosis->findings)
         json_array_append_new(
             findings,
-            json_pack("{s:s,s:s,s:o,s:o,s:o}", "id", finding->id, "severity",
+            json_pack("{s:s,s:s,s:o,s:o,s:o,s:o,s:o}", "id", finding->id, "severity",
                       severities[finding->severity], "message", json_text(finding->message),
                       "evidence", json_strings(finding->evidence), "fix",
-                      json_text(strings_join(&machine->region, finding->fix, "\n"))));
-    json_print(json_pack("{s:o,s:o,s:o,s:o,s:o,s:o}", "rocm_version",
+                      json_text(strings_join(&machine->region, finding->fix, "\n")), "alternatives",
+                      json_strings(finding->alternatives), "explains",
+                      json_strings(finding->explains)));
+    const struct finding *first = next_step(diagnosis);
+    json_print(json_pack("{s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "rocm_version",
                          json_text_or_null(rocm_version_text(machine)), "rocm_version_source",
                          json_text_or_null(machine->version.source), "environment",
                          json_strings(machine->environment), "gpus", gpus, "libraries", libraries,
-                         "findings", findings));
+                         "findings", findings, "next_step",
+                         json_text_or_null(first ? first->id : NULL), "unchecked",
+                         json_strings(unchecked(diagnosis))));
 }
 
 /* ---- Text ---- */
@@ -129,7 +145,7 @@ static void print_machine(struct machine *machine)
                                          machine->version.source));
     else if (machine->gpus.count)
         puts("ROCm: version unknown");
-    const char *place = software->is_install && !software->has_nvidia_code
+    const char *place = software->is_install && !software_shuns_rocm(machine)
                             ? software->install_folder
                             : software->place;
     if (place)
@@ -140,16 +156,53 @@ static void print_machine(struct machine *machine)
             print_line("Set: ", *entry);
 }
 
+static void print_lines(const char *heading, strings lines)
+{
+    if (lines.count)
+        puts(heading);
+    FOR_EACH (line, lines)
+        print_line("    ", *line);
+}
+
 static void print_finding(struct region *region, const struct finding *finding, bool same_fix)
 {
     printf("\n%s: %s\n", severities[finding->severity], finding->id);
     print_filled(stdout, 2, finding->message);
+    FOR_EACH (message, finding->explains)
+        print_filled(stdout, 4, region_print(region, "- it explains the log's \"%s\"", *message));
     FOR_EACH (line, finding->evidence)
         print_filled(stdout, 4, region_print(region, "- %s", *line));
-    if (finding->fix.count)
-        puts(same_fix ? "  Fix: the same." : "  Fix:");
-    for (int i = 0; i < finding->fix.count && !same_fix; i++)
-        print_line("    ", finding->fix.items[i]);
+    if (same_fix && finding->fix.count) {
+        puts("  Fix: the same.");
+        return;
+    }
+    print_lines("  Fix:", finding->fix);
+    FOR_EACH (cure, finding->alternatives)
+        print_lines(cure == finding->alternatives.items ? "  If you cannot:" : "  Failing that:",
+                    strings_split(region, *cure, '\n'));
+}
+
+/* What was not checked is not called sound. */
+static void print_conclusion(const struct diagnosis *diagnosis)
+{
+    struct machine *machine = diagnosis->machine;
+    const struct finding *first = next_step(diagnosis);
+    strings gaps = unchecked(diagnosis);
+    putchar('\n');
+    if (first && diagnosis->findings.count > 1)
+        print_lines(region_print(&machine->region, "Next step, for %s:", first->id), first->fix);
+    else if (first)
+        puts("Next step: the fix above.");
+    else if (gaps.count)
+        printf("Nothing wrong was found, but not everything could be checked: see %s.\n",
+               strings_join(&machine->region, gaps, ", "));
+    else if (software_is_guessed(machine))
+        puts("Nothing wrong was found, but no GPU code was found to check.");
+    else if (!machine->software.place && machine->gpus.count + machine->nvidia_gpus.count)
+        puts("No errors and no warnings in the machine. No program was checked: name one to check "
+             "it.");
+    else
+        puts("No errors and no warnings.");
 }
 
 static void print_text(const struct diagnosis *diagnosis)
@@ -157,15 +210,19 @@ static void print_text(const struct diagnosis *diagnosis)
     struct region *region = &diagnosis->machine->region;
     print_machine(diagnosis->machine);
     const char *last_fix = NULL;
-    bool healthy = true;
     FOR_EACH (finding, diagnosis->findings) {
         const char *fix = strings_join(region, finding->fix, "\n");
         print_finding(region, finding, same_text(fix, last_fix));
         last_fix = fix;
-        healthy &= finding->severity == SEVERITY_NOTE;
     }
-    if (healthy)
-        puts("\nNo errors and no warnings.");
+    print_conclusion(diagnosis);
+}
+
+static void print_mixes(void)
+{
+    for (const struct mix *mix = mixes; mix < mixes + mix_count; mix++)
+        printf("%s (%s)\n  when:    %s\n  symptom: %s\n  source:  %s\n", mix->id,
+               severities[mix->severity], mix->condition, mix->symptom, mix->source);
 }
 
 static pumice_status examine(struct machine *machine, char **paths, struct diagnosis *diagnosis,
@@ -190,19 +247,26 @@ static pumice_status examine(struct machine *machine, char **paths, struct diagn
 
 static pumice_status run(int argc, char **argv)
 {
-    const char *root = NULL, *save = NULL, *streams = NULL;
-    bool json = false;
+    const char *root = NULL, *save = NULL, *streams = NULL, *log = NULL;
+    bool json = false, list = false;
     const struct flag flags[] = {
+        {"error", 0, "FILE", "put first what explains this log; - is standard input", .text = &log},
         {"root", 0, "DIR", "read a saved machine, or any folder that stands for /", .text = &root},
         {"save", 0, "DIR", "save this machine in a new folder, for a bug report", .text = &save},
         {"streams", 0, "N", "how many streams the program opens, for the budget of signals",
          .text = &streams},
+        {"mixes", 0, NULL, "list the known-bad mixes of chip, kernel, firmware and software",
+         .present = &list},
         {"json", 0, NULL, "print JSON", .present = &json},
         {0},
     };
     char **paths = parse_paths(&doctor_command, flags, argc, argv);
-    struct diagnosis diagnosis = {.streams =
-                                      (int)integer_value("--streams", streams, 1, 1 << 20, 0)};
+    if (list) {
+        print_mixes();
+        return PUMICE_OK;
+    }
+    struct diagnosis diagnosis = {
+        .streams = (int)integer_value("--streams", streams, 1, 1 << 20, 0), .log = log};
     struct machine machine;
     pumice_status status = machine_open(&machine, root);
     if (status == PUMICE_OK)
@@ -214,12 +278,10 @@ static pumice_status run(int argc, char **argv)
 const struct command doctor_command = {
     "doctor",
     "predict why a ROCm program will fail or crawl, and give the fix",
-    "[--root DIR] [--save DIR] [--json] [PATH...]",
-    "Shows each GPU as the runtime will number it, and then what is wrong, worst first, with a fix "
-    "to\n"
-    "paste. It checks the libraries of each PATH, which is a program, a folder or a Python\n"
-    "environment, or else those of the ROCm install. It needs no working ROCm and no root, and "
-    "runs\n"
-    "none of what it reads. The exit status is 1 if it finds an error.",
+    "[--error FILE] [--root DIR] [--save DIR] [--json] [PATH...]",
+    "Shows each GPU as the runtime will number it, then what is wrong, worst first, and the next\n"
+    "step. It checks what each PATH would load: a program, a folder or a Python environment. With\n"
+    "none it checks the ROCm install. It needs no working ROCm and no root, and runs none of what\n"
+    "it reads. The exit status is 1 if it finds an error.",
     run,
 };

@@ -92,6 +92,12 @@ void strings_add(struct region *region, strings *list, const char *text)
         APPEND(region, *list, region_copy(region, text));
 }
 
+void strings_extend(struct region *region, strings *list, strings more)
+{
+    FOR_EACH (item, more)
+        APPEND(region, *list, *item);
+}
+
 /* A chip's last digits are hexadecimal, so gfx90a must not be read as 90 and a letter. */
 static int compare_strings(const void *left, const void *right)
 {

@@ -57,6 +57,9 @@ bool strings_have(strings list, const char *text);
 /* Adds a copy, unless the list has the text already. */
 void strings_add(struct region *region, strings *list, const char *text);
 
+/* Appends all of `more`, without copying the texts. */
+void strings_extend(struct region *region, strings *list, strings more);
+
 /* Sorts with numbers by value, so that gfx906 comes before gfx1030. */
 void strings_sort(strings list);
 const char *strings_join(struct region *region, strings list, const char *separator);

@@ -41,8 +41,8 @@ def padded(*bundles):
     return b"".join(data + bytes(-len(data) % 4096) for data in bundles)
 
 
-def elf(sections=(), needed=(), machine=62, abi=0, flags=0, **dynamic):
-    """`dynamic` may give soname, rpath, runpath, and symbols for the table of names."""
+def elf(sections=(), needed=(), machine=62, abi=0, flags=0, stack=None, **dynamic):
+    """`stack` is "rw" or "rwx". `dynamic` may give soname, rpath, runpath and symbols."""
     tags = {"soname": 14, "rpath": 15, "runpath": 29}
     entries = [(1, name) for name in needed]
     entries += [(tag, dynamic[key]) for key, tag in tags.items() if key in dynamic]
@@ -62,8 +62,10 @@ def elf(sections=(), needed=(), machine=62, abi=0, flags=0, **dynamic):
         headers += struct.pack("<IIQQQQIIQQ", title, kind, 0, 0, at, len(data), link, 0, 1, 0)
         body += data
     start = b"\x7fELF\2\1\1\0" + bytes([abi]) + bytes(7)
-    fields = (3, machine, 1, 0, 0, 64 + len(body), flags, 64, 0, 0, 64, len(parts), 3)
-    return start + struct.pack("<HHIQQQIHHHHHH", *fields) + body + headers
+    segments = struct.pack("<II48x", 0x6474E551, 6 + ("x" in stack)) if stack else b""
+    offsets = (64 + len(body + headers), 64 + len(body))
+    fields = (3, machine, 1, 0, *offsets, flags, 64, 56, bool(stack), 64, len(parts), 3)
+    return start + struct.pack("<HHIQQQIHHHHHH", *fields) + body + headers + segments
 
 
 def hip_library(*targets, **more):
@@ -120,6 +122,9 @@ def tensile(folder, *chips, subfolders=False):
 
 # ---- Machines ----
 
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+SITE = "venv/lib/python3.12/site-packages"
+
 
 def clean_environment(**variables):
     kept = {key: value for key, value in os.environ.items() if key.endswith("SAN_OPTIONS")}
@@ -152,7 +157,7 @@ class Report:
         self.problems = {f["id"]: f["severity"] for f in self.findings if f["severity"] != "note"}
         self.fixes = "\n".join(f["fix"] for f in self.findings)
         ranks = [("error", "warning", "note").index(f["severity"]) for f in self.findings]
-        assert ranks == sorted(ranks)
+        assert ranks == sorted(ranks) or self.findings[0]["explains"]
         assert done.returncode == (0 in ranks)
         assert all(f["fix"] for f in self.findings if f["severity"] != "note")
 
@@ -212,13 +217,69 @@ class Machine:
         data = hip_library(*targets, needed=["libamdhip64.so.6", *needed], runpath=f"/{runpath}")
         return write(self.root / "home" / name, data, 0o755)
 
+    def put(self, path, data=""):
+        return write(self.root / path, data if isinstance(data, bytes) else f"{data}\n", 0o755)
+
+    def python(self, files):
+        """A virtual environment with these files among its packages. Gives its Python."""
+        self.put("venv/pyvenv.cfg")
+        for name, data in files.items():
+            self.put(f"{SITE}/{name}", data)
+        return self.put("venv/bin/python", elf(stack="rw"))
+
+    def pytorch(self, *chips, hip="7.2.26015", more=None):
+        """The same with a PyTorch that brings its own ROCm."""
+        self.install(self.root / SITE / "torch/lib", *chips)
+        needed = ["libamdhip64.so.6", "librocblas.so.4"]
+        files = {
+            "torch/lib/libtorch_hip.so": hip_library(*chips, needed=needed, runpath="$ORIGIN"),
+            "torch/version.py": f"cuda: Optional[str] = None\nhip: Optional[str] = '{hip}'",
+            f"torch-2.9.1+rocm{hip[:3]}.dist-info/METADATA": "",
+        }
+        return self.python({**files, **(more or {})})
+
+    def backend(self, path, *chips, **more):
+        """ggml's HIP backend, linked with the ROCm install."""
+        more.setdefault("runpath", f"/{self.lib.relative_to(self.root)}")
+        needed = ["libamdhip64.so.6", "librocblas.so.4"]
+        return self.put(path, hip_library(*chips, needed=needed, **more))
+
+    def llama(self, *chips):
+        self.backend("llama/libggml-hip.so", *chips)
+        return self.put("llama/llama-cli", elf())
+
+    def ollama(self, *chips, rocm="7.2.0"):
+        self.install(self.root / "usr/local/lib/ollama/rocm", *chips)
+        self.put("usr/local/lib/ollama/.info/version", rocm)
+        self.backend("usr/local/lib/ollama/rocm/libggml-hip.so", *chips, runpath="/opt/rocm/lib")
+        return self.put("usr/local/bin/ollama", elf())
+
     def doctor(self, *words, **env):
         return Report(invoke("doctor", "--root", self.root, "--json", *words, env=env))
 
     def run(self, *words, **env):
         return invoke("run", "--root", self.root, *words, env=env)
 
-    def settings(self, *options, command="true", **env):
-        done = self.run("--dry-run", *options, "--", command, **env)
+    def settings(self, *options, command=None, **env):
+        """With no command, those for the ROCm install."""
+        done = self.run("--dry-run", *options, *(["--", command] if command else []), **env)
         assert done.returncode == 0, done.stderr
         return dict(line.split("=", 1) for line in done.stdout.splitlines())
+
+
+def after_fixes(report, **env):
+    """The GPU variables after pasting every fix into a shell."""
+    script = "sudo() { :; }\n" + report.fixes + "\nenv -0"
+    start = clean_environment(**env)
+    said = subprocess.run(["sh", "-ec", script], env=start, capture_output=True, check=True).stdout
+    pairs = (entry.split("=", 1) for entry in said.decode().split("\0") if entry)
+    return {
+        key: value for key, value in pairs if key not in clean_environment(PWD="", SHLVL="", _="")
+    }
+
+
+def assert_cured(machine, *words, **env):
+    before = machine.doctor(*words, **env)
+    assert before.problems
+    assert machine.doctor(*words, **after_fixes(before, **env)).problems == {}
+    return before

@@ -211,12 +211,13 @@ def test_run_says_why_it_cannot_preload(prefix, cause):
 def test_doctor_offers_the_layer_and_says_what_it_leaves():
     machine = Machine("gfx1010", kernels=["gfx1030"])
     write(machine.lib / "librocfft.so.0", hip_library("gfx1010"))
-    fix = " ".join(machine.doctor()["tensile-kernels-missing"]["fix"].replace("#", "").split())
+    (cure,) = machine.doctor()["tensile-kernels-missing"]["alternatives"]
+    fix = " ".join(cure.replace("#", "").split())
     assert "pumice run -- PROGRAM" in fix
     assert "trsm" in fix
-    assert "The kernels in librocblas.so.4, librocrand.so.1 would still lack gfx1010" in fix
+    assert "The kernels in librocrand.so.1 would still lack gfx1010" in fix
 
 
 @pytest.mark.parametrize("chip", ["gfx1032", "gfx803"])
 def test_doctor_does_not_offer_it_beside_an_override_or_on_a_chip_that_pumice_lacks(chip):
-    assert "pumice run" not in Machine(chip, kernels=["gfx1030"]).doctor().fixes
+    assert "pumice run" not in str(Machine(chip, kernels=["gfx1030"]).doctor().findings)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from rocm_fixtures import Machine, clean_environment, hip_library, invoke, write
+from rocm_fixtures import Machine, clean_environment, elf, hip_library, invoke, write
 from support import BUILD, PUMICE, ROOT, llvm, run
 
 SCRATCH, SDMA, POOL = "HSA_NO_SCRATCH_RECLAIM", "HSA_ENABLE_SDMA", "ROC_SIGNAL_POOL_SIZE"
@@ -91,6 +91,17 @@ def test_no_override_on_a_guess():
     assert machine.settings(command=program) == {OVERRIDE: "10.3.0"}
     assert machine.settings("--for", program) == {OVERRIDE: "10.3.0"}
     assert OVERRIDE in machine.run("--dry-run", "env", "A=1", program).stdout
+
+
+@pytest.mark.parametrize("program", [elf(), "#!/bin/sh\nexec ./model\n", None])
+def test_the_install_does_not_decide_for_a_program_that_shows_no_gpu_code(program):
+    machine = Machine("gfx1103", kernels=["gfx1102"])
+    path = machine.put("home/start", program) if program else "absent"
+    done = machine.run("--dry-run", "--", path)
+    assert done.stdout == ""
+    assert f"did not set {OVERRIDE}: no GPU code was found" in done.stderr
+    install = re.search(r"add --for (\S+)", done.stderr)[1]
+    assert machine.settings("--for", install, command=path) == {OVERRIDE: "11.0.2"}
 
 
 def test_scratch_is_not_kept_for_a_program_without_rccl():
@@ -228,6 +239,6 @@ def test_the_manual_lists_every_rule_and_finding():
 
     source = "".join(path.read_text() for path in (ROOT / "src/diagnose/doctor").glob("*.c"))
     reported = set(re.findall(r'SEVERITY_\w+,\s+"([a-z0-9-]+)"', source))
-    page = (ROOT / "docs/findings.md").read_text()
+    page = (ROOT / "docs/findings.md").read_text() + (ROOT / "docs/mixes.md").read_text()
     assert len(reported) > 40
     assert reported == set(re.findall(r"^\| `([a-z0-9-]+)` \|", page, flags=re.M))

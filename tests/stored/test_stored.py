@@ -12,6 +12,8 @@ format gets a new folder. test_stored.c opens the bundle and the checkpoint.
     gemm.log, gemm-tuning   two runs of pumice gemm, and pumice tune gemm, on a CPU without AVX2
     pumice.env              pumice tune env
     machine                 pumice doctor --save, of two made-up Radeons with ROCm 6.1.2
+    machine-with-python     the same of a made-up Strix Halo with PyTorch, which has the kinds of
+                            line that were added to version 1, and the kernel's files
 """
 
 import json
@@ -78,6 +80,13 @@ def test_the_machine_gives_its_gpus_libraries_and_variables():
     assert "export HSA_OVERRIDE_GFX_VERSION=10.3.0" in report.commands("tensile-kernels-missing")
     settings = invoke("run", "--root", STORED / "machine", "--dry-run", "--", "true").stdout
     assert "ROC_SIGNAL_POOL_SIZE=64\n" in settings  # for ROCm 6.1
+
+
+def test_the_later_machine_gives_its_kernel_frameworks_and_refusals():
+    report = Report(invoke("doctor", "--json", "--root", STORED / "machine-with-python"))
+    expected = {"executable-stack", "strix-halo-firmware", "torch-companion-foreign"}
+    assert set(report.problems) == expected
+    assert {"cpu-only-build", "apu-memory-limit"} <= set(report.ids)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,10 @@ enum depth {
     DEPTH_ALL,    /* all compressed code too */
 };
 
+struct version_need {
+    const char *library, *version;
+};
+
 struct binary {
     const char *kind; /* "elf", "offload-bundle" and so on; NULL if no reader knows the file */
     strings targets;  /* sorted ids: gfx90a:xnack-, sm_90a, and compute_90 for NVIDIA's PTX */
@@ -20,10 +24,23 @@ struct binary {
     bool is_pumice;   /* in whose bundles sm_80 means PTX */
 
     /* What the dynamic loader reads. */
+    int machine; /* ELF's number for its processor, or 0 */
+    bool executable_stack;
     strings needed;
-    const char *rpath, *runpath;
+    const char *soname, *rpath, *runpath;
     int hip_interface; /* in HIP's own library, the newest symbol version: 602 for hip_6.2 */
+
+    /* Only if `symbols` is asked for. Of the symbols, only those of ROCm's runtime are kept. */
+    LIST(struct version_need) versions_needed;
+    strings versions_defined, imports, exports;
 };
+
+/* The library that defines such a symbol, as in "libamdhip64", or NULL. */
+const char *rocm_library_of(const char *symbol);
+
+/* By the header alone. A `machine` of 0 stands for any 64-bit processor. */
+bool is_elf(const char *path);
+bool is_for_another_processor(const char *path, int machine);
 
 /* The variables that move the search for kpack archives. Either may be NULL. */
 struct kpack_search {
@@ -41,6 +58,7 @@ struct read_options {
     enum depth depth;
     struct kpack_search kpack;
     struct unpacker *unpacker; /* may be NULL */
+    bool symbols;
 };
 
 /* A file that no reader knows is no failure. A failure's message starts with the path. */

@@ -2,24 +2,14 @@
  *
  * libelf would serve, but distributions build its static library so that it cannot be linked into a
  * shared one, and libpumice needs only libc at run time. */
-#include <elf.h>
+#include "diagnose/binaries/elf.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/targets.h"
 #include "base/text.h"
-#include "diagnose/binaries/reader.h"
 
 enum { MACHINE_CUDA = 190, MACHINE_AMDGPU = 224 };
-enum { LARGEST_TABLE = 64 << 20, LONGEST_NAME = 16383, MOST_NEEDED = 4096 };
-
-struct elf {
-    struct span file;
-    const Elf64_Shdr *sections;
-    uint64_t count;
-    struct span name_table;
-    char *names;
-};
 
 static pumice_status read_amd_code(struct reader *reader, const Elf64_Ehdr *header)
 {
@@ -51,8 +41,8 @@ static pumice_status read_nvidia_code(struct reader *reader, const Elf64_Ehdr *h
     return add_target(reader, id, strlen(id));
 }
 
-static pumice_status section_span(const struct elf *elf, uint64_t index, const char *what,
-                                  struct span *span)
+pumice_status section_span(const struct elf *elf, uint64_t index, const char *what,
+                           struct span *span)
 {
     if (index >= elf->count)
         return DAMAGED("%s is section %" PRIu64 " of %" PRIu64, what, index, elf->count);
@@ -94,67 +84,6 @@ static pumice_status load_sections(struct reader *reader, const Elf64_Ehdr *head
     return span_load(&reader->scratch, elf->name_table, LARGEST_TABLE, names, &elf->names);
 }
 
-/* The table of strings can have many megabytes, of which a few lines are wanted. */
-static pumice_status read_name(struct reader *reader, struct span table, uint64_t at,
-                               const char **name)
-{
-    char text[LONGEST_NAME + 1];
-    for (size_t most = 127;; most = LONGEST_NAME) {
-        size_t bytes = at < table.bytes ? MIN(most, table.bytes - at) : 1;
-        TRY(span_read(table, at, text, bytes, "a library's name"));
-        text[bytes] = '\0';
-        if (strlen(text) < bytes || most == LONGEST_NAME)
-            break;
-    }
-    *name = region_copy(reader->region, text);
-    return PUMICE_OK;
-}
-
-static pumice_status find_hip_interface(struct reader *reader, struct span table)
-{
-    char *names;
-    TRY(span_load(&reader->scratch, table, LARGEST_TABLE, "the table of symbol names", &names));
-    for (const char *name = names; name < names + table.bytes; name += strlen(name) + 1) {
-        char *end;
-        if (!starts_with(name, "hip_"))
-            continue;
-        unsigned long major = strtoul(name + strlen("hip_"), &end, 10);
-        unsigned long minor = *end == '.' ? strtoul(end + 1, &end, 10) : 100;
-        if (!*end && major < 100 && minor < 100)
-            reader->binary->hip_interface =
-                MAX(reader->binary->hip_interface, (int)(major * 100 + minor));
-    }
-    return PUMICE_OK;
-}
-
-static pumice_status read_dynamic(struct reader *reader, const struct elf *elf, uint64_t index)
-{
-    static const char what[] = "the dynamic section";
-    struct binary *binary = reader->binary;
-    struct span section, table;
-    char *data;
-    TRY(section_span(elf, index, what, &section));
-    TRY(section_span(elf, elf->sections[index].sh_link, "the table of symbol names", &table));
-    TRY(span_load(&reader->scratch, section, MOST_NEEDED * sizeof(Elf64_Dyn), what, &data));
-    const Elf64_Dyn *entries = (const void *)data;
-    for (size_t i = 0; i < section.bytes / sizeof *entries && entries[i].d_tag != DT_NULL; i++) {
-        int64_t tag = entries[i].d_tag;
-        const char *name;
-        if (tag != DT_NEEDED && tag != DT_RPATH && tag != DT_RUNPATH && tag != DT_SONAME)
-            continue;
-        TRY(read_name(reader, table, entries[i].d_un.d_val, &name));
-        if (tag == DT_NEEDED)
-            APPEND(reader->region, binary->needed, name);
-        else if (tag == DT_RPATH)
-            binary->rpath = name;
-        else if (tag == DT_RUNPATH)
-            binary->runpath = name;
-        else if (starts_with(name, "libamdhip64") && !binary->hip_interface)
-            TRY(find_hip_interface(reader, table));
-    }
-    return PUMICE_OK;
-}
-
 static const struct {
     const char *name;
     read_bundle *read_one;
@@ -182,18 +111,14 @@ static pumice_status read_section(struct reader *reader, const struct elf *elf, 
     return PUMICE_OK;
 }
 
-/* A file has one of each of these two, and a damaged one must not have them read many times. */
+/* A file has one reference to kpack archives, and a damaged one must not have it read many times.
+ */
 static pumice_status read_sections(struct reader *reader, const struct elf *elf)
 {
-    uint64_t dynamic = 0, kpack = 0;
-    for (uint64_t i = 1; i < elf->count; i++) {
-        if (elf->sections[i].sh_type == SHT_DYNAMIC)
-            dynamic = i;
+    uint64_t kpack = 0;
+    for (uint64_t i = 1; i < elf->count; i++)
         if (strcmp(section_name(elf, i), ".rocm_kpack_ref") == 0)
             kpack = i;
-    }
-    if (dynamic)
-        TRY(read_dynamic(reader, elf, dynamic));
     struct span span = {0};
     if (kpack)
         TRY(section_span(elf, kpack, ".rocm_kpack_ref", &span));
@@ -215,8 +140,10 @@ pumice_status read_elf(struct reader *reader, struct span span)
     TRY(span_read(span, 0, &header, sizeof header, "the ELF header"));
     struct elf elf = {.file = span};
     TRY(load_sections(reader, &header, &elf));
-    if (header.e_machine != MACHINE_AMDGPU && header.e_machine != MACHINE_CUDA)
+    if (header.e_machine != MACHINE_AMDGPU && header.e_machine != MACHINE_CUDA) {
+        TRY(read_for_loader(reader, &header, &elf));
         return read_sections(reader, &elf);
+    }
     reader->binary->kind = "code-object";
     return header.e_machine == MACHINE_AMDGPU ? read_amd_code(reader, &header)
                                               : read_nvidia_code(reader, &header);

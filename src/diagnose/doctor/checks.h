@@ -14,6 +14,10 @@ PRINTF_LIKE(2) void evidence(struct diagnosis *diagnosis, const char *format, ..
 PRINTF_LIKE(2) void advice(struct diagnosis *diagnosis, const char *format, ...);
 PRINTF_LIKE(2) void command(struct diagnosis *diagnosis, const char *format, ...);
 
+/* Ends a cure. Advice and commands after it make an alternative. */
+void next_cure(struct diagnosis *diagnosis);
+void mark_tentative(struct diagnosis *diagnosis);
+
 /* NAME=value, quoted as for a shell. */
 const char *as_set(struct machine *machine, const char *variable);
 
@@ -31,10 +35,28 @@ chip_plan advised_chip;
 /* Adds the lines that lead there from the present environment to the latest finding. */
 void add_remedy(struct diagnosis *diagnosis);
 
+/* ---- cures.c ---- */
+
+/* Adds the cures for a chip that the libraries lack to the latest finding. */
+void add_cures(struct diagnosis *diagnosis, const struct amd_gpu *gpu);
+
+/* ---- symptoms.c ---- */
+
+pumice_status read_log(struct diagnosis *diagnosis, const char *path);
+bool log_points_to(const struct diagnosis *diagnosis, const char *id);
+
+/* Weighs the findings so far by the log. */
+void check_log(struct diagnosis *diagnosis);
+
+/* ---- The checks ---- */
+
 void survey_nvidia(struct machine *machine);
 
 void check_access(struct diagnosis *diagnosis);
 void check_selection(struct diagnosis *diagnosis);
+void check_builds(struct diagnosis *diagnosis);
+void check_loading(struct diagnosis *diagnosis);
 void check_libraries(struct diagnosis *diagnosis);
+void check_mixes(struct diagnosis *diagnosis);
 void check_settings(struct diagnosis *diagnosis);
 void check_nvidia(struct diagnosis *diagnosis);

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/util.h"
 #include "diagnose/doctor/checks.h"
 
 enum { ADVICE_COLUMNS = 92 };
@@ -18,6 +19,18 @@ void report(struct diagnosis *diagnosis, enum severity severity, const char *id,
     struct finding finding = {id, severity};
     FORMATTED(diagnosis, format, finding.message);
     APPEND(&diagnosis->machine->region, diagnosis->findings, finding);
+    diagnosis->writing = IN_FIX;
+}
+
+void next_cure(struct diagnosis *diagnosis)
+{
+    diagnosis->writing = BEFORE_ALTERNATIVE;
+}
+
+void mark_tentative(struct diagnosis *diagnosis)
+{
+    if (diagnosis->findings.count)
+        diagnosis->findings.items[diagnosis->findings.count - 1].is_tentative = true;
 }
 
 static void add_line(struct diagnosis *diagnosis, bool is_fix, const char *line)
@@ -25,7 +38,16 @@ static void add_line(struct diagnosis *diagnosis, bool is_fix, const char *line)
     if (!diagnosis->findings.count)
         return;
     struct finding *latest = &diagnosis->findings.items[diagnosis->findings.count - 1];
-    APPEND(&diagnosis->machine->region, *(is_fix ? &latest->fix : &latest->evidence), line);
+    struct region *region = &diagnosis->machine->region;
+    if (!is_fix || diagnosis->writing == IN_FIX) {
+        APPEND(region, *(is_fix ? &latest->fix : &latest->evidence), line);
+    } else if (diagnosis->writing == BEFORE_ALTERNATIVE || !latest->alternatives.count) {
+        APPEND(region, latest->alternatives, line);
+        diagnosis->writing = IN_ALTERNATIVE;
+    } else {
+        const char **last = &latest->alternatives.items[latest->alternatives.count - 1];
+        *last = region_print(region, "%s\n%s", *last, line);
+    }
 }
 
 void evidence(struct diagnosis *diagnosis, const char *format, ...)
@@ -90,15 +112,62 @@ const char *name_of_kind(struct machine *machine, const struct amd_gpu *gpu)
                      : region_print(&machine->region, "%s (node %d)", chip, gpu->node);
 }
 
-/* Within a severity the checks' order stands, which is the order in which a program meets them. */
-static void put_worst_first(struct diagnosis *diagnosis)
+/* What is certain comes before what may apply, and then what the log points to more surely. */
+static bool outranks(const struct finding *finding, const struct finding *other)
 {
-    struct diagnosis found = *diagnosis;
-    diagnosis->findings.count = 0;
-    for (enum severity severity = SEVERITY_ERROR; severity <= SEVERITY_NOTE; severity++)
-        FOR_EACH (finding, found.findings)
-            if (finding->severity == severity)
-                APPEND(&diagnosis->machine->region, diagnosis->findings, *finding);
+    if (!finding->explains.count != !other->explains.count)
+        return finding->explains.count;
+    if ((finding->severity == SEVERITY_NOTE) != (other->severity == SEVERITY_NOTE))
+        return other->severity == SEVERITY_NOTE;
+    if (finding->weight != other->weight)
+        return finding->weight > other->weight;
+    return finding->severity < other->severity;
+}
+
+/* Among equals the checks' order stands, which is the order in which a program meets them. */
+static void rank(struct diagnosis *diagnosis)
+{
+    struct finding *findings = diagnosis->findings.items;
+    for (int i = 1; i < diagnosis->findings.count; i++) {
+        struct finding moved = findings[i];
+        int place = i;
+        for (; place && outranks(&moved, &findings[place - 1]); place--)
+            findings[place] = findings[place - 1];
+        findings[place] = moved;
+    }
+    if (diagnosis->findings.count && findings->is_tentative && findings->explains.count) {
+        findings->is_tentative = false;
+        findings->severity = SEVERITY_WARNING;
+    }
+}
+
+static void finish(struct diagnosis *diagnosis, struct finding *finding)
+{
+    static const char *const gaps[] = {"devices-unknown",    "chip-unknown",    "wsl",
+                                       "no-gpu-code",        "no-libraries",    "version-unknown",
+                                       "vulkan-not-checked", "log-unexplained", "file-unreadable",
+                                       "topology-unreadable"};
+    struct region *region = &diagnosis->machine->region;
+    for (int i = 0; i < COUNT_OF(gaps); i++)
+        finding->leaves_unchecked |= same_text(finding->id, gaps[i]);
+    bool sets = false;
+    FOR_EACH (line, finding->fix) {
+        sets |= starts_with(*line, "export ") || starts_with(*line, "unset ");
+        if (finding->is_tentative && **line != '#')
+            *line = region_print(region, "#   %s", *line);
+    }
+    if (sets && software_has(diagnosis->machine, OLLAMA_UNIT))
+        APPEND(region, finding->fix,
+               "# The service has its own variables, in Environment= lines: sudo systemctl edit "
+               "ollama");
+}
+
+const struct finding *next_step(const struct diagnosis *diagnosis)
+{
+    FOR_EACH (finding, diagnosis->findings)
+        if (finding->fix.count && (finding->severity != SEVERITY_NOTE || finding->explains.count))
+            return finding;
+    return NULL;
 }
 
 /* Most machines with an NVIDIA card and a Ryzen have a KFD node that no one means to use. */
@@ -116,6 +185,8 @@ pumice_status diagnose(struct machine *machine, const char *const *paths,
                        struct diagnosis *diagnosis)
 {
     diagnosis->machine = machine;
+    if (diagnosis->log)
+        TRY(read_log(diagnosis, diagnosis->log));
     survey_topology(machine);
     TRY(survey_software(machine, (struct software_request){.paths = paths}));
     survey_runtime(machine);
@@ -124,13 +195,21 @@ pumice_status diagnose(struct machine *machine, const char *const *paths,
     if (amd_is_incidental(machine)) {
         report(diagnosis, SEVERITY_NOTE, "apu-not-checked",
                "The processor has an AMD GPU too. No ROCm was found, so it was not checked.");
+        check_builds(diagnosis);
     } else {
         check_access(diagnosis);
+        check_builds(diagnosis);
+        check_loading(diagnosis);
         check_selection(diagnosis);
         check_libraries(diagnosis);
+        check_mixes(diagnosis);
         check_settings(diagnosis);
     }
     check_nvidia(diagnosis);
-    put_worst_first(diagnosis);
+    if (diagnosis->log)
+        check_log(diagnosis);
+    rank(diagnosis);
+    FOR_EACH (finding, diagnosis->findings)
+        finish(diagnosis, finding);
     return region_status(&machine->region);
 }

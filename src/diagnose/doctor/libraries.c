@@ -1,8 +1,7 @@
-/* Whether the libraries are there, and have kernels for each GPU that the program would see. */
+/* Whether the libraries have kernels for each GPU that the program would see. */
 #include <string.h>
 
 #include "diagnose/doctor/checks.h"
-#include "diagnose/settings/layers.h"
 
 typedef LIST(const struct library *) library_list;
 
@@ -37,60 +36,12 @@ static bool only_xnack_differs(const struct machine *machine, const struct libra
     return targets_serve(&either, library->targets, gpu, chip_to_check(gpu));
 }
 
-static void advise_rebuilding(struct diagnosis *diagnosis, const struct amd_gpu *gpu,
-                              strings titles, bool kpack)
-{
-    struct machine *machine = diagnosis->machine;
-    const char *names = strings_join(&machine->region, titles, ", ");
-    if (kpack)
-        advice(diagnosis,
-               "This ROCm keeps each chip's code in a package of its own. Install the one for %s.",
-               gpu->chip);
-    else
-        advice(diagnosis,
-               "No setting cures %s, and no override is safe. It takes a build for %s: another "
-               "release, or your own with -DGPU_TARGETS=%s or --offload-arch=%s.",
-               names, gpu->chip, gpu->chip, gpu->chip);
-
-    const char *risky = gpu->override ? NULL : risky_stand_in(machine, gpu);
-    FOR_EACH (other, machine->gpus)
-        if (other->selected && !same_text(other->chip, gpu->chip))
-            risky = NULL;
-    if (!risky || safe_stand_in(machine, gpu))
-        return;
-    advice(
-        diagnosis,
-        "Posing as %s is popular, but unsupported and risky: a kernel can fail to launch, or hang.",
-        risky);
-    command(diagnosis, "#   " OVERRIDE_VARIABLE "=%s PROGRAM",
-            override_value(&machine->region, risky));
-}
-
-static void offer_layer(struct diagnosis *diagnosis, const struct amd_gpu *gpu, const char *chip)
-{
-    struct machine *machine = diagnosis->machine;
-    strings others = {0};
-    FOR_EACH (library, machine->software.libraries)
-        if (library_is_amd(library) && !library_is_optional(library) && !library->tensile_owner &&
-            !targets_serve(machine, library->targets, gpu, chip))
-            strings_add(&machine->region, &others, title_of(library));
-    advice(diagnosis, "Pumice can do rocBLAS's and hipBLAS's real matrix products in its place:");
-    command(diagnosis, "#   pumice run -- PROGRAM");
-    advice(diagnosis, "That does not reach complex or integer products, nor the routines that use "
-                      "Tensile from inside: trsm, trtri, trmm, symm, hemm, the syrk and herk "
-                      "families, and much of rocSOLVER.");
-    if (others.count)
-        advice(diagnosis, "The kernels in %s would still lack %s.",
-               strings_join(&machine->region, others, ", "), chip);
-}
-
 static void advise_on_kernels(struct diagnosis *diagnosis, const struct amd_gpu *gpu,
                               library_list lacking)
 {
     struct machine *machine = diagnosis->machine;
     const char *advised = advised_chip(machine, gpu);
-    strings left = {0};
-    bool remedied = false, kpack = false, replaceable = false;
+    bool remedied = false, left = false;
     FOR_EACH (item, lacking) {
         const struct library *library = *item;
         if (library->variable &&
@@ -100,17 +51,17 @@ static void advise_on_kernels(struct diagnosis *diagnosis, const struct amd_gpu 
         } else if (!advised || targets_serve(machine, library->targets, gpu, advised)) {
             remedied = true;
         } else {
-            strings_add(&machine->region, &left, title_of(library));
-            kpack |= library->uses_kpack;
-            replaceable |= layer_replaces(library, advised);
+            left = true;
         }
     }
     if (remedied)
         add_remedy(diagnosis);
-    if (replaceable)
-        offer_layer(diagnosis, gpu, advised);
-    if (left.count && gpu->chip)
-        advise_rebuilding(diagnosis, gpu, left, kpack);
+    if (left && gpu->chip) {
+        add_cures(diagnosis, gpu);
+    } else if (remedied && advised && !same_text(advised, gpu->chip)) {
+        next_cure(diagnosis);
+        add_cures(diagnosis, gpu);
+    }
 }
 
 static const char *subject(struct machine *machine, const struct amd_gpu *gpu)
@@ -127,7 +78,7 @@ static bool may_be_patched(const struct machine *machine, const struct amd_gpu *
 {
     const char *hip = machine->software.hip, *stand_in = safe_stand_in(machine, gpu);
     return hip && strstr(hip, "/usr/lib/") && strstr(hip, "-linux-gnu/") && stand_in &&
-           !gpu->override && chip_generation(stand_in) < 11 &&
+           !gpu->override && chip_generation(stand_in) < 11 && ends_with(stand_in, "0") &&
            !libraries_lacking(machine, gpu, stand_in);
 }
 
@@ -273,42 +224,25 @@ static void check_tensile_folders(struct diagnosis *diagnosis)
     }
 }
 
-static void check_files(struct diagnosis *diagnosis)
-{
-    struct machine *machine = diagnosis->machine;
-    struct software *software = &machine->software;
-    if (software->missing.count) {
-        report(diagnosis, SEVERITY_ERROR, "library-missing", "The loader will not find %s.",
-               strings_join(&machine->region, software->missing, ", "));
-        evidence(diagnosis, "%s", as_set(machine, "LD_LIBRARY_PATH"));
-        if (software->install_has_missing && software->install_folder)
-            command(diagnosis, "export LD_LIBRARY_PATH=%s\"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"",
-                    shell_word(&machine->region, machine_path(machine, software->install_folder)));
-        else
-            advice(diagnosis, "Install the release of ROCm that the program was built for. Another "
-                              "number after .so will not do.");
-    }
-    FOR_EACH (message, software->unreadable) {
-        report(diagnosis, SEVERITY_WARNING, "file-unreadable",
-               "A file could not be read, so its kernels are unknown: %s", *message);
-        advice(diagnosis, "If it is damaged, install its package again.");
-    }
-}
-
 static void check_presence(struct diagnosis *diagnosis)
 {
     struct machine *machine = diagnosis->machine;
     const struct software *software = &machine->software;
-    if (software->place && software->is_install && !software->has_nvidia_code)
+    if (software_is_guessed(machine)) {
         report(diagnosis, SEVERITY_NOTE, "no-gpu-code",
-               "No AMD GPU code or HIP library was found in %s.%s", software->place,
+               "No AMD GPU code or HIP library was found in %s, so what it loads is unknown.%s",
+               software->place,
                software->install_folder
-                   ? " The ROCm install was checked instead, in case it is loaded at run time."
+                   ? " The ROCm install was checked instead, which it may not use."
                    : "");
-    if (software->is_install && !software->libraries.count) {
+        advice(diagnosis,
+               "Name the program that it starts, the library that it opens, or their folder.");
+    }
+    if (!software->libraries.count) {
         report(diagnosis, SEVERITY_NOTE, "no-libraries", "%s, so no kernels were checked.",
-               software->install_folder ? "The ROCm install has no libraries with GPU code"
-                                        : "No ROCm install was found");
+               !software->is_install      ? "No library with GPU code was found"
+               : software->install_folder ? "The ROCm install has no libraries with GPU code"
+                                          : "No ROCm install was found");
         advice(diagnosis, "PyTorch and some programs bring their own. Name the program, its folder "
                           "or the Python environment:");
         command(diagnosis, "#   pumice doctor PATH");
@@ -322,8 +256,7 @@ static void check_presence(struct diagnosis *diagnosis)
 void check_libraries(struct diagnosis *diagnosis)
 {
     struct machine *machine = diagnosis->machine;
-    check_files(diagnosis);
-    if (!machine->gpus.count)
+    if (!machine->gpus.count || software_shuns_rocm(machine))
         return;
     check_tensile_folders(diagnosis);
     FOR_EACH (gpu, machine->gpus)

@@ -1,4 +1,4 @@
-/* What applies to NVIDIA's GPUs, and to software built for the other vendor. */
+/* What applies to NVIDIA's GPUs. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -102,27 +102,6 @@ static void check_kernels(struct diagnosis *diagnosis, const char *target)
     }
 }
 
-static void check_vendor(struct diagnosis *diagnosis)
-{
-    struct machine *machine = diagnosis->machine;
-    const struct software *software = &machine->software;
-    bool amd = machine->gpus.count, nvidia = machine->nvidia_gpus.count || machine->cuda_problem;
-    if (!software->place || amd == nvidia)
-        return;
-    if (amd ? software->is_install && software->has_nvidia_code
-            : !software->is_install && !software->has_nvidia_code) {
-        /* Another program may have a second backend, which it opens at run time. */
-        bool is_torch = false;
-        FOR_EACH (library, software->libraries)
-            is_torch |= starts_with(path_name(library->path), "libtorch_");
-        report(diagnosis, is_torch ? SEVERITY_ERROR : SEVERITY_WARNING, "wrong-vendor",
-               "The GPU here is %s's, and the libraries of %s are for %s.", amd ? "AMD" : "NVIDIA",
-               software->place, amd ? "CUDA" : "ROCm");
-        advice(diagnosis, "Install its build for %s.%s", amd ? "ROCm" : "CUDA",
-               amd && is_torch ? " A plain `pip install torch` gives the one for CUDA." : "");
-    }
-}
-
 void check_nvidia(struct diagnosis *diagnosis)
 {
     struct machine *machine = diagnosis->machine;
@@ -133,7 +112,6 @@ void check_nvidia(struct diagnosis *diagnosis)
         advice(diagnosis, "In a container, start it with --gpus all. After an upgrade of the "
                           "driver, restart the machine.");
     }
-    check_vendor(diagnosis);
     strings checked = {0};
     FOR_EACH (gpu, machine->nvidia_gpus)
         if (gpu->target && !strings_have(checked, gpu->target)) {

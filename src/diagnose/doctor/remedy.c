@@ -48,19 +48,20 @@ const char *advised_chip(const struct machine *machine, const struct amd_gpu *gp
     return gpu->selected && !is_better_hidden(machine, gpu) ? best_chip(machine, gpu) : NULL;
 }
 
-/* HIP's list numbers what ROCr's leaves, so if it is set, it is the one to change. */
+/* HIP's list numbers what ROCr's leaves, so if it is set, it is the one to change. Ray refuses
+ * ROCr's. */
 static const char *visibility_setting(struct machine *machine, const char *only_chip)
 {
-    const char *variable = hip_visibility_variable(machine);
+    bool of_hip = hip_visibility_variable(machine) || package_version(machine, "ray");
     strings numbers = {0};
     FOR_EACH (gpu, machine->gpus)
         if (gpu->selected && !is_better_hidden(machine, gpu) &&
             (!only_chip || same_text(advised_chip(machine, gpu), only_chip)))
-            APPEND(&machine->region, numbers,
-                   region_print(&machine->region, "%d",
-                                variable ? gpu->hip_number : gpu->rocr_number));
+            APPEND(
+                &machine->region, numbers,
+                region_print(&machine->region, "%d", of_hip ? gpu->hip_number : gpu->rocr_number));
     return region_print(&machine->region, "%s=%s",
-                        variable ? "HIP_VISIBLE_DEVICES" : "ROCR_VISIBLE_DEVICES",
+                        of_hip ? "HIP_VISIBLE_DEVICES" : "ROCR_VISIBLE_DEVICES",
                         strings_join(&machine->region, numbers, ","));
 }
 

@@ -129,8 +129,12 @@ static bool report_posing(struct diagnosis *diagnosis, const struct amd_gpu *gpu
             gpu->override, name, posed, why_risky(gpu));
         if (!same_text(advised_chip(machine, gpu), posed))
             return true;
-        advice(diagnosis, "No safe override helps. The cure is a build of the libraries for %s.",
-               gpu->chip);
+        if (libraries_lacking(machine, gpu, gpu->chip))
+            add_cures(diagnosis, gpu);
+        else
+            advice(diagnosis,
+                   "No safe override helps. The cure is a build of the libraries for %s.",
+                   gpu->chip);
         return false;
     } else {
         report(diagnosis, SEVERITY_NOTE, "override-safe",

@@ -31,7 +31,6 @@ bool bears_on_gpus(const char *name)
         "MPICH_GPU_SUPPORT_ENABLED",
         "OLLAMA_IGPU_ENABLE",
         "ROCBLAS_TENSILE_LIBPATH",
-        "ROCBLAS_USE_HIPBLASLT",
         "ROCM_PATH",
         "TORCH_BLAS_PREFER_HIPBLASLT",
         "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",
@@ -163,11 +162,16 @@ const char *host_resolve(struct machine *machine, const char *path)
     return realpath(path, real) ? region_copy(&machine->region, real) : NULL;
 }
 
+void machine_keep(struct machine *machine, const char *path, const char *text)
+{
+    APPEND(&machine->region, machine->files_read, ((struct small_file){path, text}));
+}
+
 const char *machine_text(struct machine *machine, const char *path)
 {
     const char *text = read_text(&machine->region, host_path(machine, path), LARGEST_SMALL_FILE);
     if (text)
-        APPEND(&machine->region, machine->files_read, ((struct small_file){path, text}));
+        machine_keep(machine, path, text);
     return text;
 }
 
@@ -175,8 +179,37 @@ bool machine_has(struct machine *machine, const char *path)
 {
     bool exists = path_exists(host_path(machine, path));
     if (exists)
-        APPEND(&machine->region, machine->files_read, ((struct small_file){path, ""}));
+        machine_keep(machine, path, "");
     return exists;
+}
+
+const char *read_mounts(struct machine *machine)
+{
+    const char *text = read_text(&machine->region, host_path(machine, "/proc/mounts"), MIB);
+    return text ? text : "";
+}
+
+/* A line is a source, a folder, a type and options. Of two mounts on a folder the later counts. */
+struct mount mount_of(struct machine *machine, const char *mounts, const char *path)
+{
+    const char *best = NULL;
+    size_t longest = 0;
+    for (const char *line = mounts; *line; line += strcspn(line, "\n"), line += *line == '\n') {
+        const char *folder = line + strcspn(line, " \n");
+        folder += *folder == ' ';
+        size_t length = strcspn(folder, " \n");
+        if (length && length >= longest && strncmp(path, folder, length) == 0 &&
+            (length == 1 || !path[length] || path[length] == '/')) {
+            best = folder;
+            longest = length;
+        }
+    }
+    struct region *region = &machine->region;
+    strings fields = strings_split(
+        region, best ? region_print(region, "%.*s", (int)strcspn(best, "\n"), best) : "", ' ');
+    return fields.count < 3
+               ? (struct mount){0}
+               : (struct mount){fields.items[0], strings_split(region, fields.items[2], ',')};
 }
 
 /* Under a root only its own /etc/group can say what a number means. */

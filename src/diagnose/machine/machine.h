@@ -46,7 +46,9 @@ struct amd_gpu {
     uint64_t unique_id; /* 0 if it has none */
     enum answer integrated;
     bool sramecc, is_mi300a;
-    bool half_started; /* the driver gave it no render node */
+    bool has_cwsr_size;           /* the kernel says how much room a saved wave takes */
+    const char *folder, *address; /* its node in the topology, and its place on the PCI bus */
+    bool half_started;            /* the driver gave it no render node */
     struct device_file render;
 
     /* As the runtime sees it. */
@@ -91,6 +93,45 @@ struct rocm_version {
     const char *source;
 };
 
+enum backend { BACKEND_ROCM = 1, BACKEND_CUDA = 2, BACKEND_VULKAN = 4 };
+
+#define PYTORCH "PyTorch"
+#define LLAMA_CPP "llama.cpp"
+#define OLLAMA "ollama"
+
+/* Among the software's `names`, if ollama runs as a service, and if it runs llama.cpp's server. */
+#define OLLAMA_UNIT "ollama.service"
+#define OLLAMA_SERVER "llama-server"
+
+/* Software whose build decides which GPUs it can reach. With no backend it has only the CPU. */
+struct framework {
+    const char *name, *path;
+    unsigned backends;
+};
+
+/* A Python package, by the name of its .dist-info folder. */
+struct package {
+    const char *name, *version;
+};
+
+/* Why the loader would not load something, and what `subject`, `user` and `detail` are then. Saved
+ * machines hold these numbers. The paths are the machine's. */
+enum refusal_kind {
+    REFUSED_ABSENT,         /* a name; who needs it; a file of that name for another processor */
+    REFUSED_FORMAT,         /* a file that is no library; who needs it */
+    REFUSED_VERSION,        /* a library; who needs it; the symbol version that it lacks */
+    REFUSED_SYMBOL,         /* the same, with a symbol */
+    REFUSED_STACK,          /* a library that is opened, and wants an executable stack */
+    REFUSED_MOUNT,          /* a file system that is mounted noexec; a file on it */
+    REFUSED_PRELOAD,        /* an entry of LD_PRELOAD */
+    REFUSED_SECOND_RUNTIME, /* a HIP library, which does load; the other one */
+};
+
+struct refusal {
+    enum refusal_kind kind;
+    const char *subject, *user, *detail;
+};
+
 /* The libraries that a program would load. */
 struct software {
     const char *place; /* where they were sought; NULL if there are none */
@@ -98,12 +139,19 @@ struct software {
     bool is_complete;  /* they are a program's own list */
     LIST(struct library) libraries;
     strings names;      /* of all the ROCm and MPI libraries, with GPU code or without */
-    strings missing;    /* ROCm libraries that the loader would not find */
+    strings missing;    /* libraries that the loader would not find */
     strings unreadable; /* messages */
     const char *hip, *install_folder;
     bool install_has_missing; /* all of them */
     bool has_nvidia_code;
     int hip_interface;
+
+    LIST(struct framework) frameworks;
+    LIST(struct package) packages; /* that bear on GPUs */
+    LIST(struct refusal) refusals;
+    const char *runtime;    /* ROCr's library */
+    bool runtime_lacks_wsl; /* known only in WSL */
+    int glibc;              /* 241 for 2.41; 0 unless a refusal depends on it */
 };
 
 struct small_file {
@@ -158,11 +206,25 @@ const char *host_resolve(struct machine *machine, const char *path);
 /* These take the machine's paths, and keep what they find for `doctor --save`. */
 const char *machine_text(struct machine *machine, const char *path);
 bool machine_has(struct machine *machine, const char *path);
+void machine_keep(struct machine *machine, const char *path, const char *text);
 struct device_file machine_device(struct machine *machine, const char *path);
+
+struct mount {
+    const char *folder; /* NULL if no file system is known to hold the path */
+    strings options;
+};
+
+/* The text of /proc/mounts, which is not kept, and the entry in it for one of the machine's paths.
+ */
+const char *read_mounts(struct machine *machine);
+struct mount mount_of(struct machine *machine, const char *mounts, const char *path);
 
 /* ---- The survey, in this order ---- */
 
 void survey_topology(struct machine *machine);
+
+/* A number in the text of a properties file, or -1 if it is absent or absurd. */
+int64_t topology_property(const char *text, const char *key);
 
 struct software_request {
     const char *const *paths;   /* programs, libraries or folders; or */
@@ -173,6 +235,9 @@ struct software_request {
 /* Finds the software and its ROCm version. It fails only if one of `paths` does not exist. */
 pumice_status survey_software(struct machine *machine, struct software_request request);
 void survey_version(struct machine *machine);
+
+/* As struct software has it, from the C library's file, which may be NULL, or from its package. */
+int glibc_version(struct machine *machine, const char *library);
 
 /* Applies the environment to the GPUs. Call it again if that changes. */
 void survey_runtime(struct machine *machine);
@@ -185,6 +250,16 @@ bool rocm_before(const struct machine *machine, int major, int minor);
 const char *rocm_version_text(struct machine *machine);
 
 bool software_has(const struct machine *machine, const char *name_start);
+
+/* These give NULL if the software has no such thing. */
+const struct framework *framework_named(const struct machine *machine, const char *name);
+const char *package_version(const struct machine *machine, const char *name);
+
+/* Whether the software is known to do without ROCm, so that the install says nothing of it. */
+bool software_shuns_rocm(const struct machine *machine);
+
+/* Whether the install's libraries stand in for those of a program in which none was found. */
+bool software_is_guessed(const struct machine *machine);
 
 /* The variable by which HIP selects devices, if either is set. */
 const char *hip_visibility_variable(const struct machine *machine);

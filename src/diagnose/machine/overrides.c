@@ -26,6 +26,19 @@ const char *override_value(struct region *region, const char *chip)
     return region_print(region, "%d.%lu.%lu", chip_generation(chip), digits >> 4 & 15, digits & 15);
 }
 
+static bool has_large_registers(const char *chip)
+{
+    return same_text(chip, "gfx1100") || same_text(chip, "gfx1101") || same_text(chip, "gfx1151");
+}
+
+/* To LLVM gfx1150 and gfx1152 are one chip, and gfx1153 is that chip less a workaround. */
+static bool are_twins(const char *real, const char *posed)
+{
+    return (chip_is_family(real, "RDNA2") && chip_is_family(posed, "RDNA2")) ||
+           (chip_is_family(real, "RDNA3.5") && !has_large_registers(real) &&
+            (same_text(posed, "gfx1150") || same_text(posed, "gfx1152")));
+}
+
 /* RDNA2 is one instruction set. The RDNA3 chips differ in their register files and in workarounds,
  * which most kernels survive, but RDNA3.5 adds instructions. Any other two chips differ in those.
  */
@@ -39,8 +52,7 @@ static enum verdict judge(const char *real, const char *posed)
     if (!ours)
         return real && chip_generation(real) != chip_generation(posed) ? OVERRIDE_UNSAFE
                                                                        : OVERRIDE_UNJUDGED;
-    if (same_text(ours->amd.stand_in, posed) ||
-        (chip_is_family(real, "RDNA2") && chip_is_family(posed, "RDNA2")))
+    if (same_text(ours->amd.stand_in, posed) || are_twins(real, posed))
         return OVERRIDE_SAFE;
     if (theirs && chip_is_family(posed, "RDNA3") && chip_is_family(real, theirs->family))
         return OVERRIDE_RISKY;
@@ -155,18 +167,54 @@ bool override_helps(const struct machine *machine, const struct amd_gpu *gpu, co
     return libraries_lacking(machine, gpu, chip) < libraries_lacking(machine, gpu, gpu->chip);
 }
 
+bool has_safe_relative(const char *chip)
+{
+    for (const struct target *other = targets; chip && other < targets + target_count; other++)
+        if (!target_is_generic(other) && judge(chip, other->name) == OVERRIDE_SAFE)
+            return true;
+    return false;
+}
+
+/* Less is nearer. What counts is the family, then the size of the register file, and then being
+ * the chip that the others borrow from, which is the best tested. */
+static int distance(const struct target *real, const struct target *posed)
+{
+    bool is_usual = same_text(real->amd.stand_in, posed->name) || ends_with(posed->name, "0");
+    return 1000 * !same_text(real->family, posed->family) +
+           100 * (has_large_registers(real->name) != has_large_registers(posed->name)) +
+           50 * !is_usual + abs((int)(real - posed));
+}
+
+/* Of the chips that leave the fewest libraries without code, the nearest. */
+static const char *nearest_stand_in(const struct machine *machine, const struct amd_gpu *gpu,
+                                    enum verdict verdict)
+{
+    const struct target *real = gpu->chip ? target_find(gpu->chip) : NULL, *best = NULL;
+    int fewest = 0;
+    if (!real || !libraries_lacking(machine, gpu, gpu->chip))
+        return NULL;
+    for (const struct target *other = targets; other < targets + target_count; other++) {
+        if (target_is_generic(other) || judge(gpu->chip, other->name) != verdict ||
+            !override_helps(machine, gpu, other->name))
+            continue;
+        int lacking = libraries_lacking(machine, gpu, other->name);
+        if (!best || lacking < fewest ||
+            (lacking == fewest && distance(real, other) < distance(real, best))) {
+            best = other;
+            fewest = lacking;
+        }
+    }
+    return best ? best->name : NULL;
+}
+
 const char *safe_stand_in(const struct machine *machine, const struct amd_gpu *gpu)
 {
-    const struct target *target = gpu->chip ? target_find(gpu->chip) : NULL;
-    const char *chip = target ? target->amd.stand_in : NULL;
-    return chip && override_helps(machine, gpu, chip) ? chip : NULL;
+    return nearest_stand_in(machine, gpu, OVERRIDE_SAFE);
 }
 
 const char *risky_stand_in(const struct machine *machine, const struct amd_gpu *gpu)
 {
-    const char *chip = "gfx1100";
-    bool popular = gpu->chip && judge(gpu->chip, chip) == OVERRIDE_RISKY;
-    return popular && override_helps(machine, gpu, chip) ? chip : NULL;
+    return nearest_stand_in(machine, gpu, OVERRIDE_RISKY);
 }
 
 /* A hidden GPU is spared too where it can be, since a launcher may show it again. */

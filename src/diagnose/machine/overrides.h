@@ -29,7 +29,10 @@ bool rocblas_serves(const struct machine *machine, const struct amd_gpu *gpu);
 /* Whether posing as `chip` gains the GPU a library, and loses it none. */
 bool override_helps(const struct machine *machine, const struct amd_gpu *gpu, const char *chip);
 
-/* The chip that it is safe, or popular but risky, to pose as, if that helps; else NULL. */
+/* Whether there is any chip that it is safe for this one to pose as. */
+bool has_safe_relative(const char *chip);
+
+/* The nearest chip that it is safe, or risky, to pose as, if that helps; else NULL. */
 const char *safe_stand_in(const struct machine *machine, const struct amd_gpu *gpu);
 const char *risky_stand_in(const struct machine *machine, const struct amd_gpu *gpu);
 

@@ -128,6 +128,34 @@ static void library_line(struct line *line, struct library *library)
     words(line, &library->own_targets);
 }
 
+static void framework_line(struct line *line, struct framework *framework)
+{
+    text(line, &framework->name);
+    text(line, &framework->path);
+    framework->backends = (unsigned)number(line, framework->backends, 0, INT32_MAX);
+}
+
+static void package_line(struct line *line, struct package *package)
+{
+    text(line, &package->name);
+    text(line, &package->version);
+}
+
+static void refusal_line(struct line *line, struct refusal *refusal)
+{
+    refusal->kind = (enum refusal_kind)number(line, refusal->kind, 0, INT16_MAX);
+    text(line, &refusal->subject);
+    optional_text(line, &refusal->user);
+    optional_text(line, &refusal->detail);
+}
+
+static void loader_line(struct line *line, struct software *software)
+{
+    software->glibc = (int)number(line, software->glibc, 0, 9999);
+    optional_text(line, &software->runtime);
+    flag(line, &software->runtime_lacks_wsl);
+}
+
 static void nvidia_line(struct line *line, struct nvidia_gpu *gpu)
 {
     text(line, &gpu->product);
@@ -155,6 +183,14 @@ static void read_line(struct machine *machine, struct line *line, const char *ki
         READ_ITEM(line, machine->devices, device_line);
     else if (same_text(kind, "library"))
         READ_ITEM(line, machine->software.libraries, library_line);
+    else if (same_text(kind, "framework"))
+        READ_ITEM(line, machine->software.frameworks, framework_line);
+    else if (same_text(kind, "package"))
+        READ_ITEM(line, machine->software.packages, package_line);
+    else if (same_text(kind, "refusal"))
+        READ_ITEM(line, machine->software.refusals, refusal_line);
+    else if (same_text(kind, "loader"))
+        loader_line(line, &machine->software);
     else if (same_text(kind, "unreadable"))
         READ_ITEM(line, machine->software.unreadable, text);
     else if (same_text(kind, "nvidia"))
@@ -218,6 +254,13 @@ const char *saved_text(struct machine *machine)
     WRITE_ITEM(machine, lines, "software", software_line, &machine->software);
     FOR_EACH (library, machine->software.libraries)
         WRITE_ITEM(machine, lines, "library", library_line, library);
+    FOR_EACH (framework, machine->software.frameworks)
+        WRITE_ITEM(machine, lines, "framework", framework_line, framework);
+    FOR_EACH (package, machine->software.packages)
+        WRITE_ITEM(machine, lines, "package", package_line, package);
+    FOR_EACH (refusal, machine->software.refusals)
+        WRITE_ITEM(machine, lines, "refusal", refusal_line, refusal);
+    WRITE_ITEM(machine, lines, "loader", loader_line, &machine->software);
     FOR_EACH (message, machine->software.unreadable)
         WRITE_ITEM(machine, lines, "unreadable", text, message);
     FOR_EACH (gpu, machine->nvidia_gpus)

@@ -10,8 +10,9 @@ enum { DEEPEST_INCLUDE = 2 };
 
 bool is_rocm_library(const char *name)
 {
-    static const char *const starts[] = {"libamdhip64", "libhsa-runtime64", "libroc",     "libhip",
-                                         "librccl",     "libMIOpen",        "libmigraphx"};
+    static const char *const starts[] = {"libamdhip64", "libhsa-runtime64", "libroc",
+                                         "libhip",      "librccl",          "libMIOpen",
+                                         "libmigraphx", "libamd_comgr"};
     for (int i = 0; i < COUNT_OF(starts); i++)
         if (starts_with(name, starts[i]))
             return strstr(name, ".so") && !starts_with(name, "librocksdb");
@@ -137,54 +138,4 @@ const char *find_program(struct machine *machine, const char *name)
             return file;
     }
     return NULL;
-}
-
-/* The program itself, or the one on its #! line. */
-static const char *interpreter_of(struct machine *machine, const char *program)
-{
-    char *line = read_text(&machine->region, program, 255), *rest;
-    if (!line || !starts_with(line, "#!"))
-        return program;
-    line[strcspn(line, "\r\n")] = '\0';
-    char *word = strtok_r(line + 2, " \t", &rest);
-    if (word && same_text(path_name(word), "env"))
-        while ((word = strtok_r(NULL, " \t", &rest)) && (*word == '-' || strchr(word, '=')))
-            continue;
-    return word ? find_program(machine, word) : NULL;
-}
-
-/* A virtual environment is known by the link's own place, and its version by where the link leads.
- */
-static strings site_folders(struct machine *machine, const char *python)
-{
-    struct region *region = &machine->region;
-    const char *prefix = path_join(region, path_folder(region, python), "..");
-    const char *real = host_resolve(machine, python), *home = getenv("HOME");
-    const char *version =
-        real && starts_with(path_name(real), "python3.") ? path_name(real) : "python3.*";
-    strings prefixes = {0}, sites = {0};
-    if (home && !*machine->root && !path_exists(path_join(region, prefix, "pyvenv.cfg")))
-        APPEND(region, prefixes, path_join(region, home, ".local"));
-    APPEND(region, prefixes, path_join(region, prefix, "local"));
-    APPEND(region, prefixes, prefix);
-    static const char *const forms[] = {"lib/%s/site-packages", "lib64/%s/site-packages",
-                                        "lib/%s/dist-packages", "lib/python3/dist-packages"};
-    FOR_EACH (place, prefixes)
-        for (int i = 0; i < COUNT_OF(forms); i++) {
-            strings found = folder_glob(region, *place, region_print(region, forms[i], version));
-            FOR_EACH (site, found)
-                APPEND(region, sites, *site);
-        }
-    return sites;
-}
-
-strings python_library_folders(struct machine *machine, const char *program)
-{
-    const char *python = interpreter_of(machine, program);
-    strings sites = {0}, folders = {0};
-    if (python && starts_with(path_name(python), "python"))
-        sites = site_folders(machine, python);
-    for (int i = 0; i < sites.count && !folders.count; i++)
-        folders = folder_glob(&machine->region, sites.items[i], "@(torch|_rocm_sdk_*)/lib");
-    return folders;
 }

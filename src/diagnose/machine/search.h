@@ -1,4 +1,4 @@
-/* Where the loader, the shell and Python look for things. Every path here is this host's. */
+/* Where the loader and the shell look for things. Every path here is this host's. */
 #pragma once
 
 #include "diagnose/machine/machine.h"
@@ -14,9 +14,5 @@ strings install_folders(struct machine *machine);
 
 /* The file that a command's name stands for, or NULL. */
 const char *find_program(struct machine *machine, const char *name);
-
-/* If `program` is Python or a Python script, the folders of its packages that hold ROCm's
- * libraries, or PyTorch's. */
-strings python_library_folders(struct machine *machine, const char *program);
 
 bool is_rocm_library(const char *name);

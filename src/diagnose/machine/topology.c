@@ -34,8 +34,7 @@ static bool find_property(const char *text, const char *key, uint64_t *value)
     return false;
 }
 
-/* -1 if it is absent or absurd. */
-static int64_t property(const char *text, const char *key)
+int64_t topology_property(const char *text, const char *key)
 {
     uint64_t value;
     return find_property(text, key, &value) && value <= LARGEST_ARRAY ? (int64_t)value : -1;
@@ -48,11 +47,11 @@ static int64_t positive_or_unknown(int64_t value)
 
 static const char *chip_name(struct region *region, const char *properties)
 {
-    int64_t version = property(properties, "gfx_target_version");
+    int64_t version = topology_property(properties, "gfx_target_version");
     if (version >= 10000 && version < 640000)
         return region_print(region, "gfx%d%x%x", (int)(version / 10000),
                             (unsigned)(version / 100 % 100), (unsigned)(version % 100));
-    int64_t id = property(properties, "device_id");
+    int64_t id = topology_property(properties, "device_id");
     return id > 0 && id <= UINT16_MAX ? amd_name_for_pci_id((unsigned)id) : NULL;
 }
 
@@ -66,8 +65,8 @@ static int64_t memory_bytes(struct machine *machine, const char *node, const cha
     FOR_EACH (bank, banks) {
         const char *text =
             machine_text(machine, region_print(region, "%s/%s/properties", folder, *bank));
-        int64_t heap = text ? property(text, "heap_type") : -1;
-        int64_t bytes = text ? MAX(property(text, "size_in_bytes"), 0) : 0;
+        int64_t heap = text ? topology_property(text, "heap_type") : -1;
+        int64_t bytes = text ? MAX(topology_property(text, "size_in_bytes"), 0) : 0;
         if (heap == HEAP_PUBLIC || heap == HEAP_PRIVATE)
             own = MIN(own + bytes, LARGEST_ARRAY);
         else if (heap == HEAP_SYSTEM)
@@ -75,7 +74,7 @@ static int64_t memory_bytes(struct machine *machine, const char *node, const cha
     }
     return positive_or_unknown(own      ? own
                                : system ? system
-                                        : property(properties, "local_mem_size"));
+                                        : topology_property(properties, "local_mem_size"));
 }
 
 /* Neither the memory's type nor CPU cores on the node tell an APU: the chip does. */
@@ -89,32 +88,48 @@ static void identify(struct region *region, struct amd_gpu *gpu, const char *pro
     if (same_text(gpu->chip, "gfx803"))
         gpu->integrated = NO;
     if (same_text(gpu->chip, "gfx942")) {
-        int64_t id = property(properties, "device_id");
+        int64_t id = topology_property(properties, "device_id");
         for (int i = 0; i < COUNT_OF(mi300_parts); i++)
             if (mi300_parts[i].device_id == id)
                 gpu->product = mi300_parts[i].product;
         gpu->is_mi300a = same_text(gpu->product, "MI300A");
         gpu->integrated = gpu->is_mi300a ? YES : id > 0 ? NO : UNKNOWN;
     }
-    if (!target && property(properties, "cpu_cores_count") > 0) /* as old kernels show an APU */
+    if (!target &&
+        topology_property(properties, "cpu_cores_count") > 0) /* as old kernels show an APU */
         gpu->integrated = YES;
+}
+
+static const char *pci_address(struct region *region, const char *properties)
+{
+    int64_t place = topology_property(properties, "location_id");
+    if (place <= 0)
+        return NULL;
+    return region_print(
+        region, "%04x:%02x:%02x.%x", (unsigned)MAX(topology_property(properties, "domain"), 0),
+        (unsigned)(place >> 8 & 255), (unsigned)(place >> 3 & 31), (unsigned)(place & 7));
 }
 
 static void describe(struct machine *machine, struct amd_gpu *gpu, const char *node,
                      const char *text)
 {
-    int64_t simds_per_unit = property(text, "simd_per_cu"),
-            minor = property(text, "drm_render_minor");
-    int64_t firmware = property(text, "fw_version"), capability = property(text, "capability");
+    int64_t simds_per_unit = topology_property(text, "simd_per_cu"),
+            minor = topology_property(text, "drm_render_minor");
+    int64_t firmware = topology_property(text, "fw_version"),
+            capability = topology_property(text, "capability");
     gpu->chip = chip_name(&machine->region, text);
     if (simds_per_unit > 0)
-        gpu->compute_units = positive_or_unknown(property(text, "simd_count") / simds_per_unit);
-    gpu->wave_size = positive_or_unknown(property(text, "wave_front_size"));
+        gpu->compute_units =
+            positive_or_unknown(topology_property(text, "simd_count") / simds_per_unit);
+    gpu->wave_size = positive_or_unknown(topology_property(text, "wave_front_size"));
     gpu->memory_bytes = memory_bytes(machine, node, text);
     gpu->firmware = firmware > 0 ? firmware & FIRMWARE_BITS : -1;
     gpu->sramecc = capability > 0 && capability & CAPABILITY_SRAMECC;
     if (!find_property(text, "unique_id", &gpu->unique_id))
         gpu->unique_id = 0;
+    gpu->has_cwsr_size = topology_property(text, "cwsr_size") > 0;
+    gpu->folder = node;
+    gpu->address = pci_address(&machine->region, text);
     gpu->half_started = minor == 0;
     if (minor > 0)
         gpu->render = machine_device(
@@ -141,12 +156,12 @@ static void read_node(struct machine *machine, const char *nodes, const char *na
         APPEND(region, machine->devices, ((struct device_file){path, ACCESS_WITHHELD}));
     if ((!text || !*text) && machine_device(machine, path).access == ACCESS_WITHHELD) {
         gpu.render = machine_device(machine, path);
-    } else if (!text || property(text, "simd_count") < 0) {
-        bool is_cpu = text && property(text, "cpu_cores_count") > 0;
+    } else if (!text || topology_property(text, "simd_count") < 0) {
+        bool is_cpu = text && topology_property(text, "cpu_cores_count") > 0;
         if (!is_cpu)
             APPEND(region, machine->unreadable_nodes, path);
         return;
-    } else if (property(text, "simd_count") == 0) {
+    } else if (topology_property(text, "simd_count") == 0) {
         return;
     } else {
         describe(machine, &gpu, node, text);

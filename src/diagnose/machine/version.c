@@ -1,9 +1,11 @@
-/* The ROCm version of the HIP library that a program would load, or else of the install. */
+/* The ROCm version of the HIP library that a program would load, or else of the install; and
+ * the version of the C library. */
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "diagnose/machine/machine.h"
 
@@ -48,13 +50,13 @@ static bool from_file(struct machine *machine, const char *folder, const char *n
 }
 
 /* The version follows `start` in the name of a file in `folder`. */
-static bool from_name(struct machine *machine, const char *folder, const char *start)
+static bool from_name(struct machine *machine, const char *folder, const char *start,
+                      struct rocm_version *found)
 {
     struct region *region = &machine->region;
     strings paths = folder_glob(region, folder, region_print(region, "%s[0-9]*", start));
     for (int i = paths.count - 1; i >= 0; i--)
-        if (parse(path_name(paths.items[i]) + strlen(path_name(start)), paths.items[i],
-                  &machine->version))
+        if (parse(path_name(paths.items[i]) + strlen(path_name(start)), paths.items[i], found))
             return true;
     return false;
 }
@@ -67,35 +69,65 @@ static bool from_surroundings(struct machine *machine, const char *folder)
            from_file(machine, above, ".info/version-dev", "") ||
            from_file(machine, above, "version.py", "\nhip") ||
            (starts_with(path_name(above), "_rocm_sdk_") &&
-            from_name(machine, above, "../rocm_sdk_core-"));
+            from_name(machine, above, "../rocm_sdk_core-", &machine->version));
 }
 
-static bool from_dpkg(struct machine *machine)
+/* `packages` are the starts of names, and a newline ends a whole one. */
+static bool from_dpkg(struct machine *machine, const char *const *packages,
+                      struct rocm_version *found)
 {
-    static const char *const packages[] = {"rocm-core\n", "libamdhip64-", "hip-runtime-amd\n"};
     const char *path = host_path(machine, "/var/lib/dpkg/status");
     struct region held = {0};
     const char *text = read_text(&held, path, 64 * MIB);
-    bool found = false;
-    for (int i = 0; text && !found && i < COUNT_OF(packages); i++) {
-        const char *heading = region_print(&held, "Package: %s", packages[i]);
-        for (const char *at = text; *heading && !found && (at = strstr(at, heading)); at++) {
+    bool parsed = false;
+    for (; text && !parsed && *packages; packages++) {
+        const char *heading = region_print(&held, "Package: %s", *packages);
+        for (const char *at = text; *heading && !parsed && (at = strstr(at, heading)); at++) {
             const char *end = strstr(at, "\n\n"), *version = strstr(at, "\nVersion: ");
             const char *removed = strstr(at, "\nStatus: deinstall");
             if (!end)
                 end = at + strlen(at);
-            found = version && version < end && !(removed && removed < end) &&
-                    parse(version + strlen("\nVersion: "), path, &machine->version);
+            parsed = version && version < end && !(removed && removed < end) &&
+                     parse(version + strlen("\nVersion: "), path, found);
         }
     }
     region_free(&held);
-    return found;
+    return parsed;
 }
 
-static bool from_packages(struct machine *machine)
+static bool from_packages(struct machine *machine, const char *const *in_dpkg,
+                          const char *in_pacman, struct rocm_version *found)
 {
-    return from_dpkg(machine) ||
-           from_name(machine, host_path(machine, "/var/lib/pacman/local"), "rocm-core-");
+    return from_dpkg(machine, in_dpkg, found) ||
+           from_name(machine, host_path(machine, "/var/lib/pacman/local"), in_pacman, found);
+}
+
+/* The library prints its version when it is run. Failing that, its newest symbol version is at
+ * most one release behind. */
+int glibc_version(struct machine *machine, const char *library)
+{
+    static const char *const marks[] = {"release version ", "GLIBC_"}, *const names[] = {"libc6\n",
+                                                                                         NULL};
+    struct mapped_file file = {0};
+    struct rocm_version version = {0};
+    int newest = 0;
+    if (library && (library = host_resolve(machine, library)) &&
+        file_map(library, &file) == PUMICE_OK) {
+        const char *start = (const char *)file.data, *end = start + file.bytes;
+        for (int i = 0; start && i < COUNT_OF(marks); i++)
+            for (const char *at = start;
+                 (at = memmem(at, (size_t)(end - at), marks[i], strlen(marks[i])));) {
+                char digits[8] = "";
+                at += strlen(marks[i]);
+                memcpy(digits, at, MIN(sizeof digits - 1, (size_t)(end - at)));
+                if (parse(digits, library, &version))
+                    newest = MAX(newest, version.major * 100 + version.minor);
+            }
+        file_unmap(&file);
+    }
+    if (!newest && from_packages(machine, names, "glibc-", &version))
+        newest = version.major * 100 + version.minor;
+    return newest;
 }
 
 static bool from_library_name(struct machine *machine, const char *path)
@@ -130,15 +162,20 @@ static bool is_packaged(const struct machine *machine, const char *folder)
 
 void survey_version(struct machine *machine)
 {
+    static const char *const packages[] = {"rocm-core\n", "libamdhip64-", "hip-runtime-amd\n",
+                                           NULL};
     const char *hip = machine->software.hip;
     const char *folder =
         hip ? path_folder(&machine->region, hip) : machine->software.install_folder;
     machine->version = (struct rocm_version){.patch = -1};
+    if (software_shuns_rocm(machine))
+        return;
     if ((folder && from_surroundings(machine, folder)) || (hip && from_library_name(machine, hip)))
         return;
     if (folder && from_install_name(machine, path_folder(&machine->region, folder)))
         return;
-    if ((!folder || is_packaged(machine, folder)) && from_packages(machine))
+    if ((!folder || is_packaged(machine, folder)) &&
+        from_packages(machine, packages, "rocm-core-", &machine->version))
         return;
     from_symbols(machine);
 }

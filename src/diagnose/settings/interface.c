@@ -32,7 +32,7 @@ static pumice_status decide(struct machine *machine, const pumice_rocm_options *
     const char *const self[] = {"/proc/self/exe", NULL}, *const named[] = {options->program, NULL};
     TRY(make_plan(machine,
                   (struct plan_request){(enum preset)preset, options->profile,
-                                        options->program ? named : NULL, self},
+                                        options->program ? named : NULL, self, !options->program},
                   plan));
     FOR_EACH (decision, plan->decisions)
         if (decision->kind == DECISION_SET && !options->program && rocm_has_started(machine))

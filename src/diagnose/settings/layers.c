@@ -18,13 +18,15 @@ bool layer_replaces(const struct library *library, const char *chip)
            target_find(chip);
 }
 
-/* The chips as HIP will name them, which is after any override. */
-static strings chips_in_need(struct machine *machine)
+/* The chips as HIP will name them, which is after any override. Where only a guess kept an
+ * override from being set, that would be the better cure. */
+static strings chips_in_need(struct machine *machine, const struct plan *plan)
 {
     strings chips = {0};
     FOR_EACH (gpu, machine->gpus)
         FOR_EACH (library, machine->software.libraries)
             if (gpu->selected && gpu->verdict < OVERRIDE_UNSAFE &&
+                !(plan->is_guess && safe_stand_in(machine, gpu)) &&
                 layer_replaces(library, gpu->effective_chip) &&
                 !targets_serve(machine, library->targets, gpu, gpu->effective_chip))
                 strings_add(&machine->region, &chips, gpu->effective_chip);
@@ -77,7 +79,7 @@ static bool preload(struct region *region, struct plan *plan, const char *path, 
 void plan_layers(struct machine *machine, enum layer_use use, const char *folder, struct plan *plan)
 {
     struct region *region = &machine->region;
-    strings chips = chips_in_need(machine);
+    strings chips = chips_in_need(machine, plan);
     if (use == LAYERS_NEVER || (use == LAYERS_AUTO && !chips.count))
         return;
     const char *reason = region_print(

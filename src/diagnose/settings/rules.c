@@ -135,6 +135,21 @@ static void apply_overrides(struct machine *machine, const struct rule *rule, st
         }
         if (gpu->override || !chip || same_text(chip, gpu->chip))
             continue;
+        if (plan->is_guess) {
+            decide(machine, plan,
+                   (struct decision){
+                       DECISION_LEFT_OUT, rule->variable, NULL,
+                       region_print(
+                           region,
+                           "no GPU code was found in %s, and an override would break any built for "
+                           "%s. If it uses the ROCm install, add --for %s",
+                           machine->software.place, gpu->chip,
+                           shell_word(region,
+                                      machine->software.install_folder
+                                          ? machine_path(machine, machine->software.install_folder)
+                                          : "PATH"))});
+            return;
+        }
         const char *variable = override_variable(machine, gpu, planned_chip);
         struct decision decision = {variable ? DECISION_SET : DECISION_LEFT_OUT,
                                     variable ? variable : rule->variable,
@@ -235,6 +250,7 @@ pumice_status make_plan(struct machine *machine, struct plan_request request, st
     if (machine->gpus.count && request.preset != PRESET_NONE)
         TRY(survey_software(machine,
                             (struct software_request){request.paths, request.command, true}));
+    plan->is_guess = software_is_guessed(machine) && !request.assumes_install;
     survey_runtime(machine);
     for (int i = 0; i < rule_count && request.preset != PRESET_NONE; i++)
         if (rules[i].preset == PRESET_DEFAULT || rules[i].preset == request.preset)

@@ -47,12 +47,14 @@ struct decision {
 struct plan {
     LIST(struct decision) decisions;
     assignments profile;
+    bool is_guess; /* nothing shows which libraries the command would load */
 };
 
 struct plan_request {
     enum preset preset;
     const char *profile;
     const char *const *paths, *const *command; /* as in struct software_request */
+    bool assumes_install; /* the program is known to use ROCm, though it may link none of it */
 };
 
 /* Surveys an open machine, and decides what to set. The user's values come first, then the
