@@ -60,6 +60,8 @@ size_t disassemble(const char *target_id, const uint8_t *code, size_t left, char
         return 0;
     char chip[sizeof context_chip];
     snprintf(chip, sizeof chip, "%.*s", (int)strcspn(target_id, ":"), target_id);
+    if (strcmp(chip, "gfx940") == 0 || strcmp(chip, "gfx941") == 0)
+        strcpy(chip, "gfx942"); /* which has the same instructions, and which LLVM still knows */
     if (strcmp(chip, context_chip) != 0) {
         if (context)
             llvm.dispose(context);

@@ -1,12 +1,13 @@
 """The emulator itself: it must catch faulty kernels, and must have the quirks of the chips."""
 
+import ctypes
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from emulated import compile_kernel, run_kernel
-from support import need_kernels
+from emulated import EMULATOR, compile_kernel, run_kernel
+from support import ROOT, need_kernels
 
 THREADS = 128
 COUNTING = np.arange(THREADS, dtype=np.uint32)
@@ -20,6 +21,12 @@ def needs_clang():
 
 def run(body, chip, values=COUNTING, **env):
     return run_kernel(compile_kernel(body, chip), "test", values, chip, **env)
+
+
+def test_it_has_every_function_of_hips_that_the_library_calls():
+    names = re.findall(r"\(\w+, (hip\w+),", (ROOT / "src/backends/gpu/hip_abi.h").read_text())
+    assert "hipModuleLaunchKernel" in names
+    assert [name for name in names if not hasattr(ctypes.CDLL(str(EMULATOR)), name)] == []
 
 
 FAULTS = {

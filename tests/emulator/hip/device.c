@@ -120,6 +120,14 @@ int hipDeviceGetName(char *name, int size, int ordinal)
     return hipSuccess;
 }
 
+int hipDeviceGetPCIBusId(char *address, int size, int ordinal)
+{
+    NEED_VALID(address && size > 0);
+    NEED_DEVICE(ordinal);
+    snprintf(address, (size_t)size, "0000:00:00.0");
+    return hipSuccess;
+}
+
 /* ---- Attributes, which the struct of properties also holds ---- */
 
 enum layout { R0000, R0600 }; /* of hipDeviceProp_t */

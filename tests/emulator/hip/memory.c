@@ -144,6 +144,14 @@ int hipPointerGetAttributes(struct pointer_attributes *found, void *pointer)
     return hipSuccess;
 }
 
+int hipMemPtrGetInfo(void *pointer, size_t *bytes)
+{
+    struct range allocation = allocation_at((uintptr_t)pointer, 1);
+    NEED_VALID(bytes && allocation.size);
+    *bytes = allocation.size;
+    return hipSuccess;
+}
+
 /* ---- Copies and fills ---- */
 
 enum direction { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, INFERRED };
