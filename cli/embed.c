@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/progress.h"
+#include "kernels/embed/bags.h"
 
 enum placement { PLACE_AUTO, PLACE_DEVICE, PLACE_HOST };
 
@@ -74,8 +75,7 @@ static pumice_status open_integers(struct job *job, const char *role, const char
 
 static int64_t integer_at(const struct tensor *tensor, int64_t at)
 {
-    return tensor_type(tensor) == PUMICE_I64 ? ((const int64_t *)tensor->data)[at]
-                                             : ((const int32_t *)tensor->data)[at];
+    return read_integer(tensor->data, tensor_type(tensor) == PUMICE_I64, at);
 }
 
 /* The library lets offsets leave indices unused. In a file that is a mistake, mostly a mix-up of
@@ -233,7 +233,7 @@ static pumice_status run(int argc, char **argv)
     params->pooling = (pumice_pooling)choice_value(
         "--mode", mode, (const char *[]){"sum", "mean", "max", "none", NULL});
     params->output_type = type_value("--out-type", out_type, false);
-    if (request.weight_spec && params->pooling > PUMICE_POOL_MEAN)
+    if (request.weight_spec && !pooling_adds(params->pooling))
         usage_error("--weights goes with --mode sum or mean");
     if (type && quantized)
         usage_error("--type does not go with --quantized");

@@ -1,7 +1,12 @@
-/* Sums over a block. Every thread of the block must make each call. */
+/* Prefix sums (scans) over a block. Every thread of the block must make each call.
+ *
+ * Each wave scans its lanes by shuffles, and leaves its total in a word of shared memory (LDS).
+ * Each thread then adds the totals of the waves before its own. */
 #pragma once
 
 #include <pumice/kernel.h>
+
+_Static_assert(PUMICE_BLOCK_THREADS % 64 == 0, "a block is whole waves, of 32 or of 64");
 
 enum { MOST_WAVES = PUMICE_BLOCK_THREADS / 32 };
 

@@ -21,7 +21,7 @@ modules(quantize embed/quantize.c)
 # ---- Host tables and training ----
 modules(sort sort/portable.c)
 modules(describe batch/describe.c THREADS 64)
-modules(stage batch/stage.c)
+modules(stage batch/fetch.c) # traces give its kernels under this name
 modules(train_list train/list.c)
 modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
 

@@ -1,8 +1,12 @@
 /* A queue's error record, and how a kernel or a CPU thread writes to it.
  *
- * A report is longer than any atomic, and a kernel may not wait on a lock. So each word of the
- * record holds 16 bits of the report under a rank, which orders reports, and takes only a higher
- * rank. Whatever the interleaving, every word ends up with its piece of the best report. */
+ * Many threads may find bad indices at once, and the first in the batch should be reported. But a
+ * report is longer than any atomic, and a kernel may not wait on a lock. Each thread therefore
+ * writes its report by an atomic maximum, in 16-bit pieces tagged with a priority that falls as the
+ * position rises. Whatever the interleaving, every word ends up with its piece of the same report.
+ *
+ *     a word:   | kind: 2 bits | position, counted backwards: 46 | piece: 16 |
+ *               |<------------------ priority ----------------->|             */
 #pragma once
 
 #include <stdint.h>
@@ -23,17 +27,18 @@ static inline __attribute__((always_inline)) void report(struct report_sink sink
                                                          enum report_kind kind, int64_t position,
                                                          int64_t value, int64_t limit, int table)
 {
-    uint64_t rank =
+    uint64_t priority =
         (uint64_t)kind << REPORT_POSITION_BITS | (uint64_t)(REPORT_LAST_POSITION - position);
 #if defined(__clang__)
 #pragma nounroll
 #endif
     for (int i = 0; i < REPORT_WORDS; i++) {
         uint64_t field = i < 4 ? (uint64_t)value : i < 8 ? (uint64_t)limit : (uint64_t)table;
-        uint64_t word = rank << REPORT_PIECE_BITS | (uint16_t)(field >> i % 4 * REPORT_PIECE_BITS);
+        uint64_t word =
+            priority << REPORT_PIECE_BITS | (uint16_t)(field >> i % 4 * REPORT_PIECE_BITS);
         uint64_t old = __atomic_load_n(&sink.record[i], __ATOMIC_RELAXED);
         do {
-            if (old >> REPORT_PIECE_BITS >= rank)
+            if (old >> REPORT_PIECE_BITS >= priority)
                 return; /* whoever wrote that writes the other words too */
         } while (!__atomic_compare_exchange_n(&sink.record[i], &old, word, 0, __ATOMIC_RELAXED,
                                               __ATOMIC_RELAXED));

@@ -4,6 +4,8 @@
 
 #include <pumice/kernel.h>
 
+#include "kernels/float_types.h"
+
 /* A load that has been started. Nothing waits for it until it is unpacked. */
 struct raw_values {
     pumice_u32x4 low, high;
@@ -13,7 +15,7 @@ PUMICE_INLINE struct raw_values load_raw(const char *row, pumice_type type, uint
                                          int count)
 {
     struct raw_values raw = {0};
-    if (type != PUMICE_F32) {
+    if (float_bytes(type) == 2) {
         raw.low = pumice_load_bits(row + 2 * first, 2 * count);
         return raw;
     }
@@ -25,10 +27,12 @@ PUMICE_INLINE struct raw_values load_raw(const char *row, pumice_type type, uint
 
 PUMICE_INLINE pumice_f32x8 unpack_raw(struct raw_values raw, pumice_type type)
 {
-    if (type == PUMICE_F16)
-        return pumice_unpack(PUMICE_F16, raw.low);
-    if (type == PUMICE_BF16)
-        return pumice_unpack(PUMICE_BF16, raw.low);
+    switch (type) {
+    case PUMICE_F16:  return pumice_unpack(PUMICE_F16, raw.low);
+    case PUMICE_BF16: return pumice_unpack(PUMICE_BF16, raw.low);
+    case PUMICE_F32:
+    case OTHER_TYPES: break;
+    }
     return pumice_join(pumice_unpack(PUMICE_F32, raw.low).lo,
                        pumice_unpack(PUMICE_F32, raw.high).lo);
 }
@@ -41,10 +45,7 @@ PUMICE_INLINE pumice_f32x8 load_values(const char *row, pumice_type type, uint64
 PUMICE_INLINE void store_values(char *row, pumice_type type, uint64_t first, int count,
                                 pumice_f32x8 values)
 {
-    if (type == PUMICE_F16)
-        pumice_store(pumice_opaque(row + 2 * first), PUMICE_F16, count, values);
-    else if (type == PUMICE_BF16)
-        pumice_store(pumice_opaque(row + 2 * first), PUMICE_BF16, count, values);
-    else
-        pumice_store(pumice_opaque(row + 4 * first), PUMICE_F32, count, values);
+    DISPATCH_FLOAT_TYPE(
+        type, to,
+        pumice_store(pumice_opaque(row + pumice_type_bytes(to) * first), to, count, values));
 }

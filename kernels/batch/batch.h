@@ -1,4 +1,4 @@
-/* A batch whose rows are to be sorted, as the kernels that stage and train see it.
+/* A batch whose rows are to be sorted, as the kernels that fetch and train see it.
  *
  * Several kernels in turn need all the tables, so their descriptions are put in the workspace, by
  * launches of `describe`. Each row has a key: its number, counted through the distinct tables. */
@@ -6,21 +6,22 @@
 
 #include "kernels/batch/cache.h"
 #include "kernels/embed/bags.h"
+#include "pumice/detail/optimizer_table.h"
 
-enum { FEATURES_PER_LAUNCH = 32 };
+enum { FEATURES_PER_LAUNCH = 32 }; /* about what a launch's arguments have room for */
 
 /* One of a call's tables. Several features may have the same one. */
 struct feature {
     struct bag_table table;
-    struct cache cache; /* `row_bytes` is set even if there is none */
-    float *optimizer_state;
+    struct cache cache;      /* `row_bytes` is set even if there is none */
+    void *slots[MOST_SLOTS]; /* of the optimizer's state */
     uint64_t *random_state;
     int32_t owner; /* the first feature that has this table */
     uint8_t type;
-    bool staged;
+    bool fetched; /* its rows are brought to the device first: see fetch.c */
 };
 
-/* What `describe` finds out about it. */
+/* What only the device can find out about it, and `describe` does. */
 struct feature_facts {
     uint32_t begin, end; /* its positions */
     uint32_t bag_length; /* the average, and at least 1 */
@@ -28,19 +29,21 @@ struct feature_facts {
 };
 
 /* What kernels leave for later ones. */
-struct tally {
-    uint32_t tangled; /* the tables' positions are not in order, so nothing is listed */
-    uint32_t bad;     /* an index or offset is bad, so nothing is trained */
-    uint32_t listed, runs, evictions;
-    uint32_t now;         /* the caches' time */
-    int64_t sparse_count; /* before the call */
+struct batch_summary {
+    uint32_t out_of_order; /* the offsets between tables run backwards, so nothing is listed */
+    uint32_t has_bad_data; /* an index or offset is bad, so nothing is trained */
+    uint32_t listed;       /* entries whose rows must be fetched */
+    uint32_t runs;         /* of equal keys: the distinct rows to fetch, or to train */
+    uint32_t evictions;    /* dirty lines to write back */
+    uint32_t now;          /* the caches' time */
+    int64_t sparse_count;  /* before the call */
 };
 
 struct batch {
     struct bags bags;
     struct feature *features;
     struct feature_facts *facts;
-    struct tally *tally;
+    struct batch_summary *summary;
     int32_t feature_count;
 };
 
@@ -52,15 +55,19 @@ typedef struct {
     struct feature features[FEATURES_PER_LAUNCH];
 } describe_args;
 
+_Static_assert(sizeof(describe_args) <= MOST_ARGUMENT_BYTES,
+               "the features fit in a launch's arguments");
+
 /* One thread does this, before the first launch's features are described. */
-BAG_INLINE void open_tally(const describe_args *args)
+BAG_INLINE void start_summary(const describe_args *args)
 {
-    struct tally *tally = args->batch.tally;
-    *tally = (struct tally){.sparse_count = args->sparse_count ? *args->sparse_count : 0};
+    struct batch_summary *summary = args->batch.summary;
+    *summary = (struct batch_summary){.sparse_count = args->sparse_count ? *args->sparse_count : 0};
     if (args->totals)
-        tally->now = args->totals->clock += TICK;
+        summary->now = args->totals->clock += TICK;
 }
 
+/* MurmurHash3's finalizer. */
 BAG_INLINE uint32_t mix_bits(uint32_t bits)
 {
     bits = (bits ^ bits >> 16) * 0x85ebca6bU;
@@ -81,7 +88,7 @@ BAG_INLINE void find_facts(const struct batch *batch, int number)
     struct positions span = claimed_bags(bags, feature->table.number, 0, bags->batch);
     span = (struct positions){within_indices(bags, span.begin), within_indices(bags, span.end)};
     if (span.begin > span.end)
-        __atomic_store_n(&batch->tally->tangled, 1, __ATOMIC_RELAXED);
+        __atomic_store_n(&batch->summary->out_of_order, 1, __ATOMIC_RELAXED);
     uint32_t length = (uint32_t)span.end - (uint32_t)span.begin;
     uint64_t random = feature->random_state ? *feature->random_state : 0;
     batch->facts[number] = (struct feature_facts){
@@ -100,5 +107,7 @@ BAG_INLINE int feature_at(const struct batch *batch, uint32_t position)
         count -= half;
     }
     const struct feature_facts *facts = &batch->facts[first];
-    return !batch->tally->tangled && position >= facts->begin && position < facts->end ? first : -1;
+    return !batch->summary->out_of_order && position >= facts->begin && position < facts->end
+               ? first
+               : -1;
 }

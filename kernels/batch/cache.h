@@ -1,16 +1,18 @@
-/* A row cache in device memory. A row can lie in any of the WAYS lines of one set, and takes the
- * place of the oldest. Age is counted in calls since a line was last needed, and counts for less in
- * a line that several batches have used, so that rows which come once do not push those out.
+/* A set-associative cache of rows, in device memory.
+ *
+ * A row can lie in any of the WAYS lines of one set, and evicts the least recently used. Time is
+ * counted in calls. A line that several batches have used ages more slowly, so that rows which come
+ * only once do not push it out.
  *
  * A call first stamps the lines that it finds, and only then claims others, so it never loses a
- * line that it needs. A row whose set has no other line goes without. */
+ * line that it needs. A row whose set has no other line stays out of the cache. */
 #pragma once
 
 #include "kernels/embed/bags.h"
 
-enum { WAYS = 8 };
+enum { WAYS = 8 }; /* so that a set's tags and stamps are 64 bytes */
 
-/* The fields of a stamp. Its uses stop at three. */
+/* A line's stamp:   | the call that last needed it: 29 bits | uses, up to 3: 2 | dirty: 1 | */
 enum { DIRTY = 1, ONE_USE = 2, USES = 3 * ONE_USE, TICK = 8 };
 
 /* All zeros is empty. */
@@ -96,7 +98,9 @@ BAG_INLINE void touch_line(const struct cache *cache, struct line line, uint32_t
                          __ATOMIC_RELAXED);
 }
 
-/* A line with no use yet was prefetched, and is about to have one. */
+/* The line with the greatest is evicted. One that is empty, or has been used only once, ages 64
+ * times as fast as one that has been used three times. Between them lie a line with two uses, and
+ * one with none, which was prefetched and is about to have one. */
 BAG_INLINE uint64_t weighted_age(uint32_t stamp, uint32_t now)
 {
     uint32_t uses = stamp & USES;

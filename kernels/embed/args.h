@@ -4,8 +4,8 @@
 #include "kernels/embed/bags.h"
 #include "kernels/embed/codes.h"
 
-/* The tables travel in the launch's arguments, which hold 4 KiB. So a call needs no copy and no
- * workspace, and a captured graph owns its tables' descriptions. */
+/* The tables travel in the launch's arguments, which have room for about this many. So a call needs
+ * no copy and no workspace, and a captured graph owns its tables' descriptions. */
 enum { TABLES_PER_LAUNCH = 64 };
 
 typedef struct {
@@ -18,11 +18,15 @@ typedef struct {
     struct bag_table tables[TABLES_PER_LAUNCH + 1]; /* the one past the last has a first_block */
 } bag_args;
 
+_Static_assert(sizeof(bag_args) <= MOST_ARGUMENT_BYTES, "the tables fit in a launch's arguments");
+
 /* Runs one block of a launch on the CPU. */
 typedef void bag_task(const bag_args *args, int64_t block);
 
 bag_task bag_task_generic, bag_task_avx2, bag_task_avx512;
+bag_task bag_task_reference; /* the specification, in src/ops/embed */
 
+/* Each table has a range of the launch's blocks. This finds a block's, by binary search. */
 BAG_INLINE int table_of_block(const bag_args *args, int64_t block)
 {
     int first = 0;

@@ -3,16 +3,19 @@
 
 #include <stdbool.h>
 
+#include "kernels/float_types.h"
 #include "kernels/report.h"
-#include "pumice/types.h"
+#include "pumice/embed.h"
 
 #define BAG_INLINE static inline __attribute__((always_inline, unused))
 
-/* The most tables whose rows are ordered together. */
+/* The most tables whose rows are sorted together. */
 enum { MOST_FEATURES = 2048 };
 
-enum bag_mode { BAG_SUM, BAG_MEAN, BAG_MAX, BAG_GATHER }; /* as pumice_pooling */
+/* The bytes of arguments that a launch can have, on every GPU. */
+enum { MOST_ARGUMENT_BYTES = 4096 };
 
+/* A range of places in the array of indices. */
 struct positions {
     int64_t begin, end;
 };
@@ -20,13 +23,14 @@ struct positions {
 struct bags {
     const void *indices, *offsets;
     const float *weights;
-    /* NULL, or for each table the positions outside which `indices` holds nothing of its. */
+    /* NULL, unless `indices` holds the addresses of fetched rows. It then gives each table's
+     * positions, so that bad offsets cannot lead a bag to another table's addresses. */
     const struct positions *spans;
     int64_t batch, index_count, offset_count;
     int64_t bag_length; /* the average, and every bag's if there are no offsets */
     struct report_sink errors;
-    enum bag_mode mode;
-    bool wide_indices, wide_offsets;
+    pumice_pooling pooling;
+    bool wide_indices, wide_offsets; /* they are i64, not i32 */
 };
 
 /* Division of a 31-bit number, as a multiplication and a shift. */
@@ -50,6 +54,12 @@ struct bag_table {
     uint32_t number : 31; /* among the call's tables */
     uint32_t has_padding : 1;
 };
+
+/* Whether a mode adds rows up. Only those take weights. */
+BAG_INLINE bool pooling_adds(pumice_pooling pooling)
+{
+    return pooling == PUMICE_POOL_SUM || pooling == PUMICE_POOL_MEAN;
+}
 
 BAG_INLINE int64_t read_integer(const void *array, bool wide, int64_t at)
 {
@@ -83,8 +93,8 @@ BAG_INLINE struct positions claimed_bags(const struct bags *bags, int number, in
     return (struct positions){offset_at(bags, first), offset_at(bags, first + count)};
 }
 
-/* The positions of `count` of a table's bags. If an offset is bad there are none, and a caller
- * that `reports` does so. */
+/* The positions of `count` of a table's bags, or none if an offset is bad. With `reports`, that
+ * goes to the error record; of the threads that share a bag, only one need ask for it. */
 BAG_INLINE struct positions find_bags(const struct bags *bags, int number, int64_t bag,
                                       int64_t count, bool reports)
 {
@@ -111,7 +121,7 @@ BAG_INLINE bool is_row(const struct bag_table *table, int64_t index)
     return (uint64_t)index < (uint64_t)table->rows;
 }
 
-/* In integers, because staged rows are found as a table at address 0 with a pitch of 1. */
+/* In integers, because fetched rows are read as a table at address 0 with a pitch of 1. */
 BAG_INLINE char *row_at(const struct bag_table *table, int64_t index)
 {
     return (char *)((uintptr_t)table->data + (uintptr_t)(index * table->row_pitch));
@@ -129,13 +139,4 @@ BAG_INLINE void report_bad_index(const struct bags *bags, const struct bag_table
             return;
         }
     }
-}
-
-/* One element of an f32, f16 or bf16 row, for loops that are not worth vectors. */
-BAG_INLINE float value_at(const void *row, pumice_type type, int64_t column)
-{
-    if (type == PUMICE_F32)
-        return ((const float *)row)[column];
-    uint16_t bits = ((const uint16_t *)row)[column];
-    return type == PUMICE_F16 ? pumice_f16_to_float(bits) : pumice_bf16_to_float(bits);
 }

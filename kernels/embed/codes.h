@@ -10,13 +10,28 @@ struct code_layout {
     int32_t codes_at, scale_at, bytes;
 };
 
+/* A new format fails to compile here, and must be described in code_layout too. */
+BAG_INLINE bool is_quantized(pumice_quantization quantization)
+{
+    switch (quantization) {
+    case PUMICE_INT8_FUSED:
+    case PUMICE_INT4_FUSED:
+    case PUMICE_INT8_TBE:
+    case PUMICE_INT4_TBE:      return true;
+    case PUMICE_NOT_QUANTIZED: break;
+    }
+    return false;
+}
+
+/* It has no branch, as each GPU thread works it out. */
 BAG_INLINE struct code_layout code_layout(pumice_quantization quantization, int32_t columns)
 {
     bool eight = quantization == PUMICE_INT8_FUSED || quantization == PUMICE_INT8_TBE;
-    bool half_scale = quantization != PUMICE_INT8_FUSED, last = quantization < PUMICE_INT8_TBE;
+    bool half_scale = quantization != PUMICE_INT8_FUSED;
+    bool scale_first = quantization == PUMICE_INT8_TBE || quantization == PUMICE_INT4_TBE;
     int32_t code_bytes = eight ? columns : (columns + 1) / 2, scale_bytes = half_scale ? 4 : 8;
-    return (struct code_layout){eight ? 8 : 4, half_scale, last ? 0 : scale_bytes,
-                                last ? code_bytes : 0, code_bytes + scale_bytes};
+    return (struct code_layout){eight ? 8 : 4, half_scale, scale_first ? scale_bytes : 0,
+                                scale_first ? 0 : code_bytes, code_bytes + scale_bytes};
 }
 
 struct scaling {

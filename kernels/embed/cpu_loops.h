@@ -1,20 +1,28 @@
 /* The loops of embedding bags on the CPU.
  *
- * A task is a run of one table's bags. It goes through them once for each strip of columns, with a
- * bag's sums in registers. The time goes in waiting for memory, so the rows of later entries are
- * prefetched, across the ends of bags. */
+ * A task is a range of one table's bags. A row is cut into strips, each as many vectors as the
+ * registers can accumulate, and the task goes through its bags once for each strip. With 8 lanes,
+ * 107 columns are strips of
+ *
+ *     | 8 vectors | 4 vectors | 1 vector | 3 lanes of a partial vector |
+ *
+ * The time goes in waiting for memory, so the rows of later entries are prefetched, across the ends
+ * of bags. */
 #pragma once
 
 #include "kernels/embed/args.h"
 #include "kernels/simd/simd.h"
 
 enum {
-    /* In vectors. With AVX2 a few sums spill, which costs less than another pass over the rows.
-     * Twice as many would cost more. */
+    /* In vectors. With AVX2 a few accumulators spill, which costs less than another pass over the
+     * rows. Twice as many would cost more. */
     WIDEST_STRIP = LANES > 4 ? 16 : 2,
     CACHE_LINE = 64,
+    /* The prefetch distance, in entries. It is doubled for strips of one cache line, whose entries
+     * take too little time to cover the memory's latency. */
     ROWS_AHEAD = 16,
-    ENTRIES_IN_A_RUN = 16,
+    /* Of rows with several strips: no more than are prefetched. See bags_at_once. */
+    ENTRIES_AT_ONCE = 16,
 };
 
 struct task {
@@ -31,20 +39,27 @@ struct strip {
      * GREATEST copies a bag of one entry exactly, and so serves for no pooling too. */
     enum { PLAIN_32, PLAIN_64, ANY_SUM, GREATEST } form;
     int vectors;
-    bool ragged; /* its one vector has only `lanes` lanes */
+    bool partial; /* its one vector has only `lanes` lanes */
     int lanes;
     int64_t column;
 };
 
-/* What the loop over entries reads, where no store can be thought to change it. */
-struct source {
+/* What the loop over entries reads. In a local copy, the compiler knows that no store changes it.
+ */
+struct loop_inputs {
     const char *first_row;
     const void *indices;
     const float *weights;
     int64_t row_pitch, rows, last_position;
-    bool wide, straddles;
+    bool wide;                  /* the indices are i64 */
+    bool straddles;             /* a row's strip may reach into one more cache line */
     struct code_layout scaling; /* with `scale_at` counted from the strip */
 };
+
+SIMD_INLINE bool is_plain(struct strip strip)
+{
+    return strip.form == PLAIN_32 || strip.form == PLAIN_64;
+}
 
 SIMD_INLINE int64_t bytes_of(struct strip strip, int64_t columns)
 {
@@ -61,9 +76,9 @@ SIMD_INLINE int strip_bytes(struct strip strip)
 SIMD_INLINE floats load_vector(const char *from, struct strip strip)
 {
     if (!strip.code_bits)
-        return strip.ragged ? load_some(from, strip.type, strip.lanes)
-                            : load_floats(from, strip.type);
-    if (!strip.ragged)
+        return strip.partial ? load_some(from, strip.type, strip.lanes)
+                             : load_floats(from, strip.type);
+    if (!strip.partial)
         return load_codes(from, strip.code_bits);
     char padded[LANES] = {0};
     memcpy(padded, from, (size_t)(strip.lanes * strip.code_bits + 7) / 8);
@@ -83,39 +98,40 @@ SIMD_INLINE struct scaling load_scaling(const char *row, struct code_layout layo
 }
 
 /* The strip of the row to prefetch. A prefetch cannot fault, so its index needs no check. */
-SIMD_INLINE uintptr_t row_ahead(const struct source *source, struct strip strip, int64_t position)
+SIMD_INLINE uintptr_t row_ahead(const struct loop_inputs *inputs, struct strip strip,
+                                int64_t position)
 {
     position += strip_bytes(strip) > CACHE_LINE ? ROWS_AHEAD : 2 * ROWS_AHEAD;
-    position = position < source->last_position ? position : source->last_position;
-    uintptr_t index = (uintptr_t)read_integer(source->indices, source->wide, position);
-    return (uintptr_t)source->first_row + index * (uintptr_t)source->row_pitch;
+    position = position < inputs->last_position ? position : inputs->last_position;
+    uintptr_t index = (uintptr_t)read_integer(inputs->indices, inputs->wide, position);
+    return (uintptr_t)inputs->first_row + index * (uintptr_t)inputs->row_pitch;
 }
 
 /* Pools a bag's strip into `values`, and gives the number of entries used. */
-SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_table *table,
+SIMD_INLINE int64_t pool_entries(const struct loop_inputs *inputs, const struct bag_table *table,
                                  struct positions bag, struct strip strip, floats *values)
 {
-    bool plain = strip.form <= PLAIN_64;
+    bool plain = is_plain(strip);
     int64_t used = bag.end - bag.begin;
     bool started = false;
     float biases = 0;
     for (int64_t at = bag.begin; at < bag.end; at++) {
-        int64_t index = read_integer(source->indices, source->wide, at);
-        if (__builtin_expect((uint64_t)index >= (uint64_t)source->rows ||
+        int64_t index = read_integer(inputs->indices, inputs->wide, at);
+        if (__builtin_expect((uint64_t)index >= (uint64_t)inputs->rows ||
                                  (!plain && is_padding(table, index)),
                              0)) {
             used--;
             continue;
         }
-        const char *row = source->first_row + index * source->row_pitch;
-        float weight = strip.form == ANY_SUM && source->weights ? source->weights[at] : 1;
-        uintptr_t ahead = row_ahead(source, strip, at);
-        if (source->straddles)
+        const char *row = inputs->first_row + index * inputs->row_pitch;
+        float weight = strip.form == ANY_SUM && inputs->weights ? inputs->weights[at] : 1;
+        uintptr_t ahead = row_ahead(inputs, strip, at);
+        if (inputs->straddles)
             __builtin_prefetch((const void *)(ahead + (uintptr_t)strip_bytes(strip) - 1));
         struct scaling scaling = {1, 0};
         if (strip.code_bits) {
-            __builtin_prefetch((const void *)(ahead + (uintptr_t)source->scaling.scale_at + 3));
-            scaling = load_scaling(row, source->scaling);
+            __builtin_prefetch((const void *)(ahead + (uintptr_t)inputs->scaling.scale_at + 3));
+            scaling = load_scaling(row, inputs->scaling);
             biases += scaling.bias * weight;
         }
         SIMD_UNROLL
@@ -144,7 +160,7 @@ SIMD_INLINE int64_t pool_entries(const struct source *source, const struct bag_t
 SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip,
                                 const floats *values)
 {
-    if (strip.ragged) {
+    if (strip.partial) {
         store_some(to, type, values[0], strip.lanes);
         return;
     }
@@ -157,12 +173,7 @@ SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int
 {
     for (int v = 0; v < strip.vectors && divisor > 1; v++)
         values[v] /= (float)divisor;
-    if (type == PUMICE_F16)
-        store_strip_as(to, PUMICE_F16, strip, values);
-    else if (type == PUMICE_BF16)
-        store_strip_as(to, PUMICE_BF16, strip, values);
-    else
-        store_strip_as(to, PUMICE_F32, strip, values);
+    DISPATCH_FLOAT_TYPE(type, as, store_strip_as(to, as, strip, values));
 }
 
 /* Kept out of line, where they take no registers from the loops, and are compiled only once. */
@@ -175,7 +186,7 @@ static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type
 
 static __attribute__((noinline)) struct positions find_any_bag(const struct task *task, int64_t row)
 {
-    if (task->args->bags.mode == BAG_GATHER)
+    if (task->args->bags.pooling == PUMICE_POOL_NONE)
         return (struct positions){row, row + 1};
     return find_bags(&task->args->bags, task->table->number, row, 1, true);
 }
@@ -190,7 +201,7 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 {
     const bag_args *args = task->args;
     const struct bag_table *table = task->table;
-    const bool plain = strip.form <= PLAIN_64, mean = args->bags.mode == BAG_MEAN;
+    const bool plain = is_plain(strip), mean = args->bags.pooling == PUMICE_POOL_MEAN;
     struct code_layout layout =
         strip.code_bits ? code_layout(args->quantization, table->columns) : (struct code_layout){0};
     const int64_t start = layout.codes_at + bytes_of(strip, strip.column);
@@ -198,7 +209,7 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
     layout.scale_at -= (int32_t)start;
     uintptr_t grain =
         (uintptr_t)(strip_bytes(strip) < CACHE_LINE ? strip_bytes(strip) : CACHE_LINE);
-    const struct source source = {
+    const struct loop_inputs inputs = {
         first_row,
         args->bags.indices,
         args->bags.weights,
@@ -220,18 +231,18 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
     for (int64_t row = task->rows.begin; row < end; row++, output += pitch) {
         struct positions bag = {-1, -1};
         if (row < listed)
-            bag = (struct positions){read_integer(offsets, source.wide, first_bag + row),
-                                     read_integer(offsets, source.wide, first_bag + row + 1)};
-        if (!is_bag(bag, source.last_position + 1))
+            bag = (struct positions){read_integer(offsets, inputs.wide, first_bag + row),
+                                     read_integer(offsets, inputs.wide, first_bag + row + 1)};
+        if (!is_bag(bag, inputs.last_position + 1))
             bag = find_any_bag(task, row);
 
         floats values[WIDEST_STRIP];
         SIMD_UNROLL
         for (int v = 0; v < strip.vectors; v++)
             values[v] = (floats){0};
-        int64_t used = pool_entries(&source, table, bag, strip, values);
+        int64_t used = pool_entries(&inputs, table, bag, strip, values);
         int64_t divisor = mean ? used : 1;
-        if (strip.vectors <= 4 && !strip.ragged && plain) {
+        if (strip.vectors <= 4 && !strip.partial && plain) {
             store_strip(output, output_type, strip, divisor, values);
         } else {
             floats in_memory[WIDEST_STRIP]; /* a copy, so that `values` can stay in registers */
@@ -240,7 +251,7 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
                 in_memory[v] = values[v];
             store_any_strip(output, output_type,
                             &(struct strip){.vectors = strip.vectors,
-                                            .ragged = strip.ragged,
+                                            .partial = strip.partial,
                                             .lanes = strip.lanes},
                             divisor, in_memory);
         }
@@ -267,7 +278,7 @@ SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
     pool_strips(task, &strip, 4);
     pool_strips(task, &strip, 2);
     pool_strips(task, &strip, 1);
-    strip.ragged = true;
+    strip.partial = true;
     strip.lanes = (int)(task->table->columns - strip.column);
     if (strip.lanes)
         pool_strip(task, strip);
@@ -276,7 +287,7 @@ SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
 SIMD_INLINE void pool_any_form(const struct task *task, pumice_type type, int code_bits)
 {
     const struct bags *bags = &task->args->bags;
-    if (bags->mode == BAG_MAX || bags->mode == BAG_GATHER)
+    if (!pooling_adds(bags->pooling))
         pool_columns(task, (struct strip){type, code_bits, GREATEST});
     else if (code_bits == 4 || bags->weights || task->table->has_padding ||
              bags->wide_indices != bags->wide_offsets)

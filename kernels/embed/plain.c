@@ -1,25 +1,36 @@
 /* The common case on any GPU: sums and means of f32, f16 or bf16 rows, with no weights or padding.
  *
- * The work is divided as in portable.c, and gives the same bits. The host has checked that threads,
- * positions, rows and pitches fit 31 bits, that offsets are as wide as indices, and that the output
- * is aligned. So a thread reaches its first row in few instructions, which is what short bags and
- * cached rows wait for, and has the registers for ROWS_IN_FLIGHT loads, which is what long bags do.
- */
+ * As in portable.c, a thread owns BYTES of each row of one bag, and adds them in registers in index
+ * order, so the bits are the same. There is no shared memory (LDS).
+ *
+ * The host has checked that thread numbers, positions, rows and pitches fit 31 bits, that offsets
+ * are as wide as indices, and that the output is aligned. That saves instructions and registers,
+ * which the manifest's two families spend in different ways:
+ *
+ *     embed_long    Long bags wait for memory, so a thread starts 8 loads before it adds any. Their
+ *                   bits take 32 registers, and 10 blocks of 128 threads on an SM leave it 48.
+ *     embed_short   Bags of about one row have nothing to overlap, and gain from more threads. With
+ *                   1 row in flight, 8 blocks of 256 fill an SM, at 32 registers each. */
 #include <pumice/kernel.h>
 
 #include "kernels/embed/args.h"
 #include "kernels/values.h"
 
-enum { VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
+enum { VALUES = BYTES / TYPE_BYTES(TYPE) };
+
+_Static_assert(BYTES <= 16 && VALUES >= 1 && VALUES <= 8, "a vector is one load, and an f32x8");
+_Static_assert(ROWS_IN_FLIGHT == 1 || ROWS_IN_FLIGHT * sizeof(int32_t) % 16 == 0,
+               "a round's indices are whole 16-byte loads, so none reads past the bag");
+_Static_assert(PUMICE_BLOCK_THREADS % 64 == 0, "whole waves vote on the indices' alignment");
 
 struct plain_bag {
     const char *column, *indices; /* `indices` moves along the bag */
     uint32_t table_rows, row_pitch;
     uint32_t left, skipped;
-    pumice_f32x8 sums;
+    pumice_f32x8 accumulators;
 };
 
-/* An index's low and high words. Those of an aligned list share their loads. */
+/* An index's low and high words. In an aligned list, the compiler merges neighbours' loads. */
 PUMICE_INLINE pumice_u32x2 read_index(const char *list, size_t index_bytes, bool aligned,
                                       uint32_t i)
 {
@@ -52,14 +63,15 @@ PUMICE_INLINE bool add_rows(struct plain_bag *bag, size_t index_bytes, bool alig
         bits[i] = pumice_load_bits(bag->column + (uint64_t)index[i] * bag->row_pitch, BYTES);
     PUMICE_UNROLL
     for (uint32_t i = 0; i < count; i++)
-        bag->sums += pumice_unpack(TYPE, bits[i]);
+        bag->accumulators += pumice_unpack(TYPE, bits[i]);
     bag->indices += count * index_bytes;
     bag->left -= count;
     return true;
 }
 
-/* The whole wave must call it. Loads from bags that start a large power of two apart are slow, so
- * aligned indices are read in few; but a wave that took both ways would lose. */
+/* The whole wave must call it. Where bags start a large power of two apart, their index loads meet
+ * in one bank of the cache, so aligned indices are read 16 bytes at a time. That is done only if
+ * every lane's are aligned, since a wave that diverged would run both loops. */
 PUMICE_INLINE void add_bag(struct plain_bag *bag, size_t index_bytes)
 {
     if (ROWS_IN_FLIGHT > 1 && !pumice_ballot((uintptr_t)bag->indices % 16 != 0)) {
@@ -106,8 +118,8 @@ PUMICE_INLINE struct span claimed_bag(const struct bags *bags, size_t index_byte
     return span;
 }
 
-/* Asks for the place where the bag's indices are if all bags are equally long, and so saves the
- * wait for them after the wait for its offsets. */
+/* A thread waits for its offsets, and only then can ask for its indices. To overlap the two waits,
+ * this prefetches the place where the indices are if all bags are equally long. */
 PUMICE_INLINE void prefetch_indices(const struct bags *bags, size_t index_bytes, uint32_t number)
 {
     uint32_t position = number * (uint32_t)bags->bag_length;
@@ -132,8 +144,8 @@ PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
         prefetch_indices(bags, index_bytes, number);
         span = claimed_bag(bags, index_bytes, number);
     }
-    bool sound = span.begin <= span.end && span.end <= (uint32_t)bags->index_count;
-    uint32_t length = sound ? span.end - span.begin : 0;
+    bool valid = span.begin <= span.end && span.end <= (uint32_t)bags->index_count;
+    uint32_t length = valid ? span.end - span.begin : 0;
     struct plain_bag bag = {table->data + (uint64_t)column * (BYTES / VALUES),
                             (const char *)((uintptr_t)bags->indices + span.begin * index_bytes),
                             (uint32_t)table->rows, (uint32_t)table->row_pitch, length};
@@ -141,12 +153,12 @@ PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
     if (!live)
         return;
 
-    if (bags->mode == BAG_MEAN && length > bag.skipped)
-        bag.sums /= (float)(length - bag.skipped);
+    if (bags->pooling == PUMICE_POOL_MEAN && length > bag.skipped)
+        bag.accumulators /= (float)(length - bag.skipped);
     store_values(args->output + (uint64_t)row * (uint32_t)args->output_pitch, args->output_type,
-                 (uint32_t)table->output_column + column, VALUES, bag.sums);
+                 (uint32_t)table->output_column + column, VALUES, bag.accumulators);
 
-    if ((!sound || bag.skipped) && column == 0)
+    if ((!valid || bag.skipped) && column == 0)
         report_bad_index(bags, table, find_bags(bags, table->number, row, 1, true));
 }
 

@@ -1,20 +1,30 @@
-/* Any embedding bag on any GPU, for tables of type TYPE or, without it, for quantized ones.
+/* Any embedding bag on any GPU: output[b, :] = the sum, mean or maximum of table[indices[i], :]
+ * over bag b. The tables are of type TYPE or, without it, quantized.
  *
  * A thread owns one vector of one bag's output: BYTES of each row, the most that the table's
- * address, pitch and width allow, or VALUES codes. Threads are numbered straight through the bags,
- * so a wave covers several bags where rows are narrow, and part of one where they are wide. No lane
- * idles, whatever the width of the row or of the wave.
+ * address, pitch and width allow, or VALUES codes. Each table has blocks of its own, whose threads
+ * are numbered straight through its bags. With three vectors in a row:
  *
- * The time goes in waiting for rows, so a thread starts several loads before it adds any. Sums are
- * fp32 in index order, so the launch's shape changes no bit. */
+ *     thread    0    1    2  |  3    4    5  |  6  ...
+ *     bag       0    0    0  |  1    1    1  |  2
+ *     vector    0    1    2  |  0    1    2  |  0
+ *
+ * So a wave covers several bags where rows are narrow, and part of one where they are wide. No lane
+ * idles, whatever the width of the row or of the wave. Threads exchange nothing, and there is no
+ * shared memory (LDS): the accumulators are in registers.
+ *
+ * Sums are fp32 in index order, so the launch's shape changes no bit. */
 #include <pumice/kernel.h>
 
 #include "kernels/embed/args.h"
 
+/* The time goes in waiting for rows, so a thread starts this many loads before it adds any. Each
+ * holds a 64-bit index, a weight and 16 bytes in registers. plain.c holds less, and has more. */
 enum { ROWS_IN_FLIGHT = 4 };
 
 #if defined(TYPE)
-enum { VALUES = BYTES / (TYPE == PUMICE_F32 ? 4 : 2) };
+enum { VALUES = BYTES / TYPE_BYTES(TYPE) };
+_Static_assert(BYTES <= 16 && VALUES >= 1 && VALUES <= 8, "a vector is one load, and an f32x8");
 
 PUMICE_INLINE pumice_u32x4 load_vector(const char *row, struct code_layout layout, int vector)
 {
@@ -28,6 +38,8 @@ PUMICE_INLINE pumice_f32x8 decode(pumice_u32x4 bits, struct code_layout layout)
     return pumice_unpack(TYPE, bits);
 }
 #else
+_Static_assert(VALUES == 1 || VALUES == 8, "a thread takes one code, or whole words of them");
+
 /* Gives the codes in x and y, and the scale and the bias in z and w. Eight codes come from a row
  * whose parts are all aligned to words, and one from any other. */
 PUMICE_INLINE pumice_u32x4 load_vector(const char *row, struct code_layout layout, int vector)
@@ -55,47 +67,44 @@ PUMICE_INLINE pumice_f32x8 decode(pumice_u32x4 bits, struct code_layout layout)
 }
 #endif
 
-/* A thread's place among those of its table. */
-struct seat {
+/* What a thread owns. */
+struct thread_index {
     const struct bag_table *table;
     struct code_layout layout;
-    int slot; /* of the table, in the launch */
-    int64_t row;
+    int table_index; /* in the launch */
+    int64_t row;     /* of the output */
     int vector;
 };
 
-PUMICE_INLINE struct seat find_seat(const bag_args *args)
+PUMICE_INLINE struct thread_index find_thread_index(const bag_args *args)
 {
-    int slot = table_of_block(args, pumice_block());
-    const struct bag_table *table = &args->tables[slot];
+    int table_index = table_of_block(args, pumice_block());
+    const struct bag_table *table = &args->tables[table_index];
     uint64_t id = (uint64_t)(pumice_global_thread() - table->first_block * PUMICE_BLOCK_THREADS);
     uint32_t vectors = (uint32_t)table->columns / VALUES;
     uint64_t row = id >> 32 ? id / vectors : (uint32_t)id / vectors;
-    return (struct seat){table, code_layout(args->quantization, table->columns), slot, (int64_t)row,
-                         (int)(id - row * vectors)};
+    return (struct thread_index){table, code_layout(args->quantization, table->columns),
+                                 table_index, (int64_t)row, (int)(id - row * vectors)};
 }
 
-PUMICE_INLINE void store_output(const bag_args *args, struct seat seat, int64_t row,
+PUMICE_INLINE void store_output(const bag_args *args, struct thread_index self, int64_t row,
                                 pumice_f32x8 values)
 {
     char *start = args->output + row * args->output_pitch;
-    int64_t column = seat.table->output_column + (int64_t)seat.vector * VALUES;
-    if (args->output_type == PUMICE_F32)
-        pumice_store_any(start + 4 * column, PUMICE_F32, VALUES, values);
-    else if (args->output_type == PUMICE_F16)
-        pumice_store_any(start + 2 * column, PUMICE_F16, VALUES, values);
-    else
-        pumice_store_any(start + 2 * column, PUMICE_BF16, VALUES, values);
+    int64_t column = self.table->output_column + (int64_t)self.vector * VALUES;
+    DISPATCH_FLOAT_TYPE(
+        args->output_type, type,
+        pumice_store_any(start + pumice_type_bytes(type) * column, type, VALUES, values));
 }
 
-struct pool {
+struct accumulator {
     pumice_f32x8 values;
     int64_t rows; /* pooled so far */
 };
 
 /* Pools the first `count` of ROWS_IN_FLIGHT entries. */
-PUMICE_INLINE void pool_entries(const struct bags *bags, struct seat seat, int64_t position,
-                                int count, bool maximum, struct pool *pool)
+PUMICE_INLINE void pool_entries(const struct bags *bags, struct thread_index self, int64_t position,
+                                int count, bool maximum, struct accumulator *pooled)
 {
     int64_t index[ROWS_IN_FLIGHT];
     float weight[ROWS_IN_FLIGHT];
@@ -109,40 +118,40 @@ PUMICE_INLINE void pool_entries(const struct bags *bags, struct seat seat, int64
     }
     PUMICE_UNROLL
     for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-        used[i] = i < count && is_row(seat.table, index[i]) && !is_padding(seat.table, index[i]);
+        used[i] = i < count && is_row(self.table, index[i]) && !is_padding(self.table, index[i]);
         bits[i] = 0;
         if (used[i])
-            bits[i] = load_vector(row_at(seat.table, index[i]), seat.layout, seat.vector);
+            bits[i] = load_vector(row_at(self.table, index[i]), self.layout, self.vector);
     }
     PUMICE_UNROLL
     for (int i = 0; i < ROWS_IN_FLIGHT; i++) {
-        pumice_f32x8 row = decode(bits[i], seat.layout);
+        pumice_f32x8 row = decode(bits[i], self.layout);
         if (!maximum)
-            pool->values += row * (used[i] ? weight[i] : 0);
+            pooled->values += row * (used[i] ? weight[i] : 0);
         else if (used[i])
-            pool->values = pool->rows ? (row > pool->values ? row : pool->values) : row;
-        pool->rows += used[i];
+            pooled->values = pooled->rows ? (row > pooled->values ? row : pooled->values) : row;
+        pooled->rows += used[i];
     }
 }
 
 PUMICE_INLINE void pool_bag(const bag_args *args, bool maximum)
 {
     const struct bags *bags = &args->bags;
-    struct seat seat = find_seat(args);
-    if (seat.row >= bags->batch)
+    struct thread_index self = find_thread_index(args);
+    if (self.row >= bags->batch)
         return;
-    struct positions bag = find_bags(bags, seat.table->number, seat.row, 1, seat.vector == 0);
-    struct pool pool = {0};
+    struct positions bag = find_bags(bags, self.table->number, self.row, 1, self.vector == 0);
+    struct accumulator pooled = {0};
     PUMICE_NO_UNROLL
     for (int64_t at = bag.begin; at < bag.end; at += ROWS_IN_FLIGHT) {
         int count = bag.end - at < ROWS_IN_FLIGHT ? (int)(bag.end - at) : ROWS_IN_FLIGHT;
-        pool_entries(bags, seat, at, count, maximum, &pool);
+        pool_entries(bags, self, at, count, maximum, &pooled);
     }
-    if (!maximum && bags->mode == BAG_MEAN && pool.rows > 1)
-        pool.values /= (float)pool.rows;
-    store_output(args, seat, seat.row, pool.values);
-    if (pool.rows != bag.end - bag.begin && seat.vector == 0)
-        report_bad_index(bags, seat.table, bag);
+    if (!maximum && bags->pooling == PUMICE_POOL_MEAN && pooled.rows > 1)
+        pooled.values /= (float)pooled.rows;
+    store_output(args, self, self.row, pooled.values);
+    if (pooled.rows != bag.end - bag.begin && self.vector == 0)
+        report_bad_index(bags, self.table, bag);
 }
 
 /* Sums and means. */
@@ -160,21 +169,21 @@ PUMICE_KERNEL(bag_max, bag_args, args)
 PUMICE_KERNEL(bag_gather, bag_args, args)
 {
     const struct bags *bags = &args->bags;
-    struct seat seat = find_seat(args);
-    int64_t step =
-        blocks_of_table(args, seat.slot) * PUMICE_BLOCK_THREADS / (seat.table->columns / VALUES);
-    if (seat.row >= step)
+    struct thread_index self = find_thread_index(args);
+    int64_t step = blocks_of_table(args, self.table_index) * PUMICE_BLOCK_THREADS /
+                   (self.table->columns / VALUES);
+    if (self.row >= step)
         return;
     struct positions all =
-        find_bags(bags, seat.table->number, 0, bags->batch, seat.row == 0 && seat.vector == 0);
+        find_bags(bags, self.table->number, 0, bags->batch, self.row == 0 && self.vector == 0);
     PUMICE_NO_UNROLL
-    for (int64_t at = all.begin + seat.row; at < all.end; at += step) {
+    for (int64_t at = all.begin + self.row; at < all.end; at += step) {
         int64_t index = index_at(bags, at);
         pumice_u32x4 bits = 0;
-        if (is_row(seat.table, index) && !is_padding(seat.table, index))
-            bits = load_vector(row_at(seat.table, index), seat.layout, seat.vector);
-        else if (seat.vector == 0)
-            report_bad_index(bags, seat.table, (struct positions){at, at + 1});
-        store_output(args, seat, at, decode(bits, seat.layout));
+        if (is_row(self.table, index) && !is_padding(self.table, index))
+            bits = load_vector(row_at(self.table, index), self.layout, self.vector);
+        else if (self.vector == 0)
+            report_bad_index(bags, self.table, (struct positions){at, at + 1});
+        store_output(args, self, at, decode(bits, self.layout));
     }
 }

@@ -1,8 +1,12 @@
-/* Quantizing a table on any GPU. A wave takes a row: it finds the range, and then writes the codes.
- */
+/* Quantizing a table on any GPU.
+ *
+ * A wave takes a row. Its lanes stride over the columns for the least and the greatest value, agree
+ * on them by shuffles, and then stride over the bytes of codes. There is no shared memory (LDS). */
 #include <pumice/kernel.h>
 
 #include "kernels/embed/codes.h"
+
+_Static_assert(PUMICE_BLOCK_THREADS % 64 == 0, "a block is whole waves, of 32 or of 64");
 
 PUMICE_KERNEL(quantize, quantize_args, args)
 {

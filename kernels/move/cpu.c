@@ -17,20 +17,12 @@ SIMD_INLINE void convert(char *to, pumice_type to_type, const char *from, pumice
 SIMD_INLINE void convert_from(char *to, pumice_type to_type, const char *from,
                               pumice_type from_type, int64_t count)
 {
-    switch (to_type) {
-    case PUMICE_F16:  convert(to, PUMICE_F16, from, from_type, count); break;
-    case PUMICE_BF16: convert(to, PUMICE_BF16, from, from_type, count); break;
-    default:          convert(to, PUMICE_F32, from, from_type, count); break;
-    }
+    DISPATCH_FLOAT_TYPE(to_type, type, convert(to, type, from, from_type, count));
 }
 
 /* Defines convert_row_generic, convert_row_avx2 or convert_row_avx512. */
 void FOR_THIS_ISA(convert_row)(void *to, pumice_type to_type, const void *from,
                                pumice_type from_type, int64_t count)
 {
-    switch (from_type) {
-    case PUMICE_F16:  convert_from(to, to_type, from, PUMICE_F16, count); break;
-    case PUMICE_BF16: convert_from(to, to_type, from, PUMICE_BF16, count); break;
-    default:          convert_from(to, to_type, from, PUMICE_F32, count); break;
-    }
+    DISPATCH_FLOAT_TYPE(from_type, type, convert_from(to, to_type, from, type, count));
 }

@@ -1,6 +1,11 @@
-/* Copies, fills and conversions of rows. A thread owns one unit of one row. */
+/* Copies, fills and conversions of rows, on any GPU.
+ *
+ * A thread owns one unit of one row: 16 bytes, which is the widest access, or 8 values, which is
+ * that many bytes of halves. Threads are numbered straight through the rows. There is no shared
+ * memory (LDS). */
 #include <pumice/kernel.h>
 
+#include "kernels/float_types.h"
 #include "kernels/move/args.h"
 
 struct unit {
@@ -59,19 +64,12 @@ PUMICE_KERNEL(fill, move_args, args)
 PUMICE_INLINE void convert_values(const move_args *args, struct unit unit, int64_t at, int count)
 {
     pumice_f32x8 values;
-    if (args->from_type == PUMICE_F32)
-        values = pumice_load_any(unit.from_row + 4 * at, PUMICE_F32, count);
-    else if (args->from_type == PUMICE_F16)
-        values = pumice_load_any(unit.from_row + 2 * at, PUMICE_F16, count);
-    else
-        values = pumice_load_any(unit.from_row + 2 * at, PUMICE_BF16, count);
-
-    if (args->to_type == PUMICE_F32)
-        pumice_store_any(unit.to_row + 4 * at, PUMICE_F32, count, values);
-    else if (args->to_type == PUMICE_F16)
-        pumice_store_any(unit.to_row + 2 * at, PUMICE_F16, count, values);
-    else
-        pumice_store_any(unit.to_row + 2 * at, PUMICE_BF16, count, values);
+    DISPATCH_FLOAT_TYPE(
+        args->from_type, type,
+        values = pumice_load_any(unit.from_row + pumice_type_bytes(type) * at, type, count));
+    DISPATCH_FLOAT_TYPE(
+        args->to_type, type,
+        pumice_store_any(unit.to_row + pumice_type_bytes(type) * at, type, count, values));
 }
 
 PUMICE_KERNEL(convert, move_args, args)

@@ -11,12 +11,15 @@ typedef __m256 floats;
 
 SIMD_INLINE floats load_floats(const void *from, pumice_type type)
 {
-    if (type == PUMICE_F32)
-        return _mm256_loadu_ps(from);
-    __m128i halves = _mm_loadu_si128(from);
-    if (type == PUMICE_F16)
-        return _mm256_cvtph_ps(halves);
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+    switch (type) {
+    case PUMICE_F32: return _mm256_loadu_ps(from);
+    case PUMICE_F16: return _mm256_cvtph_ps(_mm_loadu_si128(from));
+    case PUMICE_BF16:
+        return _mm256_castsi256_ps(
+            _mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16));
+    case OTHER_TYPES: break;
+    }
+    __builtin_unreachable();
 }
 
 /* pumice_bf16_from_float, eight at a time. */
@@ -33,12 +36,14 @@ SIMD_INLINE __m128i round_to_bf16(floats values)
 
 SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
 {
-    if (type == PUMICE_F32)
-        _mm256_storeu_ps(to, values);
-    else if (type == PUMICE_F16)
+    switch (type) {
+    case PUMICE_F32: _mm256_storeu_ps(to, values); break;
+    case PUMICE_F16:
         _mm_storeu_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-    else
-        _mm_storeu_si128(to, round_to_bf16(values));
+        break;
+    case PUMICE_BF16: _mm_storeu_si128(to, round_to_bf16(values)); break;
+    case OTHER_TYPES: __builtin_unreachable();
+    }
 }
 
 SIMD_INLINE floats greater_of(floats a, floats b)

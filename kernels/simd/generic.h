@@ -10,29 +10,29 @@ typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
 SIMD_INLINE floats load_floats(const void *from, pumice_type type)
 {
     floats values = {0};
-    uint16_t halves[4];
-    if (type == PUMICE_F32) {
+    if (type == PUMICE_F32)
         memcpy(&values, from, sizeof values);
-        return values;
-    }
-    memcpy(halves, from, sizeof halves);
-    for (int i = 0; i < 4; i++)
-        values[i] =
-            type == PUMICE_F16 ? pumice_f16_to_float(halves[i]) : pumice_bf16_to_float(halves[i]);
+    else
+        for (int i = 0; i < 4; i++)
+            values[i] = value_at(from, type, i);
     return values;
 }
 
 SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
 {
-    uint16_t halves[4];
-    if (type == PUMICE_F32) {
-        memcpy(to, &values, sizeof values);
-        return;
+    uint16_t *halves = to;
+    switch (type) {
+    case PUMICE_F32: memcpy(to, &values, sizeof values); break;
+    case PUMICE_F16:
+        for (int i = 0; i < 4; i++)
+            halves[i] = pumice_f16_from_float(values[i]);
+        break;
+    case PUMICE_BF16:
+        for (int i = 0; i < 4; i++)
+            halves[i] = pumice_bf16_from_float(values[i]);
+        break;
+    case OTHER_TYPES: __builtin_unreachable();
     }
-    for (int i = 0; i < 4; i++)
-        halves[i] = type == PUMICE_F16 ? pumice_f16_from_float(values[i])
-                                       : pumice_bf16_from_float(values[i]);
-    memcpy(to, halves, sizeof halves);
 }
 
 SIMD_INLINE floats greater_of(floats a, floats b)

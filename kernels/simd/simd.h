@@ -16,7 +16,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "pumice/types.h"
+#include "kernels/float_types.h"
 
 #if defined(SIMD_COMPACT)
 #define SIMD_INLINE static __attribute__((noinline, unused))

@@ -1,4 +1,6 @@
-/* Sorting 64-bit items by the key in their high bits, and finding the runs of equal keys. */
+/* Sorting 64-bit items by their keys, and finding the runs of equal keys.
+ *
+ *     an item:   | key | payload: `payload_bits` | */
 #pragma once
 
 #include <stdbool.h>
@@ -8,13 +10,13 @@
 
 enum {
     SORT_THREADS = 256,
-    DIGIT_BITS = 8,
+    DIGIT_BITS = 8, /* so that a block has a thread for each value of a digit */
     DIGITS = 1 << DIGIT_BITS,
-    MOST_SHARES = 1024,
-    FEW_SHARES = 32, /* so few that each block adds up their counts itself */
+    MOST_SHARES = 1024, /* enough to fill a large GPU, and few enough for one block to scan */
+    FEW_SHARES = 32,    /* so few that each block adds up their counts itself, to save a launch */
 };
 
-/* Kernels go through the items in equal shares, a block to each. */
+/* The items are cut into `shares` equal ranges, and a block or a CPU task goes through each. */
 struct items {
     uint64_t *data;
     const uint32_t *count; /* in device memory; NULL: `capacity` */

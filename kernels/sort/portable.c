@@ -1,13 +1,25 @@
-/* A stable radix sort on any GPU. A pass over one digit takes three launches, so that no block
- * waits on another: each block counts the digits in its share, the counts are summed across the
- * blocks, and each block moves its items. A block has a thread for each value of the digit. */
+/* A stable radix sort on any GPU, from the least significant digit. A pass over one digit takes
+ * three launches, so that no block waits on another:
+ *
+ *     count_digits   a block makes the histogram of its share
+ *     sum_counts     a block scans one digit's counts across the shares
+ *     move_items     a block scatters its share, a tile at a time
+ *
+ * Where a step deals in digits, a thread takes each. The shared memory (LDS) of move_items is
+ *
+ *     wave_counts   [waves][DIGITS]   8 KiB    each wave's count of each digit, then its first
+ * place distances     [DIGITS]          1 KiB    from an item's place in the tile to its place in
+ * `to` sorted_tile   [TILE]            16 KiB   the tile in order, so that its stores coalesce */
 #include <pumice/kernel.h>
 
 #include "kernels/block.h"
 #include "kernels/sort/args.h"
 
 _Static_assert(PUMICE_BLOCK_THREADS == SORT_THREADS && SORT_THREADS == DIGITS, "a thread a digit");
+_Static_assert(MOST_SHARES % SORT_THREADS == 0, "sum_counts gives each thread as many shares");
 
+/* The items that a thread holds. A longer tile gives longer runs of stores, and takes more shared
+ * memory: with 8, two blocks fit in the 64 KiB of the smallest GPUs. */
 enum { MOST_ROUNDS = 8, TILE = MOST_ROUNDS * SORT_THREADS };
 
 PUMICE_INLINE uint32_t digit_of(const sort_args *args, uint64_t item)
@@ -98,8 +110,7 @@ PUMICE_INLINE uint32_t rank_in_wave(uint32_t digit, PUMICE_IN_SHARED uint32_t *c
 }
 
 PUMICE_SHARED uint32_t wave_counts[MOST_WAVES][DIGITS];
-PUMICE_SHARED uint32_t
-    distances[DIGITS]; /* from an item's place in the tile to its place in `to` */
+PUMICE_SHARED uint32_t distances[DIGITS];
 PUMICE_SHARED uint64_t sorted_tile[TILE];
 
 /* Turns the waves' counts into their first places in the tile, and moves `*next` past the tile. */

@@ -4,6 +4,8 @@
 #include "kernels/block.h"
 #include "kernels/sort/args.h"
 
+_Static_assert(PUMICE_BLOCK_THREADS == SORT_THREADS, "a block takes its share as the sort's do");
+
 /* The runs that start before this block's share, and in all. */
 PUMICE_INLINE struct scan runs_before_share(const struct items *items)
 {

@@ -12,9 +12,10 @@
 #include "kernels/batch/batch.h"
 #include "kernels/sort/args.h"
 
-enum optimizer { KEEP_GRADIENT, SGD, ADAGRAD, ROWWISE_ADAGRAD }; /* as pumice_optimizer */
-
-/* A GPU sums chunks of 16 entries, then of 16 such sums, and so on. The CPU has one level. */
+/* A GPU sums chunks of 16 entries, then of 16 such sums, and so on. One group of lanes adds what is
+ * left at a run's two ends, so longer chunks slow skewed batches, and shorter ones take more
+ * launches. Four levels leave a run of a million entries some tens of terms. The CPU has one level,
+ * whose chunks are long enough to be worth a thread. */
 enum { GPU_CHUNK_BITS = 4, CPU_CHUNK_BITS = 10, MOST_LEVELS = 4 };
 
 /* A position adds `scale` times the values at `gradient` to its row. */
@@ -24,11 +25,15 @@ struct source {
     int32_t feature;
 };
 
+/* The sorted entries of one row. */
 struct run {
     struct source head; /* of its first entry */
     char *row;          /* in the table, its cache, or the sparse gradient */
     uint32_t begin, end;
 };
+
+_Static_assert(sizeof(struct source) == 16 && sizeof(struct run) == 32,
+               "copy_wide moves them in whole 16-byte accesses");
 
 struct sparse {
     int64_t *count;
@@ -46,12 +51,12 @@ typedef struct {
     pumice_type gradient_type, source_type;
     struct sparse sparse;
     float *weight_gradients;
-    enum optimizer optimizer;
+    pumice_optimizer optimizer; /* without one, the sums go to the sparse gradient */
     float learning_rate, epsilon;
     const float *device_learning_rate; /* with it, `learning_rate` is 1 */
     int32_t widest;                    /* columns */
 
-    const int64_t *locations; /* of staged rows */
+    const int64_t *locations; /* of fetched rows */
     uint32_t *bag_sizes;      /* without the padding; only for means, and if there is padding */
     float *routed;            /* for max pooling: each position's own gradient, `widest` apart */
     struct source *sources;   /* by position */
@@ -66,8 +71,8 @@ typedef struct {
     uint32_t groups;    /* in a launch of update_rows */
 } train_args;
 
-/* A choice between the two would take the address of an argument, and so put all in local memory.
- */
+/* It multiplies the two, because to choose between them the compiler would take an argument's
+ * address, and so copy all the arguments to local memory. */
 BAG_INLINE float learning_rate(const train_args *args)
 {
     return args->learning_rate * (args->device_learning_rate ? *args->device_learning_rate : 1);
@@ -90,14 +95,14 @@ extern const struct train_loops train_loops_generic, train_loops_avx2, train_loo
 
 BAG_INLINE void note_bad(const train_args *args)
 {
-    __atomic_store_n(&args->batch.tally->bad, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&args->batch.summary->has_bad_data, 1, __ATOMIC_RELAXED);
 }
 
 /* Checks the offsets of a bag or, without pooling, of a table. It gives their positions. */
 BAG_INLINE struct positions check_bag(const train_args *args, int feature, int64_t bag)
 {
     const struct bags *bags = &args->batch.bags;
-    int64_t count = bags->mode == BAG_GATHER ? bags->batch : 1;
+    int64_t count = bags->pooling == PUMICE_POOL_NONE ? bags->batch : 1;
     struct positions claimed = claimed_bags(bags, feature, bag, count);
     if (is_bag(claimed, bags->index_count))
         return claimed;
@@ -118,7 +123,7 @@ BAG_INLINE const char *gradient_of(const train_args *args, const struct bag_tabl
                                    int64_t row)
 {
     return args->gradient + row * args->gradient_pitch +
-           table->output_column * (args->gradient_type == PUMICE_F32 ? 4 : 2);
+           table->output_column * float_bytes(args->gradient_type);
 }
 
 BAG_INLINE void list_nothing(const train_args *args, uint32_t position)
@@ -143,9 +148,9 @@ BAG_INLINE void list_row(const train_args *args, uint32_t position, int64_t inde
     copy_wide(&args->sources[position], &source, sizeof source);
 }
 
-/* `share` is what pooling multiplied the entry by, besides its weight. It waits in the place of the
- * weight's gradient, of which it is a factor. */
-BAG_INLINE void list_entry(const train_args *args, int feature, int64_t bag, float share,
+/* `factor` is what pooling multiplied the entry by besides its weight: 1, or 1 over the bag's size.
+ * The weight's gradient is that times a dot product, so it is left there for weigh_entries. */
+BAG_INLINE void list_entry(const train_args *args, int feature, int64_t bag, float factor,
                            uint32_t position)
 {
     const struct bags *bags = &args->batch.bags;
@@ -155,19 +160,20 @@ BAG_INLINE void list_entry(const train_args *args, int feature, int64_t bag, flo
         list_nothing(args, position);
         return;
     }
-    struct source source = {gradient_of(args, table, bags->mode == BAG_GATHER ? position : bag),
-                            bags->weights ? share * bags->weights[position] : share, feature};
+    struct source source = {
+        gradient_of(args, table, bags->pooling == PUMICE_POOL_NONE ? position : bag),
+        bags->weights ? factor * bags->weights[position] : factor, feature};
     if (args->routed)
         source.gradient = (const char *)(args->routed + (int64_t)position * args->widest);
     if (args->weight_gradients)
-        args->weight_gradients[position] = share;
+        args->weight_gradients[position] = factor;
     list_row(args, position, index, source);
 }
 
 BAG_INLINE void list_sparse_entry(const train_args *args, uint32_t position)
 {
     const struct sparse *sparse = &args->sparse;
-    bool is_entry = position < args->batch.tally->sparse_count;
+    bool is_entry = position < args->batch.summary->sparse_count;
     int32_t feature = is_entry && sparse->tables ? sparse->tables[position] : 0;
     if (feature < 0 || feature >= args->batch.feature_count) {
         note_bad(args);
@@ -188,10 +194,10 @@ BAG_INLINE void list_sparse_entry(const train_args *args, uint32_t position)
 BAG_INLINE const char *row_of_position(const train_args *args, uint32_t position)
 {
     uint64_t key = key_at(&args->items, position);
-    if (key == args->items.no_key || args->batch.tally->bad)
+    if (key == args->items.no_key || args->batch.summary->has_bad_data)
         return NULL;
     const struct feature *feature = &args->batch.features[args->sources[position].feature];
-    if (feature->staged)
+    if (feature->fetched)
         return (const char *)args->locations[position];
     return row_at(&feature->table, (int64_t)key - feature->table.first_key);
 }
@@ -200,7 +206,7 @@ BAG_INLINE const char *row_of_position(const train_args *args, uint32_t position
 BAG_INLINE void route_column(const train_args *args, int number, int64_t bag, int32_t column)
 {
     const struct feature *feature = &args->batch.features[number];
-    if (column >= feature->table.columns || args->batch.tally->bad)
+    if (column >= feature->table.columns || args->batch.summary->has_bad_data)
         return;
     struct positions entries = claimed_bags(&args->batch.bags, number, bag, 1);
     int64_t winner = -1;
@@ -224,23 +230,23 @@ BAG_INLINE void route_column(const train_args *args, int number, int64_t bag, in
 /* The sparse gradient's count once this many runs are dealt with, or while they are. */
 BAG_INLINE int64_t sparse_count_with(const train_args *args, uint32_t runs)
 {
-    return (int64_t)((uint64_t)args->batch.tally->sparse_count + (args->gradient ? runs : 0));
+    return (int64_t)((uint64_t)args->batch.summary->sparse_count + (args->gradient ? runs : 0));
 }
 
 BAG_INLINE bool may_train(const train_args *args, uint32_t runs)
 {
-    const struct tally *tally = args->batch.tally;
-    bool fits = tally->sparse_count >= 0 &&
+    const struct batch_summary *summary = args->batch.summary;
+    bool fits = summary->sparse_count >= 0 &&
                 (uint64_t)sparse_count_with(args, runs) <= (uint64_t)args->sparse.capacity;
-    return !tally->bad && (!args->sparse.count || fits);
+    return !summary->has_bad_data && (!args->sparse.count || fits);
 }
 
 /* One thread settles how many runs are trained, and the sparse gradient's new count. */
 BAG_INLINE void settle_runs(const train_args *args, uint32_t runs)
 {
-    struct tally *tally = args->batch.tally;
-    tally->runs = may_train(args, runs) ? runs : 0;
-    if (!args->sparse.count || tally->bad)
+    struct batch_summary *summary = args->batch.summary;
+    summary->runs = may_train(args, runs) ? runs : 0;
+    if (!args->sparse.count || summary->has_bad_data)
         return;
     if (may_train(args, runs))
         *args->sparse.count = args->gradient ? sparse_count_with(args, runs) : 0;
@@ -266,8 +272,8 @@ BAG_INLINE char *open_destination(const train_args *args, int number, uint32_t a
 {
     const struct feature *feature = &args->batch.features[number];
     int64_t row = row_of_item(args, feature, at);
-    if (args->optimizer == KEEP_GRADIENT) {
-        int64_t entry = args->batch.tally->sparse_count + run;
+    if (!args->optimizer) {
+        int64_t entry = args->batch.summary->sparse_count + run;
         if (args->sparse.tables)
             args->sparse.tables[entry] = feature->owner;
         args->sparse.rows[entry] = row;
@@ -288,11 +294,24 @@ BAG_INLINE bool is_inside_run(const train_args *args, int chunk_bits, uint32_t c
     return chunk > 0 && key != args->items.no_key && key == key_at(&args->items, begin - 1);
 }
 
+/* The part of a slot of the optimizer's state that belongs to one row. */
+BAG_INLINE float *slot_row(const struct feature *feature, pumice_optimizer optimizer, int slot,
+                           int64_t row)
+{
+    float *start = feature->slots[slot];
+    switch (slot_of(optimizer, slot).extent) {
+    case PER_TABLE:   return start;
+    case PER_ROW:     return start + row;
+    case PER_ELEMENT: return start + row * (uint32_t)feature->table.columns;
+    }
+    __builtin_unreachable();
+}
+
 /* ---- Stochastic rounding ---- */
 
 BAG_INLINE bool rounds_at_random(const struct feature *feature)
 {
-    return feature->random_state && feature->type != PUMICE_F32;
+    return feature->random_state && float_bytes(feature->type) == 2;
 }
 
 BAG_INLINE uint32_t salt_of_run(const train_args *args, const struct run *run)
@@ -301,14 +320,18 @@ BAG_INLINE uint32_t salt_of_run(const train_args *args, const struct run *run)
 }
 
 /* Gives one of the two values of the type that lie around `value`, with odds that leave its mean
- * unchanged. `noise` is uniform in its low 16 bits. A subnormal f16 is moved among the least normal
- * ones, which are as far apart. */
-BAG_INLINE float round_at_random(float value, pumice_type type, uint32_t noise)
+ * unchanged. It adds random bits where the f32 has more than the type, and then drops those bits.
+ * `random` is uniform in its low 16 bits.
+ *
+ * A subnormal f16 has fewer bits still. So it is lifted among the least normal ones, which are as
+ * far apart, rounded there, and brought back. */
+BAG_INLINE float round_at_random(float value, pumice_type type, uint32_t random)
 {
     const uint32_t sign = 0x80000000, least_normal = 0x38800000, infinity = 0x7f800000;
-    uint32_t bits = pumice_float_bits(value), dropped = type == PUMICE_F16 ? 0x1fff : 0xffff;
+    uint32_t bits = pumice_float_bits(value),
+             dropped = (1U << (type_info(PUMICE_F32).digits - type_info(type).digits)) - 1;
     bool subnormal = type == PUMICE_F16 && (bits & ~sign) < least_normal;
     float lift = pumice_float_from_bits(subnormal ? (bits & sign) | least_normal : 0);
-    uint32_t chance = noise & ((bits & ~sign) < infinity ? dropped : 0);
+    uint32_t chance = random & ((bits & ~sign) < infinity ? dropped : 0);
     return pumice_float_from_bits((pumice_float_bits(value + lift) + chance) & ~dropped) - lift;
 }

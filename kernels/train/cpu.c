@@ -1,7 +1,7 @@
 /* The backward pass's loops over values, on the CPU. Compiled once for each vector extension.
  *
- * A run's sum lives in a buffer that stays in the first cache. Lanes past the row's end hold zeros.
- */
+ * A run's gradient is accumulated in a buffer of the thread's own, which stays in the L1 cache. It
+ * is whole vectors, and the lanes past the row's end hold zeros. */
 #include "kernels/simd/simd.h"
 #include "kernels/train/args.h"
 
@@ -46,33 +46,53 @@ SIMD_INLINE void add_entries_of(const train_args *args, pumice_type type, uint32
 static void add_entries(const train_args *args, uint32_t begin, uint32_t end, bool fresh,
                         float *sum)
 {
-    switch (args->source_type) {
-    case PUMICE_F16:  add_entries_of(args, PUMICE_F16, begin, end, fresh, (floats *)sum); break;
-    case PUMICE_BF16: add_entries_of(args, PUMICE_BF16, begin, end, fresh, (floats *)sum); break;
-    default:          add_entries_of(args, PUMICE_F32, begin, end, fresh, (floats *)sum); break;
-    }
+    DISPATCH_FLOAT_TYPE(args->source_type, type,
+                        add_entries_of(args, type, begin, end, fresh, (floats *)sum));
 }
 
-/* Replaces the gradient by the direction of the step. */
-SIMD_INLINE void adagrad_direction(const train_args *args, char *state, int64_t columns,
-                                   floats *sum)
+/* ---- The optimizers, a function for each. optimizers.h has the GPU's. ----
+ *
+ * A row moves by a rate times a direction. An optimizer's function brings the row's state up to
+ * date, turns its gradient in `sum` into the direction, and gives the rate. */
+
+SIMD_INLINE float update_adagrad(const train_args *args, const struct feature *feature, int64_t row,
+                                 floats *sum)
 {
+    char *state = (char *)slot_row(feature, PUMICE_ADAGRAD, 0, row);
+    const int64_t columns = feature->table.columns;
     for (int64_t column = 0; column < columns; column += LANES, sum++) {
         floats squares = load_row(state, PUMICE_F32, column, columns - column) + *sum * *sum;
         store_row(state, PUMICE_F32, column, columns - column, squares);
         *sum /= square_roots(squares) + args->epsilon;
     }
+    return learning_rate(args);
 }
 
-SIMD_INLINE float rowwise_rate(const train_args *args, float *state, int64_t columns,
-                               const floats *sum)
+SIMD_INLINE float update_rowwise_adagrad(const train_args *args, const struct feature *feature,
+                                         int64_t row, const floats *sum)
 {
+    float *state = slot_row(feature, PUMICE_ROWWISE_ADAGRAD, 0, row);
+    const int64_t columns = feature->table.columns;
     floats squares = {0};
     for (int64_t column = 0; column < columns; column += LANES, sum++)
         squares += *sum * *sum;
     *state += sum_of_lanes(squares) / (float)columns;
     return learning_rate(args) / (__builtin_sqrtf(*state) + args->epsilon);
 }
+
+SIMD_INLINE float update_state(const train_args *args, const struct feature *feature, int64_t row,
+                               floats *sum)
+{
+    switch (args->optimizer) {
+    case PUMICE_SGD:             return learning_rate(args);
+    case PUMICE_ADAGRAD:         return update_adagrad(args, feature, row, sum);
+    case PUMICE_ROWWISE_ADAGRAD: return update_rowwise_adagrad(args, feature, row, sum);
+    case PUMICE_NO_OPTIMIZER:    break;
+    }
+    __builtin_unreachable();
+}
+
+/* ---- Changing the row ---- */
 
 SIMD_INLINE void step_row(const train_args *args, const struct run *run, pumice_type type,
                           float rate, floats *sum)
@@ -101,18 +121,9 @@ SIMD_INLINE void step_row(const train_args *args, const struct run *run, pumice_
 static void update_row(const train_args *args, const struct run *run, float *gradient)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
-    int64_t columns = feature->table.columns, row = row_of_item(args, feature, run->begin);
     floats *sum = (floats *)gradient;
-    float rate = learning_rate(args);
-    if (args->optimizer == ADAGRAD)
-        adagrad_direction(args, (char *)(feature->optimizer_state + row * columns), columns, sum);
-    if (args->optimizer == ROWWISE_ADAGRAD)
-        rate = rowwise_rate(args, feature->optimizer_state + row, columns, sum);
-    switch (feature->type) {
-    case PUMICE_F16:  step_row(args, run, PUMICE_F16, rate, sum); break;
-    case PUMICE_BF16: step_row(args, run, PUMICE_BF16, rate, sum); break;
-    default:          step_row(args, run, PUMICE_F32, rate, sum); break;
-    }
+    float rate = update_state(args, feature, row_of_item(args, feature, run->begin), sum);
+    DISPATCH_FLOAT_TYPE((pumice_type)feature->type, type, step_row(args, run, type, rate, sum));
 }
 
 static float dot(const train_args *args, const struct source *source, const char *row)

@@ -1,4 +1,11 @@
-/* The steps of the backward pass that deal in positions and runs, on any GPU. See args.h. */
+/* The steps of the backward pass that deal in positions and runs, on any GPU. args.h has the
+ * method.
+ *
+ * Before the sort, a thread takes one position or one bag, and exchanges nothing. After it, in
+ * record_runs, a block takes a share of the sorted items, and numbers the runs that start there by
+ * a scan. Shared memory (LDS) holds only that scan's
+ *
+ *     | a total for each wave | */
 #include <pumice/kernel.h>
 
 #include "kernels/sort/runs.h"
@@ -37,10 +44,10 @@ PUMICE_INLINE uint32_t bag_at(const struct batch *batch, int feature, uint32_t p
     return first;
 }
 
-PUMICE_INLINE float share_in_bag(const train_args *args, int feature, uint32_t bag)
+PUMICE_INLINE float pooling_factor(const train_args *args, int feature, uint32_t bag)
 {
     const struct bags *bags = &args->batch.bags;
-    if (bags->mode != BAG_MEAN)
+    if (bags->pooling != PUMICE_POOL_MEAN)
         return 1;
     struct positions entries = claimed_bags(bags, feature, bag, 1);
     return 1 / (float)(args->bag_sizes ? args->bag_sizes[feature * bags->batch + bag]
@@ -52,7 +59,7 @@ PUMICE_KERNEL(list_entries, train_args, args)
 {
     const struct batch *batch = &args->batch;
     uint32_t id = (uint32_t)pumice_global_thread();
-    bool pooled = batch->bags.mode != BAG_GATHER;
+    bool pooled = batch->bags.pooling != PUMICE_POOL_NONE;
     uint32_t checks_each = pooled ? (uint32_t)batch->bags.batch : 1;
     if (id < (uint32_t)batch->feature_count * checks_each)
         check_bag(args, (int)(id / checks_each), id % checks_each);
@@ -64,7 +71,7 @@ PUMICE_KERNEL(list_entries, train_args, args)
         return;
     }
     uint32_t bag = pooled ? bag_at(batch, feature, id) : 0;
-    list_entry(args, feature, bag, share_in_bag(args, feature, bag), id);
+    list_entry(args, feature, bag, pooling_factor(args, feature, bag), id);
 }
 
 PUMICE_KERNEL(list_sparse, train_args, args)

@@ -1,32 +1,45 @@
-/* The steps of the backward pass that deal in values, on any GPU. See args.h.
+/* The steps of the backward pass that deal in values, on any GPU. args.h has the method.
  *
- * A group of lanes, a power of two, shares a row. A lane takes VALUES columns at a time, which the
- * host has checked that every width, pitch and address allows. */
+ * A group of lanes shares a row: the gradient of one position in weigh_entries, of one chunk in
+ * sum_chunks, and of one run in the kernels that update. A group is a power of two, and at most a
+ * wave. A lane takes VALUES columns at a time, which the host has checked that every width, pitch
+ * and address allows. With groups of 4 lanes, and VALUES of 8:
+ *
+ *     columns   0-7  8-15  16-23  24-31 | 32-39  40-47 ...
+ *     lane      0    1     2      3     | 0      1
+ *
+ * The accumulators are in registers, and a group sums across its lanes by shuffles. There is no
+ * shared memory (LDS). The manifest asks for 3 blocks on an SM, which leaves a thread 80 registers
+ * for the old row, the next run's record and the gradients in flight. */
 #include <pumice/kernel.h>
 
-#include "kernels/train/args.h"
+#include "kernels/train/optimizers.h"
 #include "kernels/values.h"
 
-enum { CHUNK = 1 << GPU_CHUNK_BITS, MOST_IN_FLIGHT = 4 };
+enum {
+    CHUNK = 1 << GPU_CHUNK_BITS,
+    /* The gradients that a lane loads before it adds any. An update has fewer registers to spare,
+     * and most of its runs are short. */
+    CHUNK_TERMS_IN_FLIGHT = 4,
+    RUN_TERMS_IN_FLIGHT = 2,
+};
 
-struct seat {
+_Static_assert(VALUES == 1 || VALUES == 4 || VALUES == 8, "a lane's columns are whole accesses");
+_Static_assert(PUMICE_BLOCK_THREADS % 64 == 0, "a block is whole waves, and so whole groups");
+_Static_assert(RUN_TERMS_IN_FLIGHT <= CHUNK_TERMS_IN_FLIGHT, "add_terms has room for either");
+
+/* What a thread owns: in its group's row, VALUES columns in every `step`. */
+struct thread_index {
     uint32_t group;
     uint32_t first_column, step;
 };
 
-PUMICE_INLINE struct seat find_seat(const train_args *args)
+PUMICE_INLINE struct thread_index find_thread_index(const train_args *args)
 {
     uint32_t lanes = 1U << args->group_bits;
-    return (struct seat){(uint32_t)(pumice_global_thread() >> args->group_bits),
-                         ((uint32_t)pumice_thread() & (lanes - 1)) * VALUES, lanes * VALUES};
-}
-
-/* The whole wave must call it. */
-PUMICE_INLINE float group_sum(const train_args *args, float value)
-{
-    for (int step = 1 << args->group_bits >> 1; step > 0; step /= 2)
-        value += pumice_shuffle_float(value, pumice_lane() ^ step);
-    return value;
+    return (struct thread_index){(uint32_t)(pumice_global_thread() >> args->group_bits),
+                                 ((uint32_t)pumice_thread() & (lanes - 1)) * VALUES,
+                                 lanes * VALUES};
 }
 
 PUMICE_INLINE float dot(pumice_f32x8 a, pumice_f32x8 b)
@@ -38,24 +51,24 @@ PUMICE_INLINE float dot(pumice_f32x8 a, pumice_f32x8 b)
     return sum;
 }
 
-/* A group for each position. */
+/* The gradient of each position's weight: its row's dot product with the output's gradient. */
 PUMICE_KERNEL(weigh_entries, train_args, args)
 {
-    struct seat seat = find_seat(args);
-    bool present = seat.group < args->items.capacity;
-    const char *row = present ? row_of_position(args, seat.group) : NULL;
+    struct thread_index self = find_thread_index(args);
+    bool present = self.group < args->items.capacity;
+    const char *row = present ? row_of_position(args, self.group) : NULL;
     float sum = 0;
     if (row) {
-        struct source source = args->sources[seat.group];
+        struct source source = args->sources[self.group];
         const struct feature *feature = &args->batch.features[source.feature];
-        for (uint32_t at = seat.first_column; at < (uint32_t)feature->table.columns;
-             at += seat.step)
+        for (uint32_t at = self.first_column; at < (uint32_t)feature->table.columns;
+             at += self.step)
             sum += dot(load_values(row, feature->type, at, VALUES),
                        load_values(source.gradient, args->source_type, at, VALUES));
     }
     sum = group_sum(args, sum);
-    if (present && seat.first_column == 0)
-        args->weight_gradients[seat.group] = row ? args->weight_gradients[seat.group] * sum : 0;
+    if (present && self.first_column == 0)
+        args->weight_gradients[self.group] = row ? args->weight_gradients[self.group] * sum : 0;
 }
 
 /* ---- Summing ---- */
@@ -76,8 +89,8 @@ PUMICE_INLINE void add_terms(const train_args *args, int level, uint32_t begin, 
     const float *sums = chunk_sum(args, level, 0);
     PUMICE_NO_UNROLL
     for (uint32_t first = begin; first < end; first += in_flight) {
-        struct source sources[MOST_IN_FLIGHT];
-        struct raw_values raw[MOST_IN_FLIGHT];
+        struct source sources[CHUNK_TERMS_IN_FLIGHT];
+        struct raw_values raw[CHUNK_TERMS_IN_FLIGHT];
         PUMICE_UNROLL
         for (uint32_t i = 0; i < in_flight; i++) {
             uint32_t at = first + i < end ? first + i : first;
@@ -100,22 +113,23 @@ PUMICE_INLINE void add_terms(const train_args *args, int level, uint32_t begin, 
 /* A group for each chunk of `level`. */
 PUMICE_KERNEL(sum_chunks, train_args, args)
 {
-    struct seat seat = find_seat(args);
+    struct thread_index self = find_thread_index(args);
     int bits = args->level * GPU_CHUNK_BITS;
-    if (seat.group >= args->items.capacity >> bits || !args->batch.tally->runs ||
-        !is_inside_run(args, bits, seat.group))
+    if (self.group >= args->items.capacity >> bits || !args->batch.summary->runs ||
+        !is_inside_run(args, bits, self.group))
         return;
-    int feature = args->sorted_sources[seat.group << bits].feature;
+    int feature = args->sorted_sources[self.group << bits].feature;
     uint32_t columns = (uint32_t)args->batch.features[feature].table.columns;
-    for (uint32_t at = seat.first_column; at < columns; at += seat.step) {
+    for (uint32_t at = self.first_column; at < columns; at += self.step) {
         pumice_f32x8 sum = 0;
-        add_terms(args, args->level - 1, seat.group * CHUNK, (seat.group + 1) * CHUNK, at,
-                  MOST_IN_FLIGHT, &sum);
-        pumice_store(chunk_sum(args, args->level, seat.group) + at, PUMICE_F32, VALUES, sum);
+        add_terms(args, args->level - 1, self.group * CHUNK, (self.group + 1) * CHUNK, at,
+                  CHUNK_TERMS_IN_FLIGHT, &sum);
+        pumice_store(chunk_sum(args, args->level, self.group) + at, PUMICE_F32, VALUES, sum);
     }
 }
 
-/* Goes along a run, at each point in the largest chunks that start there and fit. */
+/* Sums a run from left to right. At each point it takes the sums of the largest chunks that start
+ * there and end within the run, or else single entries. */
 PUMICE_INLINE pumice_f32x8 sum_run(const train_args *args, const struct run *run, uint32_t column)
 {
     pumice_f32x8 sum =
@@ -128,7 +142,7 @@ PUMICE_INLINE pumice_f32x8 sum_run(const train_args *args, const struct run *run
         int bits = level * GPU_CHUNK_BITS;
         uint32_t begin = at >> bits, end = run->end >> bits, next_chunk = (begin | (CHUNK - 1)) + 1;
         end = level < args->levels && next_chunk < end ? next_chunk : end;
-        add_terms(args, level, begin, end, column, 2, &sum);
+        add_terms(args, level, begin, end, column, RUN_TERMS_IN_FLIGHT, &sum);
         at = end << bits;
     }
     return sum;
@@ -145,25 +159,6 @@ PUMICE_INLINE pumice_f32x8 rounded_at_random(pumice_f32x8 values, pumice_type ty
     return values;
 }
 
-/* Gives the gradient over the root of its sum of squares, which it brings up to date. */
-PUMICE_INLINE pumice_f32x8 adagrad_direction(const train_args *args, float *state,
-                                             pumice_f32x8 gradient)
-{
-    pumice_f32x8 squares = pumice_load(state, PUMICE_F32, VALUES) + gradient * gradient;
-    pumice_store(state, PUMICE_F32, VALUES, squares);
-    return gradient / (__builtin_elementwise_sqrt(squares) + args->epsilon);
-}
-
-/* Gives the row's own learning rate. The whole wave must call it; `state` is NULL in all lanes but
- * the first of each group that has a run. */
-PUMICE_INLINE float rowwise_rate(const train_args *args, float *state, float mean_square)
-{
-    float sum = group_sum(args, mean_square + (state ? *state : 0));
-    if (state)
-        *state = sum;
-    return learning_rate(args) / (__builtin_elementwise_sqrt(sum) + args->epsilon);
-}
-
 PUMICE_INLINE void store_row(const train_args *args, const struct run *run, uint32_t column,
                              pumice_f32x8 values)
 {
@@ -176,85 +171,78 @@ PUMICE_INLINE void store_row(const train_args *args, const struct run *run, uint
     store_values(run->row, feature->type, column, VALUES, values);
 }
 
-/* The row's load is started before its gradient is summed. Row-wise Adagrad needs all of that
- * gradient before it can change any of the row, so where a lane has several vectors it sums them
- * twice. A group without a run only takes part in the shuffles. */
-PUMICE_INLINE void update_row(const train_args *args, struct seat seat, const struct run *run,
-                              bool present, enum optimizer optimizer)
+/* Sums a run's gradients, and applies them to its row. A group without a run is not `present`, and
+ * only takes part in the shuffles.
+ *
+ * The row's load is started before its gradient is summed. A row-wise optimizer needs the mean
+ * square of all that gradient before it can change any of the row. So where a lane has several
+ * vectors, a first pass sums them only for their squares. */
+PUMICE_INLINE void update_row(const train_args *args, struct thread_index self,
+                              const struct run *run, bool present, pumice_optimizer optimizer)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
     uint32_t columns = present ? (uint32_t)feature->table.columns : 0;
-    bool twice = optimizer == ROWWISE_ADAGRAD && (uint32_t)args->widest > seat.step;
-    float rate = learning_rate(args), squares = 0;
+    bool twice = is_rowwise(optimizer) && (uint32_t)args->widest > self.step;
+    struct update update = {args, run, feature, .rate = learning_rate(args)};
     PUMICE_NO_UNROLL
     for (int pass = !twice; pass < 2; pass++) {
         PUMICE_NO_UNROLL
-        for (uint32_t start = 0; start < (uint32_t)args->widest; start += seat.step) {
-            uint32_t at = start + seat.first_column;
+        for (uint32_t start = 0; start < (uint32_t)args->widest; start += self.step) {
+            uint32_t at = start + self.first_column;
             struct raw_values old = {0};
-            if (at < columns && pass && optimizer != KEEP_GRADIENT)
+            if (at < columns && pass && optimizer)
                 old = load_raw(run->row, feature->type, at, VALUES);
             pumice_f32x8 gradient = at < columns ? sum_run(args, run, at) : 0;
-            if (optimizer == ROWWISE_ADAGRAD && !(twice && pass))
-                squares += dot(gradient, gradient);
-            if (optimizer == ROWWISE_ADAGRAD && pass && start == 0)
-                rate = rowwise_rate(args,
-                                    present && at == 0 ? feature->optimizer_state +
-                                                             row_of_item(args, feature, run->begin)
-                                                       : NULL,
-                                    squares / (float)feature->table.columns);
-            if (at >= columns || !pass)
+            if (is_rowwise(optimizer) && !(twice && pass))
+                update.squares += dot(gradient, gradient);
+            if (!pass)
                 continue;
-            if (optimizer == ADAGRAD)
-                gradient =
-                    adagrad_direction(args,
-                                      feature->optimizer_state +
-                                          row_of_item(args, feature, run->begin) * columns + at,
-                                      gradient);
-            if (optimizer == KEEP_GRADIENT)
-                store_values(run->row, PUMICE_F32, at, VALUES, gradient);
+            update.column = at;
+            update.starts_row = start == 0;
+            update.in_row = at < columns;
+            pumice_f32x8 direction = direction_of(optimizer, &update, gradient);
+            if (at >= columns)
+                continue;
+            if (optimizer)
+                store_row(args, run, at, unpack_raw(old, feature->type) - update.rate * direction);
             else
-                store_row(args, run, at, unpack_raw(old, feature->type) - rate * gradient);
+                store_values(run->row, PUMICE_F32, at, VALUES, gradient);
         }
     }
 }
 
-/* Only the device knows how many runs there are, so the groups stride over them: together, which
- * keeps a host table's rows in order. Each asks for its next record before it works on this one. */
-PUMICE_INLINE void update_rows(const train_args *args, enum optimizer optimizer)
+/* Only the device knows how many runs there are, so the groups stride over them. Neighbours take
+ * neighbouring runs, which keeps a host table's rows in the order of their addresses. Each group
+ * starts the load of its next run's record before it works on this one. */
+PUMICE_INLINE void update_rows(const train_args *args, pumice_optimizer optimizer)
 {
-    struct seat seat = find_seat(args);
-    uint32_t runs = args->batch.tally->runs;
-    uint32_t first_in_wave = seat.group - ((uint32_t)pumice_lane() >> args->group_bits);
+    struct thread_index self = find_thread_index(args);
+    uint32_t runs = args->batch.summary->runs;
+    uint32_t first_in_wave = self.group - ((uint32_t)pumice_lane() >> args->group_bits);
     if (first_in_wave >= runs)
         return;
     struct run next;
-    copy_wide(&next, &args->runs[seat.group < runs ? seat.group : 0], sizeof next);
+    copy_wide(&next, &args->runs[self.group < runs ? self.group : 0], sizeof next);
     PUMICE_NO_UNROLL
     for (uint32_t done = 0; first_in_wave + done < runs; done += args->groups) {
         struct run run = next;
-        uint32_t following = seat.group + done + args->groups;
+        uint32_t following = self.group + done + args->groups;
         copy_wide(&next, &args->runs[following < runs ? following : 0], sizeof next);
-        update_row(args, seat, &run, seat.group + done < runs, optimizer);
+        update_row(args, self, &run, self.group + done < runs, optimizer);
     }
 }
 
+/* Appends each run's sum to the sparse gradient. */
 PUMICE_KERNEL(keep_gradient, train_args, args)
 {
-    update_rows(args, KEEP_GRADIENT);
+    update_rows(args, PUMICE_NO_OPTIMIZER);
 }
 
-PUMICE_KERNEL(sgd, train_args, args)
-{
-    update_rows(args, SGD);
-}
+/* A kernel for each optimizer, under its name in the table: sgd, adagrad and so on. */
+#define OPTIMIZER_KERNEL(optimizer, name, ...) \
+    PUMICE_KERNEL(name, train_args, args)      \
+    {                                          \
+        update_rows(args, optimizer);          \
+    }
 
-PUMICE_KERNEL(adagrad, train_args, args)
-{
-    update_rows(args, ADAGRAD);
-}
-
-PUMICE_KERNEL(rowwise_adagrad, train_args, args)
-{
-    update_rows(args, ROWWISE_ADAGRAD);
-}
+OPTIMIZER_TABLE(OPTIMIZER_KERNEL)

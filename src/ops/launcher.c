@@ -18,6 +18,13 @@ pumice_status launch_threads(const struct launcher *launcher, struct variant var
                                         .argument_bytes = bytes});
 }
 
+pumice_status launch_on_cpu(const struct launcher *launcher, const char *name,
+                            host_function *function, const void *arguments, size_t bytes)
+{
+    return launcher->dry_run ? PUMICE_OK
+                             : queue_run(launcher->queue, name, function, arguments, bytes);
+}
+
 /* A size that overflows becomes one that no allocation gives. */
 void *bump_allocate(struct bump_allocator *allocator, int64_t count, size_t element_bytes)
 {

@@ -15,6 +15,10 @@ pumice_status launch_threads(const struct launcher *launcher, struct variant var
                              const char *kernel, int64_t threads, const void *arguments,
                              size_t bytes);
 
+/* The same for a CPU's queue, which runs `function`. */
+pumice_status launch_on_cpu(const struct launcher *launcher, const char *name,
+                            host_function *function, const void *arguments, size_t bytes);
+
 enum { WORKSPACE_ALIGNMENT = 256 };
 
 /* Hands out the parts of a workspace. With no `base` it only measures them. */

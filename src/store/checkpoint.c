@@ -6,7 +6,6 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "io/safetensors.h"
-#include "ops/embed/embed.h"
 #include "store/store.h"
 
 #define VERSION_KEY "pumice.version"
@@ -17,49 +16,23 @@
 
 enum { LONGEST_NAME = 1024 };
 
-static const char *const optimizer_names[] = {"none", "sgd", "adagrad", "rowwise_adagrad"};
-
-enum role { VALUES, OPTIMIZER_STATE, RANDOM_STATE, ROLES };
-
-/* One of a table's tensors. */
+/* One of a table's tensors, as the file has it. */
 struct part {
+    const struct stored_tensor *tensor;
     char name[LONGEST_NAME + 32];
     struct tensor_entry entry;
-    void *memory;
-    int64_t bytes;
-    bool on_host;
 };
 
-/* Says whether the table has that part. */
-static bool find_part(const pumice_store *store, int64_t number, enum role role, struct part *part)
+static void describe_part(const struct stored_table *stored, int number, struct part *part)
 {
-    static const char *const suffixes[] = {"", ".optimizer_state", ".random_state"};
-    const struct stored_table *stored = &store->tables[number];
-    const pumice_table *table = &stored->table;
-    *part =
-        (struct part){"",
-                      {part->name, stored_type_of(table->type), 2, {table->rows, table->stride}},
-                      table->data,
-                      stored_data_bytes(stored),
-                      stored->on_host};
-    if (role == OPTIMIZER_STATE)
-        *part = (struct part){"",
-                              {part->name,
-                               stored_type_of(PUMICE_F32),
-                               table->optimizer == PUMICE_ADAGRAD ? 2 : 1,
-                               {table->rows, table->columns}},
-                              table->optimizer_state,
-                              stored_state_bytes(stored),
-                              stored->state_on_host};
-    if (role == RANDOM_STATE)
-        *part = (struct part){"",
-                              {part->name, stored_type_of(PUMICE_I64), 1, {1}},
-                              table->random_state,
-                              sizeof(uint64_t)};
-    snprintf(part->name, sizeof part->name, "%s%s", stored->name, suffixes[role]);
-    part->on_host |= !device_is_gpu(store->device);
-    return role == VALUES || (role == OPTIMIZER_STATE ? table->optimizer >= PUMICE_ADAGRAD
-                                                      : table->random_state != NULL);
+    const struct stored_tensor *tensor = part->tensor = &stored->tensors[number];
+    const char *slot = tensor->slot.name;
+    snprintf(part->name, sizeof part->name, "%s%s%s", stored->name, slot ? "." : "",
+             slot ? slot : "");
+    part->entry = (struct tensor_entry){part->name,
+                                        stored_type_of(tensor->slot.type),
+                                        tensor->shape.rank,
+                                        {tensor->shape.sizes[0], tensor->shape.sizes[1]}};
 }
 
 typedef pumice_status part_visitor(void *context, const struct part *part);
@@ -69,10 +42,12 @@ static pumice_status visit_parts(const pumice_store *store, part_visitor *visit,
 {
     struct part part;
     for (int bytes = 8; bytes > 0; bytes /= 2)
-        for (int64_t i = 0; i < store->count * ROLES; i++)
-            if (find_part(store, i / ROLES, (enum role)(i % ROLES), &part) &&
-                part.entry.stored.bytes == bytes)
-                TRY(visit(context, &part));
+        for (int64_t number = 0; number < store->count; number++)
+            for (int i = 0; i < store->tables[number].tensor_count; i++) {
+                describe_part(&store->tables[number], i, &part);
+                if (pumice_type_bytes(part.tensor->slot.type) == bytes)
+                    TRY(visit(context, &part));
+            }
     return PUMICE_OK;
 }
 
@@ -95,7 +70,7 @@ static pumice_status make_header(const pumice_store *store, struct safetensors *
             return about_table(i, INVALID("its name is longer than %d bytes", LONGEST_NAME));
     TRY(visit_parts(store, add_to_header, header));
     TRY(safetensors_add_note(header, VERSION_KEY, VERSION));
-    TRY(safetensors_add_note(header, OPTIMIZER_KEY, optimizer_names[store->optimizer]));
+    TRY(safetensors_add_note(header, OPTIMIZER_KEY, optimizer_info(store->optimizer).name));
     for (const struct stored_table *stored = store->tables; stored < store->tables + store->count;
          stored++) {
         char key[LONGEST_NAME + 32];
@@ -124,12 +99,14 @@ struct writer {
 static pumice_status write_part(void *context, const struct part *part)
 {
     const struct writer *writer = context;
-    for (int64_t done = 0; done < part->bytes && !ferror(writer->out); done += PIECE_BYTES) {
-        size_t bytes = (size_t)MIN(PIECE_BYTES, part->bytes - done);
-        const char *from = (const char *)part->memory + done;
-        if (!part->on_host)
+    const struct stored_tensor *tensor = part->tensor;
+    bool on_host = tensor->on_host || !device_is_gpu(writer->queue->device);
+    for (int64_t done = 0; done < tensor->bytes && !ferror(writer->out); done += PIECE_BYTES) {
+        size_t bytes = (size_t)MIN(PIECE_BYTES, tensor->bytes - done);
+        const char *from = (const char *)*tensor->memory + done;
+        if (!on_host)
             TRY(pumice_copy(writer->queue, writer->piece, from, bytes));
-        fwrite(part->on_host ? from : writer->piece, 1, bytes, writer->out);
+        fwrite(on_host ? from : writer->piece, 1, bytes, writer->out);
     }
     return PUMICE_OK;
 }
@@ -177,10 +154,10 @@ static pumice_status check_note(const struct safetensors *file, const char *key,
 
 /* Gives the part's bytes in the file, or NULL if it is state and the file lacks it. */
 static pumice_status find_in_file(const struct safetensors *file, const struct part *part,
-                                  enum role role, const void **data)
+                                  const void **data)
 {
     *data = NULL;
-    if (role != VALUES && !safetensors_has(file, part->name))
+    if (part->tensor->slot.name && !safetensors_has(file, part->name))
         return PUMICE_OK;
     struct tensor found, wanted = {part->entry.stored, .rank = part->entry.rank};
     memcpy(wanted.shape, part->entry.shape, sizeof part->entry.shape);
@@ -203,17 +180,15 @@ static pumice_status load_table(pumice_queue *queue, const pumice_store *store, 
     char key[LONGEST_NAME + 32];
     quantization_key(stored, key);
     TRY(check_note(file, key, quantization_names[stored->table.quantization]));
-    for (enum role role = VALUES; role < ROLES; role++) {
+    for (int i = 0; i < stored->tensor_count; i++) {
         struct part part;
         const void *data;
-        if (!find_part(store, number, role, &part))
-            continue;
-        TRY(find_in_file(file, &part, role, &data));
+        describe_part(stored, i, &part);
+        TRY(find_in_file(file, &part, &data));
         if (queue && data)
-            TRY(pumice_copy(queue, part.memory, data, (uint64_t)part.bytes));
+            TRY(pumice_copy(queue, *part.tensor->memory, data, (uint64_t)part.tensor->bytes));
         else if (queue)
-            TRY(role == RANDOM_STATE ? store_reset_random(queue, store, number)
-                                     : store_reset_optimizer(queue, stored));
+            TRY(store_reset(queue, store, number, part.tensor));
     }
     return PUMICE_OK;
 }

@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "ops/embed/embed.h"
 #include "store/store.h"
 
 struct placer {
@@ -19,7 +18,10 @@ struct placer {
 
 static int64_t whole_bytes(const struct stored_table *stored)
 {
-    return stored_data_bytes(stored) + stored_state_bytes(stored);
+    int64_t bytes = 0;
+    for (int i = 0; i < stored->own_count; i++)
+        bytes += stored->tensors[i].bytes;
+    return bytes;
 }
 
 static int64_t cache_bytes(const struct stored_table *stored, int64_t rows)
@@ -45,15 +47,14 @@ static pumice_status allocate(const struct placer *placer, bool on_host, int64_t
 /* Both the table and its state, or neither. */
 static pumice_status put_on_device(const struct placer *placer, struct stored_table *stored)
 {
-    pumice_table *table = &stored->table;
-    TRY(allocate(placer, false, stored_data_bytes(stored), &table->data));
+    pumice_store_counters before = placer->store->sizes;
     struct outcome outcome = {0};
-    outcome_note(&outcome, allocate(placer, false, stored_state_bytes(stored),
-                                    (void **)&table->optimizer_state));
+    for (int i = 0; i < stored->own_count && outcome.status == PUMICE_OK; i++)
+        outcome_note(&outcome,
+                     allocate(placer, false, stored->tensors[i].bytes, stored->tensors[i].memory));
     if (outcome.status != PUMICE_OK) {
-        pumice_free(placer->store->device, table->data);
-        placer->store->sizes.device_bytes -= stored_data_bytes(stored);
-        table->data = NULL;
+        store_free_tensors(placer->store, stored, &outcome);
+        placer->store->sizes = before;
     }
     return outcome_return(&outcome);
 }
@@ -106,16 +107,18 @@ static pumice_status fill_device(struct placer *placer)
 
 static pumice_status put_on_host(struct placer *placer, struct stored_table *stored)
 {
-    void **state = (void **)&stored->table.optimizer_state;
-    int64_t state_bytes = stored_state_bytes(stored);
     placer->store->sizes.host_tables++;
-    TRY(allocate(placer, true, stored_data_bytes(stored), &stored->table.data));
-    if (stored->table.optimizer == PUMICE_ROWWISE_ADAGRAD && state_bytes <= placer->left) {
-        placer->left -= state_bytes;
-        TRY(unless_full(placer, allocate(placer, false, state_bytes, state)));
+    for (struct stored_tensor *tensor = stored->tensors;
+         tensor < stored->tensors + stored->own_count; tensor++) {
+        if (tensor->slot.extent != PER_ELEMENT && tensor->bytes <= placer->left) {
+            placer->left -= tensor->bytes;
+            TRY(unless_full(placer, allocate(placer, false, tensor->bytes, tensor->memory)));
+        }
+        tensor->on_host = !*tensor->memory;
+        if (tensor->on_host)
+            TRY(allocate(placer, true, tensor->bytes, tensor->memory));
     }
-    stored->state_on_host = !*state;
-    return *state ? PUMICE_OK : allocate(placer, true, state_bytes, state);
+    return PUMICE_OK;
 }
 
 /* One allocation holds the lines, and then the sets. */

@@ -7,21 +7,32 @@
 #include "base/number.h"
 #include "base/random.h"
 #include "base/util.h"
-#include "ops/embed/embed.h"
+#include "ops/embed/fetch.h"
 
 enum { MOST_TABLES = 4096 };
 
-int64_t stored_data_bytes(const struct stored_table *stored)
+static void add_tensor(struct stored_table *stored, struct state_slot slot, struct slot_shape shape)
 {
-    return stored->table.rows * table_row_bytes(&stored->table);
+    stored->tensors[stored->tensor_count++] =
+        (struct stored_tensor){slot, shape, slot_member(&stored->table, slot),
+                               shape.sizes[0] * shape.sizes[1] * pumice_type_bytes(slot.type)};
 }
 
-int64_t stored_state_bytes(const struct stored_table *stored)
+static void add_slot(struct stored_table *stored, struct state_slot slot)
+{
+    add_tensor(stored, slot, slot_shape(&stored->table, slot));
+}
+
+/* A quantized table's columns, as a tensor, are the bytes of a row. */
+static void list_tensors(struct stored_table *stored)
 {
     const pumice_table *table = &stored->table;
-    int64_t each = table->optimizer == PUMICE_ADAGRAD ? table->columns
-                                                      : table->optimizer == PUMICE_ROWWISE_ADAGRAD;
-    return table->rows * each * (int64_t)sizeof(float);
+    add_tensor(stored,
+               (struct state_slot){NULL, offsetof(pumice_table, data), table->type, PER_ELEMENT},
+               (struct slot_shape){2, {table->rows, table->stride}});
+    for (int slot = 0; slot < slot_count(table->optimizer); slot++)
+        add_slot(stored, slot_of(table->optimizer, slot));
+    stored->own_count = stored->tensor_count;
 }
 
 static pumice_status read_table(const pumice_store_options *options, int64_t number,
@@ -54,6 +65,7 @@ static pumice_status read_table(const pumice_store_options *options, int64_t num
     if (given.cache_rows && given.rows > MOST_CACHED_ROWS)
         return INVALID("it has %" PRId64 " rows, and one with a cache must have fewer than 2^32",
                        given.rows);
+    list_tensors(stored);
     stored->placement = given.placement;
     stored->cache_rows = MIN(given.cache_rows, given.rows);
 
@@ -70,17 +82,15 @@ static pumice_status zero(pumice_queue *queue, void *memory, int64_t bytes)
                  : PUMICE_OK;
 }
 
-pumice_status store_reset_optimizer(pumice_queue *queue, const struct stored_table *stored)
+pumice_status store_reset(pumice_queue *queue, const pumice_store *store, int64_t number,
+                          const struct stored_tensor *tensor)
 {
-    return zero(queue, stored->table.optimizer_state, stored_state_bytes(stored));
-}
-
-pumice_status store_reset_random(pumice_queue *queue, const pumice_store *store, int64_t number)
-{
+    if (tensor->slot.offset != RANDOM_STATE_SLOT.offset)
+        return zero(queue, *tensor->memory, tensor->bytes);
     struct random random = {store->seed};
     random.state = random_bits(&random) + (uint64_t)number;
-    uint64_t state = random_bits(&random), *word = store->tables[number].table.random_state;
-    return word ? pumice_fill(queue, word, sizeof state, &state, sizeof state) : PUMICE_OK;
+    uint64_t state = random_bits(&random);
+    return pumice_fill(queue, *tensor->memory, sizeof state, &state, sizeof state);
 }
 
 static pumice_status give_random_states(pumice_store *store)
@@ -88,8 +98,10 @@ static pumice_status give_random_states(pumice_store *store)
     TRY(pumice_alloc(store->device, PUMICE_MEMORY_DEVICE, (uint64_t)store->count * sizeof(uint64_t),
                      (void **)&store->random_states));
     for (int64_t number = 0; number < store->count; number++)
-        if (is_half(store->tables[number].table.type))
+        if (is_half(store->tables[number].table.type)) {
             store->tables[number].table.random_state = &store->random_states[number];
+            add_slot(&store->tables[number], RANDOM_STATE_SLOT);
+        }
     return PUMICE_OK;
 }
 
@@ -109,10 +121,9 @@ static pumice_status fill_store(pumice_queue *queue, const pumice_store_options 
     for (int64_t number = 0; number < store->count; number++) {
         struct stored_table *stored = &store->tables[number];
         const struct cache *cache = &stored->cache.cache;
-        TRY(zero(queue, stored->table.data, stored_data_bytes(stored)));
         TRY(zero(queue, cache->sets, cache->set_count * (int64_t)sizeof *cache->sets));
-        TRY(store_reset_optimizer(queue, stored));
-        TRY(store_reset_random(queue, store, number));
+        for (int i = 0; i < stored->tensor_count; i++)
+            TRY(store_reset(queue, store, number, &stored->tensors[i]));
     }
     return PUMICE_OK;
 }
@@ -154,6 +165,15 @@ pumice_status pumice_store_create(pumice_queue *queue, const pumice_store_option
     return outcome_return(&outcome);
 }
 
+void store_free_tensors(const pumice_store *store, struct stored_table *stored,
+                        struct outcome *outcome)
+{
+    for (int i = 0; i < stored->own_count; i++) {
+        outcome_note(outcome, pumice_free(store->device, *stored->tensors[i].memory));
+        *stored->tensors[i].memory = NULL;
+    }
+}
+
 pumice_status pumice_store_destroy(pumice_store *store)
 {
     if (!store)
@@ -161,8 +181,7 @@ pumice_status pumice_store_destroy(pumice_store *store)
     struct outcome outcome = {0};
     for (struct stored_table *stored = store->tables; stored < store->tables + store->count;
          stored++) {
-        outcome_note(&outcome, pumice_free(store->device, stored->table.data));
-        outcome_note(&outcome, pumice_free(store->device, stored->table.optimizer_state));
+        store_free_tensors(store, stored, &outcome);
         outcome_note(&outcome, pumice_free(store->device, stored->cache.cache.lines));
         free(stored->name);
     }
@@ -205,7 +224,7 @@ static pumice_status flush_caches(pumice_queue *queue, pumice_store *store, bool
     pumice_status status = PUMICE_OK;
     for (int64_t number = 0; number < store->count && status == PUMICE_OK; number++)
         if (store->tables[number].table.cache)
-            status = cache_flush(queue, store->tables[number].table.cache, empties);
+            status = flush_cache(queue, store->tables[number].table.cache, empties);
     return order_end(&store->caches.order, queue, status);
 }
 

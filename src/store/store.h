@@ -2,15 +2,31 @@
 #pragma once
 
 #include "ops/embed/cache.h"
+#include "ops/embed/table.h"
+#include "pumice/detail/optimizer_table.h"
 #include "pumice/store.h"
+
+/* A table's values, or a slot of its state. */
+struct stored_tensor {
+    struct state_slot slot; /* that of the values has no name */
+    struct slot_shape shape;
+    void **memory; /* a member of the table */
+    int64_t bytes;
+    bool on_host;
+};
 
 struct stored_table {
     pumice_table table; /* as it is handed out */
     char *name;
     pumice_placement placement;
     int64_t cache_rows; /* asked for */
-    bool on_host, state_on_host;
+    bool on_host;
     pumice_cache cache;
+
+    /* The values, the optimizer's slots, and then the random state if there is one. Each of the
+     * first `own_count` is an allocation; all the tables' random states share one. */
+    struct stored_tensor tensors[1 + MOST_SLOTS + 1];
+    int tensor_count, own_count;
 };
 
 struct pumice_store {
@@ -24,16 +40,16 @@ struct pumice_store {
     struct stored_table tables[];
 };
 
-int64_t stored_data_bytes(const struct stored_table *stored);
-int64_t stored_state_bytes(const struct stored_table *stored);
-
 /* Decides where everything goes, and allocates it. What it got before a failure is in the store. */
 pumice_status store_place(pumice_store *store, uint64_t budget);
 
-/* Enqueues the setting of a table's optimizer state, and of its random state, to where they start.
- */
-pumice_status store_reset_optimizer(pumice_queue *queue, const struct stored_table *stored);
-pumice_status store_reset_random(pumice_queue *queue, const pumice_store *store, int64_t number);
+/* Frees the tensors that are a table's own, noting any failure. */
+void store_free_tensors(const pumice_store *store, struct stored_table *stored,
+                        struct outcome *outcome);
+
+/* Enqueues the setting of one of a table's tensors to what it starts as. */
+pumice_status store_reset(pumice_queue *queue, const pumice_store *store, int64_t number,
+                          const struct stored_tensor *tensor);
 
 /* Checks that the queue is of the store's device. */
 pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *store);

@@ -53,8 +53,37 @@ static void repeated_calls_allocate_nothing(void **state)
     assert_int_equal(counters_of(NULL).allocations, on_the_device);
 }
 
+/* More tables than a call keeps on its stack. */
+static void repeated_calls_on_many_tables_allocate_nothing(void **state)
+{
+    SKIP_UNLESS(!device->chip->emulated, "emulation allocates its fibers at the first launch");
+    enum { TABLES = 300 };
+    static const int32_t indices[TABLES];
+    static pumice_table tables[TABLES];
+    void *row = on_device(NULL, 16), *output = on_device(NULL, INT64_C(16) * TABLES);
+    for (int i = 0; i < TABLES; i++)
+        tables[i] = (pumice_table){sizeof *tables, row, 1, 4, .type = PUMICE_F32};
+    pumice_embed_params lookup = {
+        sizeof lookup,   tables, TABLES, 1, ON_DEVICE(indices), TABLES, .index_type = PUMICE_I32,
+        .output = output};
+    pumice_backward_params backward = {sizeof backward, &lookup, output, .optimizer = PUMICE_SGD};
+    OK(pumice_embed_prepare(queue, &lookup));
+    OK(pumice_embed_backward_prepare(queue, &backward));
+    OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+
+    int heap = requests;
+    for (lookup.table_count = TABLES; lookup.table_count > 0; lookup.table_count -= 100) {
+        lookup.index_count = lookup.table_count;
+        OK(pumice_embed(queue, &lookup));
+        OK(pumice_embed_backward(queue, &backward));
+        OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+    }
+    assert_int_equal(requests, heap);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {DEVICE_TEST(repeated_calls_allocate_nothing)};
+    const struct CMUnitTest tests[] = {DEVICE_TEST(repeated_calls_allocate_nothing),
+                                       DEVICE_TEST(repeated_calls_on_many_tables_allocate_nothing)};
     return run_on_devices(tests, COUNT_OF(tests));
 }

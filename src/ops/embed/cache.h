@@ -27,9 +27,3 @@ static inline int64_t cache_bytes_per_row(int64_t row_bytes)
 {
     return line_pitch((int32_t)row_bytes) + (int64_t)sizeof(struct cache_set) / WAYS;
 }
-
-/* Checks that a table may use the cache that it names, on that device. */
-pumice_status cache_check(const pumice_table *table, const pumice_device *device);
-
-/* Enqueues the writing back of the dirty lines. Needs the group's order. */
-pumice_status cache_flush(pumice_queue *queue, const pumice_cache *cache, bool empties);

@@ -1,112 +1,121 @@
-/* The forward pass's public calls. Each goes through the tables a window at a time. */
+/* The forward pass's public calls. Each imports its arguments, and then plans and executes a window
+ * of its tables at a time. */
 #include "ops/embed/embed.h"
-
-#include <inttypes.h>
 
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/embed/fetch.h"
+#include "ops/embed/pooling.h"
 #include "runtime/memory.h"
 
-static pumice_status start_call(pumice_queue *queue, const pumice_embed_params *given,
-                                bool has_output, struct lookup *lookup)
+static pumice_status import_forward(pumice_queue *queue, const pumice_embed_params *given,
+                                    struct lookup *lookup)
 {
-    REQUIRE(queue);
     pumice_embed_params *params = &lookup->params;
-    int64_t width;
-    TRY(struct_import(params, sizeof *params, given, "pumice_embed_params"));
-    TRY(check_lookup(params, &width));
-    if (has_output)
-        TRY(check_matrix("output", params->output, params->output_type, output_rows(params), width,
-                         &params->output_stride));
-    return lookup_start(queue, lookup);
+    TRY(lookup_import(queue, given, true, lookup));
+    return check_matrix("output", params->output, params->output_type, output_rows(params),
+                        lookup->width, &params->output_stride);
 }
 
-static bool has_more_windows(const struct lookup *lookup)
+/* ---- Planning ---- */
+
+struct forward_plan {
+    enum fetch_purpose purpose;
+    struct batch_plan batch;
+    struct pooling_plan pooling;
+    int64_t workspace_bytes;
+};
+
+static struct fetch lay_out(const struct forward_plan *plan, struct bump_allocator *allocator)
 {
-    return lookup->first + lookup->count < lookup->params.table_count;
+    struct batch batch = batch_lay_out(&plan->batch, allocator);
+    return fetch_lay_out(&plan->batch, &batch, plan->purpose, allocator);
 }
 
-/* Leaves only the tables with caches staged, which cannot be read in any other way. */
-static void stage_only_cached(struct lookup *lookup)
+static pumice_status plan_with_policy(const struct lookup *lookup, int64_t first,
+                                      enum fetch_purpose purpose, enum fetch_policy policy,
+                                      struct forward_plan *plan)
 {
-    lookup->stages = false;
-    for (int i = 0; i < lookup->count; i++) {
-        lookup->tables[i].staged = embed_table(&lookup->params, lookup->first + i).cache != NULL;
-        lookup->stages |= lookup->tables[i].staged;
-    }
-}
-
-static struct stage lay_out_stage(const struct lookup *lookup, enum stage_purpose purpose,
-                                  struct bump_allocator *allocator)
-{
-    struct batch batch = batch_lay_out(lookup, allocator);
-    return stage_lay_out(lookup, &batch, purpose, allocator);
-}
-
-static pumice_status measure_window(struct lookup *lookup, enum stage_purpose purpose,
-                                    int64_t *bytes)
-{
-    int64_t entries = lookup->params.index_count;
-    if (purpose == STAGE_AHEAD || (lookup->stages && !lookup_number_rows(lookup, entries, false)))
-        stage_only_cached(lookup);
+    plan->purpose = purpose;
+    TRY(plan_batch(lookup, first, policy, false, lookup->params.index_count, &plan->batch));
+    plan_pooling(&plan->batch, &plan->pooling);
     struct bump_allocator measure = {0};
-    if (lookup->stages && !lookup_number_rows(lookup, entries, false))
-        return TOO_MUCH_TO_SORT(entries, lookup->keys);
-    if (lookup->stages)
-        lay_out_stage(lookup, purpose, &measure);
-    *bytes = measure.bytes;
+    if (plan->batch.fetches)
+        lay_out(plan, &measure);
+    plan->workspace_bytes = measure.bytes;
     return PUMICE_OK;
 }
 
-static pumice_status enqueue_window(const struct lookup *lookup, enum stage_purpose purpose,
-                                    void *workspace)
+/* If the best policy has too much to sort, the tables without caches are read in place. */
+static pumice_status plan_window(const struct lookup *lookup, int64_t first,
+                                 enum fetch_purpose purpose, struct forward_plan *plan)
 {
-    if (!lookup->stages)
-        return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, NULL);
-    struct stage stage = lay_out_stage(lookup, purpose, &(struct bump_allocator){workspace});
-    TRY(batch_describe(lookup, &stage.args.batch, false, NULL));
-    TRY(stage_rows(lookup, &stage));
-    return purpose == STAGE_AHEAD ? PUMICE_OK : pool_tables(lookup, &stage);
+    if (purpose != FETCH_AHEAD &&
+        plan_with_policy(lookup, first, purpose, best_fetch_policy(lookup, first), plan) ==
+            PUMICE_OK)
+        return PUMICE_OK;
+    return plan_with_policy(lookup, first, purpose, FETCH_CACHED, plan);
 }
 
-static pumice_status run_window(struct lookup *lookup, enum stage_purpose purpose)
+/* ---- Executing ---- */
+
+static pumice_status execute(const struct launcher *launcher, const struct forward_plan *plan,
+                             void *workspace)
 {
-    pumice_queue *queue = lookup->launcher.queue;
+    struct fetch fetch;
+    if (plan->batch.fetches) {
+        fetch = lay_out(plan, &(struct bump_allocator){workspace});
+        TRY(batch_describe(launcher, &plan->batch, &fetch.args.batch, PUMICE_NO_OPTIMIZER, NULL));
+        TRY(fetch_rows(launcher, &fetch));
+    }
+    if (plan->purpose == FETCH_AHEAD)
+        return PUMICE_OK;
+    return pool_tables(launcher, &plan->batch, &plan->pooling, &fetch.args);
+}
+
+/* A queue that is out of memory, or is being captured, may have no scratch for the best plan. The
+ * one that fetches least then takes its place, unless the caller has chosen a kernel. */
+static pumice_status run_window(const struct launcher *launcher, const struct lookup *lookup,
+                                int64_t first, enum fetch_purpose purpose)
+{
+    pumice_queue *queue = launcher->queue;
     struct workspace workspace = {lookup->params.workspace, lookup->params.workspace_bytes};
-    int64_t bytes;
-    TRY(lookup_next_window(lookup, !lookup->launcher.dry_run));
-    TRY(measure_window(lookup, purpose, &bytes));
-    pumice_status status = workspace_begin(queue, &workspace, bytes);
+    struct forward_plan plan;
+    TRY(plan_window(lookup, first, purpose, &plan));
+    pumice_status status = workspace_begin(queue, &workspace, plan.workspace_bytes);
     if (status != PUMICE_OK && !workspace.given && !lookup->params.kernel &&
         (status == PUMICE_NO_MEMORY || queue->capturing)) {
-        stage_only_cached(lookup);
-        TRY(measure_window(lookup, purpose, &bytes));
-        status = workspace_begin(queue, &workspace, bytes);
+        TRY(plan_with_policy(lookup, first, purpose, FETCH_CACHED, &plan));
+        status = workspace_begin(queue, &workspace, plan.workspace_bytes);
     }
     TRY(status);
-    return workspace_end(queue, &workspace, enqueue_window(lookup, purpose, workspace.memory));
+    return workspace_end(queue, &workspace, execute(launcher, &plan, workspace.memory));
 }
 
-static pumice_status run_windows(struct lookup *lookup, enum stage_purpose purpose)
+static pumice_status run(struct lookup *lookup, enum fetch_purpose purpose, bool dry_run)
 {
+    const struct launcher launcher = {lookup->queue, dry_run};
+    TRY(lookup_locate(lookup, dry_run));
     TRY(lookup_lock(lookup));
     pumice_status status = PUMICE_OK;
-    while (status == PUMICE_OK && has_more_windows(lookup))
-        status = run_window(lookup, purpose);
+    for (int64_t first = 0; first < lookup->params.table_count && status == PUMICE_OK;
+         first += MOST_FEATURES)
+        status = run_window(&launcher, lookup, first, purpose);
     return lookup_unlock(lookup, status);
 }
+
+/* ---- The public calls ---- */
 
 pumice_status embed_with_accesses(pumice_queue *queue, const pumice_embed_params *params, int bytes)
 {
     struct lookup lookup;
-    TRY(start_call(queue, params, true, &lookup));
+    TRY(import_forward(queue, params, &lookup));
     if (!lookup.params.batch || !lookup.params.output)
         return PUMICE_OK;
     lookup.widest_access = bytes;
-    TRY(lookup_find_bags(&lookup));
     TRY(memory_unless_empty(queue->device, "output", output_rows(&lookup.params),
                             (const void **)&lookup.params.output));
-    return run_windows(&lookup, STAGE_TO_POOL);
+    return run(&lookup, FETCH_TO_POOL, false);
 }
 
 pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *params)
@@ -117,38 +126,34 @@ pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *param
 pumice_status pumice_embed_prefetch(pumice_queue *queue, const pumice_embed_params *params)
 {
     struct lookup lookup;
-    TRY(start_call(queue, params, false, &lookup));
-    if (!lookup.params.batch || !lookup.caches)
-        return PUMICE_OK;
-    TRY(lookup_find_bags(&lookup));
-    return run_windows(&lookup, STAGE_AHEAD);
+    TRY(lookup_import(queue, params, true, &lookup));
+    return lookup.params.batch && lookup.caches ? run(&lookup, FETCH_AHEAD, false) : PUMICE_OK;
 }
 
 pumice_status pumice_embed_prepare(pumice_queue *queue, const pumice_embed_params *params)
 {
     struct lookup lookup;
-    TRY(start_call(queue, params, true, &lookup));
-    lookup.launcher.dry_run = true;
-    return run_windows(&lookup, STAGE_TO_POOL);
+    TRY(import_forward(queue, params, &lookup));
+    return run(&lookup, FETCH_TO_POOL, true);
 }
 
 pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *params,
                                 pumice_plan *plan)
 {
     struct lookup lookup;
-    TRY(start_call(queue, params, true, &lookup));
+    TRY(import_forward(queue, params, &lookup));
+    TRY(lookup_locate(&lookup, true));
     pumice_plan ours = {.kernel = lookup.kernel->info.name};
     text_append(ours.reason, sizeof ours.reason, "%s; %s", lookup.kernel->info.about,
                 lookup.params.kernel ? "asked for by name" : "the best that this device runs");
-    while (has_more_windows(&lookup)) {
-        int64_t bytes;
-        TRY(lookup_next_window(&lookup, false));
-        TRY(measure_window(&lookup, STAGE_TO_POOL, &bytes));
-        ours.workspace_bytes = MAX(ours.workspace_bytes, (uint64_t)bytes);
-        if (lookup.stages)
+    for (int64_t first = 0; first < lookup.params.table_count; first += MOST_FEATURES) {
+        struct forward_plan window;
+        TRY(plan_window(&lookup, first, FETCH_TO_POOL, &window));
+        ours.workspace_bytes = MAX(ours.workspace_bytes, (uint64_t)window.workspace_bytes);
+        if (window.batch.fetches)
             ours.kernel = "staged";
-        if (lookup.first == 0)
-            pool_explain(&lookup, &ours);
+        if (first == 0 && !runs_on_cpu(&lookup))
+            explain_pooling(&window.pooling, &ours);
     }
     return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }

@@ -1,21 +1,21 @@
-/* What the forward and backward passes both do: choose a kernel, and find out about the tables. */
-#include <inttypes.h>
-#include <string.h>
+#include "ops/embed/lookup.h"
 
+#include <inttypes.h>
+
+#include "base/number.h"
+#include "base/thread_buffer.h"
 #include "base/util.h"
 #include "kernels/train/args.h"
 #include "ops/embed/cache.h"
-#include "ops/embed/embed.h"
 #include "runtime/memory.h"
 
-/* Fewer bytes than this are read from the host in place sooner than they are sorted. */
-#define LEAST_STAGED_BYTES MIB
+#define MOST_TABLES (INT64_C(1) << 24)
 
 static const struct embed_kernel kernels[] = {
     {{"portable", "a thread for each vector of each bag, with several rows in flight", ON_GPU}},
     {{"staged", "fetches each row once, in the order of addresses, and then pools as portable does",
       ON_GPU},
-     .stages_all = true},
+     .fetches_all = true},
 #if defined(__x86_64__)
     {{"avx512", "threaded AVX-512 with prefetch", ON_CPU, ISA_AVX512},
      bag_task_avx512,
@@ -36,9 +36,44 @@ const char *pumice_embed_kernel(const pumice_device *device, int index)
     return info ? info->name : NULL;
 }
 
-static pumice_status note_cache(struct lookup *lookup, const pumice_table *table)
+static pumice_status choose_kernel(struct lookup *lookup)
 {
-    TRY(cache_check(table, lookup->launcher.queue->device));
+    pumice_device *device = lookup->queue->device;
+    TRY(pumice_device_supported(device));
+    const void *kernel = kernel_present(KERNEL_LIST(kernels), device, 0);
+    if (lookup->params.kernel)
+        TRY(kernel_named(KERNEL_LIST(kernels), device, lookup->params.kernel, &kernel));
+    lookup->kernel = kernel;
+    return PUMICE_OK;
+}
+
+/* ---- Tables ---- */
+
+static pumice_status find_room(struct lookup *lookup, int64_t count)
+{
+    lookup->tables = lookup->tables_on_stack;
+    lookup->room_for_keys = lookup->keys_on_stack;
+    if (count <= TABLES_ON_STACK)
+        return PUMICE_OK;
+    lookup->tables =
+        thread_buffer((size_t)count * (sizeof(struct lookup_table) + sizeof(struct table_keys)));
+    if (!lookup->tables)
+        return OUT_OF_HOST_MEMORY();
+    lookup->room_for_keys = (struct table_keys *)(lookup->tables + count);
+    return PUMICE_OK;
+}
+
+static pumice_status add_cache(struct lookup *lookup, const pumice_table *table)
+{
+    const pumice_device *device = lookup->queue->device;
+    const pumice_table *own = &table->cache->table;
+    if (table->cache->group->device != device)
+        return INVALID("its cache is on %s, and the queue on %s", table->cache->group->device->name,
+                       device->name);
+    if (table->data != own->data || table->rows != own->rows || table->columns != own->columns ||
+        table->stride != own->stride || table->type != own->type ||
+        table->quantization != own->quantization)
+        return INVALID("its cache is of another table: leave it as pumice_store_get gave it");
     if (lookup->caches && lookup->caches != table->cache->group)
         return INVALID(
             "its cache is of another store than an earlier table's: make a call for each");
@@ -46,33 +81,129 @@ static pumice_status note_cache(struct lookup *lookup, const pumice_table *table
     return PUMICE_OK;
 }
 
-/* The array of tables is left alone, being large. */
-pumice_status lookup_start(pumice_queue *queue, struct lookup *lookup)
+/* The stride of the caller's array is the size of the caller's struct, which may not be ours. */
+static pumice_status add_table(struct lookup *lookup, int64_t number)
 {
-    const pumice_embed_params params = lookup->params;
-    memset(lookup, 0, offsetof(struct lookup, tables));
-    lookup->launcher.queue = queue;
-    lookup->params = params;
-    lookup->widest_access = 16;
+    static char no_rows; /* an empty table's `data` may be NULL, to which C cannot add */
+    const pumice_embed_params *params = &lookup->params;
+    struct lookup_table *table = &lookup->tables[number];
+    const pumice_table *given = &table->given, *first = &lookup->tables[0].given;
+    size_t stride = params->tables[0].size;
+    bool pooled = params->pooling != PUMICE_POOL_NONE;
+    TRY(import_table((const char *)params->tables + (size_t)number * stride, &table->given));
+    if (given->size != stride)
+        return INVALID("its `size` is %zu, and the first table's %zu", given->size, stride);
+    if (!pooled && given->columns != first->columns)
+        return INVALID("without pooling it must have the first table's %" PRId64
+                       " columns, not %" PRId64,
+                       first->columns, given->columns);
 
-    TRY(pumice_device_supported(queue->device));
-    const void *kernel = kernel_present(KERNEL_LIST(kernels), queue->device, 0);
-    if (params.kernel)
-        TRY(kernel_named(KERNEL_LIST(kernels), queue->device, params.kernel, &kernel));
-    lookup->kernel = kernel;
-    for (int64_t number = 0; number < params.table_count; number++) {
-        pumice_table table = embed_table(&params, number);
-        if (table.cache)
-            TRY(about_table(number, note_cache(lookup, &table)));
-    }
+    table->bag = (struct bag_table){
+        .data = given->rows ? given->data : &no_rows,
+        .rows = given->rows,
+        .row_pitch = table_pitch(given),
+        .padding_index = given->padding_index,
+        .output_column = pooled ? lookup->width : 0,
+        .columns = (int32_t)given->columns,
+        .number = (uint32_t)number & INT32_MAX,
+        .has_padding = given->has_padding,
+    };
+    table->row_bytes = (int32_t)table_row_bytes(given);
+    table->on_host = false;
+    lookup->width = table->bag.output_column + given->columns;
+    return given->cache ? add_cache(lookup, given) : PUMICE_OK;
+}
+
+static pumice_status import_tables(struct lookup *lookup)
+{
+    int64_t count = lookup->params.table_count;
+    if (count < 1 || count > MOST_TABLES)
+        return INVALID("`table_count` is %" PRId64 ": it must be from 1 to 2^24", count);
+    if (!lookup->params.tables)
+        return INVALID("`tables` is NULL");
+    TRY(find_room(lookup, count));
+    lookup->caches = NULL;
+    lookup->width = 0;
+    for (int64_t number = 0; number < count; number++)
+        TRY(about_table(number, add_table(lookup, number)));
     return PUMICE_OK;
 }
 
-pumice_status lookup_find_bags(struct lookup *lookup)
+/* ---- Bags ---- */
+
+static pumice_status check_integers(const char *name, const char *type_member, const void *data,
+                                    pumice_type type, int64_t count)
 {
-    const pumice_embed_params *params = &lookup->params;
-    struct bags *bags = &lookup->bags;
-    *bags = (struct bags){
+    if (type != PUMICE_I32 && type != PUMICE_I64)
+        return INVALID("`%s` is %s: it must be i32 or i64", type_member, type_name(type));
+    if (count > REPORT_LAST_POSITION)
+        return INVALID("`%s` has %" PRId64 " entries, and the limit is 2^46", name, count);
+    return check_vector(name, data, type, count);
+}
+
+static pumice_status check_bags(pumice_embed_params *params)
+{
+    if (params->batch < 0 || params->batch > REPORT_LAST_POSITION / params->table_count)
+        return INVALID("`batch` is %" PRId64 ": there must be from 0 to 2^46 bags in all",
+                       params->batch);
+    int64_t bags = params->table_count * params->batch;
+    if (!params->offset_type)
+        params->offset_type = params->index_type;
+    TRY(check_integers("indices", "index_type", params->indices, params->index_type,
+                       params->index_count));
+    TRY(check_integers("offsets", "offset_type", params->offsets, params->offset_type,
+                       params->offset_count));
+    if (params->offsets && params->offset_count != bags + 1 && params->offset_count != bags)
+        return INVALID("`offset_count` is %" PRId64 ": %" PRId64 " tables of %" PRId64
+                       " bags need %" PRId64 ", or one fewer",
+                       params->offset_count, params->table_count, params->batch, bags + 1);
+    if (!params->offsets && (bags ? params->index_count % bags : params->index_count))
+        return INVALID("%" PRId64 " indices do not make %" PRId64 " equal bags: pass `offsets`",
+                       params->index_count, bags);
+    return PUMICE_OK;
+}
+
+static pumice_status check_weights_and_output_type(pumice_embed_params *params,
+                                                   const pumice_table *first)
+{
+    if (params->weights && !pooling_adds(params->pooling))
+        return INVALID("weights go with sum and mean pooling only");
+    if (params->weights)
+        TRY(check_vector("weights", params->weights, PUMICE_F32, params->index_count));
+    if (!params->output_type)
+        params->output_type = first->quantization ? PUMICE_F32 : first->type;
+    return check_float_or_half("output_type", params->output_type);
+}
+
+static pumice_status check_pooling(pumice_pooling pooling)
+{
+    switch (pooling) {
+    case PUMICE_POOL_SUM:
+    case PUMICE_POOL_MEAN:
+    case PUMICE_POOL_MAX:
+    case PUMICE_POOL_NONE: return PUMICE_OK;
+    }
+    return INVALID("`pooling` is %d, which is not a pumice_pooling", pooling);
+}
+
+pumice_status lookup_import(pumice_queue *queue, const pumice_embed_params *given, bool has_bags,
+                            struct lookup *lookup)
+{
+    REQUIRE(queue);
+    pumice_embed_params *params = &lookup->params;
+    lookup->queue = queue;
+    lookup->widest_access = 16;
+    TRY(struct_import(params, sizeof *params, given, "pumice_embed_params"));
+    if (!has_bags)
+        *params = (pumice_embed_params){
+            .tables = params->tables, .table_count = params->table_count, .kernel = params->kernel};
+    TRY(check_pooling(params->pooling));
+    TRY(import_tables(lookup));
+    if (has_bags) {
+        TRY(check_bags(params));
+        TRY(check_weights_and_output_type(params, &lookup->tables[0].given));
+    }
+    lookup->bags = (struct bags){
         .indices = params->indices,
         .offsets = params->offsets,
         .weights = params->weights,
@@ -80,180 +211,50 @@ pumice_status lookup_find_bags(struct lookup *lookup)
         .index_count = params->index_count,
         .offset_count = params->offset_count,
         .bag_length = params->index_count / MAX(1, params->table_count * params->batch),
-        .errors = lookup->launcher.queue->errors->sink,
-        .mode = (enum bag_mode)params->pooling,
+        .errors = queue->errors->sink,
+        .pooling = params->pooling,
         .wide_indices = params->index_type == PUMICE_I64,
         .wide_offsets = params->offset_type == PUMICE_I64,
     };
-    pumice_device *device = lookup->launcher.queue->device;
-    TRY(memory_unless_empty(device, "indices", bags->index_count, &bags->indices));
-    TRY(memory_unless_empty(device, "offsets", bags->offset_count, &bags->offsets));
-    return memory_unless_empty(device, "weights", bags->index_count, (const void **)&bags->weights);
+    return choose_kernel(lookup);
 }
 
-/* ---- Windows ---- */
+/* ---- Addresses and locks ---- */
 
-static pumice_status place_table(const struct lookup *lookup, const pumice_table *table,
-                                 bool strict, struct placed_table *placed)
+static pumice_status locate_table(pumice_device *device, struct lookup_table *table)
 {
-    pumice_device *device = lookup->launcher.queue->device;
-    *placed = (struct placed_table){.data = table->rows ? table->data : NULL};
-    pumice_status status =
-        memory_locate(device, "data", (const void **)&placed->data, &placed->on_host);
-    placed->on_host &= !device->chip->integrated;
-    return strict ? status : PUMICE_OK;
-}
-
-pumice_status lookup_next_window(struct lookup *lookup, bool strict)
-{
-    const pumice_embed_params *params = &lookup->params;
-    for (int i = 0; i < lookup->count && params->pooling != PUMICE_POOL_NONE; i++)
-        lookup->first_column += embed_table(params, lookup->first + i).columns;
-    lookup->first += lookup->count;
-    lookup->count = (int)MIN(MOST_FEATURES, params->table_count - lookup->first);
-
-    double host_bytes = 0, entries = (double)params->index_count / (double)params->table_count;
-    for (int i = 0; i < lookup->count; i++) {
-        pumice_table table = embed_table(params, lookup->first + i);
-        struct placed_table *placed = &lookup->tables[i];
-        TRY(about_table(lookup->first + i, place_table(lookup, &table, strict, placed)));
-        placed->staged = table.cache || lookup->kernel->stages_all;
-        host_bytes += placed->on_host ? entries * (double)table_row_bytes(&table) : 0;
-    }
-    bool worthwhile = !params->kernel && host_bytes >= LEAST_STAGED_BYTES;
-    lookup->stages = false;
-    for (int i = 0; i < lookup->count; i++) {
-        lookup->tables[i].staged |= lookup->tables[i].on_host && worthwhile;
-        lookup->stages |= lookup->tables[i].staged;
-    }
+    if (table->bag.rows)
+        TRY(memory_locate(device, "data", (const void **)&table->bag.data, &table->on_host));
+    table->on_host &= !device->chip->integrated;
     return PUMICE_OK;
 }
 
-static bool same_rows(const pumice_table *a, const pumice_table *b)
+pumice_status lookup_locate(struct lookup *lookup, bool dry_run)
 {
-    return a->rows == b->rows && table_pitch(a) == table_pitch(b) &&
-           table_row_bytes(a) == table_row_bytes(b) && a->cache == b->cache;
-}
-
-static int owner_of(const struct lookup *lookup, int i, const pumice_table *table)
-{
-    for (int earlier = 0; earlier < i; earlier++) {
-        if (lookup->tables[earlier].data != lookup->tables[i].data)
-            continue;
-        pumice_table other = embed_table(&lookup->params, lookup->first + earlier);
-        if (same_rows(table, &other))
-            return earlier;
+    pumice_device *device = lookup->queue->device;
+    struct bags *bags = &lookup->bags;
+    if (!dry_run) {
+        TRY(memory_unless_empty(device, "indices", bags->index_count, &bags->indices));
+        TRY(memory_unless_empty(device, "offsets", bags->offset_count, &bags->offsets));
+        TRY(memory_unless_empty(device, "weights", bags->index_count,
+                                (const void **)&bags->weights));
     }
-    return i;
-}
-
-bool lookup_number_rows(struct lookup *lookup, int64_t entries, bool all)
-{
-    lookup->keys = 0;
-    for (int i = 0; i < lookup->count && lookup->keys <= LARGEST_ARRAY; i++) {
-        pumice_table table = embed_table(&lookup->params, lookup->first + i);
-        struct placed_table *placed = &lookup->tables[i];
-        bool numbered = all || placed->staged;
-        placed->owner = numbered ? owner_of(lookup, i, &table) : i;
-        placed->first_key =
-            placed->owner == i ? lookup->keys : lookup->tables[placed->owner].first_key;
-        lookup->keys += numbered && placed->owner == i ? table.rows : 0;
-    }
-    return lookup->keys <= LARGEST_ARRAY && sort_fits(entries, lookup->keys) &&
-           lookup->params.batch * lookup->count <= INT32_MAX;
-}
-
-struct bag_table lookup_bag_table(const struct lookup *lookup, const pumice_table *table, int i,
-                                  int64_t *column)
-{
-    struct bag_table described = {
-        .data = lookup->tables[i].data ? lookup->tables[i].data
-                                       : (char *)lookup, /* no rows, so never read */
-        .rows = table->rows,
-        .row_pitch = table_pitch(table),
-        .padding_index = table->padding_index,
-        .output_column = *column,
-        .columns = (int32_t)table->columns,
-        .number = (uint32_t)(lookup->first + i) & INT32_MAX,
-        .has_padding = table->has_padding,
-    };
-    *column += lookup->params.pooling == PUMICE_POOL_NONE ? 0 : table->columns;
-    return described;
-}
-
-/* ---- Describing a batch ---- */
-
-struct batch batch_lay_out(const struct lookup *lookup, struct bump_allocator *allocator)
-{
-    struct batch batch = {lookup->bags, .feature_count = lookup->count};
-    batch.tally = bump_allocate(allocator, 1, sizeof *batch.tally);
-    batch.features = bump_allocate(allocator, lookup->count, sizeof *batch.features);
-    batch.facts = bump_allocate(allocator, lookup->count, sizeof *batch.facts);
-    return batch;
-}
-
-static void describe_on_cpu(const void *arguments)
-{
-    const describe_args *args = arguments;
-    if (args->first == 0)
-        open_tally(args);
-    for (int i = 0; i < args->count; i++) {
-        args->batch.features[args->first + i] = args->features[i];
-        find_facts(&args->batch, args->first + i);
-    }
-}
-
-static pumice_status describe_feature(const struct lookup *lookup, int i, bool training,
-                                      int64_t *column, struct feature *feature)
-{
-    pumice_table table = embed_table(&lookup->params, lookup->first + i);
-    *feature = (struct feature){
-        .table = lookup_bag_table(lookup, &table, i, column),
-        .cache = table.cache ? table.cache->cache
-                             : (struct cache){.row_bytes = (int32_t)table_row_bytes(&table)},
-        .optimizer_state = training ? table.optimizer_state : NULL,
-        .random_state = training ? table.random_state : NULL,
-        .owner = lookup->tables[i].owner,
-        .type = (uint8_t)table.type,
-        .staged = lookup->tables[i].staged,
-    };
-    feature->table.first_key = lookup->tables[i].first_key;
-    pumice_device *device = lookup->launcher.queue->device;
-    TRY(memory_unless_empty(device, "optimizer_state", table.rows,
-                            (const void **)&feature->optimizer_state));
-    return memory_for_kernels(device, "random_state", (const void **)&feature->random_state);
-}
-
-pumice_status batch_describe(const struct lookup *lookup, const struct batch *batch, bool training,
-                             const int64_t *sparse_count)
-{
-    const struct launcher *launcher = &lookup->launcher;
-    describe_args args = {*batch, lookup->caches ? lookup->caches->totals : NULL, sparse_count};
-    for (int64_t column = lookup->first_column; args.first < lookup->count;
-         args.first += args.count) {
-        args.count = MIN(FEATURES_PER_LAUNCH, lookup->count - args.first);
-        for (int i = 0; i < args.count; i++)
-            TRY(about_table(
-                lookup->first + args.first + i,
-                describe_feature(lookup, args.first + i, training, &column, &args.features[i])));
-        if (!lookup->kernel->task)
-            TRY(launch_threads(launcher, VARIANT(FAMILY_DESCRIBE), "describe", 1, &args,
-                               sizeof args));
-        else if (!launcher->dry_run)
-            TRY(queue_run(launcher->queue, "describe", describe_on_cpu, &args, sizeof args));
+    for (int64_t number = 0; number < lookup->params.table_count; number++) {
+        pumice_status status = locate_table(device, &lookup->tables[number]);
+        if (!dry_run)
+            TRY(about_table(number, status));
     }
     return PUMICE_OK;
 }
 
 pumice_status lookup_lock(const struct lookup *lookup)
 {
-    pumice_queue *queue = lookup->launcher.queue;
-    return lookup->caches ? order_begin(&lookup->caches->order, queue) : queue_lock(queue);
+    return lookup->caches ? order_begin(&lookup->caches->order, lookup->queue)
+                          : queue_lock(lookup->queue);
 }
 
 pumice_status lookup_unlock(const struct lookup *lookup, pumice_status status)
 {
-    pumice_queue *queue = lookup->launcher.queue;
-    return lookup->caches ? order_end(&lookup->caches->order, queue, status)
-                          : queue_unlock(queue, status);
+    return lookup->caches ? order_end(&lookup->caches->order, lookup->queue, status)
+                          : queue_unlock(lookup->queue, status);
 }

@@ -5,7 +5,9 @@
 #include "base/cpu_count.h"
 #include "base/pool.h"
 #include "base/util.h"
-#include "ops/embed/embed.h"
+#include "kernels/embed/codes.h"
+#include "ops/embed/table.h"
+#include "ops/launcher.h"
 #include "runtime/memory.h"
 
 #define TASK_VALUES (64 * KIB)

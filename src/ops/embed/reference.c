@@ -1,6 +1,6 @@
 /* What an embedding bag is, in the plainest terms. */
 #include "base/number.h"
-#include "ops/embed/embed.h"
+#include "kernels/embed/args.h"
 
 static float value_in(const bag_args *args, const struct bag_table *table, int64_t index,
                       int32_t column)
@@ -23,13 +23,13 @@ static float pool_column(const bag_args *args, const struct bag_table *table, st
         if (!is_row(table, index) || is_padding(table, index))
             continue;
         float value = value_in(args, table, index, (int32_t)column);
-        if (args->bags.mode == BAG_SUM || args->bags.mode == BAG_MEAN)
+        if (pooling_adds(args->bags.pooling))
             result += args->bags.weights ? args->bags.weights[at] * value : value;
         else if (!used || value > result)
             result = value;
         used++;
     }
-    return args->bags.mode == BAG_MEAN && used ? result / (float)used : result;
+    return args->bags.pooling == PUMICE_POOL_MEAN && used ? result / (float)used : result;
 }
 
 static void pool_bag(const bag_args *args, const struct bag_table *table, struct positions bag,
@@ -47,7 +47,7 @@ void bag_task_reference(const bag_args *args, int64_t block)
     const struct bag_table *table = &args->tables[table_of_block(args, block)];
     if (block != table->first_block)
         return;
-    if (args->bags.mode == BAG_GATHER) {
+    if (args->bags.pooling == PUMICE_POOL_NONE) {
         struct positions all = find_bags(&args->bags, table->number, 0, args->bags.batch, true);
         for (int64_t at = all.begin; at < all.end; at++)
             pool_bag(args, table, (struct positions){at, at + 1}, at);

@@ -3,12 +3,10 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "runtime/builtin.h"
+#include "ops/launcher.h"
 
 pumice_status move_launch(pumice_queue *queue, const char *name, move_args args)
 {
-    const pumice_kernel *kernel;
-    TRY(builtin_kernel(queue->device, VARIANT(FAMILY_MOVE), name, &kernel));
     if (strcmp(name, "convert") == 0) {
         args.units_per_row = divide_up(args.row_length, CONVERT_UNIT_VALUES);
     } else { /* a row that starts inside a unit may need one more */
@@ -16,11 +14,8 @@ pumice_status move_launch(pumice_queue *queue, const char *name, move_args args)
                        (args.rows == 1 || args.to_pitch % MOVE_UNIT_BYTES == 0);
         args.units_per_row = divide_up(args.row_length, MOVE_UNIT_BYTES) + !aligned;
     }
-    int64_t blocks = divide_up(args.rows * args.units_per_row, kernel->threads);
-    return queue_launch(queue, kernel,
-                        (struct launch){.blocks = (uint64_t)blocks,
-                                        .arguments = &args,
-                                        .argument_bytes = sizeof args});
+    return launch_threads(&(struct launcher){queue}, VARIANT(FAMILY_MOVE), name,
+                          args.rows * args.units_per_row, &args, sizeof args);
 }
 
 pumice_status move_copy(pumice_queue *queue, const struct copy *copy)

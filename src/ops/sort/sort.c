@@ -7,12 +7,12 @@
 #include "base/util.h"
 
 enum {
-    SHARES_PER_UNIT = 5, /* the blocks that a compute unit runs at once */
-    LEAST_GPU_SHARE = 2 * SORT_THREADS,
-    LEAST_CPU_SHARE = 2048,
-    CPU_SHARES_PER_THREAD = 8,
-    CPU_DIGIT_BITS = 11,
-    LEAST_CPU_PART = 32768,
+    SHARES_PER_UNIT = 5,                /* the blocks that a compute unit runs at once */
+    LEAST_GPU_SHARE = 2 * SORT_THREADS, /* items: more than the counts that a block handles */
+    LEAST_CPU_SHARE = 2048,             /* items: enough to be worth a task */
+    CPU_SHARES_PER_THREAD = 8,          /* so that uneven shares even out among the threads */
+    CPU_DIGIT_BITS = 11,                /* its counts take 8 KiB, and stay in the L1 cache */
+    LEAST_CPU_PART = 32768,             /* items: many times the counts that a part handles */
 };
 
 static int bits_of(int64_t value)

@@ -6,7 +6,12 @@
 #include "base/util.h"
 #include "ops/train/train.h"
 
-enum { CHUNK = 1 << CPU_CHUNK_BITS, CACHE_LINE = 64, ENTRIES_AHEAD = 8, MOST_BYTES_AHEAD = 1024 };
+enum {
+    CHUNK = 1 << CPU_CHUNK_BITS,
+    CACHE_LINE = 64,
+    ENTRIES_AHEAD = 8, /* the prefetch distance; an entry brings a gradient, a row and state */
+    MOST_BYTES_AHEAD = 1024, /* of each; the processor's own prefetcher follows a longer row */
+};
 
 static void for_each_share(const struct training *training, pool_task *task)
 {
@@ -23,7 +28,7 @@ struct bag_range {
 
 static struct bag_range bags_of_share(const train_args *args, int64_t share)
 {
-    int64_t each = args->batch.bags.mode == BAG_GATHER ? 1 : args->batch.bags.batch;
+    int64_t each = args->batch.bags.pooling == PUMICE_POOL_NONE ? 1 : args->batch.bags.batch;
     int64_t bags = args->batch.feature_count * each;
     return (struct bag_range){bags * share / args->items.shares,
                               bags * (share + 1) / args->items.shares, each};
@@ -41,16 +46,17 @@ static void check_bags(const void *context, int64_t share, int thread_index)
 static void list_bags(const void *context, int64_t share, int thread_index)
 {
     (void)thread_index;
-    const train_args copy = *(const train_args *)context,
-                     *args = &copy; /* no store can change it */
+    /* In a local copy, the compiler knows that no store changes the arguments. */
+    const train_args copy = *(const train_args *)context, *args = &copy;
     const struct bags *bags = &args->batch.bags;
     struct bag_range range = bags_of_share(args, share);
     for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++) {
         int feature = (int)(id / each);
         const struct bag_table *table = &args->batch.features[feature].table;
-        struct positions bag =
-            claimed_bags(bags, feature, id % each, bags->mode == BAG_GATHER ? bags->batch : 1);
-        float size = bags->mode == BAG_MEAN ? (float)size_without_padding(bags, table, bag) : 1;
+        struct positions bag = claimed_bags(bags, feature, id % each,
+                                            bags->pooling == PUMICE_POOL_NONE ? bags->batch : 1);
+        float size =
+            bags->pooling == PUMICE_POOL_MEAN ? (float)size_without_padding(bags, table, bag) : 1;
         for (int64_t at = bag.begin; at < bag.end; at++)
             list_entry(args, feature, id % each, 1 / MAX(size, 1), (uint32_t)at);
     }
@@ -95,14 +101,14 @@ static void list_entries(const struct training *training)
     const train_args *args = &training->args;
     const struct batch *batch = &args->batch;
     for_each_share(training, check_bags);
-    bool sound = !batch->tally->bad && batch->bags.batch;
-    uint32_t begin = sound ? batch->facts[0].begin : 0,
-             end = sound ? batch->facts[batch->feature_count - 1].end : 0;
+    bool valid = !batch->summary->has_bad_data && batch->bags.batch;
+    uint32_t begin = valid ? batch->facts[0].begin : 0,
+             end = valid ? batch->facts[batch->feature_count - 1].end : 0;
     for (uint32_t at = 0; at < begin; at++)
         list_nothing(args, at);
     for (uint32_t at = end; at < args->items.capacity; at++)
         list_nothing(args, at);
-    if (sound)
+    if (valid)
         for_each_share(training, list_bags);
     if (args->routed)
         for_each_share(training, route_bags);
@@ -174,10 +180,13 @@ static void prefetch_entry(const train_args *args, uint32_t at)
     prefetch(source->gradient, columns * pumice_type_bytes(args->source_type));
     if (args->optimizer)
         prefetch(row_at(&feature->table, row), feature->cache.row_bytes);
-    if (args->optimizer == ADAGRAD)
-        prefetch(feature->optimizer_state + row * columns, columns * (int64_t)sizeof(float));
-    if (args->optimizer == ROWWISE_ADAGRAD)
-        __builtin_prefetch(feature->optimizer_state + row);
+    for (int slot = 0; slot < slot_count(args->optimizer); slot++) {
+        const float *state = slot_row(feature, args->optimizer, slot, row);
+        if (slot_of(args->optimizer, slot).extent == PER_ELEMENT)
+            prefetch(state, columns * (int64_t)sizeof *state);
+        else
+            __builtin_prefetch(state);
+    }
 }
 
 /* A share takes the runs that start in it. */
@@ -216,7 +225,7 @@ void train_on_cpu(const void *arguments)
         list_entries(&training);
     else
         for_each_share(&training, list_sparse);
-    if (!changes_something(args) || args->batch.tally->bad)
+    if (!changes_something(args) || args->batch.summary->has_bad_data)
         return;
     sort_on_cpu(&training.sorter);
     args->items = training.sorter.items;

@@ -2,7 +2,7 @@
 #include "base/util.h"
 #include "ops/train/train.h"
 
-enum { BLOCK_THREADS = 256, BLOCKS_PER_UNIT = 3 /* as train_N is compiled for */ };
+enum { BLOCK_THREADS = 256 };
 
 static pumice_status launch(const struct launcher *launcher, struct variant module,
                             const char *kernel, int64_t threads, const train_args *args)
@@ -28,7 +28,6 @@ static pumice_status list_entries(const struct launcher *launcher, const train_a
 static pumice_status update_rows(const struct launcher *launcher, struct variant module,
                                  train_args *args)
 {
-    static const char *const kernels[] = {"keep_gradient", "sgd", "adagrad", "rowwise_adagrad"};
     int64_t entries = args->items.capacity;
     TRY(count_runs_on_gpu(launcher, &args->items));
     TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "record_runs",
@@ -37,11 +36,14 @@ static pumice_status update_rows(const struct launcher *launcher, struct variant
         TRY(launch(launcher, module, "sum_chunks",
                    entries >> args->level * GPU_CHUNK_BITS << args->group_bits, args));
 
-    int64_t resident = (int64_t)launcher->queue->device->chip->compute_units * BLOCKS_PER_UNIT;
+    /* The kernel is persistent: it has no more blocks than the GPU holds at once. */
+    int64_t resident = (int64_t)launcher->queue->device->chip->compute_units *
+                       builtin_module(module)->blocks_per_unit;
     int64_t threads =
         MIN(resident, divide_up(entries << args->group_bits, BLOCK_THREADS)) * BLOCK_THREADS;
     args->groups = (uint32_t)(threads >> args->group_bits);
-    return launch(launcher, module, kernels[args->optimizer], threads, args);
+    const char *kernel = args->optimizer ? optimizer_info(args->optimizer).name : "keep_gradient";
+    return launch(launcher, module, kernel, threads, args);
 }
 
 pumice_status train_on_gpu(const struct launcher *launcher, struct training *training, int values)

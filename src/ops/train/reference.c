@@ -17,26 +17,44 @@ static void add_entries(const train_args *args, uint32_t begin, uint32_t end, bo
     }
 }
 
+static float mean_square(const float *gradient, int64_t columns)
+{
+    float squares = 0;
+    for (int64_t column = 0; column < columns; column++)
+        squares += gradient[column] * gradient[column];
+    return squares / (float)columns;
+}
+
+/* Brings an element's state up to date, and gives what is subtracted from it. A row's columns come
+ * in order. */
+static float step_of(const train_args *args, const struct feature *feature, int64_t row,
+                     int64_t column, const float *gradient)
+{
+    float step = learning_rate(args) * gradient[column], *sum;
+    switch (args->optimizer) {
+    case PUMICE_SGD: return step;
+    case PUMICE_ADAGRAD:
+        sum = slot_row(feature, PUMICE_ADAGRAD, 0, row) + column;
+        *sum += gradient[column] * gradient[column];
+        return step / (sqrtf(*sum) + args->epsilon);
+    case PUMICE_ROWWISE_ADAGRAD:
+        sum = slot_row(feature, PUMICE_ROWWISE_ADAGRAD, 0, row);
+        if (column == 0)
+            *sum += mean_square(gradient, feature->table.columns);
+        return step / (sqrtf(*sum) + args->epsilon);
+    case PUMICE_NO_OPTIMIZER: break;
+    }
+    __builtin_unreachable();
+}
+
 // NOLINTNEXTLINE(readability-non-const-parameter): other loops change it
 static void update_row(const train_args *args, const struct run *run, float *gradient)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
-    int64_t row = row_of_item(args, feature, run->begin), columns = feature->table.columns;
-    float *state = feature->optimizer_state;
-    if (args->optimizer == ROWWISE_ADAGRAD) {
-        float squares = 0;
-        for (int64_t column = 0; column < columns; column++)
-            squares += gradient[column] * gradient[column];
-        state[row] += squares / (float)columns;
-    }
-    for (int64_t column = 0; column < columns; column++) {
-        float step = learning_rate(args) * gradient[column];
-        if (args->optimizer == ADAGRAD)
-            state[row * columns + column] += gradient[column] * gradient[column];
-        if (args->optimizer != SGD)
-            step /= sqrtf(state[args->optimizer == ADAGRAD ? row * columns + column : row]) +
-                    args->epsilon;
-        float value = value_at(run->row, feature->type, column) - step;
+    int64_t row = row_of_item(args, feature, run->begin);
+    for (int64_t column = 0; column < feature->table.columns; column++) {
+        float value = value_at(run->row, feature->type, column) -
+                      step_of(args, feature, row, column, gradient);
         if (rounds_at_random(feature))
             value = round_at_random(value, feature->type,
                                     mix_bits(salt_of_run(args, run) + (uint32_t)column));

@@ -1,24 +1,24 @@
-/* A backward call, on its way to kernels. kernels/train/args.h has the method. */
+/* A backward call, on its way to kernels. kernels/train/args.h has the method. Like the forward
+ * pass (ops/embed/lookup.h), it imports its arguments, makes a plan, and executes that. */
 #pragma once
 
 #include "kernels/train/args.h"
-#include "ops/embed/embed.h"
+#include "ops/embed/lookup.h"
+#include "ops/sort/sort.h"
 #include "pumice/train.h"
 
 struct backward {
     pumice_backward_params params;
     pumice_sparse_gradient sparse; /* zeros if there is none */
     int64_t entries; /* indices, or the capacity of a sparse gradient that is applied */
-    int32_t widest;
+    int32_t widest;  /* of the tables, in columns */
     struct lookup lookup;
 };
 
-/* Checks a caller's parameters, fills in their defaults, and starts the lookup. */
-pumice_status backward_check(pumice_queue *queue, const pumice_backward_params *given,
-                             struct backward *call);
-
-/* Checks what depends on which features share a table, once their rows are numbered. */
-pumice_status backward_check_sharing(const struct backward *call);
+/* As lookup_import and lookup_locate. */
+pumice_status backward_import(pumice_queue *queue, const pumice_backward_params *given,
+                              struct backward *call);
+pumice_status backward_locate(struct backward *call, bool dry_run);
 
 /* A call with its workspace laid out. */
 struct training {

@@ -4,6 +4,7 @@
 #include "kernels/batch/batch.h"
 #include "kernels/sort/args.h"
 
+/* In list_missing. A block makes one atomic add for all its positions, and more make that rarer. */
 enum { POSITIONS_PER_THREAD = 4 };
 
 /* The location of an entry that stands for no row. */
@@ -21,20 +22,20 @@ typedef struct {
     struct items evicted;        /* a key and a place in `evictions`, for each dirty line taken */
     struct transfer *fetches;    /* one for each run of `missing` */
     struct transfer *evictions;
-    int32_t widest_row, access_bytes; /* over all staged tables */
+    int32_t widest_row, access_bytes; /* over all fetched tables */
     uint32_t copying_threads;         /* in a launch of write_back or fetch_runs */
     bool counts_hits;
 
     /* A prefetch has none of these. */
-    char *staging;           /* for rows that get no line: one for each run, of the widest pitch */
+    char *spare_rows;        /* for rows that get no line: one for each run, of the widest pitch */
     uint32_t *runs_of_items; /* of `missing` */
     int64_t *locations;      /* the address of each position's row */
-    struct positions *spans;
-} stage_args;
+    struct positions *spans; /* for struct bags */
+} fetch_args;
 
 /* For writing back a range of one cache's lines. */
 typedef struct {
-    stage_args stage;
+    fetch_args fetch;
     struct bag_table table;
     struct cache cache;
     int64_t first_line;

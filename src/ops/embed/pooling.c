@@ -1,0 +1,225 @@
+#include "ops/embed/pooling.h"
+
+#include <string.h>
+
+#include "base/cpu_count.h"
+#include "base/number.h"
+#include "base/pool.h"
+#include "base/text.h"
+#include "base/util.h"
+
+/* What a CPU task reads, at most, if the bags are of average length. */
+#define TASK_BYTES (256 * KIB)
+
+/* ---- Planning ---- */
+
+/* Whether the assumptions of kernels/embed/plain.c hold. */
+static bool is_plain(const pumice_embed_params *p, const struct lookup_table *table, int values)
+{
+    const struct bag_table *bag = &table->bag;
+    int64_t bytes = pumice_type_bytes(p->output_type), pitch = p->output_stride * bytes;
+    bool simple = pooling_adds(p->pooling) && !p->weights && p->offset_type == p->index_type &&
+                  !bag->has_padding && !table->given.quantization && p->index_count &&
+                  values * pumice_type_bytes(table->given.type) >= 8;
+    bool small = (p->index_count | p->table_count * p->batch | bag->rows | bag->row_pitch |
+                  pitch) <= INT32_MAX &&
+                 p->batch * (bag->columns / values) < INT32_MAX / 2;
+    return simple && small &&
+           widest_access_for((uintptr_t)p->output |
+                             (uint64_t)(pitch | bag->output_column * bytes)) >=
+               MIN(16, values * bytes);
+}
+
+/* A fetched row starts on 16 bytes, wherever its table does. */
+static struct table_class class_of(const struct batch_plan *batch, int i)
+{
+    const struct lookup *lookup = batch->lookup;
+    const struct lookup_table *table = &batch->tables[i];
+    struct table_class class = {(uint8_t)table->given.type, (uint8_t)table->given.quantization};
+    if (runs_on_cpu(lookup))
+        return class;
+    bool fetched = is_fetched(batch, i);
+    int access = widest_access_for((fetched ? (uint64_t)table->row_bytes : row_alignments(table)) |
+                                   (uint64_t)lookup->widest_access);
+    if (class.quantization)
+        class.values = access >= 4 && table->bag.columns % 8 == 0 ? 8 : 1;
+    else
+        class.values = (uint8_t)MAX(1, access / pumice_type_bytes(class.type));
+    class.form = fetched                                          ? FETCHED
+                 : is_plain(&lookup->params, table, class.values) ? PLAIN
+                                                                  : GENERAL;
+    return class;
+}
+
+void plan_pooling(const struct batch_plan *batch, struct pooling_plan *plan)
+{
+    plan->count = 0;
+    for (int i = 0; i < batch->count; i++) {
+        struct table_class class = class_of(batch, i);
+        int number = 0;
+        while (number < plan->count && memcmp(&plan->classes[number], &class, sizeof class) != 0)
+            number++;
+        if (number == plan->count)
+            plan->classes[plan->count++] = class;
+        plan->class_of[i] = (uint8_t)number;
+    }
+}
+
+void explain_pooling(const struct pooling_plan *plan, pumice_plan *explained)
+{
+    for (const struct table_class *class = plan->classes; class < plan->classes + plan->count;
+         class++) {
+        const char *how = class->form == FETCHED ? "staged " : "";
+        if (class->quantization)
+            text_append(explained->reason, sizeof explained->reason,
+                        "; %squantized rows, %d codes at a time", how, class->values);
+        else
+            text_append(explained->reason, sizeof explained->reason, "; %s%s rows in %d-byte loads",
+                        how, type_name(class->type),
+                        class->values * pumice_type_bytes(class->type));
+    }
+}
+
+/* ---- Launching ---- */
+
+static const char *general_kernel(pumice_pooling pooling)
+{
+    switch (pooling) {
+    case PUMICE_POOL_SUM:
+    case PUMICE_POOL_MEAN: return "bag_sum";
+    case PUMICE_POOL_MAX:  return "bag_max";
+    case PUMICE_POOL_NONE: return "bag_gather";
+    }
+    __builtin_unreachable();
+}
+
+static pumice_status find_gpu_kernel(const struct lookup *lookup, struct table_class class,
+                                     const pumice_kernel **kernel)
+{
+    const pumice_embed_params *params = &lookup->params;
+    const char *name = general_kernel(params->pooling);
+    struct variant variant = {FAMILY_EMBED, class.type,
+                              .bytes = class.values * pumice_type_bytes(class.type)};
+    if (class.form == PLAIN) {
+        /* Bags of one row gain from many threads, not from many loads in each. */
+        bool short_bags = params->index_count < 2 * params->table_count * params->batch;
+        name = params->index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
+        variant.family = short_bags && variant.bytes == 16 ? FAMILY_EMBED_SHORT : FAMILY_EMBED_LONG;
+    }
+    if (class.quantization)
+        variant = VARIANT(FAMILY_EMBED_CODES, .values = class.values);
+    return builtin_kernel(lookup->queue->device, variant, name, kernel);
+}
+
+struct cpu_launch {
+    bag_task *task;
+    bag_args args;
+};
+
+static void run_task(const void *context, int64_t block, int thread_index)
+{
+    (void)thread_index;
+    const struct cpu_launch *launch = context;
+    launch->task(&launch->args, block);
+}
+
+static void run_on_cpu(const void *arguments)
+{
+    const struct cpu_launch *launch = arguments;
+    pool_run(MOST_THREADS, all_blocks(&launch->args), run_task, launch);
+}
+
+/* Enqueues the tables gathered so far, and empties the launch. */
+static pumice_status flush(pumice_queue *queue, const pumice_kernel *kernel,
+                           struct cpu_launch *launch)
+{
+    bag_args *args = &launch->args;
+    if (!args->table_count)
+        return PUMICE_OK;
+    if (kernel)
+        TRY(queue_launch(queue, kernel,
+                         (struct launch){.blocks = (uint64_t)all_blocks(args),
+                                         .arguments = args,
+                                         .argument_bytes = sizeof *args}));
+    else
+        TRY(queue_run(queue, "embed", run_on_cpu, launch, sizeof *launch));
+    args->table_count = 0;
+    return PUMICE_OK;
+}
+
+static int64_t blocks_for(const pumice_embed_params *params, const struct lookup_table *table,
+                          struct table_class class, const pumice_kernel *kernel)
+{
+    int64_t entries = MAX(1, divide_up(params->index_count, params->table_count));
+    int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : params->batch;
+    if (kernel)
+        return divide_up(rows * (table->bag.columns / class.values), kernel->threads);
+    int64_t rows_per_task = MAX(1, TASK_BYTES / MAX(table->row_bytes, 64));
+    return MIN(rows, divide_up(entries + rows, rows_per_task));
+}
+
+static struct divisor divisor_for(uint32_t value)
+{
+    uint32_t shift = value == 1 ? 31 : 63 - (uint32_t)__builtin_clz(value - 1);
+    return (struct divisor){(uint32_t)(((UINT64_C(1) << shift) + value - 1) / value), shift};
+}
+
+/* The indices of fetched rows are their addresses, or NOWHERE for an entry that has no row. */
+static struct bag_table as_class_reads_it(struct bag_table table, struct table_class class)
+{
+    if (class.form == PLAIN)
+        table.by_vectors = divisor_for((uint32_t)table.columns / class.values);
+    if (class.form == FETCHED) {
+        table.data = NULL;
+        table.rows = INT64_MAX;
+        table.row_pitch = 1;
+        table.padding_index = NOWHERE;
+        table.has_padding = true;
+    }
+    return table;
+}
+
+static pumice_status pool_class(const struct launcher *launcher, const struct batch_plan *batch,
+                                const struct pooling_plan *plan, int number,
+                                const fetch_args *fetched)
+{
+    const struct lookup *lookup = batch->lookup;
+    const pumice_embed_params *params = &lookup->params;
+    struct table_class class = plan->classes[number];
+    const pumice_kernel *kernel = NULL;
+    if (!runs_on_cpu(lookup))
+        TRY(find_gpu_kernel(lookup, class, &kernel));
+    if (launcher->dry_run)
+        return PUMICE_OK;
+    struct cpu_launch launch = {lookup->kernel->task,
+                                {lookup->bags, params->output,
+                                 params->output_stride * pumice_type_bytes(params->output_type),
+                                 class.type, params->output_type, class.quantization}};
+    bag_args *args = &launch.args;
+    if (class.form == FETCHED) {
+        args->bags.indices = fetched->locations;
+        args->bags.wide_indices = true;
+        args->bags.spans = fetched->spans;
+    }
+
+    for (int i = 0; i < batch->count; i++) {
+        if (plan->class_of[i] != number)
+            continue;
+        struct bag_table table = as_class_reads_it(batch->tables[i].bag, class);
+        table.first_block = all_blocks(args);
+        args->tables[args->table_count++] = table;
+        args->tables[args->table_count].first_block =
+            table.first_block + blocks_for(params, &batch->tables[i], class, kernel);
+        if (args->table_count == TABLES_PER_LAUNCH)
+            TRY(flush(launcher->queue, kernel, &launch));
+    }
+    return flush(launcher->queue, kernel, &launch);
+}
+
+pumice_status pool_tables(const struct launcher *launcher, const struct batch_plan *batch,
+                          const struct pooling_plan *plan, const fetch_args *fetched)
+{
+    for (int number = 0; number < plan->count; number++)
+        TRY(pool_class(launcher, batch, plan, number, fetched));
+    return PUMICE_OK;
+}
