@@ -62,7 +62,8 @@ const struct command selftest_command = {
     "selftest",
     "check every kernel on a device",
     "[--device NAME] [OPTIONS]",
-    "Runs each of the device's kernels on random problems and compares the results with float64.\n"
-    "The report is made to be pasted into a bug.",
+    "Runs each of the device's kernels on fixed and random problems, and compares the results "
+    "with\n"
+    "float64. The report is made to be pasted into a bug.",
     run,
 };

@@ -8,6 +8,11 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "conformance/bags.h"
+#include "kernels/embed/bags.h"
+#include "pumice/detail/optimizer_table.h"
+
+_Static_assert((1 + MOST_SLOTS) * MOST_TRAINED_TABLES + 10 <= MOST_ARRAYS,
+               "a trial has room for each table, its state, and the call's other arrays");
 
 /* A sum in float64, and a bound on what fp32 loses in making it. */
 struct sum {
@@ -15,12 +20,20 @@ struct sum {
     int terms;
 };
 
+struct step_form {
+    struct batch_form batch;
+    pumice_optimizer optimizer;
+    bool by_sparse_gradient; /* which is the only way without an optimizer */
+    bool rounds_at_random, has_weight_gradients;
+};
+
 struct step {
+    const struct step_form *form;
     struct drawn_bags bags;
     pumice_backward_params params;
-    pumice_optimizer optimizer;
     pumice_sparse_gradient sparse;
-    struct array *states[MOST_TABLES], *weight_gradients, *count, *tables, *rows, *values;
+    struct array *states[MOST_TABLES][MOST_SLOTS], *weight_gradients, *count, *tables, *rows,
+        *values;
     struct sum *sums; /* of the table being checked */
     int64_t entries_checked;
 };
@@ -37,7 +50,7 @@ static double slack_of(struct sum sum)
 
 static bool is_owner(const struct step *step, int t)
 {
-    return t == 0 || step->bags.table_arrays[t] != step->bags.table_arrays[t - 1];
+    return !step->form->batch.tables[t].shared;
 }
 
 static pumice_status add_output(struct step *step, const char *name, pumice_type type, int64_t rows,
@@ -47,26 +60,35 @@ static pumice_status add_output(struct step *step, const char *name, pumice_type
                        (struct array_request){name, type, rows, columns, false, true}, array);
 }
 
+/* Its values are from 1/4 to 9/4. */
+static pumice_status draw_slot(struct step *step, int t, int number)
+{
+    struct state_slot slot = slot_of(step->form->optimizer, number);
+    struct slot_shape shape = slot_shape(&step->bags.tables[t], slot);
+    struct array **array = &step->states[t][number];
+    if (is_owner(step, t)) {
+        TRY(add_output(step, slot.name, slot.type, shape.sizes[0], shape.sizes[1], array));
+        for (int64_t i = 0; i < shape.sizes[0] * shape.sizes[1]; i++)
+            element_set((*array)->host, slot.type, i,
+                        random_real(&step->bags.trial->random) + 1.25);
+    } else {
+        *array = step->states[t - 1][number];
+    }
+    *slot_member(&step->bags.tables[t], slot) = (*array)->device;
+    return PUMICE_OK;
+}
+
 static pumice_status draw_states(struct step *step)
 {
-    struct trial *trial = step->bags.trial;
     struct array *seeds = NULL;
-    if (random_one_in(&trial->random, 2))
+    if (step->form->rounds_at_random)
         TRY(add_output(step, "random states", PUMICE_I64, 1, step->bags.params.table_count,
                        &seeds));
     for (int t = 0, owner = 0; t < step->bags.params.table_count; t++) {
-        pumice_table *table = &step->bags.tables[t];
         owner = is_owner(step, t) ? t : owner;
-        table->random_state = seeds ? (uint64_t *)seeds->device + owner : NULL;
-        if (step->optimizer < PUMICE_ADAGRAD)
-            continue;
-        if (owner == t) {
-            int64_t columns = step->optimizer == PUMICE_ADAGRAD ? table->columns : 1;
-            TRY(add_output(step, "a state", PUMICE_F32, table->rows, columns, &step->states[t]));
-            for (int64_t i = 0; i < table->rows * columns; i++)
-                ((float *)step->states[t]->host)[i] = (float)(random_real(&trial->random) + 1.25);
-        }
-        table->optimizer_state = step->states[owner]->device;
+        step->bags.tables[t].random_state = seeds ? (uint64_t *)seeds->device + owner : NULL;
+        for (int number = 0; number < slot_count(step->form->optimizer); number++)
+            TRY(draw_slot(step, t, number));
     }
     return PUMICE_OK;
 }
@@ -88,28 +110,27 @@ static pumice_status draw_sparse(struct step *step)
     return PUMICE_OK;
 }
 
-static pumice_status draw(struct step *step)
+static pumice_status draw(struct trial *trial, struct step *step)
 {
-    struct trial *trial = step->bags.trial;
+    const struct step_form *form = step->form;
     const pumice_embed_params *forward = &step->bags.params;
-    TRY(draw_batch(&step->bags));
+    TRY(draw_batch(trial, &form->batch, &step->bags));
     array_randomise(trial, step->bags.output);
-    step->optimizer = (pumice_optimizer)random_between(&trial->random, 0, PUMICE_ROWWISE_ADAGRAD);
     step->params = (pumice_backward_params){sizeof step->params,    forward,
                                             forward->output,        forward->output_stride,
                                             .learning_rate = 0.25F, .epsilon = 0.125F};
     TRY(draw_states(step));
-    if (!step->optimizer || random_one_in(&trial->random, 3))
+    if (!form->optimizer || form->by_sparse_gradient)
         TRY(draw_sparse(step));
     else
-        step->params.optimizer = step->optimizer;
-    if (forward->pooling <= PUMICE_POOL_MEAN && random_one_in(&trial->random, 2)) {
+        step->params.optimizer = form->optimizer;
+    if (form->has_weight_gradients && pooling_adds(forward->pooling)) {
         TRY(add_output(step, "weight gradients", PUMICE_F32, 1, forward->index_count,
                        &step->weight_gradients));
         step->params.weight_gradients = step->weight_gradients->device;
     }
-    text_append(trial->description, sizeof trial->description, ", optimizer %d%s", step->optimizer,
-                step->params.sparse ? ", sparse" : "");
+    text_append(trial->description, sizeof trial->description, ", optimizer %s%s",
+                optimizer_info(form->optimizer).name, step->params.sparse ? ", sparse" : "");
     return PUMICE_OK;
 }
 
@@ -165,33 +186,59 @@ static pumice_status check_entry(struct step *step, int t, int64_t row, const st
     return PUMICE_OK;
 }
 
+/* One element of a row that is being checked. */
+struct element {
+    int table;
+    int64_t row, column;
+    bool updated;
+    double gradient;
+    double mean_square, slack; /* of the row's gradient */
+};
+
+/* Checks that one of Adagrad's sums grew by `square`, and gives the step's direction. */
+static pumice_status follow_adagrad(const struct step *step, struct element at, int64_t column,
+                                    double square, double *direction)
+{
+    const struct array *sums = step->states[at.table][0];
+    double sum = array_given(sums, at.row, column) + square;
+    *direction = at.gradient / (sqrt(sum) + step->params.epsilon);
+    return array_expect(sums, at.row, column, sum,
+                        at.updated * (2 * at.slack * (1 + sqrt(square)) + 0x1p-18 * sum));
+}
+
+/* Checks an element's state, and gives what the learning rate multiplies. */
+static pumice_status follow_optimizer(const struct step *step, struct element at, double *direction)
+{
+    *direction = at.gradient;
+    switch (step->form->optimizer) {
+    case PUMICE_NO_OPTIMIZER:
+    case PUMICE_SGD:          break;
+    case PUMICE_ADAGRAD:
+        return follow_adagrad(step, at, at.column, at.gradient * at.gradient, direction);
+    case PUMICE_ROWWISE_ADAGRAD: return follow_adagrad(step, at, 0, at.mean_square, direction);
+    }
+    return PUMICE_OK;
+}
+
 /* The states start at a quarter or more, so no step is more than twice as uncertain as its sum. */
 static pumice_status check_row(const struct step *step, int t, int64_t row, const struct sum *sums)
 {
     const pumice_table *table = &step->bags.tables[t];
-    bool updated = step->optimizer && sums[0].terms;
-    double mean_square = 0, row_slack = 0;
+    struct element at = {t, row, .updated = step->form->optimizer && sums[0].terms};
     for (int64_t column = 0; column < table->columns; column++) {
-        mean_square += sums[column].value * sums[column].value / (double)table->columns;
-        row_slack = fmax(row_slack, slack_of(sums[column]));
+        at.mean_square += sums[column].value * sums[column].value / (double)table->columns;
+        at.slack = fmax(at.slack, slack_of(sums[column]));
     }
-    for (int64_t column = 0; column < table->columns; column++) {
-        double gradient = updated ? sums[column].value : 0,
-               change = step->params.learning_rate * gradient;
-        double slack = row_slack * (2 + fabs(gradient));
-        if (step->optimizer >= PUMICE_ADAGRAD) {
-            int64_t own = step->optimizer == PUMICE_ADAGRAD ? column : 0;
-            double added = step->optimizer == PUMICE_ADAGRAD ? gradient * gradient : mean_square;
-            double state = array_given(step->states[t], row, own) + added;
-            TRY(array_expect(step->states[t], row, own, state,
-                             updated * (2 * row_slack * (1 + sqrt(added)) + 0x1p-18 * state)));
-            change /= sqrt(state) + step->params.epsilon;
-        }
-        double expected = drawn_value(&step->bags, t, row, column) - change;
-        slack += 0x1p-18 * fabs(change);
+    for (; at.column < table->columns; at.column++) {
+        double direction;
+        at.gradient = at.updated ? sums[at.column].value : 0;
+        TRY(follow_optimizer(step, at, &direction));
+        double change = step->params.learning_rate * direction;
+        double expected = drawn_value(&step->bags, t, row, at.column) - change;
+        double slack = at.slack * (2 + fabs(at.gradient)) + 0x1p-18 * fabs(change);
         if (table->random_state && is_half(table->type))
-            slack += (table->type == PUMICE_F16 ? 0x1p-11 : 0x1p-8) * fabs(expected) + 0x1p-25;
-        TRY(array_expect(step->bags.table_arrays[t], row, column, expected, updated * slack));
+            slack += ldexp(fabs(expected), -type_info(table->type).digits) + 0x1p-25;
+        TRY(array_expect(step->bags.table_arrays[t], row, at.column, expected, at.updated * slack));
     }
     return PUMICE_OK;
 }
@@ -231,21 +278,20 @@ static pumice_status check(struct step *step)
         TRY(check_table(step, t, column));
     }
     if (step->params.sparse)
-        TRY(array_expect(step->count, 0, 0, step->optimizer ? 0 : (double)step->entries_checked,
-                         0));
+        TRY(array_expect(step->count, 0, 0,
+                         step->form->optimizer ? 0 : (double)step->entries_checked, 0));
     return PUMICE_OK;
 }
 
-static pumice_status run(struct step *step)
+static pumice_status take_step(struct trial *trial, struct step *step)
 {
-    struct trial *trial = step->bags.trial;
-    TRY(draw(step));
+    TRY(draw(trial, step));
     TRY(trial_upload(trial));
     TRY(pumice_embed_backward(trial->queue, &step->params));
-    if (step->params.sparse && step->optimizer) {
+    if (step->params.sparse && step->form->optimizer) {
         pumice_backward_params apply = step->params;
         apply.gradient = apply.weight_gradients = NULL;
-        apply.optimizer = step->optimizer;
+        apply.optimizer = step->form->optimizer;
         TRY(pumice_embed_backward(trial->queue, &apply));
     }
     TRY(check_report(&step->bags.bad, pumice_queue_wait(trial->queue, PUMICE_FOREVER)));
@@ -253,15 +299,55 @@ static pumice_status run(struct step *step)
     return check(step);
 }
 
+static pumice_status run(struct trial *trial, const struct step_form *form)
+{
+    struct step step = {form};
+    pumice_status status = take_step(trial, &step);
+    free(step.sums);
+    return status;
+}
+
+static const pumice_optimizer optimizers[] = {OPTIMIZER_TABLE(OPTIMIZER_ID) PUMICE_NO_OPTIMIZER};
+
 pumice_status trial_backward(struct trial *trial)
 {
-    struct step *step = calloc(1, sizeof *step);
-    if (!step)
-        return OUT_OF_HOST_MEMORY();
-    step->bags.trial = trial;
-    step->bags.to_train = true;
-    pumice_status status = run(step);
-    free(step->sums);
-    free(step);
-    return status;
+    struct random *random = &trial->random;
+    struct step_form form = {draw_form(trial, true)};
+    form.optimizer = optimizers[random_between(random, 0, COUNT_OF(optimizers) - 1)];
+    form.by_sparse_gradient = random_one_in(random, 3);
+    form.rounds_at_random = random_one_in(random, 2);
+    form.has_weight_gradients = random_one_in(random, 2);
+    return run(trial, &form);
+}
+
+/* Each optimizer meets each shape, and each shape each pooling mode. A GPU thread takes 1, 4 or 8
+ * columns at a time, and the wide rows give it two turns even in a wave of 64. There are few rows,
+ * so that their runs are summed in chunks: at two levels for the first shape, and one for the rest.
+ */
+pumice_status sweep_backward(struct trial *trial)
+{
+    static const struct {
+        int columns, batch, bag_length;
+    } shapes[] = {{3, 40, 35}, {12, 8, 11}, {16, 8, 11}, {65, 8, 11}, {260, 8, 11}, {520, 8, 11}};
+    static const pumice_pooling poolings[] = {PUMICE_POOL_SUM, PUMICE_POOL_MEAN, PUMICE_POOL_MAX,
+                                              PUMICE_POOL_NONE};
+    for (int s = 0; s < COUNT_OF(shapes); s++)
+        for (int i = 0; i < COUNT_OF(optimizers); i++) {
+            pumice_pooling pooling = poolings[(s + i) % COUNT_OF(poolings)];
+            struct step_form form = {
+                {pooling, s % 2 ? PUMICE_I32 : PUMICE_I64, PUMICE_I64,
+                 .weighted = pooling == PUMICE_POOL_SUM, .to_train = true,
+                 .output_type = trial_float_or_half(trial), .batch = shapes[s].batch,
+                 .shortest_bag = shapes[s].bag_length, .longest_bag = shapes[s].bag_length + 2},
+                optimizers[i],
+                .by_sparse_gradient = pooling == PUMICE_POOL_NONE,
+                .rounds_at_random = s < COUNT_OF(shapes) / 2,
+                .has_weight_gradients = true};
+            add_float_tables(&form.batch,
+                             (struct table_form){.rows = 2,
+                                                 .columns = shapes[s].columns,
+                                                 .padded = pooling == PUMICE_POOL_MEAN});
+            TRY(trial_end_case(trial, run(trial, &form)));
+        }
+    return PUMICE_OK;
 }

@@ -6,15 +6,18 @@
 #include "base/number.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "kernels/embed/bags.h"
 
 struct quantized_row quantized_row(pumice_quantization quantization, int64_t columns)
 {
     switch (quantization) {
-    case PUMICE_INT8_FUSED: return (struct quantized_row){8, PUMICE_F32, 0, columns};
-    case PUMICE_INT4_FUSED: return (struct quantized_row){4, PUMICE_F16, 0, divide_up(columns, 2)};
-    case PUMICE_INT8_TBE:   return (struct quantized_row){8, PUMICE_F16, 4, 0};
-    default:                return (struct quantized_row){4, PUMICE_F16, 4, 0};
+    case PUMICE_INT8_FUSED:    return (struct quantized_row){8, PUMICE_F32, 0, columns};
+    case PUMICE_INT4_FUSED:    return (struct quantized_row){4, PUMICE_F16, 0, divide_up(columns, 2)};
+    case PUMICE_INT8_TBE:      return (struct quantized_row){8, PUMICE_F16, 4, 0};
+    case PUMICE_INT4_TBE:      return (struct quantized_row){4, PUMICE_F16, 4, 0};
+    case PUMICE_NOT_QUANTIZED: break;
     }
+    __builtin_unreachable();
 }
 
 double dequantized(const void *row, struct quantized_row format, int64_t column, double *scale)
@@ -44,96 +47,127 @@ static void randomise_codes(struct random *random, const pumice_table *table, st
     }
 }
 
-static void draw_format(struct drawn_bags *lookup, pumice_table *table)
-{
-    struct random *random = &lookup->trial->random;
-    bool quantized = !lookup->to_train && random_one_in(random, 4);
-    table->quantization =
-        (pumice_quantization)(quantized ? random_between(random, PUMICE_INT8_FUSED, PUMICE_INT4_TBE)
-                                        : 0);
-    table->type = quantized ? PUMICE_U8 : trial_float_or_half(lookup->trial);
-}
+/* ---- Forms ---- */
 
-static pumice_status draw_rows(struct drawn_bags *lookup, bool many, pumice_table *table,
-                               struct array **array)
-{
-    struct trial *trial = lookup->trial;
-    struct random *random = &trial->random;
-    table->rows = trial_size(trial, 1, !many && random_one_in(random, 8) ? 300 : 60);
-    int64_t stored = table->quantization
-                         ? pumice_quantized_row_bytes(table->quantization, table->columns)
-                         : table->columns;
-    pumice_memory_class place =
-        !many && random_one_in(random, 4) ? PUMICE_MEMORY_UNIFIED : PUMICE_MEMORY_DEVICE;
-    TRY(trial_array(trial,
-                    (struct array_request){"a table", table->type, table->rows, stored,
-                                           random_one_in(random, 2), lookup->to_train, place},
-                    array));
-    if (table->quantization)
-        randomise_codes(random, table, *array);
-    else
-        array_randomise(trial, *array);
-    table->data = (*array)->device;
-    table->stride = (*array)->stride;
-    return PUMICE_OK;
-}
-
-/* A feature may share the table of the one before it. */
-static pumice_status draw_tables(struct drawn_bags *lookup)
-{
-    struct trial *trial = lookup->trial;
-    struct random *random = &trial->random;
-    bool many = lookup->params.table_count > 8, mixed = random_one_in(random, 3);
-    bool padded = random_one_in(random, 3), pooled = lookup->params.pooling != PUMICE_POOL_NONE;
-    int64_t grain =
-        trial->aligned && random_one_in(random, 2) ? 4 * random_between(random, 1, 2) : 1;
-    pumice_table table = {.size = sizeof table};
-    for (int t = 0; t < lookup->params.table_count; t++) {
-        if (t > 0 && random_one_in(random, 5)) {
-            lookup->table_arrays[t] = lookup->table_arrays[t - 1];
-        } else {
-            if (t == 0 || pooled)
-                table.columns =
-                    round_up(trial_size(trial, 1, many ? 16 : 2 * trial->longest), grain);
-            if (t == 0 || mixed)
-                draw_format(lookup, &table);
-            TRY(draw_rows(lookup, many, &table, &lookup->table_arrays[t]));
-        }
-        table.has_padding = padded && random_one_in(random, 2);
-        table.padding_index = random_between(random, -1, table.rows - 1);
-        lookup->tables[t] = table;
-        lookup->width = table.columns + (pooled ? lookup->width : 0);
-    }
-    return PUMICE_OK;
-}
-
-static void set_integer(struct array *array, int64_t at, int64_t value)
-{
-    if (array->type == PUMICE_I64)
-        ((int64_t *)array->host)[at] = value;
-    else
-        ((int32_t *)array->host)[at] = (int32_t)value;
-}
-
-static pumice_type integer_type(struct trial *trial)
+static pumice_type draw_integer_type(struct trial *trial)
 {
     return random_one_in(&trial->random, 2) ? PUMICE_I32 : PUMICE_I64;
+}
+
+static void draw_table_forms(struct trial *trial, bool many, struct batch_form *form)
+{
+    struct random *random = &trial->random;
+    bool mixed = random_one_in(random, 3), padded = random_one_in(random, 3);
+    int64_t grain =
+        trial->aligned && random_one_in(random, 2) ? 4 * random_between(random, 1, 2) : 1;
+    struct table_form table = {0};
+    for (int t = 0; t < form->table_count; form->tables[t++] = table) {
+        table.padded = padded && random_one_in(random, 2);
+        table.shared = t > 0 && random_one_in(random, 5);
+        if (table.shared)
+            continue;
+        if (t == 0 || form->pooling != PUMICE_POOL_NONE)
+            table.columns = round_up(trial_size(trial, 1, many ? 16 : 2 * trial->longest), grain);
+        if (t == 0 || mixed) {
+            bool quantized = !form->to_train && random_one_in(random, 4);
+            table.quantization = quantized ? trial_quantization(trial) : PUMICE_NOT_QUANTIZED;
+            table.type = quantized ? PUMICE_U8 : trial_float_or_half(trial);
+        }
+        table.rows = trial_size(trial, 1, !many && random_one_in(random, 8) ? 300 : 60);
+        table.on_host = !many && random_one_in(random, 4);
+        table.strided = random_one_in(random, 2);
+    }
+}
+
+struct batch_form draw_form(struct trial *trial, bool to_train)
+{
+    struct random *random = &trial->random;
+    struct batch_form form = {.to_train = to_train};
+    bool many = random_one_in(random, 12); /* more than one launch holds */
+    form.table_count =
+        (int)(many ? random_between(random, 60, to_train ? MOST_TRAINED_TABLES : MOST_TABLES)
+                   : random_between(random, 1, 5));
+    form.batch = trial_size(trial, 1, many ? 2 : MOST_BATCH);
+    form.longest_bag = trial_size(trial, 1, 24);
+    form.pooling = (pumice_pooling)random_between(random, PUMICE_POOL_SUM, PUMICE_POOL_NONE);
+    form.index_type = draw_integer_type(trial);
+    form.offset_type = random_one_in(random, 4) ? PUMICE_DEFAULT_TYPE : draw_integer_type(trial);
+    form.weighted = pooling_adds(form.pooling) && random_one_in(random, 2);
+    form.strided_output = random_one_in(random, 2);
+    form.bad_one_in = random_one_in(random, 4) ? 20 : 0;
+    form.output_type = trial_float_or_half(trial);
+    draw_table_forms(trial, many, &form);
+    return form;
+}
+
+void add_float_tables(struct batch_form *form, struct table_form table)
+{
+    FOR_EACH_TYPE (type) {
+        table.type = type;
+        if (is_float_or_half(type))
+            form->tables[form->table_count++] = table;
+    }
+}
+
+/* ---- Batches ---- */
+
+static pumice_status draw_table(struct drawn_bags *lookup, int t)
+{
+    struct trial *trial = lookup->trial;
+    const struct table_form *form = &lookup->form->tables[t];
+    pumice_table *table = &lookup->tables[t];
+    struct array **array = &lookup->table_arrays[t];
+    *table = (pumice_table){sizeof *table,
+                            .rows = form->rows,
+                            .columns = form->columns,
+                            .type = form->type,
+                            .has_padding = form->padded,
+                            .padding_index = random_between(&trial->random, -1, form->rows - 1),
+                            .quantization = form->quantization};
+    if (form->shared) {
+        *array = lookup->table_arrays[t - 1];
+    } else {
+        int64_t stored = form->quantization
+                             ? pumice_quantized_row_bytes(form->quantization, form->columns)
+                             : form->columns;
+        TRY(trial_array(
+            trial,
+            (struct array_request){"a table", form->type, form->rows, stored, form->strided,
+                                   lookup->form->to_train,
+                                   form->on_host ? PUMICE_MEMORY_UNIFIED : PUMICE_MEMORY_DEVICE},
+            array));
+        if (form->quantization)
+            randomise_codes(&trial->random, table, *array);
+        else
+            array_randomise(trial, *array);
+    }
+    table->data = (*array)->device;
+    table->stride = (*array)->stride;
+    lookup->width = form->columns + (lookup->form->pooling == PUMICE_POOL_NONE ? 0 : lookup->width);
+    return PUMICE_OK;
+}
+
+/* No index or offset here is too large for a double to hold exactly. */
+static void set_integer(struct array *array, int64_t at, int64_t value)
+{
+    element_set(array->host, array->type, at, (double)value);
 }
 
 static pumice_status draw_offsets(struct drawn_bags *lookup)
 {
     struct trial *trial = lookup->trial;
     pumice_embed_params *params = &lookup->params;
-    int64_t bags = params->table_count * params->batch, longest = trial_size(trial, 1, 24);
-    bool equal = random_one_in(&trial->random, 4);
+    const struct batch_form *form = lookup->form;
+    int64_t bags = params->table_count * params->batch, longest = form->longest_bag;
+    bool equal = !form->offset_type;
     for (int64_t bag = 0; bag < bags; bag++)
         lookup->starts[bag + 1] =
-            lookup->starts[bag] + (equal ? longest : trial_size(trial, 0, longest));
+            lookup->starts[bag] +
+            (equal ? longest : trial_size(trial, form->shortest_bag, longest));
     params->index_count = lookup->starts[bags];
     if (equal)
         return PUMICE_OK;
     params->offset_count = bags + !random_one_in(&trial->random, 3);
-    params->offset_type = integer_type(trial);
     TRY(trial_array(trial,
                     (struct array_request){"offsets", params->offset_type, 1, params->offset_count},
                     &lookup->offsets));
@@ -155,12 +189,10 @@ static pumice_status draw_indices(struct drawn_bags *lookup)
 {
     struct trial *trial = lookup->trial;
     pumice_embed_params *params = &lookup->params;
-    params->index_type = integer_type(trial);
     TRY(trial_array(trial,
                     (struct array_request){"indices", params->index_type, 1, params->index_count},
                     &lookup->indices));
     params->indices = lookup->indices->device;
-    bool spoil = random_one_in(&trial->random, 4);
     for (int t = 0; t < params->table_count; t++) {
         const pumice_table *table = &lookup->tables[t];
         for (int64_t at = lookup->starts[t * params->batch];
@@ -168,7 +200,8 @@ static pumice_status draw_indices(struct drawn_bags *lookup)
             int64_t index = random_between(&trial->random, 0, table->rows - 1);
             if (table->has_padding && random_one_in(&trial->random, 4))
                 index = table->padding_index;
-            if (spoil && random_one_in(&trial->random, 20)) {
+            if (lookup->form->bad_one_in &&
+                random_one_in(&trial->random, lookup->form->bad_one_in)) {
                 index = draw_bad_index(lookup, table);
                 if (!lookup->bad.kind)
                     lookup->bad = (pumice_bad_data){0, PUMICE_BAD_INDEX, t, at, index, table->rows};
@@ -179,23 +212,25 @@ static pumice_status draw_indices(struct drawn_bags *lookup)
     return PUMICE_OK;
 }
 
-pumice_status draw_batch(struct drawn_bags *lookup)
+pumice_status draw_batch(struct trial *trial, const struct batch_form *form,
+                         struct drawn_bags *lookup)
 {
-    struct trial *trial = lookup->trial;
-    struct random *random = &trial->random;
+    *lookup = (struct drawn_bags){trial, form};
     pumice_embed_params *params = &lookup->params;
-    *params = (pumice_embed_params){
-        .size = sizeof *params, .tables = lookup->tables, .kernel = trial->kernel};
-    bool many = random_one_in(random, 12); /* more than one launch holds */
-    params->table_count = many ? random_between(random, 60, lookup->to_train ? 70 : MOST_TABLES)
-                               : random_between(random, 1, 5);
-    params->batch = trial_size(trial, 1, many ? 2 : MOST_BATCH);
-    params->pooling = (pumice_pooling)random_between(random, PUMICE_POOL_SUM, PUMICE_POOL_NONE);
-    params->output_type = trial_float_or_half(trial);
-    TRY(draw_tables(lookup));
+    *params = (pumice_embed_params){sizeof *params,
+                                    lookup->tables,
+                                    form->table_count,
+                                    form->batch,
+                                    .index_type = form->index_type,
+                                    .offset_type = form->offset_type,
+                                    .output_type = form->output_type,
+                                    .pooling = form->pooling,
+                                    .kernel = trial->kernel};
+    for (int t = 0; t < form->table_count; t++)
+        TRY(draw_table(lookup, t));
     TRY(draw_offsets(lookup));
     TRY(draw_indices(lookup));
-    if (params->pooling <= PUMICE_POOL_MEAN && random_one_in(random, 2)) {
+    if (form->weighted) {
         TRY(trial_array(trial,
                         (struct array_request){"weights", PUMICE_F32, 1, params->index_count},
                         &lookup->weights));
@@ -205,7 +240,7 @@ pumice_status draw_batch(struct drawn_bags *lookup)
     int64_t rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
     TRY(trial_array(trial,
                     (struct array_request){"output", params->output_type, rows, lookup->width,
-                                           random_one_in(random, 2), !lookup->to_train},
+                                           form->strided_output, !form->to_train},
                     &lookup->output));
     params->output = lookup->output->device;
     params->output_stride = lookup->output->stride;

@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "conformance/trial.h"
+#include "runtime/device.h"
 
 /* A kernel may refuse this many cases for each that it is to pass. */
 enum { MOST_REFUSALS = 20 };
@@ -23,38 +24,46 @@ static const char *only_kernel(const pumice_device *device, int index)
     return index == 0 ? "default" : NULL;
 }
 
+static const char *only_gpu_kernel(const pumice_device *device, int index)
+{
+    return device_runs_kernels(device) ? only_kernel(device, index) : NULL;
+}
+
 static const struct operation {
     const char *name;
-    pumice_status (*run)(struct trial *);
+    pumice_status (*run)(struct trial *); /* one random case, or NULL */
     const char *(*kernel)(const pumice_device *, int index);
+    pumice_status (*sweep)(struct trial *); /* all the fixed cases, or NULL */
 } operations[] = {
     {"copy", trial_copy, copy_policy_name},
     {"fill", trial_fill, only_kernel},
     {"convert", trial_convert, only_kernel},
-    {"embed", trial_embed, pumice_embed_kernel},
-    {"backward", trial_backward, pumice_embed_kernel},
+    {"spin", NULL, only_gpu_kernel, sweep_spin},
+    {"sort", NULL, only_gpu_kernel, sweep_sort},
+    {"embed", trial_embed, pumice_embed_kernel, sweep_embed},
+    {"backward", trial_backward, pumice_embed_kernel, sweep_backward},
+    {"cache", NULL, only_gpu_kernel, sweep_cache},
     {"quantize", trial_quantize, only_kernel},
     {"gemm", trial_gemm, pumice_gemm_kernel},
 };
 
 static pumice_status run_cases(const struct operation *operation, struct trial *trial,
-                               struct conformance_options options, int *passed)
+                               struct conformance_options options)
 {
-    for (int drawn = 0; *passed < options.cases; drawn++) {
+    pumice_status status = operation->sweep ? operation->sweep(trial) : PUMICE_OK;
+    if (status != PUMICE_OK)
+        return FAILURE(status, "a fixed case (%s): %s", trial->description, pumice_last_error());
+    int wanted = trial->passed + (operation->run ? options.cases : 0);
+    for (int drawn = 0; trial->passed < wanted; drawn++) {
         if (drawn > MOST_REFUSALS * options.cases)
             return MISMATCH("it refuses nearly every case");
         uint64_t seed = options.first_seed + (uint64_t)drawn;
         trial->random = (struct random){seed};
         trial->aligned = random_one_in(&trial->random, 2);
-        trial->refused = false;
-        trial->description[0] = '\0';
-        struct outcome outcome = {0};
-        outcome_note(&outcome, operation->run(trial));
-        trial_release(trial);
-        if (outcome.status != PUMICE_OK)
-            return FAILURE(outcome.status, "seed %" PRIu64 " (%s): %s", seed, trial->description,
-                           outcome.message);
-        *passed += !trial->refused;
+        status = trial_end_case(trial, operation->run(trial));
+        if (status != PUMICE_OK)
+            return FAILURE(status, "seed %" PRIu64 " (%s): %s", seed, trial->description,
+                           pumice_last_error());
     }
     return PUMICE_OK;
 }
@@ -68,12 +77,12 @@ static void run_kernel(pumice_device *device, const struct operation *operation,
         queue_options.copy_policy = (pumice_copy_policy)(PUMICE_COPY_AUTO + index);
     if (operation->run == trial_gemm && options.gemm_cases)
         options.cases = options.gemm_cases;
-    trial->kernel = result->kernel;
-    trial->longest = options.longest;
+    *trial = (struct trial){.kernel = result->kernel, .longest = options.longest, .aligned = true};
     outcome_note(&result->outcome, pumice_queue_create(device, &queue_options, &trial->queue));
     if (result->outcome.status != PUMICE_OK)
         return;
-    outcome_note(&result->outcome, run_cases(operation, trial, options, &result->passed));
+    outcome_note(&result->outcome, run_cases(operation, trial, options));
+    result->passed = trial->passed;
     outcome_note(&result->outcome, pumice_queue_destroy(trial->queue));
 }
 

@@ -1,12 +1,15 @@
-/* The conformance suite: seeded random calls, through the public interface, against float64. The
- * tests run it on every device, and `pumice selftest` on a user's. */
+/* The conformance suite: calls checked against float64. The tests run it on every device, and
+ * `pumice selftest` on a user's.
+ *
+ * An operation's fixed cases come first, and launch each variant of its kernels whatever the
+ * options are. Its random cases are drawn from seeds. */
 #pragma once
 
 #include "base/status.h"
 #include "pumice/pumice.h"
 
 struct conformance_options {
-    int cases;   /* for each kernel */
+    int cases;   /* random ones, for each kernel */
     int longest; /* of a matrix's sides; other sizes follow it */
     uint64_t first_seed;
     const char *kernel; /* NULL, or the only kernel to run */

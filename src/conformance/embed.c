@@ -1,8 +1,10 @@
 /* Cases for embedding bags. Bad indices must be reported and left out. */
 #include <math.h>
-#include <stdlib.h>
 
+#include "base/number.h"
+#include "base/util.h"
 #include "conformance/bags.h"
+#include "kernels/embed/bags.h"
 
 /* A scaled code and a bias are each rounded, and may cancel. */
 #define QUANTIZED_MAGNITUDE 4
@@ -27,7 +29,7 @@ static pumice_status check_bag(const struct drawn_bags *lookup, int t, int64_t b
             used++;
         }
         double divisor = pooling == PUMICE_POOL_MEAN ? fmax(used, 1) : 1;
-        bool exact = pooling > PUMICE_POOL_MEAN && !table->quantization;
+        bool exact = !pooling_adds(pooling) && !table->quantization;
         double slack = exact ? 0 : (used + 2) * 0x1p-24 * magnitude / divisor;
         double expected = pooling == PUMICE_POOL_MAX && used > 0 ? greatest : sum / divisor;
         TRY(array_expect(lookup->output, row, first_column + column, expected, slack));
@@ -51,24 +53,59 @@ static pumice_status check_output(const struct drawn_bags *lookup)
     return PUMICE_OK;
 }
 
-static pumice_status run(struct drawn_bags *lookup)
+static pumice_status run(struct trial *trial, const struct batch_form *form)
 {
-    struct trial *trial = lookup->trial;
-    TRY(draw_batch(lookup));
+    struct drawn_bags lookup;
+    TRY(draw_batch(trial, form, &lookup));
     TRY(trial_upload(trial));
-    TRY(pumice_embed(trial->queue, &lookup->params));
-    TRY(check_report(&lookup->bad, pumice_queue_wait(trial->queue, PUMICE_FOREVER)));
+    TRY(pumice_embed(trial->queue, &lookup.params));
+    TRY(check_report(&lookup.bad, pumice_queue_wait(trial->queue, PUMICE_FOREVER)));
     TRY(trial_download(trial));
-    return check_output(lookup);
+    return check_output(&lookup);
 }
 
 pumice_status trial_embed(struct trial *trial)
 {
-    struct drawn_bags *lookup = calloc(1, sizeof *lookup);
-    if (!lookup)
-        return OUT_OF_HOST_MEMORY();
-    lookup->trial = trial;
-    pumice_status status = run(lookup);
-    free(lookup);
-    return status;
+    struct batch_form form = draw_form(trial, false);
+    return run(trial, &form);
+}
+
+/* Runs a form with a table of each format, once for each type of output. The run for f32 has bad
+ * indices too. */
+static pumice_status sweep_formats(struct trial *trial, struct batch_form form, int columns)
+{
+    enum { BATCH = 3, ROWS = 20 };
+    form.batch = BATCH;
+    add_float_tables(&form, (struct table_form){.rows = ROWS, .columns = columns});
+    for (pumice_quantization format = 1; quantization_names[format]; format++)
+        form.tables[form.table_count++] = (struct table_form){PUMICE_U8, format, ROWS, columns};
+    FOR_EACH_TYPE (type) {
+        form.output_type = type;
+        form.bad_one_in = type == PUMICE_F32 ? 3 : 0;
+        if (is_float_or_half(type))
+            TRY(trial_end_case(trial, run(trial, &form)));
+    }
+    return PUMICE_OK;
+}
+
+/* A kernel is chosen by the batch's form, the table's format, and the widest access that its rows
+ * allow. So each form meets each format, at a width for each access. */
+pumice_status sweep_embed(struct trial *trial)
+{
+    static const int widths[] = {9, 10, 12, 16};
+    static const struct batch_form forms[] = {
+        /* The three general kernels. */
+        {PUMICE_POOL_SUM, PUMICE_I32, PUMICE_I64, .weighted = true, .longest_bag = 6},
+        {PUMICE_POOL_MAX, PUMICE_I64, PUMICE_I32, .longest_bag = 6},
+        {PUMICE_POOL_NONE, PUMICE_I64, PUMICE_I64, .longest_bag = 6},
+        /* The plain ones for short bags, and for long ones with aligned indices and without. */
+        {PUMICE_POOL_SUM, PUMICE_I32, .longest_bag = 1},
+        {PUMICE_POOL_MEAN, PUMICE_I64, PUMICE_I64, .shortest_bag = 1, .longest_bag = 1},
+        {PUMICE_POOL_MEAN, PUMICE_I32, .longest_bag = 12},
+        {PUMICE_POOL_SUM, PUMICE_I64, PUMICE_I64, .shortest_bag = 9, .longest_bag = 15},
+    };
+    for (int i = 0; i < COUNT_OF(forms); i++)
+        for (int w = 0; w < COUNT_OF(widths); w++)
+            TRY(sweep_formats(trial, forms[i], widths[w]));
+    return PUMICE_OK;
 }

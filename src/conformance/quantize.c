@@ -15,7 +15,7 @@ static pumice_status check_row(const struct array *from, const struct array *to,
         greatest = fmax(greatest, array_given(from, row, column));
     }
     double step = (greatest - least) / ((1 << format.bits) - 1), scale;
-    double rounding = format.scale_type == PUMICE_F16 ? 0x1p-9 : 0x1p-20;
+    double rounding = is_half(format.scale_type) ? 0x1p-9 : 0x1p-20;
     for (int64_t column = 0; column < from->columns; column++) {
         double found =
             dequantized((const char *)to->result + row * to->stride, format, column, &scale);
@@ -35,8 +35,7 @@ pumice_status trial_quantize(struct trial *trial)
     from.columns = trial_size(trial, 1, INT64_C(2) * trial->longest);
     pumice_table to = from;
     from.type = trial_float_or_half(trial);
-    to.quantization =
-        (pumice_quantization)random_between(random, PUMICE_INT8_FUSED, PUMICE_INT4_TBE);
+    to.quantization = trial_quantization(trial);
     text_append(trial->description, sizeof trial->description, "%" PRId64 " x %" PRId64 " %s to %s",
                 from.rows, from.columns, type_name(from.type), quantization_names[to.quantization]);
 

@@ -24,7 +24,20 @@ int64_t trial_size(struct trial *trial, int64_t least, int64_t most)
 
 pumice_type trial_float_or_half(struct trial *trial)
 {
-    return (pumice_type)random_between(&trial->random, PUMICE_F32, PUMICE_BF16);
+    pumice_type drawn = PUMICE_DEFAULT_TYPE;
+    int seen = 0;
+    FOR_EACH_TYPE (type)
+        if (is_float_or_half(type) && random_one_in(&trial->random, ++seen))
+            drawn = type;
+    return drawn;
+}
+
+pumice_quantization trial_quantization(struct trial *trial)
+{
+    int last = 1;
+    while (quantization_names[last + 1])
+        last++;
+    return (pumice_quantization)random_between(&trial->random, 1, last);
 }
 
 pumice_status trial_array(struct trial *trial, struct array_request request, struct array **out)
@@ -129,8 +142,10 @@ pumice_status array_expect(const struct array *array, int64_t row, int64_t colum
                     column, found, expected);
 }
 
-void trial_release(struct trial *trial)
+pumice_status trial_end_case(struct trial *trial, pumice_status status)
 {
+    struct outcome outcome = {0};
+    outcome_note(&outcome, status);
     pumice_queue_wait(trial->queue, PUMICE_FOREVER); /* a failed case may have left work running */
     for (struct array *array = trial->arrays; array < trial->arrays + trial->array_count; array++) {
         pumice_free(pumice_queue_device(trial->queue), array->device_block);
@@ -138,4 +153,10 @@ void trial_release(struct trial *trial)
         free(array->result_block);
     }
     trial->array_count = 0;
+    if (status == PUMICE_OK) {
+        trial->passed += !trial->refused;
+        trial->refused = false;
+        trial->description[0] = '\0';
+    }
+    return outcome_return(&outcome);
 }

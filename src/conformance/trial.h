@@ -1,4 +1,4 @@
-/* One random case, and its arrays. */
+/* One case, and its arrays. */
 #pragma once
 
 #include "base/random.h"
@@ -25,6 +25,7 @@ struct trial {
     pumice_queue *queue;
     const char *kernel;
     int longest;
+    int passed; /* cases so far */
     struct random random;
     char description[256];
     bool refused; /* the kernel does not accept the case that was drawn */
@@ -38,6 +39,7 @@ struct trial {
 /* From `least` to `most`, with small values and those next to multiples of 8 to 128 favoured. */
 int64_t trial_size(struct trial *trial, int64_t least, int64_t most);
 pumice_type trial_float_or_half(struct trial *trial);
+pumice_quantization trial_quantization(struct trial *trial);
 
 struct array_request {
     const char *name;
@@ -65,8 +67,19 @@ pumice_status trial_download(struct trial *trial);
 pumice_status array_expect(const struct array *array, int64_t row, int64_t column, double expected,
                            double slack);
 
-void trial_release(struct trial *trial);
+/* Ends a case: frees its arrays, and counts it if it passed. It passes `status` on. A failed case
+ * keeps its description. */
+pumice_status trial_end_case(struct trial *trial, pumice_status status);
 
+/* Each of these runs all of an operation's fixed cases, which between them launch every variant of
+ * its kernels. */
+pumice_status sweep_embed(struct trial *trial);
+pumice_status sweep_backward(struct trial *trial);
+pumice_status sweep_cache(struct trial *trial);
+pumice_status sweep_sort(struct trial *trial);
+pumice_status sweep_spin(struct trial *trial);
+
+/* Each of these draws one random case, and runs it. */
 pumice_status trial_copy(struct trial *trial);
 pumice_status trial_fill(struct trial *trial);
 pumice_status trial_convert(struct trial *trial);

@@ -1,0 +1,87 @@
+/* Cases for the kernels that no small public call reaches in full, which are launched directly. */
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "base/util.h"
+#include "conformance/trial.h"
+#include "kernels/spin/args.h"
+#include "ops/sort/sort.h"
+
+/* ---- The sort. A batch would have to be large, and so would the GPU, to have many shares. ---- */
+
+enum { PAYLOAD_BITS = 16 };
+
+struct sort_case {
+    int items, shares, keys;
+};
+
+static int compare_items(const void *left, const void *right)
+{
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* An item's payload is its position, so a stable sort by key puts whole items in order. */
+static pumice_status run_sort(struct trial *trial, struct sort_case shape)
+{
+    text_append(trial->description, sizeof trial->description, "%d items in %d shares, %d keys",
+                shape.items, shape.shares, shape.keys);
+    struct array *items, *spare, *counts;
+    struct array_request buffer = {"items", PUMICE_I64, 1, shape.items, .is_output = true};
+    TRY(trial_array(trial, buffer, &items));
+    TRY(trial_array(trial, buffer, &spare));
+    TRY(trial_array(
+        trial,
+        (struct array_request){"counts", PUMICE_I32, DIGITS, shape.shares + 1, .is_output = true},
+        &counts));
+    struct sorter sorter = {{items->device, .counts = counts->device,
+                             .no_key = (uint64_t)shape.keys, .capacity = (uint32_t)shape.items,
+                             .shares = (uint32_t)shape.shares, .payload_bits = PAYLOAD_BITS},
+                            spare->device};
+    uint64_t *given = items->host;
+    for (uint32_t at = 0; at < sorter.items.capacity; at++)
+        given[at] = make_item(&sorter.items, random_bits(&trial->random) % sorter.items.no_key, at);
+
+    TRY(trial_upload(trial));
+    TRY(queue_lock(trial->queue));
+    TRY(queue_unlock(trial->queue, sort_on_gpu(&(struct launcher){trial->queue}, &sorter)));
+    TRY(trial_download(trial));
+    qsort(given, (size_t)shape.items, sizeof *given, compare_items);
+    for (int at = 0; at < shape.items; at++)
+        TRY(array_expect(sorter.items.data == items->device ? items : spare, 0, at,
+                         (double)given[at], 0));
+    return PUMICE_OK;
+}
+
+pumice_status sweep_sort(struct trial *trial)
+{
+    static const struct sort_case cases[] = {
+        {2500, 1, 1000},             /* two digits, and two tiles in a share */
+        {700, 3, 5},                 /* each block adds up the shares' counts itself */
+        {1500, FEW_SHARES + 1, 200}, /* a kernel adds them up */
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        TRY(trial_end_case(trial, run_sort(trial, cases[i])));
+    return PUMICE_OK;
+}
+
+/* ---- The benchmarks' spinning kernel, which must end, and write nothing ---- */
+
+static pumice_status run_spin(struct trial *trial)
+{
+    struct array *result;
+    text_append(trial->description, sizeof trial->description, "100 steps");
+    TRY(trial_array(trial, (struct array_request){"result", PUMICE_F32, 1, 1}, &result));
+    TRY(trial_upload(trial));
+    spin_args args = {100, result->device};
+    TRY(queue_lock(trial->queue));
+    TRY(queue_unlock(trial->queue,
+                     launch_threads(&(struct launcher){trial->queue}, VARIANT(FAMILY_SPIN), "spin",
+                                    1, &args, sizeof args)));
+    return trial_download(trial);
+}
+
+pumice_status sweep_spin(struct trial *trial)
+{
+    return trial_end_case(trial, run_spin(trial));
+}
