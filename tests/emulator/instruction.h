@@ -26,7 +26,7 @@ struct scalar_step {
 };
 
 struct access {
-    enum { GLOBAL, FLAT, SHARED, PRIVATE, PRIVATE_BUFFER } space;
+    enum space { GLOBAL, FLAT, SHARED, PRIVATE, PRIVATE_BUFFER } space;
     enum { LOAD, STORE, ATOMIC } verb;
     const struct data_form *form;
     const struct atomic_op *atomic;
