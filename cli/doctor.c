@@ -193,6 +193,8 @@ static void print_conclusion(const struct diagnosis *diagnosis)
         print_lines(region_print(&machine->region, "Next step, for %s:", first->id), first->fix);
     else if (first)
         puts("Next step: the fix above.");
+    else if (diagnosis->log)
+        puts("No cause of the log's messages was found.");
     else if (gaps.count)
         printf("Nothing wrong was found, but not everything could be checked: see %s.\n",
                strings_join(&machine->region, gaps, ", "));

@@ -142,6 +142,13 @@ CASES = [
         {"proc/mounts": "tmpfs /dev/shm tmpfs rw 0 0"},
         "--ipc=host",
     ),
+    (
+        "rdna4-rccl-deadlock",
+        "gfx1201 gfx1201",
+        {**RCCL, f"{SITE}/torch/.info/version": "7.2.1"},
+        {f"{SITE}/torch/.info/version": "7.1.1"},
+        "7.1.1",
+    ),
     ("ipc-legacy-mode", "gfx1201 gfx1201", {"HSA_ENABLE_IPC_MODE_LEGACY": 1}, PASTE, "LEGACY=0"),
     (
         "numa-balancing",
@@ -340,6 +347,11 @@ def test_a_log_that_nothing_explains_is_said_to_be_so(log):
     assert ("log-unexplained" in said, "No errors" in said) == (True, False)
     assert ("kernels-missing" in said) == bool(log)
     assert "cannot read the log absent" in invoke("doctor", "--error", "absent").stderr
+
+
+def test_a_warning_that_does_not_explain_the_log_is_not_its_next_step():
+    report = explain(Machine("gfx1100", rocm="6.1.2"), "KeyError: 'lr'")
+    assert (list(report.problems), report.json["next_step"]) == (["signal-pool-profiling"], None)
 
 
 def test_every_cause_of_a_message_is_a_finding():

@@ -7,6 +7,7 @@ from rocm_fixtures import (
     OVERRIDE,
     SITE,
     Machine,
+    Report,
     assert_cured,
     elf,
     fat_binary,
@@ -43,7 +44,9 @@ def test_no_override_for_which_the_backend_has_no_code():
     for words in (["llama-cli"], ["env", "A=1", "nice", "-n", "5", "llama-cli"]):
         said = machine.run("--dry-run", "--gemm=never", "--", *words, PATH=path)
         assert (said.stdout, "no kernels for gfx1103" in said.stderr) == ("", True)
-    assert "Vulkan" in machine.doctor(program)["tensile-kernels-missing"]["fix"]
+    finding = machine.doctor(program)["tensile-kernels-missing"]
+    assert "Vulkan" in finding["fix"]
+    assert "-DGPU_TARGETS=gfx1102" in finding["alternatives"][0]
     assert machine.settings(command=machine.llama("gfx1102")) == {OVERRIDE: "11.0.2"}
 
 
@@ -79,6 +82,9 @@ def test_ollamas_service_has_variables_of_its_own():
     program = machine.ollama("gfx1030")
     machine.put("etc/systemd/system/ollama.service", '[Service]\nEnvironment="PATH=/bin"')
     assert "systemctl edit ollama" in machine.doctor(program).fixes
+    report = machine.doctor(program, "--save", "saved", **{OVERRIDE: "10.3.0"})
+    assert report.problems == {"service-lacks-variable": "warning"}
+    assert Report(invoke("doctor", "--json", "--root", "saved")).json == report.json
     unit = f'[Service]\nEnvironment=KEY=secret "{OVERRIDE}=10.3.0"'
     machine.put("etc/systemd/system/ollama.service.d/override.conf", unit)
     report = machine.doctor(program)
@@ -122,6 +128,16 @@ def test_a_framework_that_cannot_reach_the_gpu(files, problems):
     assert machine.settings(command=python) == {}
     shutil.rmtree(machine.root / SITE)
     assert machine.doctor(machine.pytorch("gfx1103")).findings == []
+
+
+def test_rocms_own_wheels_are_loaded_before_pytorch():
+    machine = Machine("gfx1103", rocm=None)
+    machine.install(machine.root / SITE / "_rocm_sdk_libraries/lib", "gfx1103")
+    needed = ["libamdhip64.so.6", "librocblas.so.4", "librocm_sysdeps_liblzma.so.5"]
+    python = machine.python({"torch/lib/libtorch_hip.so": hip_library("gfx1103", needed=needed)})
+    assert "The wheel brings" in machine.doctor(python)["library-missing"]["fix"]
+    machine.put(f"{SITE}/_rocm_sdk_core/lib/rocm_sysdeps/lib/{needed[2]}", elf())
+    assert machine.doctor(python).problems == {}
 
 
 def test_a_second_framework_for_the_cpu_is_only_noted():

@@ -30,7 +30,7 @@ struct binary {
     const char *soname, *rpath, *runpath;
     int hip_interface; /* in HIP's own library, the newest symbol version: 602 for hip_6.2 */
 
-    /* Only if `symbols` is asked for. Of the symbols, only those of ROCm's runtime are kept. */
+    /* Only if `symbols` is asked for. Of the symbols, only those of ROCm's libraries are kept. */
     LIST(struct version_need) versions_needed;
     strings versions_defined, imports, exports;
 };

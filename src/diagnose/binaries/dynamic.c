@@ -113,10 +113,15 @@ const char *rocm_library_of(const char *symbol)
 {
     static const struct {
         const char *start, *library;
-    } families[] = {{"hsa_", "libhsa-runtime64"},
-                    {"amd_comgr_", "libamd_comgr"},
-                    {"rocblas_", "librocblas"},
-                    {"__hip", "libamdhip64"}};
+    } families[] = {
+        {"hsa_", "libhsa-runtime64"},   {"amd_comgr_", "libamd_comgr"},
+        {"__hip", "libamdhip64"},       {"rocblas_", "librocblas"},
+        {"rocsolver_", "librocsolver"}, {"rocsparse_", "librocsparse"},
+        {"rocfft_", "librocfft"},       {"rocrand_", "librocrand"},
+        {"rsmi_", "librocm_smi64"},     {"hipblasLt", "libhipblaslt"},
+        {"hipblas", "libhipblas"},      {"hiprtc", "libhiprtc"},
+        {"miopen", "libMIOpen"},        {"nccl", "librccl"},
+    };
     for (int i = 0; i < COUNT_OF(families); i++)
         if (starts_with(symbol, families[i].start))
             return families[i].library;

@@ -2,6 +2,7 @@
  * that applies is the finding's fix, and the others are its alternatives. */
 #include <string.h>
 
+#include "base/targets.h"
 #include "base/util.h"
 #include "diagnose/doctor/checks.h"
 #include "diagnose/machine/search.h"
@@ -28,6 +29,11 @@ static bool amd_builds_for(const char *chip)
         if (same_text(chip, left_out[i]))
             return false;
     return chip_is_family(chip, "");
+}
+
+static bool is_of_rocm(const struct library *library)
+{
+    return library->tensile_owner || is_rocm_library(path_name(library->path));
 }
 
 static bool device_package(struct diagnosis *diagnosis, const struct lack *lack)
@@ -79,6 +85,26 @@ static bool vulkan(struct diagnosis *diagnosis, const struct lack *lack)
                                : "current releases of ollama have it."
            : present ? "add --device Vulkan0 to the command."
                      : "take llama.cpp's release for Vulkan, or build it with -DGGML_VULKAN=ON.");
+    return true;
+}
+
+/* rocBLAS has a safe relative of the chip, and the program's own code keeps it from being used. */
+static bool build_for_relative(struct diagnosis *diagnosis, const struct lack *lack)
+{
+    struct machine *machine = diagnosis->machine;
+    const struct target *target = target_find(lack->chip);
+    const char *relative = target ? target->amd.stand_in : NULL;
+    if (!relative || !lack->of_rocm || safe_stand_in(machine, lack->gpu) ||
+        !machine->software.is_complete)
+        return false;
+    FOR_EACH (library, machine->software.libraries)
+        if (is_of_rocm(library) && !library_is_optional(library) &&
+            !targets_serve(machine, library->targets, lack->gpu, relative))
+            return false;
+    advice(diagnosis,
+           "Build the program with -DGPU_TARGETS=%s, which ROCm here has and %s runs unchanged. "
+           "`pumice run` then sets the override.",
+           relative, lack->chip);
     return true;
 }
 
@@ -155,7 +181,7 @@ static struct lack find_lack(struct machine *machine, const struct amd_gpu *gpu)
             continue;
         const char *name = path_name(library->path);
         lack.kpack |= library->uses_kpack;
-        lack.of_rocm |= library->tensile_owner || is_rocm_library(name);
+        lack.of_rocm |= is_of_rocm(library);
         lack.replaceable |= layer_replaces(library, gpu->chip) && !safe_stand_in(machine, gpu);
         if (!library->tensile_owner && !starts_with(name, "librocblas"))
             strings_add(&machine->region, &lack.beyond_rocblas, name);
@@ -166,7 +192,7 @@ static struct lack find_lack(struct machine *machine, const struct amd_gpu *gpu)
 void add_cures(struct diagnosis *diagnosis, const struct amd_gpu *gpu)
 {
     static bool (*const cures[])(struct diagnosis *, const struct lack *) = {
-        device_package, amds_pytorch, own_build,     vulkan,
+        device_package, amds_pytorch, own_build,     vulkan,        build_for_relative,
         whole_layer,    another_rocm, partial_layer, risky_override};
     struct lack lack = find_lack(diagnosis->machine, gpu);
     lack.lead =

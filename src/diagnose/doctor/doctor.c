@@ -164,8 +164,10 @@ static void finish(struct diagnosis *diagnosis, struct finding *finding)
 
 const struct finding *next_step(const struct diagnosis *diagnosis)
 {
+    /* A warning that does not explain the user's log is no answer to it. */
+    enum severity least = diagnosis->log ? SEVERITY_ERROR : SEVERITY_WARNING;
     FOR_EACH (finding, diagnosis->findings)
-        if (finding->fix.count && (finding->severity != SEVERITY_NOTE || finding->explains.count))
+        if (finding->fix.count && (finding->severity <= least || finding->explains.count))
             return finding;
     return NULL;
 }

@@ -4,6 +4,10 @@
 #include "diagnose/doctor/checks.h"
 #include "diagnose/machine/search.h"
 
+#define WHOLE_WHEEL                                                                                \
+    "The wheel brings its own ROCm, and its copy is not whole. Install it again, or take another " \
+    "build of it."
+
 enum { FIRST_STRICT_GLIBC = 241 };
 
 static const char *user_of(const struct refusal *refusal)
@@ -15,6 +19,13 @@ static void put_first_on_path(struct diagnosis *diagnosis, const char *folder)
 {
     command(diagnosis, "export LD_LIBRARY_PATH=%s\"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\"",
             shell_word(&diagnosis->machine->region, folder));
+}
+
+/* Whether the file is of a Python package, in an environment whose HIP is a package's too. */
+static bool brings_rocm(const struct machine *machine, const char *path)
+{
+    const char *hip = machine->software.hip;
+    return path && strstr(path, "-packages/") && hip && strstr(hip, "-packages/");
 }
 
 static void check_missing(struct diagnosis *diagnosis)
@@ -34,11 +45,15 @@ static void check_missing(struct diagnosis *diagnosis)
                      refusal->detail ? ", and this one is for another processor: " : "",
                      refusal->detail ? refusal->detail : "");
     evidence(diagnosis, "%s", as_set(machine, "LD_LIBRARY_PATH"));
-    bool of_rocm = false;
+    bool of_rocm = false, of_wheel = false;
+    FOR_EACH (refusal, software->refusals)
+        of_wheel |= refusal->kind == REFUSED_ABSENT && brings_rocm(machine, refusal->user);
     FOR_EACH (name, software->missing)
         of_rocm |= is_rocm_library(*name);
     if (software->install_has_missing && software->install_folder)
         put_first_on_path(diagnosis, machine_path(machine, software->install_folder));
+    else if (of_wheel && of_rocm)
+        advice(diagnosis, WHOLE_WHEEL);
     else
         advice(diagnosis, "Install %s. Another number after .so will not do.",
                of_rocm ? "the release of ROCm that the program was built for"
@@ -116,6 +131,8 @@ static void report_too_old(struct diagnosis *diagnosis, const struct refusal *re
                !starts_with(library, "/lib")) {
         advice(diagnosis, "The environment's own copy hides the system's. Update it; with conda:");
         command(diagnosis, "#   conda install -c conda-forge libstdcxx-ng");
+    } else if (is_rocm_library(name) && brings_rocm(machine, library)) {
+        advice(diagnosis, WHOLE_WHEEL);
     } else if (is_rocm_library(name) && refusal->user &&
                is_rocm_library(path_name(refusal->user))) {
         advice(diagnosis,

@@ -253,6 +253,16 @@ static enum answer iommu_translates(const struct situation *at)
                     !same_text(kernel_option(system, "amd_iommu"), "off"));
 }
 
+/* Only the release that was tried is certain. */
+static enum answer rccl_mistakes_rdna4(const struct situation *at)
+{
+    const struct machine *machine = at->machine;
+    if (!chip_is(at, "gfx1201") || !rocm_from(machine, 7, 2) || !rocm_before(machine, 7, 3))
+        return NO;
+    return machine->version.patch == 1 ? uses_collectives(at)
+                                       : maybe_if(uses_collectives(at) != NO);
+}
+
 static enum answer shared_memory_is_small(const struct situation *at)
 {
     int64_t bytes = at->system->shared_memory_bytes;
@@ -486,6 +496,11 @@ const struct mix mixes[] = {
      "RCCL on several cards, with an IOMMU that is not in passthrough mode",
      "the first collective can hang.", BOOT_WITH("iommu=pt"),
      "ROCm/rccl issue 1129; ROCm/rocm-systems pull request 7916", iommu_translates},
+    {SEVERITY_WARNING, "rdna4-rccl-deadlock",
+     "The RCCL of ROCm 7.2.1, and perhaps any 7.2, on several gfx1201 cards",
+     "an all-reduce never ends, and the cards spin at 100%.",
+     "Use the RCCL of ROCm 7.1.1, or a ROCm after 7.2.", "vllm-project/vllm issue 40980",
+     rccl_mistakes_rdna4},
     {SEVERITY_WARNING, "shared-memory-small",
      "RCCL on several cards, with a container's default /dev/shm of 64 MiB",
      "it cannot make its shared memory segments, and fails as it starts.",

@@ -196,11 +196,32 @@ static void check_unused_overrides(struct diagnosis *diagnosis)
     }
 }
 
+static void check_service(struct diagnosis *diagnosis)
+{
+    struct machine *machine = diagnosis->machine;
+    strings names = machine->software.shell_only;
+    if (!names.count)
+        return;
+    report(diagnosis, SEVERITY_WARNING, "service-lacks-variable",
+           "ollama runs as a service, which does not get your shell's %s. The other checks suppose "
+           "that it does.",
+           strings_join(&machine->region, names, ", "));
+    advice(diagnosis, "Run `sudo systemctl edit ollama`, add this, and restart the service:");
+    command(diagnosis, "#   [Service]");
+    FOR_EACH (name, names) {
+        const char *value = machine_variable(machine, *name);
+        value = value ? value : "";
+        command(diagnosis, "#   Environment=\"%s=%.*s\"", *name, (int)strcspn(value, "\r\n"),
+                value);
+    }
+}
+
 void check_selection(struct diagnosis *diagnosis)
 {
     struct machine *machine = diagnosis->machine;
     if (!machine->gpus.count)
         return;
+    check_service(diagnosis);
     check_lists(diagnosis);
     strings reported = {0};
     FOR_EACH (gpu, machine->gpus) {

@@ -19,7 +19,7 @@ static const struct symptom {
     const char *messages, *causes;
 } symptoms[] = {
     {"TensileLibrary.dat|rocBLAS error: Cannot read|No paths matched|amdgpu is not supported",
-     "tensile-kernels-missing tensile-folder-empty"},
+     "tensile-kernels-missing tensile-folder-empty service-lacks-variable"},
     {"rocblaslt error|hipBLASLt on an unsupported|hipBLASLt on a unsupported",
      "torch-hipblaslt-forced optional-kernels-missing tensile-folder-empty"},
     {"hipErrorNoBinaryForGpu|Unable to find code object|No compatible code objects|invalid device "
@@ -69,6 +69,8 @@ static const struct symptom {
      "gpu-resume-failed rdna4-wake-lockup"},
     {"Missing \"iommu=pt\"|IO_PAGE_FAULT", "iommu-translating"},
     {"creating shared memory segment|ncclShmOpen", "shared-memory-small"},
+    {"No available shared memory broadcast block|collective operation timeout",
+     "rdna4-rccl-deadlock iommu-translating"},
     {"hipIpcGetMemHandle", "ipc-legacy-mode"},
     {"NUMA auto balancing", "numa-balancing"},
     {"failure during GPU discovery",

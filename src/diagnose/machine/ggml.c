@@ -136,7 +136,7 @@ bool add_ggml_backends(struct scan *scan)
 /* ---- ollama ---- */
 
 /* Takes NAME=value words, in quotes or not, from the rest of an Environment= line. */
-static void read_assignments(struct machine *machine, char *line, strings *taken)
+static void read_assignments(struct machine *machine, char *line, strings *in_unit, strings own)
 {
     while (*(line += strspn(line, " \t\r"))) {
         char *word = line, *end = line, quote = 0;
@@ -149,30 +149,38 @@ static void read_assignments(struct machine *machine, char *line, strings *taken
         line += *line != '\0';
         *end = '\0';
         const char *name = strsep(&word, "=");
-        if (!word || !bears_on_gpus(name) ||
-            (machine_variable(machine, name) && !strings_have(*taken, name)))
+        if (!word || !bears_on_gpus(name))
             continue;
-        machine_set_variable(machine, name, word);
-        strings_add(&machine->region, taken, name);
+        strings_add(&machine->region, in_unit, name);
+        if (!strings_have(own, name))
+            machine_set_variable(machine, name, word);
     }
 }
 
-/* The server's variables are in its unit. The user's own are laid over them, to ask "what if". */
+/* The server's variables are in its unit. The user's own are laid over them, to ask "what if",
+ * and those that the unit lacks are noted. */
 static void read_service(struct machine *machine)
 {
     struct region *region = &machine->region;
-    strings files = {0}, taken = {0};
+    struct software *software = &machine->software;
+    strings files = {0}, own = {0}, in_unit = {0};
+    FOR_EACH (entry, machine->environment)
+        APPEND(region, own, region_print(region, "%.*s", (int)strcspn(*entry, "="), *entry));
     APPEND(region, files, host_path(machine, OLLAMA_SERVICE));
     strings_extend(region, &files,
                    folder_glob(region, host_path(machine, OLLAMA_SERVICE ".d"), "*.conf"));
     FOR_EACH (file, files) {
         char *text = read_text(region, *file, 64 * KIB), *line;
         if (text)
-            strings_add(region, &machine->software.names, OLLAMA_UNIT);
+            strings_add(region, &software->names, OLLAMA_UNIT);
         while ((line = strsep(&text, "\n")))
             if (starts_with(line += strspn(line, " \t"), "Environment="))
-                read_assignments(machine, line + strlen("Environment="), &taken);
+                read_assignments(machine, line + strlen("Environment="), &in_unit, own);
     }
+    FOR_EACH (name, own)
+        if (software_has(machine, OLLAMA_UNIT) && !strings_have(in_unit, *name) &&
+            !strstr(*name, "PATH") && !starts_with(*name, "LD_"))
+            APPEND(region, software->shell_only, *name);
 }
 
 /* ollama puts its own folders before LD_LIBRARY_PATH, so its copy of ROCm is the one that counts.

@@ -103,8 +103,8 @@ static const char *find_needed(struct scan *scan, const struct object *user, str
 
 static bool is_basic(const char *name)
 {
-    static const char *const stems[] = {"libc",  "libm",      "libdl",    "libpthread",
-                                        "librt", "libstdc++", "libgcc_s", "ld"};
+    static const char *const stems[] = {"libc",  "libm",      "libdl",   "libpthread",
+                                        "librt", "libstdc++", "libgcc_s"};
     for (int i = 0; i < COUNT_OF(stems); i++)
         if (is_library(name, stems[i]))
             return true;
@@ -168,7 +168,8 @@ static void add_needed(struct scan *scan, const struct object *user)
     struct machine *machine = scan->machine;
     strings rpath = rpath_of(scan, user), order = {0};
     FOR_EACH (name, user->binary.needed) {
-        if ((scan->quick && is_basic(*name)) || (!user->is_loaded && !is_rocm_library(*name)))
+        if (is_library(*name, "ld") || (scan->quick && is_basic(*name)) ||
+            (!user->is_loaded && !is_rocm_library(*name)))
             continue;
         const struct link *link = find_name(scan, *name);
         struct object *library = link ? link->object : NULL;

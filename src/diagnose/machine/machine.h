@@ -149,6 +149,7 @@ struct software {
     LIST(struct framework) frameworks;
     LIST(struct package) packages; /* that bear on GPUs */
     LIST(struct refusal) refusals;
+    strings shell_only;     /* the user's variables that the program, as a service, does not get */
     const char *runtime;    /* ROCr's library */
     bool runtime_lacks_wsl; /* known only in WSL */
     int glibc;              /* 241 for 2.41; 0 unless a refusal depends on it */

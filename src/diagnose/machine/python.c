@@ -196,7 +196,11 @@ static void import(struct scan *scan, const struct layout *layout, const char *s
     struct region *region = &scan->machine->region;
     unsigned backends = backends_by_name(region, layout, site);
     scan->process.in_python = scan->process.opening = true;
-    scan->process.first_folders = wheels;
+    scan->process.first_folders = (strings){0};
+    strings_extend(region, &scan->process.first_folders, wheels);
+    FOR_EACH (folder, wheels)
+        strings_extend(region, &scan->process.first_folders,
+                       folder_glob(region, *folder, "@(rocm_sysdeps|host-math|llvm)/lib"));
     if (!scan->quick || backends != BACKEND_CUDA) {
         backends = load_libraries(scan, layout, site, backends);
         if (same_text(layout->name, PYTORCH))

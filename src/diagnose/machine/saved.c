@@ -189,6 +189,8 @@ static void read_line(struct machine *machine, struct line *line, const char *ki
         READ_ITEM(line, machine->software.packages, package_line);
     else if (same_text(kind, "refusal"))
         READ_ITEM(line, machine->software.refusals, refusal_line);
+    else if (same_text(kind, "shell-only"))
+        READ_ITEM(line, machine->software.shell_only, text);
     else if (same_text(kind, "loader"))
         loader_line(line, &machine->software);
     else if (same_text(kind, "unreadable"))
@@ -260,6 +262,8 @@ const char *saved_text(struct machine *machine)
         WRITE_ITEM(machine, lines, "package", package_line, package);
     FOR_EACH (refusal, machine->software.refusals)
         WRITE_ITEM(machine, lines, "refusal", refusal_line, refusal);
+    FOR_EACH (name, machine->software.shell_only)
+        WRITE_ITEM(machine, lines, "shell-only", text, name);
     WRITE_ITEM(machine, lines, "loader", loader_line, &machine->software);
     FOR_EACH (message, machine->software.unreadable)
         WRITE_ITEM(machine, lines, "unreadable", text, message);

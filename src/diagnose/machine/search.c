@@ -58,7 +58,8 @@ static void read_loader_settings(struct machine *machine, const char *path, int 
 }
 
 static const char *const distribution_folders[] = {
-    "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"};
+    "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib",
+    "/lib/x86_64-linux-gnu",     "/lib/aarch64-linux-gnu",     "/lib64",     "/lib"};
 
 strings system_folders(struct machine *machine)
 {
