@@ -61,6 +61,10 @@ void signal_complete(hsa_signal_t signal, uint64_t start_ns);
 
 void *run_handlers(void *unused);
 
+/* Lets the handlers that are due run. HIP frees signals in them, and if the device ran ahead of
+ * them, the count of signals would depend on how busy the machine is. */
+void await_handlers(void);
+
 /* ---- code.c and queues.c ---- */
 
 void run_kernel(const hsa_kernel_dispatch_packet_t *packet);

@@ -223,6 +223,7 @@ void hsa_rig_pause(bool pause)
 void *run_queues(void *unused)
 {
     for (uint64_t seen = 0;;) {
+        await_handlers();
         bool moved = !paused && step_engines();
         for (int i = 0; i < queue_count && !paused; i++)
             moved |= step_queue(&queues[i]);

@@ -7,6 +7,9 @@
 
 #include <hsa/amd_hsa_signal.h> /* it needs hsa.h first */
 
+#define HANDLER_PATIENCE_NS \
+    UINT64_C(1000000000) /* a handler may itself be waiting for the device */
+
 struct handler {
     struct handler *next;
     hsa_signal_t signal;
@@ -17,13 +20,19 @@ struct handler {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER, handled = PTHREAD_COND_INITIALIZER;
 static uint64_t changes = 1;
 static struct handler *handlers; /* oldest first */
+static bool handling;
 
 static amd_signal_t *record_of(hsa_signal_t signal)
 {
     return (amd_signal_t *)signal.handle;
+}
+
+static struct timespec as_timespec(uint64_t ns)
+{
+    return (struct timespec){(time_t)(ns / 1000000000), (long)(ns % 1000000000)};
 }
 
 void announce_change(void)
@@ -36,7 +45,7 @@ void announce_change(void)
 
 void await_change(uint64_t *seen, uint64_t deadline_ns)
 {
-    struct timespec until = {(time_t)(deadline_ns / 1000000000), (long)(deadline_ns % 1000000000)};
+    struct timespec until = as_timespec(deadline_ns);
     pthread_mutex_lock(&lock);
     if (changes == *seen)
         pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &until);
@@ -189,24 +198,26 @@ hsa_status_t hsa_amd_signal_async_handler(hsa_signal_t signal, hsa_signal_condit
     return HSA_STATUS_SUCCESS;
 }
 
-static struct handler *take_due_handler(void)
+/* The link to the oldest handler whose condition holds, or the list's end. It needs the lock. */
+static struct handler **first_due(void)
 {
-    pthread_mutex_lock(&lock);
-    struct handler **link = &handlers, *handler;
-    while ((handler = *link) &&
-           !condition_holds(handler->condition, hsa_signal_load_relaxed(handler->signal),
-                            handler->compared_with))
-        link = &handler->next;
-    if (handler)
-        *link = handler->next;
-    pthread_mutex_unlock(&lock);
-    return handler;
+    struct handler **link = &handlers;
+    while (*link && !condition_holds((*link)->condition, hsa_signal_load_relaxed((*link)->signal),
+                                     (*link)->compared_with))
+        link = &(*link)->next;
+    return link;
 }
 
 void *run_handlers(void *unused)
 {
     for (uint64_t seen = 0;;) {
-        struct handler *handler = take_due_handler();
+        pthread_mutex_lock(&lock);
+        struct handler **link = first_due(), *handler = *link;
+        if (handler)
+            *link = handler->next;
+        handling = handler != NULL;
+        pthread_mutex_unlock(&lock);
+        pthread_cond_broadcast(&handled);
         if (!handler)
             await_change(&seen, UINT64_MAX);
         else if (handler->function(hsa_signal_load_relaxed(handler->signal), handler->context))
@@ -214,4 +225,13 @@ void *run_handlers(void *unused)
         else
             free(handler);
     }
+}
+
+void await_handlers(void)
+{
+    struct timespec until = as_timespec(now_ns() + HANDLER_PATIENCE_NS);
+    pthread_mutex_lock(&lock);
+    for (int late = 0; !late && (handling || *first_due());)
+        late = pthread_cond_clockwait(&handled, &lock, CLOCK_MONOTONIC, &until);
+    pthread_mutex_unlock(&lock);
 }

@@ -5,8 +5,9 @@
 
 #include "tests/hsa/support.h"
 
-enum { BUDGET = 4094, QUEUES = 16, BYTES = 64 << 10 };
+enum { DEFAULT_BUDGET = 4094, SMALL_BUDGET = 1024, STEPS = 2000, QUEUES = 16, BYTES = 64 << 10 };
 
+static int budget;
 static pumice_queue *queues[QUEUES];
 static hipStream_t streams[QUEUES];
 static void *on_gpu_memory, *pinned;
@@ -18,7 +19,7 @@ static atomic_bool lagging;
 
 static void *run_when_held_up(void *unused)
 {
-    for (int seen = -1; lagging; usleep(2000)) {
+    for (int seen = -1; lagging; usleep(10000)) {
         hsa_rig_pause(steps != seen);
         seen = steps;
     }
@@ -80,8 +81,16 @@ static void replay(pumice_queue *on)
 
 /* ---- Tests; each ends with the check of the peak ---- */
 
+/* A few queues get a small budget, which is sooner passed. */
+static void set_budget(int queue_count)
+{
+    budget = queue_count == QUEUES ? DEFAULT_BUDGET : SMALL_BUDGET;
+    OK(pumice_set_signal_budget(budget));
+}
+
 static void create_queues(int count)
 {
+    set_budget(count);
     pumice_queue_options options = {sizeof options, .copy_policy = PUMICE_COPY_ENGINE};
     for (int i = 0; i < count; i++)
         OK(pumice_queue_create(device, &options, &queues[i]));
@@ -89,6 +98,7 @@ static void create_queues(int count)
 
 static void wrap_streams(int count)
 {
+    set_budget(count);
     for (int i = 0; i < count; i++)
         queues[i] = wrap_new_stream(&streams[i], (pumice_queue_options){0});
 }
@@ -104,14 +114,14 @@ static int check_peak(void **state)
     }
     int64_t peak = atomic_exchange(&hsa_rig()->peak_signals, 0);
     print_message("HSA's signals: %d at most\n", (int)peak);
-    assert_in_range(peak, 1, BUDGET);
+    assert_in_range(peak, 1, budget);
     return 0;
 }
 
 static void signals_far_ahead_of_the_device_neither_sleep_nor_add_up(void **state)
 {
     create_queues(1);
-    repeat_on_lagging_device(fill_and_signal, queues[0], 6000);
+    repeat_on_lagging_device(fill_and_signal, queues[0], STEPS);
     assert_int_equal(counters_of(queues[0]).stalls, 0);
     OK(pumice_signal_wait(latest, 0));
 }
@@ -119,19 +129,19 @@ static void signals_far_ahead_of_the_device_neither_sleep_nor_add_up(void **stat
 static void signals_on_the_programs_stream(void **state)
 {
     wrap_streams(1);
-    repeat_on_lagging_device(fill_and_signal, queues[0], 6000);
+    repeat_on_lagging_device(fill_and_signal, queues[0], STEPS);
 }
 
 static void polls_of_the_programs_stream(void **state)
 {
     wrap_streams(1);
-    repeat_on_lagging_device(fill_and_poll, queues[0], 6000);
+    repeat_on_lagging_device(fill_and_poll, queues[0], STEPS);
 }
 
 static void copies_by_the_engine(void **state)
 {
     create_queues(1);
-    repeat_on_lagging_device(copy, queues[0], 6000);
+    repeat_on_lagging_device(copy, queues[0], STEPS);
 }
 
 static void replays_of_a_graph_of_copies(void **state)
@@ -150,7 +160,7 @@ static void waits_for_another_queue(void **state)
     create_queues(2);
     hsa_rig_pause(true);
     fill_and_signal(queues[0]);
-    repeat_on_lagging_device(follow_first_queue, queues[1], 6000);
+    repeat_on_lagging_device(follow_first_queue, queues[1], STEPS);
 }
 
 /* HIP would keep a thousand commands of each stream. */
@@ -173,10 +183,10 @@ static void waits_on_the_programs_idle_streams(void **state)
 /* Each would leave its stream's ring as large as its pool. */
 static void traced_queues_that_run_ahead_in_turn(void **state)
 {
-    create_queues(8);
+    create_queues(4);
     OK(pumice_trace_start("/dev/null"));
-    for (int i = 0; i < 8; i++)
-        repeat_on_lagging_device(fill, queues[i], 1000);
+    for (int i = 0; i < 4; i++)
+        repeat_on_lagging_device(fill, queues[i], STEPS / 4);
     OK(pumice_trace_stop(NULL));
 }
 
@@ -185,7 +195,6 @@ static int set_up(void **state)
     setenv("HIP_VISIBLE_DEVICES", "0", 1); /* a GPU that is alone gets the most streams */
     hsa_rig()->skip_kernels = true;
     open_device(state);
-    OK(pumice_set_signal_budget(BUDGET));
     OK(pumice_alloc(device, PUMICE_MEMORY_DEVICE, BYTES, &on_gpu_memory));
     OK(pumice_alloc(device, PUMICE_MEMORY_PINNED, BYTES, &pinned));
     return 0;
