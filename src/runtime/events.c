@@ -133,8 +133,9 @@ static void set_anchor(struct event *event, double ns)
 static pumice_status first_anchor(struct event_pool *pool, void *stream)
 {
     struct chip *chip = pool->chip;
-    struct event *event;
-    TRY(event_take(pool, true, INT_MAX, true, &event));
+    struct event *event = NULL;
+    while (!event)
+        TRY(event_take(pool, true, INT_MAX, true, &event));
     pumice_status status = chip->ops->event_record(chip, event->handle, stream);
     if (status == PUMICE_OK)
         status = chip->ops->stream_synchronize(chip, stream);

@@ -48,34 +48,37 @@ static pumice_status mark_and_await(pumice_queue *queue, uint64_t deadline)
     return await(queue, sequence, deadline);
 }
 
-/* What has followed it on a caller's stream is unknown, so there the stream itself is polled. On
- * HIP each such poll after new work takes an HSA signal, so one is made only when every event has
- * been reached, and if the stream is busy, an event is polled in its place. */
+/* What has followed it on a caller's stream is unknown, so there the stream itself is polled. */
 static pumice_status await_idle_stream(pumice_queue *queue, uint64_t deadline)
 {
     pumice_device *device = queue->device;
-    bool idle, hip = queue->timeline.ring != NULL;
-    if (hip)
-        TRY(await(queue, queue->timeline.issued, deadline));
     struct backoff backoff = backoff_until(deadline);
+    bool idle;
     do {
         TRY(device->ops->stream_idle(device->chip, queue->home_stream, &idle));
-    } while (!idle && !hip && backoff_pause(&backoff));
-    if (idle || !hip)
-        return idle ? PUMICE_OK : STILL_RUNNING();
+    } while (!idle && backoff_pause(&backoff));
+    return idle ? PUMICE_OK : STILL_RUNNING();
+}
+
+/* On HIP each such poll after new work takes an HSA signal, and one during a capture spoils it. So
+ * the stream is asked once, when its events have been reached, and after that an event is polled.
+ */
+static pumice_status await_idle_hip_stream(pumice_queue *queue, uint64_t deadline)
+{
+    TRY(await(queue, queue->timeline.issued, deadline));
     TRY(queue_lock_before(queue, deadline));
-    return mark_and_await(queue, deadline);
+    pumice_status status = queue->capturing ? PUMICE_TIMEOUT : await_idle_stream(queue, 0);
+    return status == PUMICE_TIMEOUT ? mark_and_await(queue, deadline) : queue_unlock(queue, status);
 }
 
 static pumice_status await_end(pumice_queue *queue, uint64_t deadline)
 {
     TRY(queue_lock_before(queue, deadline));
-    if (queue->wraps && device_is_gpu(queue->device) && !queue->capturing &&
-        deadline != UINT64_MAX) {
-        queue_unlock(queue, PUMICE_OK);
-        return await_idle_stream(queue, deadline);
-    }
-    return mark_and_await(queue, deadline);
+    if (!queue->wraps || !device_is_gpu(queue->device) || queue->capturing ||
+        deadline == UINT64_MAX)
+        return mark_and_await(queue, deadline);
+    queue_unlock(queue, PUMICE_OK);
+    return (queue->timeline.ring ? await_idle_hip_stream : await_idle_stream)(queue, deadline);
 }
 
 /* What follows every wait or check. It does not wait for another thread to let go of the queue. */

@@ -42,8 +42,8 @@ static void add_symbols(struct executable *executable, const Elf64_Shdr *table)
 {
     const char *code = executable->code, *names = code + section(code, table->sh_link)->sh_offset;
     const Elf64_Sym *entries = (const Elf64_Sym *)(code + table->sh_offset);
-    for (const Elf64_Sym *entry = entries; entry < entries + table->sh_size / sizeof *entry;
-         entry++) {
+    for (size_t i = 0; i < table->sh_size / table->sh_entsize; i++) {
+        const Elf64_Sym *entry = &entries[i];
         if (ELF64_ST_TYPE(entry->st_info) != STT_OBJECT)
             continue;
         if (entry->st_size > DESCRIPTOR_BYTES)

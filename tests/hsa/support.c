@@ -2,9 +2,12 @@
 
 #include <dlfcn.h>
 
+#include "backends/gpu/driver.h"
+#include "base/settings.h"
+
 void *hip_function(const char *name)
 {
-    void *function = dlsym(dlopen(getenv("PUMICE_HIP_LIBRARY"), RTLD_NOW), name);
+    void *function = dlsym(dlopen(setting_text(hip_driver.library_setting), RTLD_NOW), name);
     assert_non_null(function);
     return function;
 }
