@@ -45,23 +45,18 @@ pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second)
 }
 
 /* Both sides end with the driver's spinning wait, so that only the copies differ. */
-static pumice_status wait_spinning(const struct copies *copies, const pumice_queue *queue)
-{
-    return bare_status(&copies->bare, copies->bare.api->stream_synchronize(queue->stream));
-}
-
 static pumice_status our_copy(void *context)
 {
     const struct copies *copies = context;
     TRY(enqueue_copy(context, 0));
-    return wait_spinning(copies, copies->queue);
+    return bare_wait(&copies->bare, copies->queue->stream);
 }
 
 static pumice_status drivers_copy(void *context)
 {
     const struct copies *copies = context;
     TRY(bare_status(&copies->bare, copies->bare.driver->copy(copies->bare.stream, &copies->copy)));
-    return bare_wait(&copies->bare);
+    return bare_wait(&copies->bare, copies->bare.stream);
 }
 
 static pumice_status compare(struct copies *copies, const char *name, pumice_queue *queue, void *to,
@@ -111,18 +106,12 @@ static pumice_status compare_policies(struct copies *copies)
 
 /* ---- Overlap ---- */
 
-static pumice_status enqueue_gemms(const struct copies *copies)
-{
-    for (int i = 0; i < copies->gemms; i++)
-        TRY(pumice_gemm(copies->bench->job.queue, &copies->gemm));
-    return PUMICE_OK;
-}
-
 static pumice_status gemms_alone(void *context)
 {
     const struct copies *copies = context;
-    TRY(enqueue_gemms(copies));
-    return bare_wait(&copies->bare);
+    for (int i = 0; i < copies->gemms; i++)
+        TRY(pumice_gemm(copies->bench->job.queue, &copies->gemm));
+    return bare_wait(&copies->bare, copies->bare.stream);
 }
 
 static pumice_status both_at_once(void *context)
@@ -130,7 +119,7 @@ static pumice_status both_at_once(void *context)
     const struct copies *copies = context;
     TRY(enqueue_copy(context, 0));
     TRY(gemms_alone(context));
-    return wait_spinning(copies, copies->queue);
+    return bare_wait(&copies->bare, copies->queue->stream);
 }
 
 /* There are as many products as take about as long as the copy, which is the hardest case. */

@@ -31,7 +31,7 @@ static inline pumice_status bare_status(const struct bare *bare, int code)
 }
 
 /* The driver's own wait, which spins. */
-static inline pumice_status bare_wait(const struct bare *bare)
+static inline pumice_status bare_wait(const struct bare *bare, void *stream)
 {
-    return bare_status(bare, bare->api->stream_synchronize(bare->stream));
+    return bare_status(bare, bare->api->stream_synchronize(stream));
 }

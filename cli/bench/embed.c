@@ -65,9 +65,14 @@ static pumice_status draw_bags(struct job *job, struct lookups *lookup, int64_t 
     return pumice_copy(job->queue, on_device, lookup->host_indices, (uint64_t)bytes);
 }
 
+/* `ceiling` is the copy bandwidth, which the first case to run measures. */
 static pumice_status measure(struct bench *bench, const char *name, int64_t columns, int64_t length,
-                             int access_bytes, double ceiling)
+                             int access_bytes, double *ceiling)
 {
+    if (!bench_wants(bench, name))
+        return PUMICE_OK;
+    if (*ceiling == 0)
+        TRY(copy_bandwidth(bench, ceiling));
     struct job *job = &bench->job;
     bool gpu = job->info.backend != PUMICE_CPU;
     int64_t batch = gpu ? 65536 : 8192;
@@ -98,7 +103,7 @@ static pumice_status measure(struct bench *bench, const char *name, int64_t colu
     TRY(race(bench, &contender, 1, SETS));
     double bytes = (double)(batch * (length * (2 * columns + 4) + 2 * columns));
     bench_report(bench, (struct figure){name, bytes / contender.seconds / 1e9, "GB/s", "copy",
-                                        ceiling / 1e9, plan.kernel});
+                                        *ceiling / 1e9, plan.kernel});
     return job_release(job);
 }
 
@@ -106,24 +111,15 @@ pumice_status bench_embed(struct bench *bench)
 {
     static const int widths[] = {16, 32, 128, 256}, lengths[] = {1, 20, 64};
     double ceiling = 0;
+    char name[64];
     for (int i = 0; i < COUNT_OF(widths) * COUNT_OF(lengths); i++) {
         int columns = widths[i / COUNT_OF(lengths)], length = lengths[i % COUNT_OF(lengths)];
-        char name[64];
         snprintf(name, sizeof name, "f16 D=%d L=%d uniform", columns, length);
-        if (!bench_wants(bench, name))
-            continue;
-        if (ceiling == 0)
-            TRY(copy_bandwidth(bench, &ceiling));
-        TRY(measure(bench, name, columns, length, 16, ceiling));
+        TRY(measure(bench, name, columns, length, 16, &ceiling));
     }
     for (int bytes = 2; bytes <= 16 && bench->job.info.backend != PUMICE_CPU; bytes *= 2) {
-        char name[64];
         snprintf(name, sizeof name, "f16 D=128 L=20, %d-byte accesses", bytes);
-        if (!bench_wants(bench, name))
-            continue;
-        if (ceiling == 0)
-            TRY(copy_bandwidth(bench, &ceiling));
-        TRY(measure(bench, name, 128, 20, bytes, ceiling));
+        TRY(measure(bench, name, 128, 20, bytes, &ceiling));
     }
     return bench_host_tables(bench);
 }

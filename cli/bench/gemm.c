@@ -65,8 +65,11 @@ static pumice_status measure(struct bench *bench, const char *name, struct gemm_
     return PUMICE_OK;
 }
 
-static pumice_status end_case(struct bench *bench, const char *name, pumice_status status)
+/* Measures a case unless making it failed, and then frees it. */
+static pumice_status run_case(struct bench *bench, const char *name, pumice_status made,
+                              struct gemm_case *product, const struct gemm_peer *peers)
 {
+    pumice_status status = made == PUMICE_OK ? measure(bench, name, product, peers) : made;
     return status == PUMICE_OK ? job_release(&bench->job)
                                : FAILURE(status, "%s: %s", name, pumice_last_error());
 }
@@ -86,9 +89,7 @@ static pumice_status run_shapes(struct bench *bench, const struct shape *shapes,
         if (!bench_wants(bench, name))
             continue;
         struct gemm_case product;
-        pumice_status status = gemm_case_of_shape(bench, &shape, &product);
-        TRY(end_case(bench, name,
-                     status == PUMICE_OK ? measure(bench, name, &product, peers) : status));
+        TRY(run_case(bench, name, gemm_case_of_shape(bench, &shape, &product), &product, peers));
     }
     return PUMICE_OK;
 }
@@ -137,9 +138,7 @@ static pumice_status run_legendre(struct bench *bench, pumice_type type, bool in
     pumice_gemm_params params = {sizeof params,          .type = type,     .c_type = type,
                                  .transpose_a = inverse, .groups = groups, .group_count = WAVES};
     struct gemm_case product;
-    pumice_status status = gemm_case_of_groups(bench, params, &product);
-    return end_case(bench, name,
-                    status == PUMICE_OK ? measure(bench, name, &product, peers) : status);
+    return run_case(bench, name, gemm_case_of_groups(bench, params, &product), &product, peers);
 }
 
 pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peers,

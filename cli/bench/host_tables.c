@@ -74,24 +74,6 @@ static int64_t zipf_rank(struct random *random, int64_t ranks)
     }
 }
 
-struct draw {
-    const struct host_bench *host;
-    int64_t rows;
-    bool zipf;
-};
-
-static void draw_part(const void *context, int64_t part, int thread_index)
-{
-    (void)thread_index;
-    const struct draw *draw = context;
-    const struct host_bench *host = draw->host;
-    struct random random = {host->draws << 32 | (uint64_t)part};
-    random.state = random_bits(&random);
-    for (int64_t i = part * BATCH; i < (part + 1) * BATCH; i++)
-        host->drawn[i] = draw->zipf ? host->rows_by_rank[zipf_rank(&random, draw->rows)]
-                                    : (int32_t)random_between(&random, 0, draw->rows - 1);
-}
-
 static pumice_table table_for(const struct host_bench *host, struct table_case variant)
 {
     if (variant.cached)
@@ -101,15 +83,25 @@ static pumice_table table_for(const struct host_bench *host, struct table_case v
                           .type = PUMICE_F16};
 }
 
+static void draw_part(const void *context, int64_t part, int thread_index)
+{
+    (void)thread_index;
+    const struct host_bench *host = context;
+    int64_t rows = table_for(host, host->variant).rows;
+    struct random random = {host->draws << 32 | (uint64_t)part};
+    random.state = random_bits(&random);
+    for (int64_t i = part * BATCH; i < (part + 1) * BATCH; i++)
+        host->drawn[i] = host->variant.zipf ? host->rows_by_rank[zipf_rank(&random, rows)]
+                                            : (int32_t)random_between(&random, 0, rows - 1);
+}
+
 /* Puts CALLS new batches on the device. */
 static pumice_status draw_batches(void *context)
 {
     struct host_bench *host = context;
-    struct table_case variant = host->variant;
-    int64_t parts = (int64_t)CALLS * variant.bag;
+    int64_t parts = (int64_t)CALLS * host->variant.bag;
     host->draws++;
-    pool_run(MOST_THREADS, parts, draw_part,
-             &(struct draw){host, table_for(host, variant).rows, variant.zipf});
+    pool_run(MOST_THREADS, parts, draw_part, host);
     TRY(pumice_copy(host->bench->job.queue, host->indices, host->drawn,
                     (uint64_t)parts * BATCH * sizeof(int32_t)));
     return pumice_queue_wait(host->bench->job.queue, PUMICE_FOREVER);

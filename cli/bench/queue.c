@@ -42,7 +42,8 @@ static pumice_status bare_launches(void *context)
 
 static pumice_status spinning_wait(void *context)
 {
-    return bare_wait(&((struct waits *)context)->bare);
+    const struct waits *waits = context;
+    return bare_wait(&waits->bare, waits->bare.stream);
 }
 
 static pumice_status our_trip(void *context)

@@ -28,7 +28,9 @@ int sets_for(const struct bench *bench, int64_t bytes)
 
 /* A contender's turn: a number of calls, recorded as a graph on a GPU. */
 struct turn {
+    pumice_queue *queue;
     const struct contender *contender;
+    bool has_rivals;
     int calls, sets;
     pumice_graph *graph;
 };
@@ -42,9 +44,9 @@ static pumice_status enqueue_calls(const struct turn *turn)
     return PUMICE_OK;
 }
 
-static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn, void *events[2],
-                                    double *ns)
+static pumice_status time_by_events(const struct turn *turn, void *events[2], double *ns)
 {
+    pumice_queue *queue = turn->queue;
     const struct backend_ops *ops = queue->device->ops;
     struct chip *chip = queue->device->chip;
     TRY(ops->event_create(chip, true, &events[0]));
@@ -60,14 +62,14 @@ static pumice_status time_by_events(pumice_queue *queue, const struct turn *turn
 }
 
 /* The seconds that one call takes. */
-static pumice_status time_turn(pumice_queue *queue, const struct turn *turn, double *seconds)
+static pumice_status time_turn(const struct turn *turn, double *seconds)
 {
-    pumice_device *device = queue->device;
+    pumice_device *device = turn->queue->device;
     double ns = 0;
     pumice_status status;
     if (device_is_gpu(device)) {
         void *events[2] = {0};
-        status = time_by_events(queue, turn, events, &ns);
+        status = time_by_events(turn, events, &ns);
         for (int i = 0; i < 2 && events[i]; i++)
             device->ops->event_destroy(device->chip, events[i]);
     } else {
@@ -80,62 +82,55 @@ static pumice_status time_turn(pumice_queue *queue, const struct turn *turn, dou
     return status;
 }
 
-static pumice_status prepare_turn(pumice_queue *queue, bool brief, struct turn *turn)
+static pumice_status prepare_turn(struct turn *turn, bool brief)
 {
-    bool gpu = device_is_gpu(queue->device);
+    bool gpu = device_is_gpu(turn->queue->device);
     double seconds;
     turn->calls = 1;
-    TRY(time_turn(queue, turn, &seconds));
+    TRY(time_turn(turn, &seconds));
     double wanted = (gpu ? GPU_TURN_SECONDS : CPU_TURN_SECONDS) / MAX(seconds, 1e-9);
     wanted /= brief ? BRIEF_SHARE : 1;
     turn->calls = (int)round_up((int64_t)MIN(wanted + 1, MOST_CALLS), turn->sets);
     if (!gpu || turn->contender->direct)
         return PUMICE_OK;
-    pumice_status status = pumice_capture_begin(queue);
+    pumice_status status = pumice_capture_begin(turn->queue);
     if (status == PUMICE_UNSUPPORTED)
         return PUMICE_OK;
     TRY(status);
     TRY(enqueue_calls(turn));
-    return pumice_capture_end(queue, &turn->graph);
+    return pumice_capture_end(turn->queue, &turn->graph);
 }
 
-struct race {
-    pumice_queue *queue;
-    int count;
-    struct turn turns[MOST_CONTENDERS];
-};
-
-static pumice_status time_contender(void *context, int contender, double *seconds)
+static pumice_status time_contender(void *turns, int contender, double *seconds)
 {
-    const struct race *race = context;
-    if (!device_is_gpu(race->queue->device) && race->count > 1)
+    const struct turn *turn = (struct turn *)turns + contender;
+    if (turn->has_rivals && !device_is_gpu(turn->queue->device))
         usleep(SPIN_DOWN_US);
-    return time_turn(race->queue, &race->turns[contender], seconds);
+    return time_turn(turn, seconds);
 }
 
 /* Preparing a turn runs it, which is the warm-up. */
-static pumice_status run_race(struct race *race, bool brief, struct contender *contenders)
+static pumice_status run_turns(const struct bench *bench, struct turn *turns, int count,
+                               double *medians)
 {
-    int repeats = device_is_gpu(race->queue->device) ? GPU_REPEATS : CPU_REPEATS;
-    double medians[MOST_CONTENDERS];
-    for (int i = 0; i < race->count; i++)
-        TRY(prepare_turn(race->queue, brief, &race->turns[i]));
-    TRY(take_turns((struct turns){time_contender, race, race->count,
-                                  .repeats = brief ? BRIEF_REPEATS : repeats},
-                   medians));
-    for (int i = 0; i < race->count; i++)
-        contenders[i].seconds = medians[i];
-    return PUMICE_OK;
+    int repeats = device_is_gpu(bench->job.device) ? GPU_REPEATS : CPU_REPEATS;
+    repeats = bench->brief ? BRIEF_REPEATS : repeats;
+    for (int i = 0; i < count; i++)
+        TRY(prepare_turn(&turns[i], bench->brief));
+    return take_turns((struct turns){time_contender, turns, count, .repeats = repeats}, medians);
 }
 
 pumice_status race(struct bench *bench, struct contender *contenders, int count, int sets)
 {
-    struct race state = {bench->job.queue, count};
+    struct turn turns[MOST_CONTENDERS] = {0};
+    double medians[MOST_CONTENDERS] = {0};
     for (int i = 0; i < count; i++)
-        state.turns[i] = (struct turn){&contenders[i], .sets = sets};
+        turns[i] = (struct turn){bench->job.queue, &contenders[i], count > 1, .sets = sets};
     struct outcome outcome = {0};
-    outcome_note(&outcome, run_race(&state, bench->brief, contenders));
-    for (int i = 0; i < count; i++)
-        pumice_graph_destroy(state.turns[i].graph);
+    outcome_note(&outcome, run_turns(bench, turns, count, medians));
+    for (int i = 0; i < count; i++) {
+        contenders[i].seconds = medians[i];
+        pumice_graph_destroy(turns[i].graph);
+    }
     return outcome_return(&outcome);
 }

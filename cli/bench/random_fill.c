@@ -37,11 +37,7 @@ double random_fill_at(const struct random_fill *fill, int64_t index)
 pumice_status fetch_element(struct bench *bench, const void *array, pumice_type type, int64_t index,
                             double *value)
 {
-    union {
-        uint16_t half;
-        float single;
-        double wide;
-    } element;
+    max_align_t element; /* has room for any type */
     int bytes = pumice_type_bytes(type);
     TRY(pumice_copy(bench->job.queue, &element, (const char *)array + index * bytes,
                     (uint64_t)bytes));

@@ -13,8 +13,8 @@ struct stored_type stored_type_of(pumice_type type);
 /* The type that is stored so, or PUMICE_DEFAULT_TYPE. */
 pumice_type type_stored_as(struct stored_type stored);
 
+#define NPY_MAGIC "\x93NUMPY"
 bool npy_has_type(pumice_type type);
-bool npy_recognise(const unsigned char *data, size_t bytes);
 pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *tensor);
 void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns);
 

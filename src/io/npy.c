@@ -7,9 +7,7 @@
 #include "base/util.h"
 #include "io/formats.h"
 
-#define MAGIC "\x93NUMPY"
-
-enum { MAGIC_BYTES = 6, HEADER_ALIGNMENT = 64, LONGEST_WORD = 64 };
+enum { MAGIC_BYTES = sizeof NPY_MAGIC - 1, HEADER_ALIGNMENT = 64, LONGEST_WORD = 64 };
 
 /* ---- Just enough of Python's literals ---- */
 
@@ -163,11 +161,6 @@ static pumice_status read_header(struct cursor *cursor, struct tensor *tensor)
     return seen == 7 ? PUMICE_OK : BAD_FILE("its header lacks 'descr', 'shape' or 'fortran_order'");
 }
 
-bool npy_recognise(const unsigned char *data, size_t bytes)
-{
-    return bytes >= MAGIC_BYTES && memcmp(data, MAGIC, MAGIC_BYTES) == 0;
-}
-
 pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *tensor)
 {
     if (bytes < MAGIC_BYTES + 6)
@@ -201,5 +194,5 @@ void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns
         letter_of(type_info(type).dlpack), pumice_type_bytes(type), rows, columns);
     int start = MAGIC_BYTES + 4,
         padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
-    fprintf(out, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);
+    fprintf(out, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);
 }

@@ -125,19 +125,6 @@ static pumice_status no_such_tensor(json_t *tensors, const char *name)
     return BAD_FILE("it has %zu tensors, so add :NAME to choose one: %s", count, names);
 }
 
-static pumice_status read_type(const char *name, struct stored_type *stored)
-{
-    for (int i = 0; i < COUNT_OF(types); i++)
-        if (strcmp(name, types[i].name) == 0) {
-            *stored = types[i].type;
-            return PUMICE_OK;
-        }
-    char known[256] = "";
-    for (int i = 0; i < COUNT_OF(types); i++)
-        text_list(known, sizeof known, types[i].name);
-    return BAD_FILE("the tensor's type is %s; these are read: %s", name, known);
-}
-
 static pumice_status read_tensor(json_t *entry, const unsigned char *data, struct tensor *tensor)
 {
     const char *type;
@@ -145,7 +132,14 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
     if (json_unpack(entry, "{s:s,s:o}", "dtype", &type, "shape", &shape) != 0 ||
         !json_is_array(shape) || json_array_size(shape) > MOST_DIMENSIONS)
         return BAD_FILE("the tensor has no valid dtype and shape");
-    TRY(read_type(type, &tensor->stored));
+    char known[256] = "";
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        if (strcmp(type, types[i].name) == 0)
+            tensor->stored = types[i].type;
+        text_list(known, sizeof known, types[i].name);
+    }
+    if (!tensor->stored.bytes)
+        return BAD_FILE("the tensor's type is %s; these are read: %s", type, known);
     for (; tensor->rank < (int)json_array_size(shape); tensor->rank++) {
         json_t *size = json_array_get(shape, (size_t)tensor->rank);
         if (!json_is_integer(size) || json_integer_value(size) < 0)

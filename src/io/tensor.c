@@ -43,7 +43,7 @@ pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *
                            struct tensor *tensor)
 {
     *tensor = (struct tensor){0};
-    if (npy_recognise(data, bytes))
+    if (starts_with(data, bytes, NPY_MAGIC))
         return npy_parse(data, bytes, tensor);
     if (safetensors_recognise(data, bytes))
         return safetensors_parse(data, bytes, name, tensor);

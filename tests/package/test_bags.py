@@ -173,7 +173,11 @@ TABLE, FLAT, STARTS = np.ones((5, 2), np.float32), np.array([1, 2, 3]), np.array
         ({"offsets": STARTS[:0], "include_last_offset": True}, ValueError, "at least one entry"),
         ({"input": [1, 2]}, TypeError, "not a <class 'list'>"),
         ({"input": FLAT.astype(np.int16)}, TypeError, "`input` must be int32 or int64, not int16"),
-        ({"weight": TABLE.astype(float)}, TypeError, "`weight` must be float32.*not float64"),
+        (
+            {"weight": TABLE.astype(float)},
+            TypeError,
+            "be float32, float16 or bfloat16, not float64",
+        ),
         ({"weight": TABLE[0]}, ValueError, "`weight` must have two axes, not 1"),
         ({"weight": None}, TypeError, "not a <class 'NoneType'>"),
         ({"mode": "none"}, ValueError, "sum, mean or max"),

@@ -11,7 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import read_safetensors
 
+from pumice import _native
+from pumice._records import Feature, StoreTable
 from pumice.torch import EmbeddingStore, Table
+from pumice.torch._operators import TORCH
 
 TABLES = {"users": Table(30, 8), "items": Table(50, 20, padding_idx=-1)}
 
@@ -225,6 +228,18 @@ def test_what_learns_and_how_fast():
     assert (
         not EmbeddingStore(TABLES, optimizer=None).requires_grad_()(one.repeat(2, 1)).requires_grad
     )
+
+
+def test_the_extension_lends_quantized_rows_as_their_bytes():
+    """bench/embed_peers.py relies on it. docs/formats.md has the rows' layouts."""
+    row_bytes = {}
+    for name, quantization in _native.QUANTIZATIONS.items():
+        table = StoreTable(
+            "t", 3, 10, "uint8", _native.PLACEMENTS["auto"], quantization=quantization
+        )
+        store = _native.Store(TORCH, torch.empty(()), (table,), (Feature(0),))
+        row_bytes[name] = torch.from_dlpack(store.memory(0)["weight"]).shape[1]
+    assert row_bytes == {"int8_fused": 18, "int4_fused": 9, "int8_tbe": 14, "int4_tbe": 9}
 
 
 def test_a_tables_tensor_outlives_its_store():

@@ -42,6 +42,7 @@ def test_one_wheel_serves_every_python_and_has_its_types(wheel):
     assert "-cp310-abi3-" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()
     assert {"pumice/py.typed", "pumice/_native.pyi"} <= set(names)
+    assert "pumice/include/pumice/detail/type_table.h" in names
     assert [name for name in names if "libpumice.so" in name] == ["pumice/lib/libpumice.so.0"]
 
 

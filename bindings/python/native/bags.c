@@ -114,10 +114,8 @@ static PyObject *embed(struct lookup *lookup, PyObject *type)
         return result;
     params->output = output.data;
     params->output_type = output.type;
-    return CALL_FIND_WORKSPACE(call, pumice_embed_plan, params) &&
-                   WITHOUT_GIL(pumice_embed(call->queue, params)) && call_check(call)
-               ? result
-               : NULL;
+    bool done = CALL_ENQUEUE(call, pumice_embed, pumice_embed_plan, params) && call_check(call);
+    return done ? result : NULL;
 }
 
 PyObject *native_embed(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -146,8 +144,7 @@ PyObject *native_prefetch(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "OO", &call->library, &given))
         return NULL;
     bool done = borrow_lookup(&lookup, given) &&
-                CALL_FIND_WORKSPACE(call, plan_prefetch, &lookup.params) &&
-                WITHOUT_GIL(pumice_embed_prefetch(call->queue, &lookup.params));
+                CALL_ENQUEUE(call, pumice_embed_prefetch, plan_prefetch, &lookup.params);
     return call_end(call, done ? Py_None : NULL);
 }
 
@@ -214,7 +211,7 @@ PyObject *native_backward(PyObject *Py_UNUSED(module), PyObject *arguments, PyOb
                 (update == Py_None || borrow_update(call, update, &params)) &&
                 (entries == Py_None || borrow_sparse(call, entries, &sparse)) &&
                 borrow_data(call, weight_gradients, (void *)&params.weight_gradients) &&
-                CALL_FIND_WORKSPACE(call, pumice_embed_backward_plan, &params) &&
-                WITHOUT_GIL(pumice_embed_backward(call->queue, &params)) && call_check(call);
+                CALL_ENQUEUE(call, pumice_embed_backward, pumice_embed_backward_plan, &params) &&
+                call_check(call);
     return call_end(call, done ? Py_None : NULL);
 }

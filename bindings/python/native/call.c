@@ -50,7 +50,7 @@ static bool describe(struct call *call, PyObject *object, struct dl_tensor *tens
 }
 
 /* Where an array's work is done. */
-static struct dl_device place_of(struct dl_device device)
+static struct dl_device working_device(struct dl_device device)
 {
     switch (device.type) {
     case DL_CPU:
@@ -61,42 +61,42 @@ static struct dl_device place_of(struct dl_device device)
     }
 }
 
-static const char *place_name(struct dl_device place, char text[32])
+static const char *device_name(struct dl_device device, char text[32])
 {
-    snprintf(text, 32, place.type == DL_CUDA ? "cuda:%d" : "hip:%d", place.number);
-    return place.type == DL_CPU ? "the CPU" : text;
+    snprintf(text, 32, device.type == DL_CUDA ? "cuda:%d" : "hip:%d", device.number);
+    return device.type == DL_CPU ? "the CPU" : text;
 }
 
 static bool find_stream(struct call *call, void **stream)
 {
     if (call->exchange)
-        return call->exchange->current_stream(call->place.type, call->place.number, stream) == 0;
+        return call->exchange->current_stream(call->device.type, call->device.number, stream) == 0;
     PyObject *current = FIELD(call->library, stream);
     PyObject *handle = current == Py_None
                            ? NULL
-                           : hold(call, PyObject_CallFunction(current, "i", call->place.number));
+                           : hold(call, PyObject_CallFunction(current, "i", call->device.number));
     *stream = handle ? PyLong_AsVoidPtr(handle) : NULL;
     return !PyErr_Occurred();
 }
 
-static bool join(struct call *call, PyObject *object, const char *name, struct dl_device place)
+static bool join(struct call *call, PyObject *object, const char *name, struct dl_device device)
 {
-    if (place.type != DL_CPU && place.type != DL_CUDA && place.type != DL_ROCM)
+    if (device.type != DL_CPU && device.type != DL_CUDA && device.type != DL_ROCM)
         return RAISE(ValueError, "`%s` is on neither the CPU nor an NVIDIA or AMD GPU", name);
     if (call->first) {
         char one[32], other[32];
-        return (place.type == call->place.type && place.number == call->place.number) ||
-               RAISE(ValueError, "`%s` is on %s, and `%s` on %s", name, place_name(place, one),
-                     call->first_name, place_name(call->place, other));
+        return (device.type == call->device.type && device.number == call->device.number) ||
+               RAISE(ValueError, "`%s` is on %s, and `%s` on %s", name, device_name(device, one),
+                     call->first_name, device_name(call->device, other));
     }
     call->first = object;
     call->first_name = name;
-    call->place = place;
+    call->device = device;
     call->plan.size = sizeof call->plan;
-    if (place.type == DL_CPU)
+    if (device.type == DL_CPU)
         return cpu_queue(&call->queue);
     void *stream;
-    if (!find_stream(call, &stream) || !gpu_queue(place, stream, &call->queue))
+    if (!find_stream(call, &stream) || !gpu_queue(device, stream, &call->queue))
         return false;
     gpu_queue_add_users(call->queue, 1);
     return WITHOUT_GIL(pumice_queue_capturing(call->queue, &call->capturing));
@@ -115,7 +115,7 @@ bool call_borrow(struct call *call, PyObject *object, const char *name, enum lay
         call->exchange = exchange_of(call);
     struct dl_tensor tensor;
     if (!describe(call, object, &tensor) || !array_read(&tensor, name, array) ||
-        !join(call, object, name, place_of(tensor.device)))
+        !join(call, object, name, working_device(tensor.device)))
         return false;
     PyObject *is_negated =
         tensor.type.code == DL_FLOAT ? FIELD(call->library, is_negated) : Py_None;
@@ -142,7 +142,7 @@ PyObject *call_allocate(struct call *call, struct array *array)
 {
     PyObject *empty = FIELD(call->library, empty);
     if (empty == Py_None)
-        return hold(call, memory_allocate(call->queue, call->place, array));
+        return hold(call, memory_allocate(call->queue, call->device, array));
     PyObject *name = type_name(array->type), *shape = name ? hold(call, array_shape(array)) : NULL;
     if (!shape)
         return NULL;
@@ -167,7 +167,7 @@ bool call_workspace(struct call *call, void **workspace, uint64_t *bytes)
 
 bool call_check(struct call *call)
 {
-    if (call->place.type == DL_CPU)
+    if (call->device.type == DL_CPU)
         return succeeded(pumice_queue_check(call->queue));
     return call->capturing || WITHOUT_GIL(pumice_queue_check(call->queue));
 }
@@ -179,7 +179,7 @@ PyObject *call_end(struct call *call, PyObject *result)
         result = WITHOUT_GIL(pumice_queue_wait(call->queue, PUMICE_FOREVER))
                      ? ask(call, FIELD(call->library, adopt), result)
                      : NULL;
-    if (call->queue && call->place.type != DL_CPU)
+    if (call->queue && call->device.type != DL_CPU)
         gpu_queue_add_users(call->queue, -1);
     Py_XINCREF(result);
     for (int i = 0; i < call->held_count; i++)

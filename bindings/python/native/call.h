@@ -13,7 +13,7 @@ struct call {
     const struct dl_exchange *exchange; /* the library's, or NULL */
     PyObject *first;                    /* the operand that has set the device */
     const char *first_name;
-    struct dl_device place;
+    struct dl_device device;
     pumice_queue *queue;
     bool capturing;
     pumice_plan plan;
@@ -32,12 +32,13 @@ PyObject *call_dtype(struct call *call, PyObject *object);
 /* Makes an array of that type, rank and shape, and fills in its `data`. The call holds it. */
 PyObject *call_allocate(struct call *call, struct array *array);
 
-/* Under graph capture Pumice cannot allocate, but the library can. So then, and only then, this
- * plans the operation and gives `params` a workspace from the library. */
-#define CALL_FIND_WORKSPACE(call, make_plan, params)                  \
-    (!(call)->capturing ||                                            \
-     (WITHOUT_GIL(make_plan((call)->queue, params, &(call)->plan)) && \
-      call_workspace(call, &(params)->workspace, &(params)->workspace_bytes)))
+/* Enqueues an operation. Under graph capture Pumice cannot allocate, but the library can. So then,
+ * and only then, this first plans the operation and gives `params` a workspace from the library. */
+#define CALL_ENQUEUE(call, operation, make_plan, params)                           \
+    ((!(call)->capturing ||                                                        \
+      (WITHOUT_GIL(make_plan((call)->queue, params, &(call)->plan)) &&             \
+       call_workspace(call, &(params)->workspace, &(params)->workspace_bytes))) && \
+     WITHOUT_GIL(operation((call)->queue, params)))
 bool call_workspace(struct call *call, void **workspace, uint64_t *bytes);
 
 /* Raises the bad data that the queue has met so far. On a GPU it does not wait for this call's. */

@@ -8,7 +8,7 @@ struct loan {
 typedef struct {
     PyObject base;
     struct owner *owner;
-    struct dl_device place;
+    struct dl_device device;
     struct array array;
 } Memory;
 
@@ -24,12 +24,12 @@ void owner_release(struct owner *owner)
         owner->destroy(owner);
 }
 
-PyObject *memory_lend(struct owner *owner, struct dl_device place, const struct array *array)
+PyObject *memory_lend(struct owner *owner, struct dl_device device, const struct array *array)
 {
     Memory *memory = PyObject_New(Memory, memory_type);
     if (memory) {
         memory->owner = owner_retain(owner);
-        memory->place = place;
+        memory->device = device;
         memory->array = *array;
     }
     return (PyObject *)memory;
@@ -50,7 +50,7 @@ static void free_allocation(struct owner *owner)
     free(allocation);
 }
 
-PyObject *memory_allocate(pumice_queue *queue, struct dl_device place, struct array *array)
+PyObject *memory_allocate(pumice_queue *queue, struct dl_device device, struct array *array)
 {
     uint64_t bytes = (uint64_t)pumice_type_bytes(array->type);
     for (int axis = 0; axis < array->rank; axis++)
@@ -64,7 +64,7 @@ PyObject *memory_allocate(pumice_queue *queue, struct dl_device place, struct ar
     if (WITHOUT_GIL(pumice_alloc(allocation->device, PUMICE_MEMORY_DEVICE, bytes ? bytes : 1,
                                  &allocation->data))) {
         array->data = allocation->data;
-        memory = memory_lend(&allocation->owner, place, array);
+        memory = memory_lend(&allocation->owner, device, array);
     }
     owner_release(&allocation->owner);
     return memory;
@@ -99,7 +99,7 @@ static PyObject *dlpack(PyObject *self, PyObject *Py_UNUSED(arguments),
         loan->shape[axis] = array->shape[axis];
         loan->strides[axis] = stride;
     }
-    loan->managed = (struct dl_managed){{array->data, memory->place, array->rank,
+    loan->managed = (struct dl_managed){{array->data, memory->device, array->rank,
                                          dl_type_of(array->type), loan->shape, loan->strides},
                                         owner_retain(memory->owner),
                                         end_loan};
@@ -111,8 +111,8 @@ static PyObject *dlpack(PyObject *self, PyObject *Py_UNUSED(arguments),
 
 static PyObject *dlpack_device(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    struct dl_device place = ((Memory *)self)->place;
-    return Py_BuildValue("ii", place.type, place.number);
+    struct dl_device device = ((Memory *)self)->device;
+    return Py_BuildValue("ii", device.type, device.number);
 }
 
 static void deallocate(PyObject *self)

@@ -14,7 +14,7 @@ struct owner {
 void owner_release(struct owner *owner);
 
 /* A Memory object, which becomes one more of the owner's users. `array` has no gaps. */
-PyObject *memory_lend(struct owner *owner, struct dl_device place, const struct array *array);
+PyObject *memory_lend(struct owner *owner, struct dl_device device, const struct array *array);
 
 /* The same for new memory on the queue's device. It fills in the array's `data`. */
-PyObject *memory_allocate(pumice_queue *queue, struct dl_device place, struct array *array);
+PyObject *memory_allocate(pumice_queue *queue, struct dl_device device, struct array *array);

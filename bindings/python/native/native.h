@@ -50,10 +50,10 @@ static inline PyObject *field_of(PyObject *record, struct field *field)
 }
 
 /* Converts a field, by a format and pointers as PyArg_Parse takes them. */
-#define READ_FIELD(record, name, ...)            \
-    __extension__({                              \
-        PyObject *value = FIELD(record, name);   \
-        value &&PyArg_Parse(value, __VA_ARGS__); \
+#define READ_FIELD(record, name, ...)                    \
+    __extension__({                                      \
+        PyObject *value = FIELD(record, name);           \
+        value != NULL &&PyArg_Parse(value, __VA_ARGS__); \
     })
 
 /* Takes over the reference to `value`, which may be NULL. */

@@ -46,10 +46,8 @@ static PyObject *contract(struct product *product, const char *equation)
         return NULL;
     PyObject *result = call_allocate(call, &product->c);
     c = (pumice_view){sizeof c, product->c.data, product->c.rank, product->c.shape};
-    return result && CALL_FIND_WORKSPACE(call, pumice_contract_plan, &params) &&
-                   WITHOUT_GIL(pumice_contract(call->queue, &params))
-               ? result
-               : NULL;
+    bool done = result && CALL_ENQUEUE(call, pumice_contract, pumice_contract_plan, &params);
+    return done ? result : NULL;
 }
 
 /* Whether GEMM can take the array as it is, and how. */
@@ -86,10 +84,8 @@ static PyObject *matmul(struct product *product)
     product->c.shape[1] = params.n = b->shape[1];
     PyObject *result = call_allocate(call, &product->c);
     params.c = product->c.data;
-    return result && CALL_FIND_WORKSPACE(call, pumice_gemm_plan, &params) &&
-                   WITHOUT_GIL(pumice_gemm(call->queue, &params))
-               ? result
-               : NULL;
+    bool done = result && CALL_ENQUEUE(call, pumice_gemm, pumice_gemm_plan, &params);
+    return done ? result : NULL;
 }
 
 /* Without an equation it is matmul's. */

@@ -43,7 +43,7 @@ bool cpu_queue(pumice_queue **queue)
 static struct wrapped {
     struct wrapped *next;
     pumice_queue *queue; /* NULL: the entry is spare */
-    struct dl_device place;
+    struct dl_device device;
     void *stream;
     int64_t users;
 } *all_wrapped;
@@ -51,25 +51,25 @@ static struct wrapped {
 /* CUDA and HIP both give this handle to a stream that differs for each thread. */
 #define PER_THREAD_STREAM ((void *)2)
 
-static pumice_status wrap(struct dl_device place, void *stream, pumice_queue **queue)
+static pumice_status wrap(struct dl_device device, void *stream, pumice_queue **queue)
 {
     char name[32];
-    pumice_device *device;
-    snprintf(name, sizeof name, "%s:%d", place.type == DL_CUDA ? "cuda" : "hip", place.number);
-    pumice_status status = pumice_device_open(name, &device);
-    return status == PUMICE_OK ? pumice_queue_acquire(device, stream, NULL, queue) : status;
+    pumice_device *gpu;
+    snprintf(name, sizeof name, "%s:%d", device.type == DL_CUDA ? "cuda" : "hip", device.number);
+    pumice_status status = pumice_device_open(name, &gpu);
+    return status == PUMICE_OK ? pumice_queue_acquire(gpu, stream, NULL, queue) : status;
 }
 
-static struct wrapped *find(struct dl_device place, const void *stream)
+static struct wrapped *find(struct dl_device device, const void *stream)
 {
     struct wrapped *entry = all_wrapped;
-    while (entry && !(entry->queue && entry->stream == stream && entry->place.type == place.type &&
-                      entry->place.number == place.number))
+    while (entry && !(entry->queue && entry->stream == stream &&
+                      entry->device.type == device.type && entry->device.number == device.number))
         entry = entry->next;
     return entry;
 }
 
-static bool remember(struct dl_device place, void *stream, pumice_queue *queue)
+static bool remember(struct dl_device device, void *stream, pumice_queue *queue)
 {
     struct wrapped *entry = all_wrapped;
     while (entry && entry->queue)
@@ -81,22 +81,22 @@ static bool remember(struct dl_device place, void *stream, pumice_queue *queue)
         entry->next = all_wrapped;
         all_wrapped = entry;
     }
-    *entry = (struct wrapped){entry->next, queue, place, stream};
+    *entry = (struct wrapped){entry->next, queue, device, stream};
     return true;
 }
 
-bool gpu_queue(struct dl_device place, void *stream, pumice_queue **queue)
+bool gpu_queue(struct dl_device device, void *stream, pumice_queue **queue)
 {
-    const struct wrapped *known = find(place, stream);
+    const struct wrapped *known = find(device, stream);
     if (known) {
         *queue = known->queue;
         return true;
     }
-    if (!WITHOUT_GIL(wrap(place, stream, queue)))
+    if (!WITHOUT_GIL(wrap(device, stream, queue)))
         return false;
-    if (find(place, stream)) /* another thread got here first, and its entry owns the queue */
+    if (find(device, stream)) /* another thread got here first, and its entry owns the queue */
         return WITHOUT_GIL(pumice_queue_release(*queue));
-    return stream == PER_THREAD_STREAM || remember(place, stream, *queue);
+    return stream == PER_THREAD_STREAM || remember(device, stream, *queue);
 }
 
 void gpu_queue_add_users(const pumice_queue *queue, int change)

@@ -9,15 +9,14 @@ struct tables {
     struct owner owner;
     pumice_store *store;
     pumice_queue *_Atomic last_queue; /* on a GPU */
+    Py_ssize_t feature_count;
+    pumice_table features[];
 };
 
 typedef struct {
     PyObject base;
     PyObject *library, *device_array; /* any on the store's device, to find its current stream */
-    struct dl_device place;
     struct tables *tables;
-    pumice_table *features;
-    Py_ssize_t feature_count;
 } Store;
 
 static void destroy_tables(struct owner *owner)
@@ -35,7 +34,7 @@ static bool borrow_store(Store *self, struct call *call)
     struct array array;
     if (!call_borrow(call, self->device_array, "the store", ANY_STRIDES, &array))
         return false;
-    if (call->place.type != DL_CPU && self->tables->last_queue != call->queue) {
+    if (call->device.type != DL_CPU && self->tables->last_queue != call->queue) {
         gpu_queue_add_users(call->queue, 1); /* for good: the tables may go without the GIL */
         self->tables->last_queue = call->queue;
     }
@@ -45,8 +44,8 @@ static bool borrow_store(Store *self, struct call *call)
 bool store_lend_tables(PyObject *store, struct call *call, pumice_embed_params *lookup)
 {
     Store *self = (Store *)store;
-    lookup->tables = self->features;
-    lookup->table_count = self->feature_count;
+    lookup->tables = self->tables->features;
+    lookup->table_count = self->tables->feature_count;
     return borrow_store(self, call);
 }
 
@@ -81,17 +80,16 @@ static bool create_store(Store *self, struct call *call, PyObject *given,
     bool created = read_tables(given, tables) && borrow_store(self, call) &&
                    WITHOUT_GIL(pumice_store_create(call->queue, &options, &self->tables->store));
     free(tables);
-    self->place = call->place;
     return created;
 }
 
 static bool read_features(Store *self, PyObject *given)
 {
-    for (Py_ssize_t i = 0; i < self->feature_count; i++) {
-        pumice_table *table = &self->features[i];
+    for (Py_ssize_t i = 0; i < self->tables->feature_count; i++) {
+        pumice_table *table = &self->tables->features[i];
         PyObject *record = PyTuple_GetItem(given, i);
         long long number;
-        table->size = sizeof *table;
+        *table = (pumice_table){sizeof *table};
         if (!READ_FIELD(record, table, "L", &number) ||
             !succeeded(pumice_store_get(self->tables->store, number, table)) ||
             !read_padding(FIELD(record, padding), table))
@@ -100,18 +98,15 @@ static bool read_features(Store *self, PyObject *given)
     return true;
 }
 
-static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
-    static char *names[] = {"library",      "device_array",     "tables", "features", "optimizer",
-                            "device_bytes", "round_to_nearest", "seed",   NULL};
     struct call call = {0};
     pumice_store_options options = {sizeof options};
     PyObject *device_array, *tables, *features;
     int round_to_nearest = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOO!O!|iKpK", names, &call.library,
-                                     &device_array, &PyTuple_Type, &tables, &PyTuple_Type,
-                                     &features, &options.optimizer, &options.device_bytes,
-                                     &round_to_nearest, &options.seed))
+    if (!PyArg_ParseTuple(arguments, "OOO!O!|iKpK", &call.library, &device_array, &PyTuple_Type,
+                          &tables, &PyTuple_Type, &features, &options.optimizer,
+                          &options.device_bytes, &round_to_nearest, &options.seed))
         return NULL;
     options.round_to_nearest = round_to_nearest;
     Store *self = (Store *)PyType_GenericAlloc(type, 0);
@@ -119,12 +114,11 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
         return NULL;
     self->library = Py_NewRef(call.library);
     self->device_array = Py_NewRef(device_array);
-    self->feature_count = PyTuple_Size(features);
-    self->features = calloc((size_t)self->feature_count + 1, sizeof *self->features);
-    self->tables = malloc(sizeof *self->tables);
+    Py_ssize_t count = PyTuple_Size(features);
+    self->tables = malloc(sizeof *self->tables + (size_t)count * sizeof(pumice_table));
     if (self->tables)
-        *self->tables = (struct tables){{1, destroy_tables}};
-    bool done = self->features && self->tables
+        *self->tables = (struct tables){{1, destroy_tables}, .feature_count = count};
+    bool done = self->tables
                     ? create_store(self, &call, tables, options) && read_features(self, features)
                     : PyErr_NoMemory() != NULL;
     PyObject *result = call_end(&call, done ? &self->base : NULL);
@@ -137,7 +131,6 @@ static void deallocate(PyObject *object)
     Store *self = (Store *)object;
     if (self->tables)
         owner_release(&self->tables->owner);
-    free(self->features);
     Py_DECREF(self->library);
     Py_DECREF(self->device_array);
     PyObject_Free(self);
@@ -146,24 +139,19 @@ static void deallocate(PyObject *object)
 
 /* ---- Methods ---- */
 
-/* What lies on the host is lent as the CPU's. */
-static PyObject *lend(const Store *self, const struct call *call, struct array array)
-{
-    pumice_location place;
-    if (!succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &place)))
-        return NULL;
-    bool on_host = array.data && place != PUMICE_IN_DEVICE;
-    return memory_lend(&self->tables->owner, on_host ? (struct dl_device){DL_CPU} : self->place,
-                       &array);
-}
-
-static bool lend_slot(const Store *self, const struct call *call, const pumice_table *table,
-                      struct state_slot slot, PyObject *parts)
+/* Adds one of a table's arrays to `parts`. What lies on the host is lent as the CPU's. */
+static bool lend(const Store *self, const struct call *call, const pumice_table *table,
+                 struct state_slot slot, PyObject *parts)
 {
     struct slot_shape shape = slot_shape(table, slot);
     struct array array = {
         slot_data(table, slot), slot.type, shape.rank, {shape.sizes[0], shape.sizes[1]}};
-    return set_item(parts, slot.name, lend(self, call, array));
+    pumice_location location;
+    if (!succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &location)))
+        return false;
+    bool on_host = array.data && location != PUMICE_IN_DEVICE;
+    struct dl_device device = on_host ? (struct dl_device){DL_CPU} : call->device;
+    return set_item(parts, slot.name, memory_lend(&self->tables->owner, device, &array));
 }
 
 static PyObject *memory_of(PyObject *object, PyObject *number)
@@ -171,38 +159,30 @@ static PyObject *memory_of(PyObject *object, PyObject *number)
     Store *self = (Store *)object;
     struct call call = {self->library};
     pumice_table table = {sizeof table};
-    if (!succeeded(pumice_store_get(self->tables->store, PyLong_AsLongLong(number), &table)) ||
-        !borrow_store(self, &call))
-        return call_end(&call, NULL);
-    struct array weight = {table.data, table.type, 2, {table.rows, table.stride}};
-    PyObject *parts = Py_BuildValue("{sN}", "weight", lend(self, &call, weight));
-    for (int i = 0; parts && i < slot_count(table.optimizer); i++)
-        if (!lend_slot(self, &call, &table, slot_of(table.optimizer, i), parts))
-            Py_CLEAR(parts);
-    if (parts && table.random_state && !lend_slot(self, &call, &table, RANDOM_STATE_SLOT, parts))
+    if (!succeeded(pumice_store_get(self->tables->store, PyLong_AsLongLong(number), &table)))
+        return NULL;
+    table.columns = table.stride; /* a quantized row is lent as its bytes */
+    struct state_slot weight = {"weight", offsetof(pumice_table, data), table.type, PER_ELEMENT};
+    PyObject *parts = PyDict_New();
+    bool done = parts && borrow_store(self, &call) && lend(self, &call, &table, weight, parts);
+    for (int i = 0; done && i < slot_count(table.optimizer); i++)
+        done = lend(self, &call, &table, slot_of(table.optimizer, i), parts);
+    if (!done || (table.random_state && !lend(self, &call, &table, RANDOM_STATE_SLOT, parts)))
         Py_CLEAR(parts);
     call_end(&call, NULL);
     return parts;
 }
 
-static PyObject *with_caches(Store *self,
-                             pumice_status (*write_back)(pumice_queue *, pumice_store *))
+static PyObject *flush(PyObject *object, PyObject *evicts)
 {
+    Store *self = (Store *)object;
     struct call call = {self->library};
+    pumice_status (*write_back)(pumice_queue *, pumice_store *) =
+        evicts == Py_True ? pumice_store_evict : pumice_store_flush;
     bool done = borrow_store(self, &call) &&
                 WITHOUT_GIL(write_back(call.queue, self->tables->store)) &&
                 WITHOUT_GIL(pumice_queue_drain(call.queue, PUMICE_FOREVER));
     return call_end(&call, done ? Py_None : NULL);
-}
-
-static PyObject *flush(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    return with_caches((Store *)self, pumice_store_flush);
-}
-
-static PyObject *evict(PyObject *self, PyObject *Py_UNUSED(nothing))
-{
-    return with_caches((Store *)self, pumice_store_evict);
 }
 
 static PyObject *counters(PyObject *object, PyObject *Py_UNUSED(nothing))
@@ -245,13 +225,8 @@ static PyObject *load(PyObject *self, PyObject *path)
 }
 
 static PyMethodDef methods[] = {
-    {"memory", memory_of, METH_O},
-    {"flush", flush, METH_NOARGS},
-    {"evict", evict, METH_NOARGS},
-    {"counters", counters, METH_NOARGS},
-    {"save", save, METH_O},
-    {"load", load, METH_O},
-    {0},
+    {"memory", memory_of, METH_O}, {"flush", flush, METH_O}, {"counters", counters, METH_NOARGS},
+    {"save", save, METH_O},        {"load", load, METH_O},   {0},
 };
 
 PyType_Spec store_spec = {

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 
 
-def spell_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """The operands' terms and the result's, with a letter for every axis."""
     operands, arrow, result = equation.replace(" ", "").partition("->")
     terms = operands.split(",")

@@ -4,7 +4,7 @@ from typing import Any
 
 import pumice
 from pumice import _native
-from pumice._equations import next_pair, sizes_of, spell_out
+from pumice._equations import next_pair, parse_equation, sizes_of
 from pumice._libraries import Array, is_tensor, library_of, rank_of
 
 
@@ -39,7 +39,7 @@ def einsum(equation: str, *operands: Array, allow_tf32: bool = False) -> Array:
 def contract_all(equation: str, arrays: list[Any], allow_tf32: bool) -> Any:
     if len(arrays) == 2:
         return product(equation, arrays[0], arrays[1], allow_tf32)
-    terms, result = spell_out(equation, [rank_of(array) for array in arrays])
+    terms, result = parse_equation(equation, [rank_of(array) for array in arrays])
     if len(arrays) == 1:
         a = arrays[0]
         one = a.new_ones(()) if is_tensor(a) else library_of(a).one(a)

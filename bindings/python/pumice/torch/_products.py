@@ -5,12 +5,12 @@ from typing import Any
 from torch import Tensor
 
 from pumice import _native
-from pumice._equations import matmul_equation, sizes_of, spell_out
+from pumice._equations import matmul_equation, parse_equation, sizes_of
 from pumice.torch._operators import TORCH, Gradient, operator
 
 
 def terms_of(equation: str | None, a: Tensor, b: Tensor) -> tuple[list[str], str]:
-    return spell_out(equation or matmul_equation(a.ndim, b.ndim), [a.ndim, b.ndim])
+    return parse_equation(equation or matmul_equation(a.ndim, b.ndim), [a.ndim, b.ndim])
 
 
 def gradient_by(

@@ -64,10 +64,6 @@ def describe(name: str, table: Table) -> StoreTable:
     return StoreTable(name, table.rows, table.columns, dtype, placement, table.cache_rows)
 
 
-def as_tensor(memory: _native.Memory) -> Tensor:
-    return torch.utils.dlpack.from_dlpack(memory.__dlpack__())
-
-
 def drop_gradient(anchor: Tensor) -> None:
     anchor.grad = None
 
@@ -123,7 +119,7 @@ class EmbeddingStore(torch.nn.Module):
         """Makes the store, all zeros, on the anchor's device."""
         if self.tables and not self.features:
             raise ValueError("`features` is empty")
-        numbers = self._numbers()
+        numbers = {name: number for number, name in enumerate(self.tables)}
         tables = tuple(describe(name, table) for name, table in self.tables.items())
         features = tuple(
             Feature(number_of("features", name, numbers), self._padding(name))
@@ -147,9 +143,6 @@ class EmbeddingStore(torch.nn.Module):
             learns = self._anchor.requires_grad
             self._anchor.requires_grad_().register_post_accumulate_grad_hook(drop_gradient)
             self._anchor.requires_grad_(learns)
-
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.tables)}
 
     def _padding(self, name: str) -> int | None:
         table = self.tables[name]
@@ -226,18 +219,19 @@ class EmbeddingStore(torch.nn.Module):
     def _state(self, evicts: bool) -> dict[str, Tensor]:
         """Tensors on the store's own memory. To be written to, they need the caches emptied."""
         store = self._trainer.store
-        (store.evict if evicts else store.flush)()
+        store.flush(evicts)
         return {
-            f"{name}.{part}": as_tensor(memory)
+            f"{name}.{part}": torch.utils.dlpack.from_dlpack(memory.__dlpack__())
             for number, name in enumerate(self.tables)
             for part, memory in store.memory(number).items()
         }
 
     def weight(self, table: str | int) -> Tensor:
         """The table itself, to read or write until the next lookup. A host table is the CPU's."""
-        number, store = number_of("table", str(table), self._numbers()), self._trainer.store
-        store.evict()
-        return as_tensor(store.memory(number)["weight"])
+        number = number_of("table", str(table), {name: n for n, name in enumerate(self.tables)})
+        store = self._trainer.store
+        store.flush(True)
+        return torch.utils.dlpack.from_dlpack(store.memory(number)["weight"].__dlpack__())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, which C can load too. The last one stays until this one is whole."""
