@@ -27,6 +27,7 @@ modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
 
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)
+modules(gemm_repack gemm/repack.c REQUIRES mma)
 modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
 
 modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt

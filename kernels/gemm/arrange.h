@@ -1,4 +1,4 @@
-/* The arguments of the kernels in arrange.c. */
+/* The arguments of the kernels in arrange.c and repack.c. */
 #pragma once
 
 #include "kernels/gemm/args.h"

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "conformance/trial.h"
+#include "runtime/device.h"
 
 enum { MOST_ITEMS = 4 };
 enum role { A, B, C, BIAS, ROLES };
@@ -26,18 +27,47 @@ struct product {
     char kernel[64];
     enum kind kind;
     double alpha, beta;
+    bool has_bias, has_device_scalars;
     int count;
     struct item items[MOST_ITEMS];
     struct array *arrays[ROLES];
 };
 
+static pumice_type draw_type(struct random *random)
+{
+    pumice_type drawn = PUMICE_DEFAULT_TYPE;
+    int seen = 0;
+    FOR_EACH_TYPE (type)
+        if (type_info(type).accumulator && random_one_in(random, ++seen))
+            drawn = type;
+    return drawn;
+}
+
+/* C = A B, by the trial's kernel. */
+static void start_product(const struct trial *trial, struct product *product, pumice_type type,
+                          int splits)
+{
+    *product = (struct product){.alpha = 1, .count = 1};
+    pumice_gemm_params *p = &product->params;
+    *p = (pumice_gemm_params){sizeof *p, .type = type, .c_type = type, .alpha = &product->alpha,
+                              .kernel = product->kernel};
+    snprintf(product->kernel, sizeof product->kernel, "%s/%d", trial->kernel, splits);
+    /* Only these kernels need asking for. The others are held to the full precision. */
+    if (strstr(trial->kernel, "tf32"))
+        p->precision = PUMICE_ALLOW_TF32;
+    if (strstr(trial->kernel, "mfma32"))
+        p->precision = PUMICE_KEEP_SUBNORMALS;
+}
+
 static void draw_parameters(struct trial *trial, struct product *product)
 {
+    static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
     struct random *random = &trial->random;
     pumice_gemm_params *p = &product->params;
-    *p = (pumice_gemm_params){.size = sizeof *p, .alpha = &product->alpha};
-    p->type = (pumice_type)random_between(random, PUMICE_F32, PUMICE_F64);
-    p->c_type = is_half(p->type) && random_one_in(random, 4) ? PUMICE_F32 : p->type;
+    pumice_type type = draw_type(random);
+    start_product(trial, product, type, splits[random_between(random, 0, COUNT_OF(splits) - 1)]);
+    if (random_one_in(random, 4))
+        p->c_type = type_info(type).accumulator;
     p->layout = (pumice_layout)random_one_in(random, 2);
     p->transpose_a = random_one_in(random, 2);
     p->transpose_b = random_one_in(random, 2);
@@ -46,17 +76,10 @@ static void draw_parameters(struct trial *trial, struct product *product)
     p->beta = product->beta;
     if (random_one_in(random, 4))
         p->activation = random_one_in(random, 2) ? PUMICE_RELU : PUMICE_GELU;
-    /* Only these kernels use the permission, and the others are held to the full precision. */
-    if (strstr(trial->kernel, "tf32"))
-        p->precision = PUMICE_ALLOW_TF32;
-    if (strstr(trial->kernel, "mfma32"))
-        p->precision = PUMICE_KEEP_SUBNORMALS;
-    product->kind = random_one_in(random, 2) ? SINGLE : (enum kind)random_between(random, 1, 3);
-
-    static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
-    int parts = splits[random_between(random, 0, COUNT_OF(splits) - 1)];
-    snprintf(product->kernel, sizeof product->kernel, "%s/%d", trial->kernel, parts);
-    p->kernel = product->kernel;
+    product->kind =
+        random_one_in(random, 2) ? SINGLE : (enum kind)random_between(random, STRIDED, GROUPED);
+    product->has_bias = random_one_in(random, 4);
+    product->has_device_scalars = random_one_in(random, 5);
 }
 
 static void draw_shapes(struct trial *trial, struct product *product)
@@ -79,6 +102,10 @@ static void draw_shapes(struct trial *trial, struct product *product)
             item->k *= 12;
         }
     }
+}
+
+static void describe_case(struct trial *trial, const struct product *product)
+{
     static const char *const kinds[] = {"single", "strided", "indirect", "grouped"};
     const pumice_gemm_params *p = &product->params;
     const struct item *first = product->items;
@@ -191,7 +218,7 @@ static pumice_status move_scalars(struct trial *trial, struct product *product)
     static const double wrong = 0;
     pumice_gemm_params *p = &product->params;
     struct array *array;
-    p->scalar_type = (pumice_type)random_between(&trial->random, PUMICE_F32, PUMICE_F64);
+    p->scalar_type = draw_type(&trial->random);
     TRY(trial_array(trial, (struct array_request){"the scalars", p->scalar_type, 1, 2}, &array));
     element_set(array->host, p->scalar_type, 0, product->alpha);
     element_set(array->host, p->scalar_type, 1, product->beta);
@@ -207,14 +234,14 @@ static pumice_status draw_arrays(struct trial *trial, struct product *product)
     pumice_gemm_params *p = &product->params;
     for (enum role role = A; role <= C; role++)
         TRY(draw_array(trial, product, role));
-    if (random_one_in(&trial->random, 4)) {
+    if (product->has_bias) {
         TRY(draw_array(trial, product, BIAS));
         p->bias = product->arrays[BIAS]->device;
     }
     p->a = product->arrays[A]->device;
     p->b = product->arrays[B]->device;
     p->c = product->arrays[C]->device;
-    if (random_one_in(&trial->random, 5))
+    if (product->has_device_scalars)
         TRY(move_scalars(trial, product));
     if (product->kind != GROUPED)
         return describe_batch(trial, product);
@@ -253,7 +280,8 @@ static pumice_status check_element(const struct product *product, const struct i
     int64_t minor = p->layout ? row : column;
     double old = product->beta != 0 ? product->beta * array_given(c, major, minor) : 0;
     double bias = p->bias ? array_given(product->arrays[BIAS], item->first_row[BIAS], column) : 0;
-    double x = product->alpha * sum + old + bias, unit = p->type == PUMICE_F64 ? 0x1p-52 : 0x1p-23;
+    double x = product->alpha * sum + old + bias;
+    double unit = ldexp(1, 1 - type_info(type_info(p->type).accumulator).digits);
     double slack =
         ((double)(item->k + 4) * unit + (p->precision == PUMICE_ALLOW_TF32 ? 0x1p-10 : 0)) *
         (fabs(product->alpha) * magnitude + fabs(old) + fabs(bias));
@@ -292,22 +320,84 @@ static pumice_status check_margin(const struct product *product, const struct it
     return PUMICE_OK;
 }
 
-pumice_status trial_gemm(struct trial *trial)
+/* `path`, unless NULL, is what the plan must say that the case was written to reach. */
+static pumice_status run_product(struct trial *trial, struct product *product, const char *path)
 {
-    struct product product = {0};
-    draw_parameters(trial, &product);
-    draw_shapes(trial, &product);
-    TRY(draw_arrays(trial, &product));
+    describe_case(trial, product);
+    TRY(draw_arrays(trial, product));
     pumice_plan plan = {.size = sizeof plan};
-    trial->refused = pumice_gemm_plan(trial->queue, &product.params, &plan) == PUMICE_UNSUPPORTED;
+    trial->refused = pumice_gemm_plan(trial->queue, &product->params, &plan) == PUMICE_UNSUPPORTED;
     if (trial->refused)
         return PUMICE_OK;
+    if (path && !strstr(plan.reason, path))
+        return MISMATCH("it should use %s, and its plan is: %s", path, plan.reason);
     TRY(trial_upload(trial));
-    TRY(pumice_gemm(trial->queue, &product.params));
+    TRY(pumice_gemm(trial->queue, &product->params));
     TRY(trial_download(trial));
-    for (int i = 0; i < product.count; i++) {
-        TRY(check_item(&product, &product.items[i]));
-        TRY(check_margin(&product, &product.items[i]));
+    for (int i = 0; i < product->count; i++) {
+        TRY(check_item(product, &product->items[i]));
+        TRY(check_margin(product, &product->items[i]));
+    }
+    return PUMICE_OK;
+}
+
+pumice_status trial_gemm(struct trial *trial)
+{
+    struct product product;
+    draw_parameters(trial, &product);
+    draw_shapes(trial, &product);
+    return run_product(trial, &product, NULL);
+}
+
+/* ---- Fixed cases ---- */
+
+/* Each runs in every type. A chip that is taken to have two compute units does with a small product
+ * what it otherwise would with a large one: a persistent block gets several tiles. */
+static const struct fixed_case {
+    const char *family; /* that it is for, or "" */
+    int layouts, m, n, k, splits, compute_units;
+    const char *path;
+    enum kind kind;
+    bool unaligned;
+} fixed_cases[] = {
+    {"", 4, 24, 40, 72, 1, 2},
+    {"", 1, 9, 11, 37, 1, 2, .unaligned = true}, /* repacked, on NVIDIA */
+    {"", 1, 8, 8, 24, 1, 2, .kind = GROUPED},
+    {"", 1, 8, 8, 192, 3, 2}, /* split-K through the workspace */
+    {"hopper", 4, 200, 264, 520, 1, 2, "multicast clusters"},
+    {"hopper", 1, 200, 72, 1152, 3, 2, "multicast clusters"},
+    {"hopper", 1, 72, 72, 192, 3, 64, "cluster split-K"},
+    {"hopper", 1, 72, 72, 512, 8, 64, "cluster split-K"},
+};
+
+static pumice_status run_fixed(struct trial *trial, const struct fixed_case *fixed,
+                               pumice_type type, int layout)
+{
+    struct product product;
+    start_product(trial, &product, type, fixed->splits);
+    product.params.transpose_a = layout & 2;
+    product.params.transpose_b = layout & 1;
+    product.kind = fixed->kind;
+    product.items[0] = (struct item){fixed->m, fixed->n, fixed->k};
+    trial->aligned = !fixed->unaligned;
+    struct chip *chip = pumice_queue_device(trial->queue)->chip;
+    int compute_units = chip->compute_units;
+    chip->compute_units = MIN(compute_units, fixed->compute_units);
+    pumice_status status = run_product(
+        trial, &product, chip->compute_units == fixed->compute_units ? fixed->path : NULL);
+    chip->compute_units = compute_units;
+    return trial_end_case(trial, status);
+}
+
+pumice_status sweep_gemm(struct trial *trial)
+{
+    for (const struct fixed_case *fixed = fixed_cases; fixed < fixed_cases + COUNT_OF(fixed_cases);
+         fixed++) {
+        if (strncmp(trial->kernel, fixed->family, strlen(fixed->family)) != 0)
+            continue;
+        FOR_EACH_TYPE (type)
+            for (int layout = 0; layout < fixed->layouts && type_info(type).accumulator; layout++)
+                TRY(run_fixed(trial, fixed, type, layout));
     }
     return PUMICE_OK;
 }

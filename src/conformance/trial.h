@@ -75,6 +75,8 @@ pumice_status trial_end_case(struct trial *trial, pumice_status status);
  * its kernels. */
 pumice_status sweep_embed(struct trial *trial);
 pumice_status sweep_backward(struct trial *trial);
+pumice_status sweep_gemm(struct trial *trial);
+pumice_status sweep_contract(struct trial *trial);
 pumice_status sweep_cache(struct trial *trial);
 pumice_status sweep_sort(struct trial *trial);
 pumice_status sweep_spin(struct trial *trial);

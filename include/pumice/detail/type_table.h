@@ -59,10 +59,12 @@ static inline __attribute__((always_inline)) struct type_info type_info(pumice_t
 #define TYPE_ID(x, id, ...) id,
 
 /* Runs the statement that follows once for each type, in the table's order. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `type` is being declared
 #define FOR_EACH_TYPE(type)                                                               \
     for (pumice_type type##_list[] = {TYPE_TABLE(TYPE_ID, ) 0}, *type##_at = type##_list, \
                      type = *type##_at;                                                   \
          type; (type) = *++type##_at)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The same facts as constant expressions, for a kernel's array sizes and static asserts. */
 #define TYPE_BITS_IF(type, id, name, bits, ...) (type) == (id) ? (bits):

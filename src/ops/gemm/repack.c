@@ -70,7 +70,7 @@ int64_t repack_bytes(const struct gemm_call *call)
 
 static pumice_status find_kernel(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "repack", kernel);
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_REPACK), "repack", kernel);
 }
 
 pumice_status repack_load(const struct gemm_call *call)

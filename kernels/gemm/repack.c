@@ -1,0 +1,53 @@
+/* Copies A, B or both to where every row is aligned to 16 bytes, as NVIDIA's cp.async and TMA need.
+ */
+#include "kernels/gemm/arrange.h"
+#include "kernels/nvidia/pdl.h"
+
+/* The 16 bytes that start `skew` bytes, an even number, into 32. */
+PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint32_t skew)
+{
+    pumice_u32x4 middle = {low.z, low.w, high.x, high.y};
+    pumice_u32x4 near = skew & 8 ? middle : low;
+    pumice_u32x2 far = skew & 8 ? high.zw : high.xy;
+    pumice_u32x4 words = skew & 4 ? (pumice_u32x4){near.y, near.z, near.w, far.x} : near;
+    pumice_u32x4 following = {words.y, words.z, words.w, skew & 4 ? far.y : far.x};
+    return skew & 2 ? words >> 16 | following << 16 : words;
+}
+
+/* Eight pieces, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
+ * matrix's two ends. Those past the end of a row land in the padding, which no product uses. */
+PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *matrix, int64_t at, int64_t end)
+{
+    uint32_t skew = (uintptr_t)(matrix + at) % 16;
+    const char *window = (const char *)(matrix + at) - skew;
+    if (at >= 8 && at + 16 <= end)
+        return bytes_from(pumice_load_bits(window, 16), pumice_load_bits(window + 16, 16), skew);
+    pumice_u32x4 bits = 0;
+    PUMICE_UNROLL
+    for (int i = 0; i < 8; i++)
+        bits[i / 2] |= pumice_load_bits(matrix + (at + i < end ? at + i : at), 2).x << i % 2 * 16;
+    return bits;
+}
+
+PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
+{
+    int64_t across = (job.columns + 7) / 8;
+    int64_t line = unit / across, column = (unit - line * across) * 8;
+    int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
+    if (layer >= job.layers)
+        return;
+    pdl_wait();
+    pdl_launch_dependents();
+    pumice_store_bits(job.to + line * job.to_stride + column, 16,
+                      load_unit(job.from + layer * job.from_step, row * job.from_stride + column,
+                                (job.rows - 1) * job.from_stride + job.columns));
+}
+
+/* A thread writes 16 bytes. */
+PUMICE_KERNEL(repack, repack_args, args)
+{
+    if (pumice_block() < args->a_blocks)
+        repack_unit(args->a, pumice_global_thread());
+    else
+        repack_unit(args->b, pumice_global_thread() - args->a_blocks * PUMICE_BLOCK_THREADS);
+}
