@@ -32,8 +32,8 @@ static char *next_shape(char *line)
 static void drop_log_fields(char *line)
 {
     char *tab = strchr(line, '\t');
-    const char *device = tab ? tab + 1 : "";
-    if (starts_with(device, "cpu") || starts_with(device, "cuda") || starts_with(device, "hip"))
+    if (tab &&
+        (starts_with(tab, "\tcpu") || starts_with(tab, "\tcuda") || starts_with(tab, "\thip")))
         *tab = '\0';
 }
 

@@ -59,7 +59,8 @@ FILE *exact_output(void)
 
 void terminal_rewrite_line(const char *text)
 {
-    fputs("\r\033[K", errors.plain);
+    FILE *plain = errors.plain ? errors.plain : stderr;
+    fputs("\r\033[K", plain);
     fputs(text, stderr);
-    fflush(errors.plain);
+    fflush(plain);
 }

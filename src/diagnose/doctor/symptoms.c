@@ -1,6 +1,7 @@
 /* The messages that people see, and the findings that can explain each. docs/findings.md has the
  * commonest. */
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -112,8 +113,8 @@ pumice_status read_log(struct diagnosis *diagnosis, const char *path)
     for (const struct symptom *row = symptoms; row < symptoms + COUNT_OF(symptoms); row++) {
         strings messages = strings_split(region, row->messages, '|');
         FOR_EACH (message, messages) {
-            char sought[64] = "";
-            strncat(sought, *message, sizeof sought - 1);
+            char sought[64];
+            snprintf(sought, sizeof sought, "%s", *message);
             flatten(sought);
             if (!strstr(text, sought))
                 continue;

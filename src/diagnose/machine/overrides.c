@@ -167,10 +167,18 @@ bool override_helps(const struct machine *machine, const struct amd_gpu *gpu, co
     return libraries_lacking(machine, gpu, chip) < libraries_lacking(machine, gpu, gpu->chip);
 }
 
+/* Chips can stand in for each other only if they share a generic target, which is quick to ask. */
+static bool has_verdict(const struct target *real, const struct target *posed, enum verdict verdict)
+{
+    return real->generic && same_text(real->generic, posed->generic) &&
+           judge(real->name, posed->name) == verdict;
+}
+
 bool has_safe_relative(const char *chip)
 {
-    for (const struct target *other = targets; chip && other < targets + target_count; other++)
-        if (!target_is_generic(other) && judge(chip, other->name) == OVERRIDE_SAFE)
+    const struct target *real = chip ? target_find(chip) : NULL;
+    for (const struct target *other = targets; real && other < targets + target_count; other++)
+        if (has_verdict(real, other, OVERRIDE_SAFE))
             return true;
     return false;
 }
@@ -194,8 +202,7 @@ static const char *nearest_stand_in(const struct machine *machine, const struct 
     if (!real || !libraries_lacking(machine, gpu, gpu->chip))
         return NULL;
     for (const struct target *other = targets; other < targets + target_count; other++) {
-        if (target_is_generic(other) || judge(gpu->chip, other->name) != verdict ||
-            !override_helps(machine, gpu, other->name))
+        if (!has_verdict(real, other, verdict) || !override_helps(machine, gpu, other->name))
             continue;
         int lacking = libraries_lacking(machine, gpu, other->name);
         if (!best || lacking < fewest ||
