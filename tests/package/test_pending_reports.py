@@ -35,8 +35,8 @@ except IndexError as error:
     "statement",
     [
         "del store",
-        "store.flush(); store.memory(0)",  # as state_dict() does
-        "store.evict()",
+        "store.flush(False); store.memory(0)",  # as state_dict() does
+        "store.flush(True)",  # as weight() does
         "store.counters()",
         "store.save('store'); store.load('store')",
     ],

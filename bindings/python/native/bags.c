@@ -60,8 +60,9 @@ static bool borrow_lookup(struct lookup *lookup, PyObject *given)
     pumice_embed_params *params = &lookup->params;
     struct array array;
     params->size = sizeof *params;
-    if (!READ_FIELD(given, batch, "L", &params->batch) ||
-        !READ_FIELD(given, pooling, "i", &params->pooling) ||
+    params->batch = PyLong_AsLongLong(FIELD(given, batch));
+    params->pooling = (pumice_pooling)PyLong_AsLong(FIELD(given, pooling));
+    if (PyErr_Occurred() ||
         !borrow(call, FIELD(given, indices), "input", is_index, CONTIGUOUS, &array))
         return false;
     params->indices = array.data;

@@ -44,11 +44,11 @@ def embedding_bag(
     in_pytorch = is_tensor(weight)
     if weights is not None:
         check_weights(indices, weights)
-        if not in_pytorch:
+        if in_pytorch:
+            weights = pumice.torch._bags.as_float32(weights)
+        else:
             namespace = library_of(weight).namespace
             weights = namespace.asarray(weights, dtype=namespace.float32)
-        elif is_tensor(weights):  # the extension refuses anything else
-            weights = weights.float()
     pooling = POOLINGS[mode]
     padding = None if padding_idx is None else padding_row(padding_idx, weight)
     if max_norm is not None:

@@ -129,6 +129,12 @@ def sparse_pool(table: Tensor) -> Any:
     return torch.compiler.disable(pool) if table.requires_grad and is_compiling() else pool
 
 
+def as_float32(weights: Any) -> Any:
+    """What is not a tensor is left for the extension to refuse."""
+    converts = isinstance(weights, Tensor) and weights.dtype != torch.float32
+    return weights.float() if converts else weights
+
+
 def renorm(table: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
     """On a GPU, PyTorch's own kernel knows only two norms, and a bad index would be fatal to it."""
     if norm_type not in (1, 2):
