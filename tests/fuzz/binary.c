@@ -20,7 +20,7 @@ static void put(const void *data, size_t bytes)
         abort();
 }
 
-static void put_in_section(const char *name, const uint8_t *data, size_t size)
+static void put_in_section(const char *name, unsigned type, const uint8_t *data, size_t size)
 {
     struct {
         Elf64_Ehdr header;
@@ -31,8 +31,7 @@ static void put_in_section(const char *name, const uint8_t *data, size_t size)
     snprintf(elf.names + 1, sizeof elf.names - 1, "%s", name);
     elf.sections[1] =
         (Elf64_Shdr){.sh_offset = sizeof elf - sizeof elf.names, .sh_size = sizeof elf.names};
-    elf.sections[2] = (Elf64_Shdr){1, strcmp(name, ".dynamic") == 0 ? SHT_DYNAMIC : SHT_PROGBITS,
-                                   .sh_offset = sizeof elf, .sh_size = size, .sh_link = 2};
+    elf.sections[2] = (Elf64_Shdr){1, type, .sh_offset = sizeof elf, .sh_size = size, .sh_link = 2};
     put(&elf, sizeof elf);
     put(data, size);
 }
@@ -52,13 +51,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     static const char *const sections[] = {".hip_fatbin", ".llvm.offloading",
                                            ".nv_fatbin",  ".pumice_kernels",
                                            ".dynamic",    ".rocm_kpack_ref"};
+    static const unsigned loaders[] = {SHT_DYNAMIC, SHT_DYNSYM, SHT_GNU_verdef, SHT_GNU_verneed};
     if (file < 0)
         file = memfd_create("input", 0);
     if (!size || ftruncate(file, 0) != 0 || lseek(file, 0, SEEK_SET) != 0)
         return 0;
     int wrapping = input[0] % 10;
     if (wrapping < COUNT_OF(sections))
-        put_in_section(sections[wrapping], input + 1, size - 1);
+        put_in_section(sections[wrapping],
+                       wrapping == 4 ? loaders[input[0] / 30 % COUNT_OF(loaders)] : SHT_PROGBITS,
+                       input + 1, size - 1);
     else if (wrapping == COUNT_OF(sections))
         put_compressed(input + 1, size - 1);
     else
@@ -72,7 +74,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (wrapping == 9)
         profile_read(&region, path, &profile);
     else /* a kpack reference is kept from naming this machine's files */
-        binary_read(&region, path, (struct read_options){(enum depth)(input[0] / 10 % 3), {path}},
+        binary_read(&region, path,
+                    (struct read_options){(enum depth)(input[0] / 10 % 3), {path}, .symbols = true},
                     &binary);
     region_free(&region);
     return 0;

@@ -102,6 +102,8 @@ def test_the_install_does_not_decide_for_a_program_that_shows_no_gpu_code(progra
     assert f"did not set {OVERRIDE}: no GPU code was found" in done.stderr
     install = re.search(r"add --for (\S+)", done.stderr)[1]
     assert machine.settings("--for", install, command=path) == {OVERRIDE: "11.0.2"}
+    machine.doctor("--save", "saved")
+    assert invoke("run", "--root=saved", "--dry-run", "--", path).stdout == ""
 
 
 def test_scratch_is_not_kept_for_a_program_without_rccl():

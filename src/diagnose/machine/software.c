@@ -224,8 +224,11 @@ static void check_runtime_for_wsl(struct machine *machine)
 pumice_status survey_software(struct machine *machine, struct software_request request)
 {
     struct software *software = &machine->software;
-    if (machine->is_saved && !request.paths)
+    if (machine->is_saved && !request.paths) {
+        if (!software->place && request.command) /* of which the record knows nothing */
+            software->place = request.command[0];
         return PUMICE_OK;
+    }
     struct unpacker unpacker = {0};
     struct scan scan = {
         .machine = machine,

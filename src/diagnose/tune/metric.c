@@ -106,7 +106,7 @@ static void end_line(struct metric *metric)
 
 bool metric_value(struct metric *metric, double *value)
 {
-    if (!metric->first.scale)
+    if (metric->first.scale == 0)
         metric->first = metric->quantity;
     return quantity_convert(&metric->quantity, &metric->first, value);
 }

@@ -96,7 +96,7 @@ static double read_unit(const char *at, char unit[UNIT_BYTES])
     snprintf(word, sizeof word, "%.*s", (int)word_length(at), at);
     const char *base = word;
     double scale = seconds_in(word);
-    if (scale) {
+    if (scale > 0) {
         base = "s";
     } else {
         scale = take_prefix(&base);
@@ -147,10 +147,10 @@ const char *quantity_read(const char *at, const char *end, struct quantity *quan
     if (*slash == '/')
         per = read_unit(slash + 1, quantity->per);
     const char *after = *quantity->per ? slash + 1 + word_length(slash + 1) : slash;
-    if (word > at && ((!scale && !per) || *after == ':' || *after == '='))
+    if (word > at && ((scale == 0 && per == 0) || *after == ':' || *after == '='))
         *quantity->unit = *quantity->per = '\0';
     else
-        quantity->scale = (scale ? scale : 1) / (per ? per : 1);
+        quantity->scale = (scale > 0 ? scale : 1) / (per > 0 ? per : 1);
     return at;
 }
 
@@ -159,7 +159,7 @@ bool is_unit(const char *text, const char *end)
     char unit[UNIT_BYTES];
     size_t length = (size_t)(end - text);
     return memchr(text, '/', length) || memmem(text, length, " per ", strlen(" per ")) ||
-           (word_length(text) == length && read_unit(text, unit));
+           (word_length(text) == length && read_unit(text, unit) > 0);
 }
 
 bool quantity_convert(const struct quantity *quantity, const struct quantity *model, double *value)
