@@ -1,6 +1,5 @@
 /* Chips, pointers, captures and copies, where AMD's own HIP differs from what CUDA would do. */
 #include <hsa/hsa_ext_amd.h>
-#include <stdio.h>
 
 #include "runtime/device.h"
 #include "tests/hsa/support.h"
@@ -97,7 +96,7 @@ static hsa_status_t keep_pool(hsa_amd_memory_pool_t pool, void *first)
     return HSA_STATUS_INFO_BREAK;
 }
 
-/* As OpenMP's offload libraries allocate. */
+/* As OpenMP's offload libraries allocate. HIP 6.3 must also get through its exit after this. */
 static void memory_from_hsa_has_its_true_owner(void **state)
 {
     struct agents agents = {0};
@@ -232,9 +231,5 @@ int main(void)
         DEVICE_TEST(a_captured_copy_takes_any_pitch),
     };
     int failed = cmocka_run_group_tests(before_hip_starts, NULL, NULL);
-    failed += cmocka_run_group_tests(tests, open_devices, NULL);
-
-    /* HIP 6.3.3 crashes as it exits once a GPU but the first has been asked about HSA memory. */
-    fflush(NULL);
-    _Exit(failed);
+    return failed + cmocka_run_group_tests(tests, open_devices, NULL);
 }

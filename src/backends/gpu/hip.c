@@ -45,20 +45,25 @@ static int identify(struct gpu *gpu)
         properties + (hip.properties_6 ? HIP6_PROPERTIES_ARCH_OFFSET : HIP5_PROPERTIES_ARCH_OFFSET);
     snprintf(gpu->chip.target, sizeof gpu->chip.target, "%.63s", id);
     snprintf(gpu->chip.code_id, sizeof gpu->chip.code_id, "%.63s", id);
-    gpu->chip.loads_generics = hip_driver.version >= HIP_VERSION_WITH_GENERICS;
+    gpu->chip.loads_generics = hip_driver.version >= HIP_VERSION_6_4;
     correct(gpu);
     hip_driver.pitch_limit = hip.copy_2d ? INT32_MAX : 0; /* it is checked only under capture */
     return code;
 }
 
-static int enter(struct gpu *gpu, struct previous *previous)
+static int switch_to(int ordinal, struct previous *previous)
 {
     int code = hip.get_device(&previous->ordinal);
-    if (code || previous->ordinal == gpu->ordinal)
+    if (code || previous->ordinal == ordinal)
         return code;
-    code = hip.set_device(gpu->ordinal);
+    code = hip.set_device(ordinal);
     previous->changed = code == 0;
     return code;
+}
+
+static int enter(struct gpu *gpu, struct previous *previous)
+{
+    return switch_to(gpu->ordinal, previous);
 }
 
 static void leave(const struct previous *previous)
@@ -76,7 +81,7 @@ static bool is_from_hsa(const struct hip_pointer *found, const void *pointer)
 }
 
 /* Locates a pointer as GPU `viewer` sees it, and gives the number of the GPU that owns it. */
-static int look_up(int viewer, const void *pointer, struct location *location, int *owner)
+static int classify(int viewer, const void *pointer, struct location *location, int *owner)
 {
     struct hip_pointer found = {0};
     int code = hip.pointer_attributes(&found, pointer);
@@ -99,6 +104,19 @@ static int look_up(int viewer, const void *pointer, struct location *location, i
             location->address = NULL;
     }
     return 0;
+}
+
+/* HIP 6.3 crashes as the process exits if it has met memory from HSA while GPU 0 was not current.
+ */
+static int look_up(int viewer, const void *pointer, struct location *location, int *owner)
+{
+    struct previous previous = {0};
+    if (hip_driver.version >= HIP_VERSION_6_3 && hip_driver.version < HIP_VERSION_6_4)
+        switch_to(0, &previous);
+    int code = classify(viewer, pointer, location, owner);
+    if (previous.changed)
+        leave(&previous);
+    return code;
 }
 
 static int locate(const struct gpu *gpu, const void *pointer, struct location *location)

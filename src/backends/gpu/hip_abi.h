@@ -24,7 +24,8 @@ enum {
 
     /* major * 10^7 + minor * 10^5 + patch */
     HIP_VERSION_6 = 60000000,
-    HIP_VERSION_WITH_GENERICS = 60400000,
+    HIP_VERSION_6_3 = 60300000,
+    HIP_VERSION_6_4 = 60400000,
 };
 
 struct hip_pointer {
