@@ -4,10 +4,11 @@
 
 #include "pumice/kernel/abi.h"
 
-#define PUMICE_ENTRY(name, type)                        \
-    __attribute__((amdgpu_kernel)) void name(type args) \
-    {                                                   \
-        name##_body(&args);                             \
+/* Without the visibility, clang 19 hides the kernel, and no runtime can find it. */
+#define PUMICE_ENTRY(name, type)                                                 \
+    __attribute__((amdgpu_kernel, visibility("protected"))) void name(type args) \
+    {                                                                            \
+        name##_body(&args);                                                      \
     }
 
 #define PUMICE_IN_GLOBAL __attribute__((address_space(1)))
