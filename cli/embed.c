@@ -7,13 +7,11 @@
 #include "cli/progress.h"
 #include "kernels/embed/bags.h"
 
-enum placement { PLACE_AUTO, PLACE_DEVICE, PLACE_HOST };
-
 struct request {
     struct words table_specs;
     const char *index_spec, *offset_spec, *weight_spec, *output, *device;
     bool starts, explain;
-    enum placement placement;
+    pumice_placement placement;
     pumice_type table_type;
     pumice_table model; /* what all the tables have in common */
 
@@ -133,10 +131,10 @@ static pumice_status place_table(struct job *job, struct request *request, int n
 {
     pumice_table *table = &request->tables[number];
     struct tensor *file = request->table_files[number];
-    if (request->placement != PLACE_HOST) {
+    if (request->placement != PUMICE_PLACE_HOST) {
         pumice_status status =
             job_place(job, file, table->type, PUMICE_MEMORY_DEVICE, (const void **)&table->data);
-        if (status != PUMICE_NO_MEMORY || request->placement == PLACE_DEVICE)
+        if (status != PUMICE_NO_MEMORY || request->placement == PUMICE_PLACE_DEVICE)
             return status;
     }
     return job_place(job, file, table->type, PUMICE_MEMORY_UNIFIED, (const void **)&table->data);
@@ -238,7 +236,7 @@ static pumice_status run(int argc, char **argv)
     if (type && quantized)
         usage_error("--type does not go with --quantized");
     request.table_type = type_value("--type", type, false);
-    request.placement = (enum placement)choice_value(
+    request.placement = (pumice_placement)choice_value(
         "--placement", placement, (const char *[]){"auto", "device", "host", NULL});
     request.model = (pumice_table){
         .size = sizeof request.model,

@@ -14,8 +14,8 @@
 
 /* A GPU sums chunks of 16 entries, then of 16 such sums, and so on. One group of lanes adds what is
  * left at a run's two ends, so longer chunks slow skewed batches, and shorter ones take more
- * launches. Four levels leave a run of a million entries some tens of terms. The CPU has one level,
- * whose chunks are long enough to be worth a thread. */
+ * launches. Four levels leave a run of a million entries about a hundred terms. The CPU has one
+ * level, whose chunks are long enough to be worth a thread. */
 enum { GPU_CHUNK_BITS = 4, CPU_CHUNK_BITS = 10, MOST_LEVELS = 4 };
 
 /* A position adds `scale` times the values at `gradient` to its row. */

@@ -21,8 +21,7 @@ struct update {
     bool in_row;     /* otherwise the lane has no columns, and must leave memory alone */
 };
 
-/* Whether an optimizer keeps a value for each row, and so needs the squares of the row's gradient.
- */
+/* Whether an optimizer keeps a value for each row, and so needs the row's squared gradient. */
 PUMICE_INLINE bool is_rowwise(pumice_optimizer optimizer)
 {
     bool found = false;

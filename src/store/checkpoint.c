@@ -128,7 +128,6 @@ static pumice_status write_file(pumice_queue *queue, const pumice_store *store, 
 pumice_status pumice_store_save(pumice_queue *queue, pumice_store *store, const char *path)
 {
     REQUIRE(path);
-    TRY(store_check_queue(queue, store));
     TRY(store_drain(queue, store)); /* which is refused under capture, as the flush is not */
     TRY(pumice_store_flush(queue, store));
     TRY(store_drain(queue, store));
@@ -212,7 +211,6 @@ static pumice_status load_file(pumice_queue *queue, pumice_store *store,
 pumice_status pumice_store_load(pumice_queue *queue, pumice_store *store, const char *path)
 {
     REQUIRE(path);
-    TRY(store_check_queue(queue, store));
     TRY(store_drain(queue, store));
     struct mapped_file mapped;
     struct safetensors file = {0};

@@ -200,7 +200,7 @@ pumice_status pumice_store_get(const pumice_store *store, int64_t number, pumice
     return struct_export(table, &store->tables[number].table, sizeof *table, "pumice_table");
 }
 
-pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *store)
+static pumice_status check_queue(const pumice_queue *queue, const pumice_store *store)
 {
     REQUIRE(queue);
     REQUIRE(store);
@@ -212,6 +212,7 @@ pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *s
 
 pumice_status store_drain(pumice_queue *queue, pumice_store *store)
 {
+    TRY(check_queue(queue, store));
     TRY(order_begin(&store->caches.order, queue));
     mutex_unlock(&store->caches.order.lock);
     return queue_unlock(queue, queue_drain(queue));
@@ -219,7 +220,7 @@ pumice_status store_drain(pumice_queue *queue, pumice_store *store)
 
 static pumice_status flush_caches(pumice_queue *queue, pumice_store *store, bool empties)
 {
-    TRY(store_check_queue(queue, store));
+    TRY(check_queue(queue, store));
     TRY(order_begin(&store->caches.order, queue));
     pumice_status status = PUMICE_OK;
     for (int64_t number = 0; number < store->count && status == PUMICE_OK; number++)
@@ -241,7 +242,6 @@ pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store)
 pumice_status pumice_store_read_counters(pumice_queue *queue, pumice_store *store,
                                          pumice_store_counters *counters)
 {
-    TRY(store_check_queue(queue, store));
     TRY(store_drain(queue, store));
     struct cache_totals totals;
     TRY(pumice_copy(queue, &totals, store->caches.totals, sizeof totals));

@@ -51,10 +51,8 @@ void store_free_tensors(const pumice_store *store, struct stored_table *stored,
 pumice_status store_reset(pumice_queue *queue, const pumice_store *store, int64_t number,
                           const struct stored_tensor *tensor);
 
-/* Checks that the queue is of the store's device. */
-pumice_status store_check_queue(const pumice_queue *queue, const pumice_store *store);
-
-/* Waits for the queue, and for the last use of the caches, leaving the error record alone. */
+/* Checks that the queue is of the store's device. Then it waits for the queue, and for the last use
+ * of the caches, leaving the error record alone. */
 pumice_status store_drain(pumice_queue *queue, pumice_store *store);
 
 /* Checks that the tables' names can stand in a checkpoint. */
