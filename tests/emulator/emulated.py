@@ -1,5 +1,6 @@
 """Running the build on the emulator, and finding which of its AMD kernels have run."""
 
+import json
 import os
 import re
 import struct
@@ -14,6 +15,9 @@ from support import BUILD, built_targets, bundle_images, bundle_kernels, pumice
 
 EMULATOR = BUILD / "tests" / "emulator" / "libamdhip64.so"
 AMD_TARGETS = [target for target in built_targets() if target.startswith("gfx")]
+
+# An APU reads a host table where it lies, and so has no cache to write back.
+CACHE_KERNELS = {"stage/list_dirty", "stage/write_back"}
 
 
 def on_emulator(target, **more):
@@ -119,18 +123,28 @@ def built_in_bundles():
     return [Path(path) for path in re.findall(r'EMBED\(\w+, "(.+)"\)', table)]
 
 
-def check_selftest(target, **env):
-    """`pumice selftest` must pass, and must launch every kernel that the library has."""
-    said = pumice("selftest", env=on_emulator(target, EMULATED_COUNTS="counts", **env)).stdout
-    assert f"Kernels  {target}\n" in said
-    launched = set(
-        re.findall(r"^kernel=(\S+) module=(\S+)", Path("counts").read_text(), flags=re.M)
-    )
-    assert shipped_code()[target]
-    never_ran = [
-        f"{code.module}/{kernel}"
+@cache
+def reachable_kernels(target):
+    """Each kernel that the library can launch on the target, with its module's code."""
+    devices = json.loads(pumice("devices", "--json", env=on_emulator(target)).stdout)["devices"]
+    is_apu = next(device["integrated"] for device in devices if device["name"] == "hip:0")
+    return {
+        (code, kernel)
         for code in shipped_code()[target]
         for kernel in code.kernels
+        if not (is_apu and f"{code.module}/{kernel}" in CACHE_KERNELS)
+    }
+
+
+def check_selftest(target, **env):
+    """`pumice selftest` must pass, and must launch every kernel."""
+    said = pumice("selftest", env=on_emulator(target, EMULATED_COUNTS="counts", **env)).stdout
+    assert f"Kernels  {target}\n" in said
+    launched = set(re.findall(r"^kernel=(\S+) module=(\S+)", Path("counts").read_text(), re.M))
+    assert reachable_kernels(target)
+    never_ran = sorted(
+        f"{code.module}/{kernel}"
+        for code, kernel in reachable_kernels(target)
         if (kernel, code.checksum) not in launched
-    ]
+    )
     assert not never_ran, f"on {target}, {len(never_ran)} never ran:\n" + "\n".join(never_ran)

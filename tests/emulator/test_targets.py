@@ -1,15 +1,14 @@
 """The library's AMD kernels, on every target that the build has. `make test-amd` runs this."""
 
 import pytest
-from emulated import AMD_TARGETS, check_selftest, on_emulator, shipped_code
+from emulated import AMD_TARGETS, check_selftest, on_emulator, reachable_kernels
 from support import pumice
 
 
 def has_new_code(target):
-    """Whether some module's machine code differs from what every earlier target has."""
+    """Whether some kernel's machine code differs from what every earlier target runs."""
     earlier = AMD_TARGETS[: AMD_TARGETS.index(target)]
-    seen = {code for other in earlier for code in shipped_code()[other]}
-    return not seen.issuperset(shipped_code()[target])
+    return bool(reachable_kernels(target).difference(*map(reachable_kernels, earlier)))
 
 
 @pytest.mark.parametrize("target", [target for target in AMD_TARGETS if has_new_code(target)])
