@@ -124,7 +124,7 @@ static pumice_status draw_table(struct drawn_bags *lookup, int t)
                             .has_padding = form->padded,
                             .padding_index = random_between(&trial->random, -1, form->rows - 1),
                             .quantization = form->quantization};
-    if (form->shared) {
+    if (t > 0 && form->shared) {
         *array = lookup->table_arrays[t - 1];
     } else {
         int64_t stored = form->quantization

@@ -60,9 +60,10 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 static PyObject *optimizers(void)
 {
     PyObject *numbers = Py_BuildValue("{Oi}", Py_None, PUMICE_NO_OPTIMIZER);
-    FOR_EACH_OPTIMIZER(optimizer)
-    if (numbers && !set_item(numbers, optimizer_info(optimizer).name, PyLong_FromLong(optimizer)))
-        Py_CLEAR(numbers);
+    FOR_EACH_OPTIMIZER (optimizer)
+        if (numbers &&
+            !set_item(numbers, optimizer_info(optimizer).name, PyLong_FromLong(optimizer)))
+            Py_CLEAR(numbers);
     return numbers;
 }
 

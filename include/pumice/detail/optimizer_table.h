@@ -59,9 +59,9 @@ optimizer_info(pumice_optimizer optimizer)
 #define OPTIMIZER_ID(id, ...) id,
 
 /* Runs the statement that follows once for each optimizer, in the table's order. */
-#define FOR_EACH_OPTIMIZER(optimizer)                                                      \
-    for (pumice_optimizer optimizer##_list[] = {OPTIMIZER_TABLE(OPTIMIZER_ID) 0},          \
-                          *optimizer##_at = optimizer##_list, optimizer = *optimizer##_at; \
+#define FOR_EACH_OPTIMIZER(optimizer)                                                        \
+    for (pumice_optimizer optimizer##_list[] = {OPTIMIZER_TABLE(OPTIMIZER_ID) 0},            \
+                          *optimizer##_at = optimizer##_list, (optimizer) = *optimizer##_at; \
          optimizer; (optimizer) = *++optimizer##_at)
 
 static inline __attribute__((always_inline)) int slot_count(pumice_optimizer optimizer)
