@@ -1,7 +1,8 @@
 # Turns kernels/manifest.cmake into the rules that compile each module, and into the library's typed
 # table of them: builtin_families.h and builtin_modules.c.
 file(GLOB_RECURSE kernel_api CONFIGURE_DEPENDS include/pumice/kernel*.h include/pumice/kernel/*.h
-     include/pumice/types.h include/pumice/detail/type_table.h src/compile/*.c src/base/targets.c)
+     include/pumice/types.h include/pumice/embed.h include/pumice/detail/*_table.h
+     src/compile/*.c src/base/targets.c)
 set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra --flag=-Werror=switch
     --flag=-Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:--flag=-Werror>)
 if(PUMICE_SANITIZE MATCHES "address|undefined")

@@ -48,5 +48,6 @@ modules(gemm_mfma32 gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 DEFINE I
 modules(gemm_wmma gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
 
 modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
-modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64 PER_CHIP)
+modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 TILE 64x64 BLOCKS 4 PER_CHIP)
+modules(gemm_portable gemm/portable/kernel.c TYPE f32 f64 TILE 64x64 PER_CHIP)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)

@@ -20,7 +20,7 @@ struct gemm_operand {
 
 GEMM_INLINE bool is_k_major(struct gemm_operand operand)
 {
-    return operand.op == OP_K_MAJOR;
+    return operand.op != OP_MN_MAJOR;
 }
 
 /* The elements from the operand's first to the `k`th of a line. */
@@ -60,6 +60,7 @@ typedef struct {
     const struct gemm_group *groups; /* or NULL */
     const void *device_beta;         /* NULL, or what replaces beta */
     bool indirect;
+    bool a_repacked, b_repacked; /* so that every row is padded to 16 bytes, the last too */
 
     /* The rest is for GPUs. With split-K each tile is done `splits` times, for `split_depth` k
      * each. Those sums go to `partials`, as [item][split][m][partial_stride], for sum.c to add up.
@@ -74,14 +75,11 @@ typedef struct {
 GEMM_INLINE double gemm_scalar(const void *scalar, pumice_type type)
 {
     switch (type) {
-    case PUMICE_F64:          return *(const double *)scalar;
-    case PUMICE_F32:          return *(const float *)scalar;
-    case PUMICE_F16:          return pumice_f16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_BF16:         return pumice_bf16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_DEFAULT_TYPE:
-    case PUMICE_I32:
-    case PUMICE_I64:
-    case PUMICE_U8:           break; /* gemm_check has refused these */
+    case PUMICE_F64:     return *(const double *)scalar;
+    case PUMICE_F32:     return *(const float *)scalar;
+    case PUMICE_F16:     return pumice_f16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_BF16:    return pumice_bf16_to_float(*(const uint16_t *)scalar);
+    case NOT_GEMM_TYPES: break;
     }
     return 0;
 }
@@ -95,10 +93,21 @@ GEMM_INLINE void *gemm_array(const void *first, pumice_type type, int64_t at, bo
     return (char *)first + at * pumice_type_bytes(type);
 }
 
+/* Whether alpha or beta is known only on the device. */
+GEMM_INLINE bool has_device_scalars(const gemm_work *work)
+{
+    return work->first.a.scale || work->first.b.scale || work->device_beta;
+}
+
 /* One of the products. This reads the device's memory. */
 GEMM_INLINE gemm_args gemm_item(const gemm_work *work, int64_t item)
 {
     gemm_args args = work->first;
+#ifdef TYPE /* a GPU's kernel knows these, and so looks up no sizes in memory before it can start \
+             */
+    args.a.type = args.b.type = TYPE;
+    args.c_type = args.c_type == TYPE ? TYPE : TYPE_ACCUMULATOR(TYPE);
+#endif
     int64_t a_at = item * work->a_step, b_at = item * work->b_step, c_at = item * work->c_step;
     int64_t bias_at = item * work->bias_step;
     if (work->groups) {
@@ -116,21 +125,17 @@ GEMM_INLINE gemm_args gemm_item(const gemm_work *work, int64_t item)
     args.c = gemm_array(args.c, args.c_type, c_at, work->indirect, item);
     if (args.bias)
         args.bias = gemm_array(args.bias, args.c_type, bias_at, false, item);
-    if (args.a.scale)
-        args.alpha *= gemm_scalar(args.a.scale, args.scalar_type);
-    if (args.b.scale)
-        args.alpha *= gemm_scalar(args.b.scale, args.scalar_type);
-    if (work->device_beta)
-        args.beta = gemm_scalar(work->device_beta, args.scalar_type);
+    if (__builtin_expect(has_device_scalars(work), false)) {
+        if (args.a.scale)
+            args.alpha *= gemm_scalar(args.a.scale, args.scalar_type);
+        if (args.b.scale)
+            args.alpha *= gemm_scalar(args.b.scale, args.scalar_type);
+        if (work->device_beta)
+            args.beta = gemm_scalar(work->device_beta, args.scalar_type);
+    }
     if (!args.k || args.alpha == 0)
         args.k = 0, args.alpha = 0;
     return args;
-}
-
-/* Whether alpha or beta is known only on the device. */
-GEMM_INLINE bool has_device_scalars(const gemm_work *work)
-{
-    return work->first.a.scale || work->first.b.scale || work->device_beta;
 }
 
 /* The threads of kernels/gemm/sum.c that share a quad of C. */

@@ -6,16 +6,16 @@
 
 #if defined(__NVPTX__)
 
-/* Starts to copy 4, 8 or 16 bytes, a constant. If they are not `present`, it writes zeros and reads
- * nothing. The instruction can also take a part of them, but then reads the whole. */
-PUMICE_INLINE void cp_async(PUMICE_IN_SHARED char *to, const void *from, int bytes, bool present)
+/* Starts to copy 4, 8 or 16 bytes, a constant, of which those past `present` become zeros. Unless
+ * none is present it reads them all, so they must all exist. */
+PUMICE_INLINE void cp_async(PUMICE_IN_SHARED char *to, const void *from, int bytes, int present)
 {
     if (bytes == 16)
         __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                         "l"(from), "r"(present ? 16 : 0));
+                         "l"(from), "r"(present));
     else
         __asm__ volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)),
-                         "l"(from), "r"(present ? bytes : 0), "n"(bytes));
+                         "l"(from), "r"(present), "n"(bytes));
 }
 
 /* Starts to copy 16 bytes under a predicate, where C would give a branch. */
@@ -34,10 +34,12 @@ PUMICE_INLINE void cp_async_if(bool wanted, PUMICE_IN_SHARED char *to, const voi
 
 #else
 
-PUMICE_INLINE void cp_async(char *to, const void *from, int bytes, bool present)
+PUMICE_INLINE void cp_async(char *to, const void *from, int bytes, int present)
 {
-    for (int i = 0; i < bytes; i++)
-        to[i] = present ? ((const volatile char *)from)[i] : 0;
+    for (int i = 0; i < bytes; i++) {
+        char byte = present ? ((const volatile char *)from)[i] : 0;
+        to[i] = i < present ? byte : 0;
+    }
 }
 
 PUMICE_INLINE void cp_async_if(bool wanted, char *to, const void *from)

@@ -44,7 +44,19 @@ PUMICE_INLINE bool elect_one(void)
     return elected;
 }
 
-/* A store of 2 or 4 bytes under a predicate, where C would give a branch. */
+/* A load or a store of 2 or 4 bytes under a predicate, where C would give a branch, and each load
+ * would wait for the one before. A load that is not wanted gives 0. */
+PUMICE_INLINE uint32_t load_if(bool wanted, const void *from, int bytes)
+{
+    uint32_t bits;
+    __asm__ volatile(
+        "{ .reg .pred go; setp.ne.b32 go, %1, 0; mov.b32 %0, 0; @go ld.global.u%3 %0, [%2]; }"
+        : "=&r"(bits)
+        : "r"((int)wanted), "l"(from), "n"(8 * bytes)
+        : "memory");
+    return bits;
+}
+
 PUMICE_INLINE void store_if(bool wanted, void *to, int bytes, uint32_t bits)
 {
     __asm__ volatile(

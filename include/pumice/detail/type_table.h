@@ -78,6 +78,11 @@ static inline __attribute__((always_inline)) struct type_info type_info(pumice_t
 #define TYPE_ACCUMULATOR(type) (TYPE_TABLE(TYPE_ACCUMULATOR_IF, type) 0)
 #define TYPE_STORAGE(type) __typeof__(_Generic((char (*)[type])0 TYPE_TABLE(TYPE_STORAGE_IF, )))
 
+/* For `case NOT_GEMM_TYPES:` in a switch over what GEMM takes, once its checks have passed. */
+/* clang-format off */
+#define NOT_GEMM_TYPES PUMICE_DEFAULT_TYPE: case PUMICE_I32: case PUMICE_I64: case PUMICE_U8
+/* clang-format on */
+
 /* f16 and bf16. */
 static inline bool is_half(pumice_type type)
 {

@@ -147,14 +147,15 @@ PUMICE_INLINE void store_halves(const gemm_work *work, bool mapped, float *accum
         if (mapped)
             tma_store_fence();
         warp_barrier();
-        if (!mapped)
+        if (!mapped) {
             store_unaligned_box(work, place, whole ? HOPPER_BOX : HOPPER_BOX / 2, staging + *turn);
-        else if (!whole)
+        } else if (!whole) {
             store_half_box(work, place, staging + *turn);
-        else if (lane == 0)
+        } else if (lane == 0) {
             tma_store((struct tma_box){MAP(c_map), place.column, place.row, place.item},
-                      staging + *turn),
-                tma_store_commit();
+                      staging + *turn);
+            tma_store_commit();
+        }
         *turn ^= HOPPER_STAGING_BYTES / 2;
     }
 }
@@ -178,7 +179,7 @@ PUMICE_INLINE void load_column(float *values, const void *array, bool narrow, in
     const char *from = (const char *)array + at * bytes;
     uint32_t bits[HOPPER_WARP_ROWS];
     FOR_EACH (row, HOPPER_WARP_ROWS) {
-        bits[row] = row < rows ? pumice_load_bits(from, bytes).x : 0;
+        bits[row] = load_if(row < rows, from, bytes);
         from = pumice_opaque(from + stride * bytes);
     }
     FOR_EACH (row, HOPPER_WARP_ROWS)
@@ -204,10 +205,11 @@ PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
         float bias = value_at(array, c_is_narrow(args), of->column);
         FOR_EACH (row, HOPPER_WARP_ROWS)
             of->loaded[row] = bias;
-    } else if (c_is_narrow(args))
+    } else if (c_is_narrow(args)) {
         load_column(of->loaded, array, true, at, stride, of->rows);
-    else
+    } else {
         load_column(of->loaded, array, false, at, stride, of->rows);
+    }
     return (struct terms){of->loaded, 1};
 }
 

@@ -39,7 +39,7 @@ PUMICE_INLINE int pass_room(bool k_major, int lines)
 
 /* A thread's part: one chunk in each of several passes over a slice. */
 struct copier {
-    bool k_major, aligned;
+    bool k_major, aligned, padded;
     bool partial;              /* a chunk lies across the last line */
     const char *from;          /* its first chunk of the next slice */
     int64_t pass_step, k_step; /* in bytes */
@@ -114,9 +114,9 @@ PUMICE_INLINE pumice_u32x4 load_halves_apart(const void *from, int count)
     return bits;
 }
 
-/* Any slice, with zeros for what lies outside the matrix. A partial chunk may be the last of
- * its allocation, so it goes element by element, as unaligned ones do. No cp.async is as narrow as
- * a half, so halves then go through registers. */
+/* Any slice, with zeros for what lies outside the matrix. Unless the operand is padded, a partial
+ * chunk may pass the end of its allocation, so it goes element by element, as unaligned ones do. No
+ * cp.async is as narrow as a half, so halves then go through registers. */
 PUMICE_INLINE void start_any_slice(struct copier *copier, int lines, shared stage, int depth)
 {
     shared to = stage + copier->to;
@@ -124,15 +124,15 @@ PUMICE_INLINE void start_any_slice(struct copier *copier, int lines, shared stag
     PUMICE_NO_UNROLL
     for (int pass = 0; pass < lines / PASS_LINES; pass++) {
         int count = present(copier, lines, pass, depth);
-        if (!TURING && copier->aligned && count % CHUNK == 0) {
-            cp_async(to, from, 16, count);
+        if (!TURING && copier->aligned && (copier->padded || count % CHUNK == 0)) {
+            cp_async(to, from, 16, count * ELEMENT_BYTES);
         } else if (ELEMENT_BYTES == 2) {
             *(PUMICE_IN_SHARED pumice_u32x4 *)to = load_halves_apart(from, count);
         } else {
             PUMICE_UNROLL
             for (int i = 0; i < CHUNK; i++)
                 cp_async(to + i * ELEMENT_BYTES, from + i * ELEMENT_BYTES, ELEMENT_BYTES,
-                         i < count);
+                         i < count ? ELEMENT_BYTES : 0);
         }
         from += copier->pass_step;
         to += pass_room(copier->k_major, lines);

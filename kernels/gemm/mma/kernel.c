@@ -210,6 +210,7 @@ PUMICE_KERNEL(gemm, gemm_work, work)
     struct pipeline pipe = {copier_for(args->a, a_k_major, TILE_M, job.top, args->m),
                             copier_for(args->b, b_k_major, TILE_N, job.left, args->n),
                             warp / 2 * 16 * ROW_STEPS, warp % 2 * WARP_COLUMNS};
+    pipe.a.padded = work->a_repacked, pipe.b.padded = work->b_repacked;
     /* A partial chunk reads into the gap after its row, and the matrix's last row may have none. */
     pipe.least_whole =
         pipe.a.aligned && pipe.b.aligned ? DEPTH + (pipe.a.partial || pipe.b.partial) : INT32_MAX;

@@ -31,14 +31,11 @@ bool sizes_are_valid(const struct product *p, const struct config *config, int64
 static double value_of(const void *scalar, pumice_type type)
 {
     switch (type) {
-    case PUMICE_F16:          return pumice_f16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_BF16:         return pumice_bf16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_F32:          return *(const float *)scalar;
-    case PUMICE_F64:          return *(const double *)scalar;
-    case PUMICE_DEFAULT_TYPE: /* the layers give none of these to a scalar that they read */
-    case PUMICE_I32:
-    case PUMICE_I64:
-    case PUMICE_U8:           break;
+    case PUMICE_F16:     return pumice_f16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_BF16:    return pumice_bf16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_F32:     return *(const float *)scalar;
+    case PUMICE_F64:     return *(const double *)scalar;
+    case NOT_GEMM_TYPES: break;
     }
     return NAN;
 }

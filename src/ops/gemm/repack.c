@@ -100,6 +100,7 @@ pumice_status repack(const struct gemm_call *call, gemm_work *work)
     args.a_blocks = divide_up(threads_for(&args.a), kernel->threads);
     redirect(&args.a, &work->first.a, &work->a_step);
     redirect(&args.b, &work->first.b, &work->b_step);
+    work->a_repacked = args.a.layers, work->b_repacked = args.b.layers;
     int64_t blocks = args.a_blocks + divide_up(threads_for(&args.b), kernel->threads);
     return gemm_launch(call->queue, kernel,
                        (struct launch){.blocks = (uint64_t)blocks,

@@ -57,12 +57,9 @@ static const struct cpu_gemm *loops_for(const struct gemm_call *call)
     switch (call->work.first.a.type) {
     case PUMICE_F16:
     case PUMICE_BF16:
-    case PUMICE_F32:          return LOOPS(sgemm, call->kernel->info.isa);
-    case PUMICE_F64:          return LOOPS(dgemm, call->kernel->info.isa);
-    case PUMICE_DEFAULT_TYPE:
-    case PUMICE_I32:
-    case PUMICE_I64:
-    case PUMICE_U8:           break; /* gemm_check has refused these */
+    case PUMICE_F32:     return LOOPS(sgemm, call->kernel->info.isa);
+    case PUMICE_F64:     return LOOPS(dgemm, call->kernel->info.isa);
+    case NOT_GEMM_TYPES: break;
     }
     __builtin_unreachable();
 }
