@@ -97,7 +97,10 @@ include(cmake/Diagnose.cmake)
 
 add_executable(gemm_peers bench/gemm_peers.c bench/gemm_cublas.c)
 target_link_libraries(gemm_peers PRIVATE pumice_cli)
-set_target_properties(gemm_peers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_executable(predict_gemm_costs bench/gemm_costs/predict.c)
+target_link_libraries(predict_gemm_costs PRIVATE pumice_core)
+set_target_properties(gemm_peers predict_gemm_costs PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)

@@ -23,7 +23,7 @@ CANNOT_RUN = {
     r"tune env -- ": "only AMD's GPUs have a list of settings to try",
     r"acc_device_not_host": "it needs a GPU that OpenACC can use, and was only compiled",
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
-    r"_peers\S* (\S+ )?cpu|gemm_shapes\.py": "it is a benchmark of many minutes",
+    r"_peers\S* (\S+ )?cpu": "it is a benchmark of many minutes",
 }
 NOT_EXAMPLES = ("", "text", "json", "python")
 
