@@ -54,6 +54,8 @@ static pumice_status read_archive(struct reader *reader, struct span span)
         if (span_starts_with(member, ELFMAG))
             TRY(read_elf(reader, member));
         region_free(&reader->scratch);
+        reader->chunks = NULL;
+        reader->long_name = NULL;
         at += sizeof header + member.bytes + member.bytes % 2;
     }
     reader->binary->kind = "static-library";

@@ -11,13 +11,17 @@ enum { LONGEST_NAME = 16383, MOST_NEEDED = 4096, MOST_VERSIONS = 4096 };
 static pumice_status read_name(struct reader *reader, struct span table, uint64_t at,
                                const char **name)
 {
-    char text[LONGEST_NAME + 1];
-    for (size_t most = 127;; most = LONGEST_NAME) {
+    char usual[128], *text = usual;
+    for (size_t most = sizeof usual - 1;; most = LONGEST_NAME) {
         size_t bytes = at < table.bytes ? MIN(most, table.bytes - at) : 1;
         TRY(span_read(table, at, text, bytes, "a library's name"));
         text[bytes] = '\0';
         if (strlen(text) < bytes || most == LONGEST_NAME)
             break;
+        if (!(text = reader->long_name))
+            text = reader->long_name = region_allocate(&reader->scratch, LONGEST_NAME + 1);
+        if (!text)
+            return OUT_OF_HOST_MEMORY();
     }
     *name = region_copy(reader->region, text);
     return PUMICE_OK;

@@ -26,7 +26,7 @@ struct stream {
     ZSTD_DCtx *zstd;
     z_stream zlib;
     ZSTD_inBuffer input;
-    unsigned char chunk[CHUNK];
+    unsigned char *chunk; /* for the input, and after it one for output that is not wanted */
 };
 
 static pumice_status does_not_unpack(const struct stream *stream, const char *why)
@@ -124,9 +124,8 @@ static pumice_status read_table(struct reader *reader, struct stream *stream, ui
 
 static pumice_status unpack_rest(struct stream *stream)
 {
-    char discarded[CHUNK];
     while (!stream->ended)
-        TRY(unpack(stream, &(ZSTD_outBuffer){discarded, sizeof discarded}));
+        TRY(unpack(stream, &(ZSTD_outBuffer){stream->chunk + CHUNK, CHUNK}));
     return stream->given == stream->size ? PUMICE_OK
                                          : does_not_unpack(stream, "it is shorter than stated");
 }
@@ -171,6 +170,9 @@ static pumice_status read_stream(struct reader *reader, struct stream *stream, u
 
 static pumice_status start_stream(struct reader *reader, struct stream *stream)
 {
+    if (!reader->chunks && !(reader->chunks = region_allocate(&reader->scratch, 2 * (size_t)CHUNK)))
+        return OUT_OF_HOST_MEMORY();
+    stream->chunk = reader->chunks;
     if (stream->method == METHOD_ZLIB)
         return inflateInit(&stream->zlib) == Z_OK ? PUMICE_OK : OUT_OF_HOST_MEMORY();
     struct unpacker *unpacker = reader->options.unpacker;

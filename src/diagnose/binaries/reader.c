@@ -76,7 +76,7 @@ static uint64_t skip_hole(struct span span, uint64_t at)
 /* Moves `*at` to the next byte that is not zero, or to the end. */
 static pumice_status skip_padding(struct span span, uint64_t *at)
 {
-    static const char zeros[16 * KIB];
+    static const char zeros[4 * KIB];
     char block[sizeof zeros];
     for (size_t most = 64; *at < span.bytes; most = MIN(most * 64, sizeof block)) {
         size_t bytes = MIN(most, span.bytes - *at);

@@ -28,6 +28,10 @@ struct reader {
     struct read_options options;
     struct binary *binary;
     uint64_t unpacked; /* so far */
+
+    /* Made in `scratch` when first needed, since a thread's stack may be small. */
+    unsigned char *chunks;
+    char *long_name;
 };
 
 pumice_status span_open(const char *path, struct span *span);
