@@ -148,6 +148,16 @@ bool ends_with(const char *text, const char *end)
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
+bool is_among(const char *word, const char *words)
+{
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (strncmp(word, words, length) == 0 && !word[length])
+            return true;
+    }
+    return false;
+}
+
 bool same_text(const char *text, const char *other)
 {
     return text && other ? strcmp(text, other) == 0 : text == other;

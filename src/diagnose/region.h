@@ -73,6 +73,9 @@ bool ends_with(const char *text, const char *end);
 /* Either may be NULL, which is the same only as NULL. */
 bool same_text(const char *text, const char *other);
 
+/* Whether it is one of the words, which have a space between each two. */
+bool is_among(const char *word, const char *words);
+
 /* The text as one word of a POSIX shell, quoted only if it must be. */
 const char *shell_word(struct region *region, const char *text);
 

@@ -105,16 +105,28 @@ const char *skip_blanks(const char *at)
     return at;
 }
 
+/* Where the escape sequence ends whose ESC is just before `at` (ECMA-48, sections 5.3 to 5.6). */
+static const char *skip_escape(const char *at)
+{
+    if (*at == ']') { /* a title or a link, ended by BEL or by another sequence */
+        at += strcspn(at, "\a\033\n");
+        return at + (*at == '\a');
+    }
+    char last_within = *at == '[' ? '?' : '/';
+    for (at += *at == '['; *at >= ' ' && *at <= last_within;)
+        at++;
+    return at + (*at >= '0' && *at <= '~');
+}
+
 void strip_colours(char *text)
 {
     char *out = text;
-    for (const char *at = text; *at; at++) {
-        if (at[0] == '\033' && at[1] == '[') {
-            at += 2 + strspn(at + 2, "0123456789;?");
-            at -= !*at;
-        } else {
-            *out++ = iscntrl((unsigned char)*at) && *at != '\t' ? ' ' : *at;
-        }
+    for (const char *at = text; *at;) {
+        char next = *at++;
+        if (next == '\033')
+            at = skip_escape(at);
+        else
+            *out++ = iscntrl((unsigned char)next) && next != '\t' ? ' ' : next;
     }
     *out = '\0';
 }

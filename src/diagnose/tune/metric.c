@@ -81,6 +81,30 @@ static const char *number_beside(struct metric *metric, const char *start, const
     return before;
 }
 
+/* A group such as ([0-9.]+) takes only a part of 1,234.5. Widens it to the whole number, unless the
+ * pattern itself matched the comma, or the commas cannot be those of thousands. */
+static void take_whole_number(const char *line, regmatch_t match, const char **start,
+                              const char **end)
+{
+    static const char digits[] = "0123456789";
+    const char *first = *start;
+    while (first > line && strchr("0123456789,", first[-1]))
+        first--;
+    first += strspn(first, ",");
+    size_t leading = strspn(first, digits);
+    const char *last = first + leading;
+    for (; *last == ',' && strspn(last + 1, digits) == 3; last += 4)
+        if ((last < *start || last >= *end) && last >= line + match.rm_so &&
+            last < line + match.rm_eo)
+            return;
+    bool among_numbers =
+        (first > line && first[-1] == '.') || (*last == ',' && strspn(last + 1, digits));
+    if (leading <= 3 && last > *start && last > first + leading && !among_numbers) {
+        *start = MIN(*start, first);
+        *end = MAX(*end, last);
+    }
+}
+
 static void end_line(struct metric *metric)
 {
     char *line = metric->line;
@@ -98,6 +122,8 @@ static void end_line(struct metric *metric)
     metric->ambiguous = false;
     if (grouped && (!number || number >= end))
         return;
+    if (grouped)
+        take_whole_number(line, match[0], &number, &end);
     if (!grouped && !(number = number_beside(metric, start, end)))
         return;
     quantity_read(number, grouped ? end : line + strlen(line), &metric->quantity);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "diagnose/region.h"
 
 #define DIGITS "0123456789"
 
@@ -19,8 +20,17 @@ const char *find_number(const char *text)
     return at - (at > text && at[-1] == '-');
 }
 
-/* A comma, apostrophe or underscore before exactly three digits groups thousands. Before any other
- * number of them a comma is the decimal mark, unless the number has had a point. */
+/* The length of a mark that groups thousands, which comes before exactly three digits, or 0. */
+static size_t group_mark(const char *at)
+{
+    static const char *const marks[] = {",", "'", "_", "\u00a0", "\u2009", "\u202f", "\u2019"};
+    for (int i = 0; i < COUNT_OF(marks); i++)
+        if (starts_with(at, marks[i]) && strspn(at + strlen(marks[i]), DIGITS) == 3)
+            return strlen(marks[i]);
+    return 0;
+}
+
+/* Any other comma before a digit is the decimal mark, unless the number has had a point. */
 static const char *read_number(const char *at, const char *end, double *value)
 {
     char digits[64], *stop;
@@ -28,8 +38,11 @@ static const char *read_number(const char *at, const char *end, double *value)
     size_t length = 0;
     for (bool pointed = false; *at && length < sizeof digits - 1; at++) {
         size_t after = at < end && !pointed ? strspn(at + 1, DIGITS) : 0;
-        if (strchr(",'_", *at) && after == 3)
+        size_t mark = at < end && !pointed ? group_mark(at) : 0;
+        if (mark) {
+            at += mark - 1;
             continue;
+        }
         places[length] = at;
         digits[length++] = *at == ',' && after ? '.' : *at;
         pointed |= digits[length - 1] == '.';
@@ -51,25 +64,19 @@ static size_t word_length(const char *at)
     return length;
 }
 
-static bool is_among(const char *word, const char *list)
-{
-    char padded[UNIT_BYTES + 2];
-    snprintf(padded, sizeof padded, " %s ", word);
-    return strstr(list, padded);
-}
-
 static double seconds_in(const char *word)
 {
     static const struct {
         const char *words;
         double seconds;
     } units[] = {
-        {" ns nsec nanoseconds ", 1e-9},
-        {" us usec usecs \xc2\xb5s \xce\xbcs microseconds ", 1e-6},
-        {" ms msec msecs milliseconds ", 1e-3},
-        {" s sec secs second seconds ", 1},
-        {" min mins minute minutes ", 60},
-        {" h hr hour hours ", 3600},
+        {"ns nsec nanoseconds", 1e-9},
+        {"us usec usecs \xc2\xb5s \xce\xbcs microseconds", 1e-6},
+        {"ms msec msecs milliseconds", 1e-3},
+        {"s sec secs second seconds", 1},
+        {"min mins minute minutes", 60},
+        {"h hr hrs hour hours", 3600},
+        {"d day days", 86400},
     };
     for (int i = 0; i < COUNT_OF(units); i++)
         if (is_among(word, units[i].words))
@@ -100,8 +107,8 @@ static double read_unit(const char *at, char unit[UNIT_BYTES])
         base = "s";
     } else {
         scale = take_prefix(&base);
-        if (!is_among(base, " B b bit bits bps Bps Hz FLOP FLOPS FLOPs flop flops Flops OPS ops op "
-                            "it iter tok token tokens req fps ")) {
+        if (!is_among(base, "B b bit bits bps Bps Hz FLOP FLOPS FLOPs flop flops Flops OPS ops op "
+                            "it iter tok token tokens req fps")) {
             base = word;
             scale = 0;
         }
@@ -110,17 +117,53 @@ static double read_unit(const char *at, char unit[UNIT_BYTES])
     return scale;
 }
 
-/* 1:02:03.5 and 1h2m3.5s, from the first number's end. */
+/* The length of the unit of time at `*at`, which is moved past it, or 0. Among others of its kind,
+ * m is a minute. */
+static double take_time(const char **at)
+{
+    char word[UNIT_BYTES];
+    *at += **at == ' ';
+    snprintf(word, sizeof word, "%.*s", (int)word_length(*at), *at);
+    *at += word_length(*at);
+    return same_text(word, "m") ? 60 : seconds_in(word);
+}
+
+/* 1:02:03.5, 1h2m3.5s and 2 min 3 s, from the first number's end. Each part has a smaller
+ * unit than the last, and is no rate. */
 static const char *read_duration(const char *at, const char *end, double *seconds)
 {
-    for (;;) {
-        bool clock = *at == ':' && at < end && strspn(at + 1, DIGITS) == 2;
-        if (!clock && !(*at && strchr("hm", *at) && isdigit((unsigned char)at[1])))
-            return at;
-        double part;
+    double part;
+    while (*at == ':' && at < end && strspn(at + 1, DIGITS) == 2) {
         at = read_number(at + 1, end, &part);
         *seconds = *seconds * 60 + part;
     }
+    const char *next = at;
+    for (double unit = take_time(&next), total = *seconds * unit; unit >= 60;) {
+        bool apart = *next == ' ';
+        if (!isdigit((unsigned char)next[apart]))
+            break;
+        const char *number_end = next = read_number(next + apart, end, &part);
+        double smaller = take_time(&next);
+        if (smaller == 0 && !apart) /* 1h30 */
+            smaller = unit / 60;
+        if (smaller == 0 || smaller >= unit || *next == '/')
+            break;
+        *seconds = total += part * (unit = smaller);
+        at = number_end;
+    }
+    return at;
+}
+
+/* The same as take_prefix, for a multiplier that may be spelt out. */
+static double take_multiplier(const char **word)
+{
+    static const char *const names[] = {"thousand", "million", "billion", "trillion"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (starts_with(*word, names[i])) {
+            *word += strlen(names[i]);
+            return pow(1000, i + 1);
+        }
+    return take_prefix(word);
 }
 
 const char *quantity_read(const char *at, const char *end, struct quantity *quantity)
@@ -129,12 +172,11 @@ const char *quantity_read(const char *at, const char *end, struct quantity *quan
     const char *first = read_number(at, end, &quantity->number);
     at = read_duration(first, end, &quantity->number);
     if (at > first) {
-        quantity->number *= *at == 'm' ? 60 : 1; /* 1h30m */
         strcpy(quantity->unit, "s");
         return at;
     }
     const char *word = at + strspn(at, " "), *rest = word;
-    double multiplier = take_prefix(&rest);
+    double multiplier = take_multiplier(&rest);
     if (rest > word && !word_length(rest) && *rest != '=' && *rest != ':') {
         quantity->number *= multiplier;
         at = rest;
