@@ -17,6 +17,7 @@ CWSR = "sys/module/amdgpu/parameters/cwsr_enable"
 NODE = "sys/class/kfd/kfd/topology/nodes/1"
 LINK, BANK = f"{NODE}/io_links/0/properties", f"{NODE}/mem_banks/0/properties"
 UNIFIED = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
+AITER = "VLLM_ROCM_USE_AITER"
 PASTE = None  # the cure is to paste the fix
 
 HEALTHY = {
@@ -205,8 +206,8 @@ CASES = [
         {"MIOPEN_FIND_MODE": "FAST"},
         "MIOPEN_FIND_MODE=FAST",
     ),
-    ("vllm-aiter-on-radeon", "gfx1201", {**VLLM, "VLLM_ROCM_USE_AITER": 1}, PASTE, "AITER=0"),
-    ("vllm-aiter-off", "gfx942", VLLM, {"VLLM_ROCM_USE_AITER": 1}, "AITER=1"),
+    ("vllm-aiter-on-radeon", "gfx1201", {**VLLM, AITER: 1}, {AITER: 0}, "AITER=0"),
+    ("vllm-aiter-off", "gfx942", VLLM, {AITER: 1}, "AITER=1"),
     (
         "vllm-lists-differ",
         "gfx90a gfx90a",
@@ -217,14 +218,9 @@ CASES = [
     (
         "ray-rocr-list",
         "gfx90a gfx90a gfx90a",
-        {
-            **TORCH,
-            package("ray-2.46.0"): "",
-            "ROCR_VISIBLE_DEVICES": "2,1",
-            "HIP_VISIBLE_DEVICES": 0,
-        },
+        {**TORCH, package("ray-2.46.0"): "", "ROCR_VISIBLE_DEVICES": "2,1"},
         PASTE,
-        "HIP_VISIBLE_DEVICES=2",
+        "HIP_VISIBLE_DEVICES=2,1",
     ),
     (
         "wsl-runtime-native",
@@ -260,6 +256,13 @@ def test_a_mix_is_found_saved_and_cured(row, chips, wrong, cure, words):
 @pytest.mark.parametrize("chips", ["gfx1100 gfx1100", "gfx1151", "gfx1201", "gfx942 gfx942"])
 def test_a_healthy_machine_meets_no_row(chips, program):
     assert examine(chips, program).problems == {}
+
+
+def test_what_later_releases_accept_is_only_noted():
+    lists = {"ROCR_VISIBLE_DEVICES": 0, "HIP_VISIBLE_DEVICES": 0}
+    report = examine("gfx1201", {**VLLM, AITER: 1, package("ray-2.50.0"): "", **lists})
+    assert report.problems == {}
+    assert {"vllm-aiter-on-radeon", "ray-rocr-list"} <= set(report.ids)
 
 
 def test_what_may_apply_is_a_note_and_pastes_nothing():
@@ -310,6 +313,7 @@ def explain(machine, log, **env):
     [
         "HIP error: the operation cannot be performed in the present state",
         "\ufeff> \x1b[31mHIP: it CANNOT be\x1b[0m\r\n> performed in the present state\0",
+        "│ 10:02 cannot be\x1b]8;;x.py\a perfor │\n│ med in\x1b(B\x1b[m the present state │",
     ],
 )
 def test_what_explains_the_log_comes_first(log):
@@ -347,6 +351,13 @@ def test_a_log_that_nothing_explains_is_said_to_be_so(log):
     assert ("log-unexplained" in said, "No errors" in said) == (True, False)
     assert ("kernels-missing" in said) == bool(log)
     assert "cannot read the log absent" in invoke("doctor", "--error", "absent").stderr
+
+
+def test_the_page_faults_that_time_counts_are_no_fault_of_the_gpu():
+    machine = Machine("gfx1151", rocm="7.1.0", cwsr_size=1)
+    assert "log-unexplained" in explain(machine, "Major (requiring I/O) page faults: 0").ids
+    log = "amdgpu: [gfxhub] page fault (src_id:0 ring:24 vmid:8 pasid:32770)"
+    assert explain(machine, log).json["next_step"] == "strix-halo-old-rocm"
 
 
 def test_a_warning_that_does_not_explain_the_log_is_not_its_next_step():

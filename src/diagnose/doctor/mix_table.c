@@ -364,15 +364,16 @@ static enum answer convolution_search_is_slow(const struct situation *at)
                     !variable(at, "MIOPEN_FIND_MODE"));
 }
 
+/* Later releases of vLLM use only those of its kernels that the chip has. */
 static enum answer aiter_is_on_radeon(const struct situation *at)
 {
-    return yes_if(family_is(at, "RDNA") && is_on(at, "VLLM_ROCM_USE_AITER"));
+    return maybe_if(family_is(at, "RDNA") && is_on(at, "VLLM_ROCM_USE_AITER"));
 }
 
 static enum answer aiter_is_unused(const struct situation *at)
 {
-    return yes_if(chip_is(at, "gfx942") && package_version(at->machine, "vllm") &&
-                  !variable(at, "VLLM_ROCM_USE_AITER"));
+    return yes_if((chip_is(at, "gfx942") || chip_is(at, "gfx950")) &&
+                  package_version(at->machine, "vllm") && !variable(at, "VLLM_ROCM_USE_AITER"));
 }
 
 static enum answer lists_differ(const struct situation *at)
@@ -383,11 +384,13 @@ static enum answer lists_differ(const struct situation *at)
                   *cuda && !same_text(hip, cuda));
 }
 
+/* Later releases accept ROCr's list beside HIP's. */
 static enum answer ray_meets_rocr_list(const struct situation *at)
 {
-    return yes_if(
-        variable(at, "ROCR_VISIBLE_DEVICES") &&
-        (release_of(package_version(at->machine, "ray")) >= RELEASE(2, 45, 0) || at->in_log));
+    if (!variable(at, "ROCR_VISIBLE_DEVICES") ||
+        (release_of(package_version(at->machine, "ray")) < RELEASE(2, 45, 0) && !at->in_log))
+        return NO;
+    return variable(at, "HIP_VISIBLE_DEVICES") ? UNKNOWN : YES;
 }
 
 /* The GPUs in use, as HIP numbers them once ROCr's list is gone. */
@@ -418,8 +421,7 @@ const struct mix mixes[] = {
     {SEVERITY_ERROR, "wsl-runtime-native", "WSL, with a copy of ROCr that is for native Linux",
      "no GPU is found, though rocminfo, which loads another copy, may list one.",
      "Remove {}, so that the runtime of AMD's install for WSL is loaded in its place.",
-     "AMD's guide \"Install PyTorch for ROCm\" for WSL; andweng/wsl-rocm", runtime_lacks_wsl,
-     runtime_path},
+     "ROCm/hip issue 3710", runtime_lacks_wsl, runtime_path},
     {SEVERITY_ERROR, "strix-halo-firmware", "gfx1151 with MES firmware 0x83",
      "the first kernel faults or hangs the GPU.",
      "Install a linux-firmware with MES 0x80 or a later fix: any but 20251125. Remove a leftover "
@@ -470,7 +472,7 @@ const struct mix mixes[] = {
      "ROCm can use only what the BIOS sets aside, and runs out of memory.",
      "Move to Linux 6.10 or later, which lends the GPU the system's memory, or raise the UMA size "
      "in the BIOS.",
-     "Linux commit eb853413d02c", apu_has_only_vram},
+     ROCM_ISSUE "2014; ollama/ollama issue 5471", apu_has_only_vram},
     {SEVERITY_WARNING, "gtt-option-misspelt", "amdgpu.gtt_size on the kernel's command line",
      "there is no such option, so the GPU still gets half of the memory.",
      "Put {} in its place, and restart.", ROCM_ISSUE "5595", gtt_option_is_misspelt,
@@ -548,9 +550,10 @@ const struct mix mixes[] = {
      "$ export MIOPEN_FIND_MODE=FAST", ROCM_ISSUE "4729; ROCm/TheRock issue 2591",
      convolution_search_is_slow},
     {SEVERITY_WARNING, "vllm-aiter-on-radeon", "VLLM_ROCM_USE_AITER=1 on a Radeon",
-     "AITER lacks most kernels for these chips, and vLLM fails as it starts.",
-     "$ export VLLM_ROCM_USE_AITER=0", "ROCm/aiter issue 3294 and issue 4492", aiter_is_on_radeon},
-    {SEVERITY_NOTE, "vllm-aiter-off", "vLLM on MI300, without VLLM_ROCM_USE_AITER",
+     "AITER lacks most kernels for these chips, and some releases of vLLM fail as they start.",
+     "$ export VLLM_ROCM_USE_AITER=0",
+     "ROCm/aiter issue 3294 and issue 4492; _aiter_ops.py in vLLM", aiter_is_on_radeon},
+    {SEVERITY_NOTE, "vllm-aiter-off", "vLLM on MI300 or MI350, without VLLM_ROCM_USE_AITER",
      "it takes kernels that are reported to be much slower for mixtures of experts.",
      "$ export VLLM_ROCM_USE_AITER=1", "vllm-project/vllm issue 56945", aiter_is_unused},
     {SEVERITY_WARNING, "vllm-lists-differ",

@@ -15,11 +15,12 @@
 #define NO_ACCESS "permission-denied kfd-missing render-node-missing driver-missing"
 #define WRONG_BUILD "wrong-vendor cpu-only-build"
 
-/* A message is any one of the texts between the bars, in either case. */
+/* A message is any one of the texts between the bars. */
 static const struct symptom {
     const char *messages, *causes;
 } symptoms[] = {
-    {"TensileLibrary.dat|rocBLAS error: Cannot read|No paths matched|amdgpu is not supported",
+    {"TensileLibrary.dat|rocBLAS error: Cannot read|Could not initialize Tensile|"
+     "No paths matched|amdgpu is not supported",
      "tensile-kernels-missing tensile-folder-empty service-lacks-variable"},
     {"rocblaslt error|hipBLASLt on an unsupported|hipBLASLt on a unsupported",
      "torch-hipblaslt-forced optional-kernels-missing tensile-folder-empty"},
@@ -30,7 +31,9 @@ static const struct symptom {
     {"no kernel image is available", "cuda-kernels-missing " NO_CODE},
     {"HSA_STATUS_ERROR_INVALID_ISA|HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION",
      "override-unsafe override-risky"},
-    {"Memory access fault by GPU|page fault|illegal memory access|HSA_STATUS_ERROR_MEMORY",
+    {"Memory access fault by GPU|Page not present|page fault (src_id|hub] page fault|retry page "
+     "fault|"
+     "illegal memory access|HSA_STATUS_ERROR_MEMORY",
      HANGS " override-unsafe override-risky xnack-refused ggml-unified-memory"},
     {"MES failed to respond|GPU Hang|GPU reset|failed to remove hardware queue",
      HANGS " override-unsafe override-risky"},
@@ -66,9 +69,9 @@ static const struct symptom {
      "gtt-over-ttm-limit "
      "apu-memory-limit mi300a-memory-limit integrated-gpu"},
     {"unknown parameter 'gtt_size'", "gtt-option-misspelt"},
-    {"resume of IP block|amdgpu_device_ip_resume failed|soft lockup",
+    {"resume of IP block|amdgpu_device_ip_resume failed|BUG: soft lockup",
      "gpu-resume-failed rdna4-wake-lockup"},
-    {"Missing \"iommu=pt\"|IO_PAGE_FAULT", "iommu-translating"},
+    {"Missing \"iommu=pt\"|logged [IO_PAGE_FAULT", "iommu-translating"},
     {"creating shared memory segment|ncclShmOpen", "shared-memory-small"},
     {"No available shared memory broadcast block|collective operation timeout",
      "rdna4-rccl-deadlock iommu-translating"},
@@ -88,18 +91,15 @@ static const struct symptom {
     {"GTL library is not linked", "mpi-transport-missing"},
 };
 
-/* A paste may be coloured, and broken into lines anywhere, with a quotation's > before each. */
+/* A paste may be coloured, quoted, boxed, escaped, and broken into lines in the middle of a word,
+ * so only its letters and digits are compared. */
 static void flatten(char *text)
 {
     char *out = text;
-    for (char *line = text; (line = strstr(line, "\n>"));)
-        *++line = ' ';
     strip_colours(text);
-    for (const char *at = text; *at;) {
-        const char *next = skip_blanks(at);
-        *out++ = (char)(next > at ? ' ' : tolower((unsigned char)*at));
-        at = next > at ? next : at + 1;
-    }
+    for (const char *at = text; *at; at++)
+        if (isalnum((unsigned char)*at))
+            *out++ = (char)tolower((unsigned char)*at);
     *out = '\0';
 }
 
