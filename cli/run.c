@@ -75,9 +75,9 @@ static void explain(struct machine *machine, const struct plan *plan, bool asked
         in_use |= gpu->selected;
         if (gpu->selected && gpu->chip && gpu->effective_chip && gpu->verdict < OVERRIDE_UNSAFE &&
             libraries_lacking(machine, gpu, gpu->effective_chip)) {
-            fprintf(stderr,
-                    "pumice: some libraries%s have no kernels for %s: see `pumice doctor`\n",
-                    plan->is_guess ? " of the ROCm install" : "", gpu->effective_chip);
+            fprintf(
+                stderr, "pumice: some libraries%s have no kernels for %s: see `pumice doctor`\n",
+                software_is_guessed(machine) ? " of the ROCm install" : "", gpu->effective_chip);
             return;
         }
     }

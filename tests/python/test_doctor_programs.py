@@ -77,6 +77,22 @@ def test_ollama_brings_its_own_rocblas():
     assert "ollama-linux-amd64-rocm" in machine.doctor(program)["cpu-only-build"]["fix"]
 
 
+def test_a_named_backend_is_loaded_beside_the_others_whatever_its_name():
+    machine = Machine("gfx1103", kernels=["gfx1102"])
+    program = machine.llama("gfx1102")
+    machine.backend("mine/radeon.so", "gfx1103")
+    assert OVERRIDE not in machine.settings(command=program, GGML_BACKEND_PATH="/mine/radeon.so")
+
+
+def test_ollamas_backend_may_lie_above_its_rocm():
+    machine = Machine("gfx1100", rocm=None)
+    machine.backend("usr/lib/ollama/libggml-hip.so", "gfx1030")
+    program = machine.put("usr/bin/ollama", elf())
+    assert "ollama-linux-amd64-rocm" in machine.doctor(program)["library-missing"]["fix"]
+    machine.install(machine.root / "usr/lib/ollama/rocm", "gfx1100")
+    assert machine.doctor(program).problems == {"kernels-missing": "error"}
+
+
 def test_ollamas_service_has_variables_of_its_own():
     machine = Machine("gfx1031")
     program = machine.ollama("gfx1030")

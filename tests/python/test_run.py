@@ -8,7 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from rocm_fixtures import Machine, clean_environment, elf, hip_library, invoke, write
+from rocm_fixtures import (
+    Machine,
+    bundle,
+    clean_environment,
+    compressed,
+    elf,
+    hip_library,
+    invoke,
+    write,
+)
 from support import BUILD, PUMICE, ROOT, llvm, run
 
 SCRATCH, SDMA, POOL = "HSA_NO_SCRATCH_RECLAIM", "HSA_ENABLE_SDMA", "ROC_SIGNAL_POOL_SIZE"
@@ -104,6 +113,12 @@ def test_the_install_does_not_decide_for_a_program_that_shows_no_gpu_code(progra
     assert machine.settings("--for", install, command=path) == {OVERRIDE: "11.0.2"}
     machine.doctor("--save", "saved")
     assert invoke("run", "--root=saved", "--dry-run", "--", path).stdout == ""
+
+
+@pytest.mark.parametrize("words", [["true"], ["/usr/bin/env"], ["printenv", OVERRIDE]])
+def test_a_command_that_only_asks_gets_the_installs_settings(words):
+    done = Machine("gfx1103", kernels=["gfx1102"]).run("--dry-run", "--", *words)
+    assert done.stdout == f"{OVERRIDE}=11.0.2\n"
 
 
 def test_scratch_is_not_kept_for_a_program_without_rccl():
@@ -221,16 +236,55 @@ def test_exports_survive_the_shell():
 # ---- The manual ----
 
 
-def test_the_manuals_program_asks_for_the_same_settings():
+def output_of_c_program(source):
     library = BUILD / "lib/libpumice.so"
     if re.search("[at]san", run(llvm("llvm-nm"), "-D", library).stdout):
         pytest.skip("a sanitized library needs a sanitized program")
+    write("main.c", source)
+    run("cc", "main.c", f"-I{ROOT}/include", library, f"-Wl,-rpath,{library.parent}", "-pthread")
+    return invoke(program="./a.out").stderr
+
+
+def test_the_manuals_program_asks_for_the_same_settings():
     machine = Machine("gfx1032", rocm="6.1.0", kernels=["gfx1030"])
     source = re.search(r"```c\n(.*?)```", (ROOT / "docs/run.md").read_text(), flags=re.S)[1]
-    write("main.c", source.replace('.preset = "default"', f'.root = "{machine.root}"'))
-    run("cc", "main.c", f"-I{ROOT}/include", library, f"-Wl,-rpath,{library.parent}")
-    said = re.findall(r"^(\w+)=(\S*): ", invoke(program="./a.out").stderr, flags=re.M)
+    output = output_of_c_program(source.replace('.preset = "default"', f'.root = "{machine.root}"'))
+    said = re.findall(r"^(\w+)=(\S*): ", output, flags=re.M)
     assert dict(said) == machine.settings() == {OVERRIDE: "10.3.0", POOL: "64"}
+
+
+ON_A_SMALL_STACK = """
+#include <pthread.h>
+#include <pumice/pumice.h>
+#include <stdio.h>
+static void show(const char *name, const char *value, const char *reason, void *context)
+{
+    fprintf(stderr, "%s=%s", name, value);
+}
+static void *ask(void *unused)
+{
+    pumice_rocm_options options = {sizeof options, .root = "root", .program = "/start"};
+    pumice_rocm_settings(&options, show, NULL);
+    return NULL;
+}
+int main(void)
+{
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 64 << 10);
+    return pthread_create(&thread, &small, ask, NULL) || pthread_join(thread, NULL);
+}
+"""
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_libraries_are_read_on_a_small_stack(method):
+    machine = Machine("gfx1032", kernels=["gfx1030"])
+    code = bytes(20000) + compressed(bundle("gfx1030"), 1, method)
+    machine.put("app", elf({".hip_fatbin": code}, runpath="/long" * 100))
+    machine.put("start", '#!/bin/sh\nexec "$(dirname "$(readlink -f "$0")")/app"')
+    assert output_of_c_program(ON_A_SMALL_STACK) == f"{OVERRIDE}=10.3.0"
 
 
 def test_the_manual_lists_every_rule_and_finding():

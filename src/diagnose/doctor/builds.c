@@ -13,8 +13,7 @@ static void advise_on_build(struct diagnosis *diagnosis, const char *name, bool 
          "Install JAX's plug-in for ROCm: the packages jax-rocm7-plugin and jax-rocm7-pjrt."},
         {LLAMA_CPP, "Take a build with the HIP or the Vulkan backend, or make one with "
                     "-DGGML_HIP=ON or -DGGML_VULKAN=ON."},
-        {OLLAMA, "Its ROCm backend is a download of its own: unpack ollama-linux-amd64-rocm over "
-                 "the install."},
+        {OLLAMA, OLLAMAS_ROCM},
     };
     for (int i = 0; i < COUNT_OF(builds); i++)
         if (amd && same_text(name, builds[i].name)) {

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "diagnose/doctor/doctor.h"
+
+#define OLLAMAS_ROCM \
+    "Its ROCm backend is a download of its own: unpack ollama-linux-amd64-rocm over the install."
 #include "diagnose/machine/overrides.h"
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))

@@ -23,12 +23,8 @@ struct lack {
 /* The chips that have a device package in TheRock's RELEASES.md of August 2026. */
 static bool amd_builds_for(const char *chip)
 {
-    static const char *const left_out[] = {"gfx902", "gfx904", "gfx909", "gfx90c",
-                                           "gfx940", "gfx941", "gfx1013"};
-    for (int i = 0; i < COUNT_OF(left_out); i++)
-        if (same_text(chip, left_out[i]))
-            return false;
-    return chip_is_family(chip, "");
+    return chip_is_family(chip, "") &&
+           !is_among(chip, "gfx902 gfx904 gfx909 gfx90c gfx940 gfx941 gfx1013");
 }
 
 static bool is_of_rocm(const struct library *library)
@@ -95,7 +91,7 @@ static bool build_for_relative(struct diagnosis *diagnosis, const struct lack *l
     const struct target *target = target_find(lack->chip);
     const char *relative = target ? target->amd.stand_in : NULL;
     if (!relative || !lack->of_rocm || safe_stand_in(machine, lack->gpu) ||
-        !machine->software.is_complete)
+        !(machine->software.is_complete || framework_named(machine, LLAMA_CPP)))
         return false;
     FOR_EACH (library, machine->software.libraries)
         if (is_of_rocm(library) && !library_is_optional(library) &&

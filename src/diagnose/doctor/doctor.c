@@ -143,13 +143,11 @@ static void rank(struct diagnosis *diagnosis)
 
 static void finish(struct diagnosis *diagnosis, struct finding *finding)
 {
-    static const char *const gaps[] = {"devices-unknown",    "chip-unknown",    "wsl",
-                                       "no-gpu-code",        "no-libraries",    "version-unknown",
-                                       "vulkan-not-checked", "log-unexplained", "file-unreadable",
-                                       "topology-unreadable"};
     struct region *region = &diagnosis->machine->region;
-    for (int i = 0; i < COUNT_OF(gaps); i++)
-        finding->leaves_unchecked |= same_text(finding->id, gaps[i]);
+    finding->leaves_unchecked = is_among(
+        finding->id, "devices-unknown chip-unknown wsl no-gpu-code script-unclear no-libraries "
+                     "version-unknown vulkan-not-checked log-unexplained file-unreadable "
+                     "topology-unreadable");
     bool sets = false;
     FOR_EACH (line, finding->fix) {
         sets |= starts_with(*line, "export ") || starts_with(*line, "unset ");
@@ -160,6 +158,8 @@ static void finish(struct diagnosis *diagnosis, struct finding *finding)
         APPEND(region, finding->fix,
                "# The service has its own variables, in Environment= lines: sudo systemctl edit "
                "ollama");
+    if (sets && software_has(diagnosis->machine, WRAPPER_SETS))
+        APPEND(region, finding->fix, "# The script sets variables of its own, so do this in it.");
 }
 
 const struct finding *next_step(const struct diagnosis *diagnosis)

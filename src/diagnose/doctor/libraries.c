@@ -238,6 +238,13 @@ static void check_presence(struct diagnosis *diagnosis)
         advice(diagnosis,
                "Name the program that it starts, the library that it opens, or their folder.");
     }
+    if (software_has(machine, WRAPPER_UNCLEAR)) {
+        report(diagnosis, SEVERITY_NOTE, "script-unclear",
+               "%s could not be followed throughout. It may start other programs than those that "
+               "were checked, or with other settings.",
+               software->place);
+        advice(diagnosis, "Name the program that it starts, with the variables that it sets.");
+    }
     if (!software->libraries.count) {
         report(diagnosis, SEVERITY_NOTE, "no-libraries", "%s, so no kernels were checked.",
                !software->is_install      ? "No library with GPU code was found"

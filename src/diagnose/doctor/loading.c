@@ -52,6 +52,8 @@ static void check_missing(struct diagnosis *diagnosis)
         of_rocm |= is_rocm_library(*name);
     if (software->install_has_missing && software->install_folder)
         put_first_on_path(diagnosis, machine_path(machine, software->install_folder));
+    else if (of_rocm && framework_named(machine, OLLAMA))
+        advice(diagnosis, OLLAMAS_ROCM);
     else if (of_wheel && of_rocm)
         advice(diagnosis, WHOLE_WHEEL);
     else

@@ -102,6 +102,22 @@ static bool may_hold_ggml(struct scan *scan, const struct object *program)
     return found && program->binary.machine && !starts_with(name, "python");
 }
 
+/* This one is loaded beside the others, and may have any name. Gives its kind. */
+static unsigned open_named_backend(struct scan *scan)
+{
+    struct machine *machine = scan->machine;
+    const char *path = machine_variable(machine, "GGML_BACKEND_PATH");
+    const char *real = path ? host_resolve(machine, path = host_locate(machine, path)) : NULL;
+    struct backends named = {0};
+    if (!real || path_is_folder(real))
+        return 0;
+    note_backend(&named, path);
+    if (named.kinds & ~(unsigned)BACKEND_ROCM || !may_use_hip(machine))
+        return named.kinds;
+    open_library(scan, path, NULL);
+    return named.kinds | (find_link(scan, "libamdhip64") ? BACKEND_ROCM : 0);
+}
+
 bool add_ggml_backends(struct scan *scan)
 {
     struct machine *machine = scan->machine;
@@ -118,13 +134,11 @@ bool add_ggml_backends(struct scan *scan)
     strings folders = backend_folders(scan, program, ggml ? ggml->object : NULL);
     FOR_EACH (folder, folders)
         note_backends(&opened, folder_glob(&machine->region, *folder, BACKEND_FILES));
-    const char *named = machine_variable(machine, "GGML_BACKEND_PATH");
-    if (named && host_resolve(machine, named = host_locate(machine, named)))
-        note_backend(&opened, named);
     if (opened.hip && !linked.hip && may_use_hip(machine))
         open_library(scan, opened.hip, NULL);
     else if (opened.cuda && !scan->quick)
         add_file(scan, opened.cuda, (strings){0}, false);
+    opened.kinds |= open_named_backend(scan);
 
     /* With not even the CPU's backend found, they must be somewhere else. */
     if (!linked.kinds && !opened.kinds && !linked.has_cpu && !opened.has_cpu)
@@ -189,6 +203,8 @@ static void open_ollamas_rocm(struct scan *scan, const char *home, const char *f
 {
     struct region *region = &scan->machine->region;
     strings path = {0}, backend = folder_glob(region, folder, "libggml-hip.so");
+    if (!backend.count) /* some releases keep only ROCm in the folder */
+        backend = folder_glob(region, home, "libggml-hip.so");
     APPEND(region, path, home);
     APPEND(region, path, folder);
     strings_extend(region, &path, scan->process.library_path);
@@ -200,7 +216,8 @@ static void open_ollamas_rocm(struct scan *scan, const char *home, const char *f
 
 bool add_ollama(struct scan *scan, const char *program)
 {
-    static const char *const places[] = {"../lib/ollama", "lib/ollama", "build/lib/ollama"};
+    static const char *const places[] = {"../lib/ollama", "../lib64/ollama", "lib/ollama",
+                                         "build/lib/ollama"};
     struct machine *machine = scan->machine;
     struct region *region = &machine->region;
     const char *home = NULL;

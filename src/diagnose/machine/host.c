@@ -62,10 +62,10 @@ const char *machine_variable(const struct machine *machine, const char *name)
 void machine_set_variable(struct machine *machine, const char *name, const char *value)
 {
     const char **old = find_variable(machine, name);
-    const char *entry = region_print(&machine->region, "%s=%s", name, value);
+    const char *entry = value ? region_print(&machine->region, "%s=%s", name, value) : NULL;
     if (old)
-        *old = entry;
-    else if (*entry)
+        *old = entry ? entry : machine->environment.items[--machine->environment.count];
+    else if (entry && *entry)
         APPEND(&machine->region, machine->environment, entry);
 }
 

@@ -103,6 +103,11 @@ enum backend { BACKEND_ROCM = 1, BACKEND_CUDA = 2, BACKEND_VULKAN = 4 };
 #define OLLAMA_UNIT "ollama.service"
 #define OLLAMA_SERVER "llama-server"
 
+/* Likewise, if a wrapper sets a variable that bears on GPUs, and if a script that starts GPU code
+ * could not be followed throughout. */
+#define WRAPPER_SETS "wrapper-sets-variables"
+#define WRAPPER_UNCLEAR "wrapper-unclear"
+
 /* Software whose build decides which GPUs it can reach. With no backend it has only the CPU. */
 struct framework {
     const char *name, *path;
@@ -163,7 +168,8 @@ struct machine {
     struct region region;
     const char *root; /* "" for this machine */
     bool is_saved;    /* by `doctor --save`, so that the software and the devices are on record */
-    strings environment; /* NAME=value, for the variables that bear on GPUs */
+    strings environment;      /* NAME=value, for the variables that bear on GPUs */
+    const char *command_path; /* PATH, where the command line changes it */
     LIST(struct small_file) files_read;
     LIST(struct device_file) devices;
 
@@ -190,7 +196,7 @@ void machine_close(struct machine *machine);
 /* Whether a variable is among those that are read, shown and saved. */
 bool bears_on_gpus(const char *name);
 
-/* A variable's value, or NULL. To ROCm an empty one is set. */
+/* A variable's value, which is NULL if it is not set. To ROCm an empty one is set. */
 const char *machine_variable(const struct machine *machine, const char *name);
 void machine_set_variable(struct machine *machine, const char *name, const char *value);
 

@@ -52,21 +52,6 @@ static const struct layout {
 
 /* ---- Where the packages are ---- */
 
-/* The program itself, or the one on its #! line. */
-static const char *interpreter_of(struct machine *machine, const char *program)
-{
-    char *line = read_text(&machine->region, program, 255), *rest;
-    if (!line || !starts_with(line, "#!"))
-        return program;
-    line[strcspn(line, "\r\n")] = '\0';
-    char *word = strtok_r(line + 2, " \t", &rest);
-    if (word && same_text(path_name(word), "env"))
-        while ((word = strtok_r(NULL, " \t", &rest)) && (*word == '-' || strchr(word, '=')))
-            continue;
-    return word ? find_program(machine, strchr(word, '/') ? host_locate(machine, word) : word)
-                : NULL;
-}
-
 static void add_sites(struct region *region, const char *prefix, const char *version,
                       strings *sites)
 {
@@ -250,7 +235,8 @@ static bool add_packages(struct scan *scan, const char *python, strings sites)
 
 bool add_python(struct scan *scan, const char *program)
 {
-    const char *python = interpreter_of(scan->machine, program);
+    const char *named = interpreter_named(scan->machine, program);
+    const char *python = named ? find_program(scan->machine, named) : program;
     return python && starts_with(path_name(python), "python") &&
            add_packages(scan, python, sites_of(scan->machine, python));
 }

@@ -1,7 +1,7 @@
 /* One search for the software on a machine, which the files named below share. */
 #pragma once
 
-#include "diagnose/machine/search.h"
+#include "diagnose/machine/shell.h"
 
 /* A file that was read. */
 struct object {
@@ -24,7 +24,9 @@ struct scan {
     struct machine *machine;
     struct read_options options;
     bool quick, names_only;
-    bool found_rocm; /* in the program, and not merely preloaded */
+    bool found_rocm;      /* in the program, and not merely preloaded */
+    bool found_by_script; /* that is, in a program that a script starts */
+    struct shell shell;
     strings system;
     const char *mounts;
     LIST(struct object *) objects, waiting; /* all, and those whose needs are still to be found */

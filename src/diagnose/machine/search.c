@@ -130,13 +130,30 @@ strings install_folders(struct machine *machine)
 const char *find_program(struct machine *machine, const char *name)
 {
     if (strchr(name, '/'))
-        return path_exists(name) ? name : NULL;
-    const char *path = getenv("PATH");
+        return host_resolve(machine, name = host_locate(machine, name)) ? name : NULL;
+    const char *path = machine->command_path ? machine->command_path : getenv("PATH");
     strings folders = strings_split(&machine->region, path ? path : "/bin:/usr/bin", ':');
     FOR_EACH (folder, folders) {
-        const char *file = path_join(&machine->region, **folder ? *folder : ".", name);
-        if (access(file, X_OK) == 0 && !path_is_folder(file))
+        const char *file = path_join(&machine->region, **folder ? *folder : ".", name),
+                   *real = file;
+        if (*machine->root)
+            real = host_resolve(machine, file = host_locate(machine, file));
+        if (real && access(real, X_OK) == 0 && !path_is_folder(real))
             return file;
     }
     return NULL;
+}
+
+const char *interpreter_named(struct machine *machine, const char *script)
+{
+    const char *real = host_resolve(machine, script);
+    char *line = real ? read_text(&machine->region, real, 255) : NULL, *rest;
+    if (!line || !starts_with(line, "#!"))
+        return NULL;
+    line[strcspn(line, "\r\n")] = '\0';
+    char *word = strtok_r(line + 2, " \t", &rest);
+    if (word && same_text(path_name(word), "env"))
+        while ((word = strtok_r(NULL, " \t", &rest)) && (*word == '-' || strchr(word, '=')))
+            continue;
+    return word;
 }

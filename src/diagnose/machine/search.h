@@ -15,4 +15,7 @@ strings install_folders(struct machine *machine);
 /* The file that a command's name stands for, or NULL. */
 const char *find_program(struct machine *machine, const char *name);
 
+/* The program on a script's #! line, as it is written there, or NULL. */
+const char *interpreter_named(struct machine *machine, const char *script);
+
 bool is_rocm_library(const char *name);

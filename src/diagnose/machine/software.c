@@ -1,4 +1,5 @@
 /* Finding the software of a program, a command line, a folder or the ROCm install. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -108,7 +109,7 @@ static enum outcome_of_path add_path(struct scan *scan, const char *path)
         add_whole_folder(scan, real);
         return ADDED_LOOSELY;
     }
-    if (add_python(scan, path))
+    if (add_python(scan, path) || shell_read_file(&scan->shell, path))
         return ADDED_LOOSELY;
     start_process(scan, path);
     bool works = real && (add_ollama(scan, real) || add_ggml_backends(scan) ||
@@ -119,32 +120,98 @@ static enum outcome_of_path add_path(struct scan *scan, const char *path)
 
 /* ---- The whole ---- */
 
+/* `sh -c TEXT` and `sh SCRIPT`, which need not be executable. Gives how many words it took. */
+static int add_shell_operand(struct scan *scan, const char *const *words)
+{
+    bool is_text = false;
+    int at = 0;
+    for (; words[at] && *words[at] == '-'; at++) {
+        is_text |= words[at][1] != '-' && strchr(words[at], 'c');
+        at += ends_with(words[at], "o") && words[at + 1]; /* as in -euo pipefail */
+    }
+    const char *word = words[at];
+    if (word && is_text) {
+        shell_read_text(&scan->shell, word);
+    } else if (word) {
+        const char *script = shell_find(
+            &scan->shell, *word == '/' ? word : path_join(&scan->machine->region, ".", word));
+        scan->shell.is_unsure |= !script || !shell_read_file(&scan->shell, script);
+    }
+    return at + (word != NULL);
+}
+
+/* Whether the launcher finds programs in a place that is not known here. A project's own Python
+ * environment is known, and is added. */
+static bool leads_elsewhere(struct scan *scan, const char *name)
+{
+    if (!is_among(name, "uv poetry pipenv pdm hatch"))
+        return is_among(name, "conda mamba micromamba pixi pipx uvx docker podman apptainer "
+                              "singularity distrobox toolbox flatpak ssh");
+    const char *python = shell_find(&scan->shell, ".venv/bin/python");
+    if (python) {
+        shell_activate(&scan->shell, path_folder(&scan->machine->region, python));
+        add_python(scan, python);
+    }
+    return !python && !getenv("VIRTUAL_ENV");
+}
+
+static bool is_executable(struct machine *machine, const char *path)
+{
+    struct stat facts;
+    const char *real = host_resolve(machine, path);
+    return real && stat(real, &facts) == 0 && S_ISREG(facts.st_mode) &&
+           facts.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH);
+}
+
 /* A launcher, such as mpirun, env or gdb, has the program among its arguments. It may link HIP too,
- * so only kernels of its own show a program to be the one that does the work. */
-static void add_command(struct scan *scan, const char *const *command)
+ * so only kernels of its own show a program to be the one that does the work. Gives the last
+ * program that was added, or NULL. */
+static const char *add_programs(struct scan *scan, const char *const *command, bool *works)
 {
     enum { MOST_WORDS_SOUGHT = 16, MOST_PROGRAMS = 4 };
-    struct machine *machine = scan->machine;
-    struct software *software = &machine->software;
-    software->place = command[0];
-    for (int i = 0, sought = 0, tried = 0; command[i] && tried < MOST_PROGRAMS; i++) {
-        bool is_path = strchr(command[i], '/');
-        if (i && !is_path &&
-            (strchr("-0123456789", *command[i]) || strchr(command[i], '=') ||
-             software->frameworks.count || ++sought > MOST_WORDS_SOUGHT))
+    const char *last = NULL;
+    bool in_env = false, names_count = true;
+    int frameworks = scan->machine->software.frameworks.count;
+    for (int i = 0, sought = 0, tried = 0; command[i] && tried < MOST_PROGRAMS && !*works; i++) {
+        const char *word = command[i], *name = path_name(word);
+        if (in_env && shell_export(&scan->shell, word))
             continue;
-        const char *program =
-            find_program(machine, is_path ? host_locate(machine, command[i]) : command[i]);
-        struct stat facts;
-        if (!program || stat(program, &facts) != 0 || !S_ISREG(facts.st_mode) ||
-            !(facts.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)))
+        if (i && !strchr(word, '/') &&
+            (!names_count || strchr("-0123456789", *word) || strchr(word, '=') ||
+             scan->machine->software.frameworks.count > frameworks || ++sought > MOST_WORDS_SOUGHT))
+            continue;
+        in_env = same_text(name, "env");
+        bool elsewhere = leads_elsewhere(scan, name);
+        names_count &= !elsewhere;
+        if (in_env || elsewhere)
+            continue;
+        const char *program = shell_find(&scan->shell, word);
+        if (!program || !is_executable(scan->machine, program))
             continue;
         tried++;
-        software->place = program;
-        software->is_complete = add_path(scan, program) == ADDED_WORKER;
-        if (software->is_complete)
-            return;
+        last = program;
+        if (is_shell(program))
+            i += add_shell_operand(scan, command + i + 1);
+        else
+            *works = add_path(scan, program) == ADDED_WORKER;
     }
+    return last;
+}
+
+/* What a script that could not be followed leaves in doubt is only what was found through it. */
+static void add_scripts_command(void *context, const char *const *command)
+{
+    struct scan *scan = context;
+    bool works = false, had_rocm = scan->found_rocm;
+    add_programs(scan, command, &works);
+    scan->found_by_script |= scan->found_rocm && !had_rocm;
+}
+
+static void add_command(struct scan *scan, const char *const *command)
+{
+    struct software *software = &scan->machine->software;
+    const char *program = add_programs(scan, command, &software->is_complete);
+    software->place = program ? program : command[0];
 }
 
 static pumice_status add_paths(struct scan *scan, const char *const *paths)
@@ -236,6 +303,7 @@ pumice_status survey_software(struct machine *machine, struct software_request r
                     {machine_variable(machine, "ROCM_KPACK_PATH"),
                      machine_variable(machine, "ROCM_KPACK_PATH_PREFIX")},
                     &unpacker},
+        .shell = {machine, add_scripts_command, &scan},
         .quick = request.quick,
         .names_only = request.quick && !may_need_override(machine),
     };
@@ -243,6 +311,10 @@ pumice_status survey_software(struct machine *machine, struct software_request r
     pumice_status status = request.paths ? add_paths(&scan, request.paths) : PUMICE_OK;
     if (!request.paths && request.command)
         add_command(&scan, request.command);
+    if (scan.shell.sets_for_gpus)
+        strings_add(&machine->region, &software->names, WRAPPER_SETS);
+    if (scan.shell.is_unsure && scan.found_by_script)
+        strings_add(&machine->region, &software->names, WRAPPER_UNCLEAR);
     if (status == PUMICE_OK)
         add_install(&scan);
     unpacker_free(&unpacker);

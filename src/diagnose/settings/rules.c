@@ -120,6 +120,26 @@ static const char *planned_chip(const struct machine *machine, const struct amd_
                                                                                        : gpu->chip;
 }
 
+/* Why an override would be a guess, and how to get one. */
+static const char *doubt(struct machine *machine, const struct amd_gpu *gpu)
+{
+    struct region *region = &machine->region;
+    const struct software *software = &machine->software;
+    if (!software->is_install)
+        return region_print(region,
+                            "%s could not be followed throughout, and an override would break any "
+                            "code built for %s. Add --for with the program that it starts",
+                            software->place, gpu->chip);
+    return region_print(
+        region,
+        "no GPU code was found in %s, and an override would break any built for %s. Add --for with "
+        "the program or library that it loads; if it uses the ROCm install, add --for %s",
+        software->place, gpu->chip,
+        shell_word(region, software->install_folder
+                               ? machine_path(machine, software->install_folder)
+                               : "PATH"));
+}
+
 static void apply_overrides(struct machine *machine, const struct rule *rule, struct plan *plan)
 {
     struct region *region = &machine->region;
@@ -137,17 +157,7 @@ static void apply_overrides(struct machine *machine, const struct rule *rule, st
             continue;
         if (plan->is_guess) {
             decide(machine, plan,
-                   (struct decision){
-                       DECISION_LEFT_OUT, rule->variable, NULL,
-                       region_print(
-                           region,
-                           "no GPU code was found in %s, and an override would break any built for "
-                           "%s. If it uses the ROCm install, add --for %s",
-                           machine->software.place, gpu->chip,
-                           shell_word(region,
-                                      machine->software.install_folder
-                                          ? machine_path(machine, machine->software.install_folder)
-                                          : "PATH"))});
+                   (struct decision){DECISION_LEFT_OUT, rule->variable, NULL, doubt(machine, gpu)});
             return;
         }
         const char *variable = override_variable(machine, gpu, planned_chip);
@@ -234,6 +244,13 @@ static void drop_overruled(struct plan *plan)
     plan->decisions.count = kept;
 }
 
+/* Such a command loads no GPU code and starts nothing: it is a way to ask what would be set. */
+static bool is_inert(const char *const *command)
+{
+    const char *name = command && *command ? path_name(*command) : "";
+    return is_among(name, "true printenv") || (same_text(name, "env") && !command[1]);
+}
+
 pumice_status make_plan(struct machine *machine, struct plan_request request, struct plan *plan)
 {
     struct region *region = &machine->region;
@@ -246,11 +263,14 @@ pumice_status make_plan(struct machine *machine, struct plan_request request, st
                (struct decision){DECISION_SET, item->name, item->value,
                                  region_print(region, "from %s", request.profile),
                                  !bears_on_gpus(item->name)});
+    if (is_inert(request.command))
+        request.command = NULL;
     survey_topology(machine);
     if (machine->gpus.count && request.preset != PRESET_NONE)
         TRY(survey_software(machine,
                             (struct software_request){request.paths, request.command, true}));
-    plan->is_guess = software_is_guessed(machine) && !request.assumes_install;
+    plan->is_guess = (software_is_guessed(machine) && !request.assumes_install) ||
+                     software_has(machine, WRAPPER_UNCLEAR);
     survey_runtime(machine);
     for (int i = 0; i < rule_count && request.preset != PRESET_NONE; i++)
         if (rules[i].preset == PRESET_DEFAULT || rules[i].preset == request.preset)
