@@ -65,10 +65,8 @@ static pumice_status open_integers(struct job *job, const char *role, const char
                                    int most_dimensions, struct tensor **tensor)
 {
     TRY(job_open(job, role, spec, 1, most_dimensions, tensor));
-    pumice_status status =
-        tensor_convert(*tensor, tensor_holds_integers(*tensor) ? tensor_type(*tensor) : PUMICE_I64);
-    return status == PUMICE_OK ? status
-                               : FAILURE(status, "%s, %s: %s", role, spec, pumice_last_error());
+    pumice_type type = tensor_holds_integers(*tensor) ? tensor_type(*tensor) : PUMICE_I64;
+    return WITH_CONTEXT(tensor_convert(*tensor, type), "%s, %s", role, spec);
 }
 
 static int64_t integer_at(const struct tensor *tensor, int64_t at)

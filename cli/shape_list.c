@@ -65,8 +65,7 @@ pumice_status shape_list_read(const char *path, shape_taker *take, void *context
     pumice_status status =
         typed_text_read(&region, path, "list of shapes", LARGEST_LIST_MIB, false, &text);
     for (long number = 1; status == PUMICE_OK && (line = strsep(&text, "\n")); number++)
-        if ((status = read_line(line, take, context)) != PUMICE_OK)
-            set_message("%s, line %ld: %s", path, number, pumice_last_error());
+        status = WITH_CONTEXT(read_line(line, take, context), "%s, line %ld", path, number);
     region_free(&region);
     return status;
 }

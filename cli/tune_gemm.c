@@ -94,9 +94,7 @@ static pumice_status try_candidate(struct tuner *tuner, struct gemm_case product
                                    struct candidate *candidate)
 {
     product.params.kernel = candidate->name;
-    pumice_status status = gemm_case_check(&tuner->bench, &product);
-    if (status != PUMICE_OK)
-        return FAILURE(status, "kernel %s: %s", candidate->name, pumice_last_error());
+    TRY(WITH_CONTEXT(gemm_case_check(&tuner->bench, &product), "kernel %s", candidate->name));
     tuner->bench.brief = true;
     TRY(race_candidates(&tuner->bench, &product, candidate, 1));
     if (tuner->verbose)
@@ -143,9 +141,7 @@ static pumice_status tune_shapes(struct tuner *tuner, const char *device)
     for (int i = 0; i < tuner->shape_count; i++) {
         char text[SHAPE_TEXT_BYTES];
         shape_write(&tuner->shapes[i], text);
-        pumice_status status = tune_shape(tuner, &tuner->shapes[i], text);
-        if (status != PUMICE_OK)
-            return FAILURE(status, "%s: %s", text, pumice_last_error());
+        TRY(WITH_CONTEXT(tune_shape(tuner, &tuner->shapes[i], text), "%s", text));
         TRY(job_release(&tuner->bench.job));
     }
     printf("The default took %.1f%% longer than the best candidate, on average.\n",

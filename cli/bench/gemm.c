@@ -69,9 +69,8 @@ static pumice_status measure(struct bench *bench, const char *name, struct gemm_
 static pumice_status run_case(struct bench *bench, const char *name, pumice_status made,
                               struct gemm_case *product, const struct gemm_peer *peers)
 {
-    pumice_status status = made == PUMICE_OK ? measure(bench, name, product, peers) : made;
-    return status == PUMICE_OK ? job_release(&bench->job)
-                               : FAILURE(status, "%s: %s", name, pumice_last_error());
+    TRY(WITH_CONTEXT(made == PUMICE_OK ? measure(bench, name, product, peers) : made, "%s", name));
+    return job_release(&bench->job);
 }
 
 /* `forms` is the number of NN, NT and TN to run. */

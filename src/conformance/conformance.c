@@ -51,9 +51,8 @@ static const struct operation {
 static pumice_status run_cases(const struct operation *operation, struct trial *trial,
                                struct conformance_options options)
 {
-    pumice_status status = operation->sweep ? operation->sweep(trial) : PUMICE_OK;
-    if (status != PUMICE_OK)
-        return FAILURE(status, "a fixed case (%s): %s", trial->description, pumice_last_error());
+    if (operation->sweep)
+        TRY(WITH_CONTEXT(operation->sweep(trial), "a fixed case (%s)", trial->description));
     int wanted = trial->passed + (operation->run ? options.cases : 0);
     for (int drawn = 0; trial->passed < wanted; drawn++) {
         if (drawn > MOST_REFUSALS * options.cases)
@@ -61,10 +60,8 @@ static pumice_status run_cases(const struct operation *operation, struct trial *
         uint64_t seed = options.first_seed + (uint64_t)drawn;
         trial->random = (struct random){seed};
         trial->aligned = random_one_in(&trial->random, 2);
-        status = trial_end_case(trial, operation->run(trial));
-        if (status != PUMICE_OK)
-            return FAILURE(status, "seed %" PRIu64 " (%s): %s", seed, trial->description,
-                           pumice_last_error());
+        TRY(WITH_CONTEXT(trial_end_case(trial, operation->run(trial)), "seed %" PRIu64 " (%s)",
+                         seed, trial->description));
     }
     return PUMICE_OK;
 }
@@ -79,8 +76,7 @@ static void run_kernel(pumice_device *device, const struct operation *operation,
     if (operation->run == trial_gemm && options.gemm_cases)
         options.cases = options.gemm_cases;
     *trial = (struct trial){.kernel = result->kernel, .longest = options.longest, .aligned = true};
-    outcome_note(&result->outcome, pumice_queue_create(device, &queue_options, &trial->queue));
-    if (result->outcome.status != PUMICE_OK)
+    if (!outcome_note(&result->outcome, pumice_queue_create(device, &queue_options, &trial->queue)))
         return;
     outcome_note(&result->outcome, run_cases(operation, trial, options));
     result->passed = trial->passed;
@@ -106,9 +102,8 @@ pumice_status conformance_run(pumice_device *device, struct conformance_options 
             struct conformance_result result = {operation->name, kernel};
             run_kernel(device, operation, index, options, trial, &result);
             listener(&result, context);
-            if (result.outcome.status != PUMICE_OK)
-                outcome_note(&first, FAILURE(result.outcome.status, "%s kernel %s: %s",
-                                             operation->name, kernel, result.outcome.message));
+            outcome_note(&first, WITH_CONTEXT(outcome_return(&result.outcome), "%s kernel %s",
+                                              operation->name, kernel));
         }
     }
     free(trial);

@@ -62,12 +62,11 @@ pumice_status tensor_open(const char *text, struct tensor *tensor)
     TRY(split_spec(text, &spec));
     TRY(file_map(spec.path, &file));
     pumice_status status = tensor_parse(file.data, file.bytes, spec.name, tensor);
-    if (status != PUMICE_OK) {
+    if (status == PUMICE_OK)
+        tensor->file = file;
+    else
         file_unmap(&file);
-        return FAILURE(status, "%s: %s", spec.path, pumice_last_error());
-    }
-    tensor->file = file;
-    return PUMICE_OK;
+    return WITH_CONTEXT(status, "%s", spec.path);
 }
 
 void tensor_close(struct tensor *tensor)

@@ -61,10 +61,8 @@ static pumice_status load(pumice_device *device, const struct builtin_module *mo
     char prefix[LABEL_BYTES];
     snprintf(prefix, sizeof prefix, "%s/", module->name);
     pumice_module *loaded;
-    pumice_status status = module_load(device, &bundle, image, prefix, &loaded);
-    if (status != PUMICE_OK)
-        return FAILURE(status, "kernels %s for %s: %s", module->name, device->name,
-                       pumice_last_error());
+    TRY(WITH_CONTEXT(module_load(device, &bundle, image, prefix, &loaded), "kernels %s for %s",
+                     module->name, device->name));
     *slot = loaded;
     return PUMICE_OK;
 }

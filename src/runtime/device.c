@@ -125,9 +125,7 @@ static pumice_status open_best(pumice_device **best)
 
 static pumice_status open_in(pumice_backend kind, const char *name, pumice_device **device)
 {
-    pumice_status status = start_backend(kind);
-    if (status != PUMICE_OK)
-        return FAILURE(status, "cannot open %s: %s", name, pumice_last_error());
+    TRY(WITH_CONTEXT(start_backend(kind), "cannot open %s", name));
     const struct backend *backend = &backends[kind];
     char names[512] = "";
     for (int i = 0; i < backend->count; i++) {
@@ -156,10 +154,7 @@ pumice_status pumice_device_open(const char *name, pumice_device **device)
     if (name)
         return open_named(name, device);
     name = setting_text("PUMICE_DEVICE");
-    if (!name)
-        return open_best(device);
-    pumice_status status = open_named(name, device);
-    return status == PUMICE_OK ? status : FAILURE(status, "PUMICE_DEVICE: %s", pumice_last_error());
+    return name ? WITH_CONTEXT(open_named(name, device), "%s", "PUMICE_DEVICE") : open_best(device);
 }
 
 pumice_status pumice_device_of(const void *pointer, pumice_device **device)

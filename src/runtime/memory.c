@@ -38,10 +38,8 @@ pumice_status memory_alloc(pumice_device *device, pumice_queue *locked,
         TRY(scratch_reclaim_all(device, locked));
         status = try_alloc(device, memory_class, bytes, memory);
     }
-    if (status == PUMICE_OK)
-        return PUMICE_OK;
-    return FAILURE(status, "%" PRIu64 " bytes of %s memory on %s: %s", bytes, classes[memory_class],
-                   device->name, pumice_last_error());
+    return WITH_CONTEXT(status, "%" PRIu64 " bytes of %s memory on %s", bytes,
+                        classes[memory_class], device->name);
 }
 
 pumice_status pumice_alloc(pumice_device *device, pumice_memory_class memory_class, uint64_t bytes,

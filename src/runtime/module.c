@@ -89,7 +89,7 @@ pumice_status pumice_module_load_file(pumice_device *device, const char *path,
     TRY(file_map(path, &file));
     pumice_status status = pumice_module_load(device, file.data, file.bytes, module);
     file_unmap(&file);
-    return status == PUMICE_OK ? status : FAILURE(status, "%s: %s", path, pumice_last_error());
+    return WITH_CONTEXT(status, "%s", path);
 }
 
 pumice_status pumice_module_unload(pumice_module *module)

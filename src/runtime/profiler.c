@@ -40,11 +40,9 @@ static void start_from_environment(void)
 {
     outcome_note(&from_environment, setting_number("PUMICE_TRACE_SUMMARY", 0, 1, &summary_at_exit));
     const char *path = setting_text("PUMICE_TRACE");
-    if (!path || trace_active() || from_environment.status != PUMICE_OK)
-        return;
-    pumice_status status = pumice_trace_start(path);
-    if (status != PUMICE_OK)
-        outcome_note(&from_environment, FAILURE(status, "PUMICE_TRACE: %s", pumice_last_error()));
+    if (path && !trace_active() && from_environment.status == PUMICE_OK)
+        outcome_note(&from_environment,
+                     WITH_CONTEXT(pumice_trace_start(path), "%s", "PUMICE_TRACE"));
 }
 
 pumice_status profiler_from_environment(void)

@@ -220,5 +220,5 @@ pumice_status pumice_store_load(pumice_queue *queue, pumice_store *store, const 
         status = load_file(queue, store, &file);
     safetensors_close(&file);
     file_unmap(&mapped);
-    return status == PUMICE_OK ? status : FAILURE(status, "%s: %s", path, pumice_last_error());
+    return WITH_CONTEXT(status, "%s", path);
 }

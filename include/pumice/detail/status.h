@@ -10,8 +10,7 @@
 
 enum { MESSAGE_BYTES = 2048 };
 
-/* Sets the calling thread's message. The arguments may include pumice_last_error(), which is how a
- * caller adds context. */
+/* Sets the calling thread's message. The arguments may include pumice_last_error(). */
 __attribute__((format(printf, 1, 2), cold)) void set_message(const char *format, ...);
 
 /* Sets the message and gives the status, for `return FAILURE(...)`. */
@@ -26,6 +25,15 @@ __attribute__((format(printf, 1, 2), cold)) void set_message(const char *format,
         if (tried != PUMICE_OK)       \
             return tried;             \
     } while (0)
+
+/* Gives the status of `call`. If that is a failure, the formatted text and a colon go in front of
+ * its message. */
+#define WITH_CONTEXT(call, format, ...)                                                       \
+    __extension__({                                                                           \
+        pumice_status inner = (call);                                                         \
+        inner == PUMICE_OK ? inner                                                            \
+                           : FAILURE(inner, format ": %s", __VA_ARGS__, pumice_last_error()); \
+    })
 
 /* Returns from the caller if a required argument is NULL. */
 #define REQUIRE(pointer)                                            \

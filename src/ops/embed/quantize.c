@@ -46,9 +46,7 @@ static pumice_status enqueue(pumice_queue *queue, quantize_args args)
 static pumice_status import_operand(const char *name, const pumice_table *given, bool quantized,
                                     pumice_table *table)
 {
-    pumice_status status = import_table(given, table);
-    if (status != PUMICE_OK)
-        return FAILURE(status, "`%s`: %s", name, pumice_last_error());
+    TRY(WITH_CONTEXT(import_table(given, table), "`%s`", name));
     if ((table->quantization != 0) != quantized)
         return INVALID("`%s` must %s quantized", name, quantized ? "be" : "not be");
     if (table->cache)

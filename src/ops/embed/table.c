@@ -33,9 +33,7 @@ int64_t pumice_quantized_row_bytes(pumice_quantization quantization, int64_t col
 
 pumice_status about_table(int64_t number, pumice_status status)
 {
-    return status == PUMICE_OK
-               ? status
-               : FAILURE(status, "table %" PRId64 ": %s", number, pumice_last_error());
+    return WITH_CONTEXT(status, "table %" PRId64, number);
 }
 
 int64_t table_row_bytes(const pumice_table *table)

@@ -195,10 +195,8 @@ pumice_status pumice_arena_reserve(pumice_arena *arena, const pumice_reserve_par
     TRY(struct_import(&params, sizeof params, given, "pumice_reserve_params"));
     params.name = params.name ? params.name : "";
     TRY(lock(arena));
-    pumice_status status = unlock(arena, reserve(arena, &params, reservation));
-    return status == PUMICE_OK
-               ? status
-               : FAILURE(status, "reserving \"%.200s\": %s", params.name, pumice_last_error());
+    return WITH_CONTEXT(unlock(arena, reserve(arena, &params, reservation)), "reserving \"%.200s\"",
+                        params.name);
 }
 
 /* ---- Poison ---- */
@@ -279,12 +277,9 @@ static pumice_status instantiate(pumice_arena *arena)
     if (arena->instantiated)
         return INVALID("the plan is instantiated already: pumice_arena_reset starts another");
     int64_t planned[BLOCKS];
-    for (int index = 0; index < BLOCKS; index++) {
-        pumice_status status = instantiate_block(arena, index, &planned[index]);
-        if (status != PUMICE_OK)
-            return FAILURE(status, "an arena cannot grow to %" PRId64 " bytes: %s", planned[index],
-                           pumice_last_error());
-    }
+    for (int index = 0; index < BLOCKS; index++)
+        TRY(WITH_CONTEXT(instantiate_block(arena, index, &planned[index]),
+                         "an arena cannot grow to %" PRId64 " bytes", planned[index]));
     TRY(poison(arena, BEFORE_ALL));
     record_usage(arena);
     memcpy(arena->planned, planned, sizeof planned);

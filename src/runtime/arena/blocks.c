@@ -44,10 +44,8 @@ static pumice_status call_allocated(const pumice_arena_hook *hook, const struct 
     if (!hook->allocated || !block->start)
         return PUMICE_OK;
     set_message("it gave no cause");
-    pumice_status status = hook->allocated(hook->context, block->start, (uint64_t)block->bytes);
-    return status == PUMICE_OK
-               ? status
-               : FAILURE(status, "a hook refused the block: %s", pumice_last_error());
+    return WITH_CONTEXT(hook->allocated(hook->context, block->start, (uint64_t)block->bytes), "%s",
+                        "a hook refused the block");
 }
 
 static void call_freeing(const pumice_arena_hook *hook, const struct arena_block *block)
@@ -74,14 +72,12 @@ pumice_status blocks_add_hook(struct blocks *blocks, const pumice_arena_hook *ho
     if (blocks->hook_count == MOST_HOOKS)
         return INVALID("an arena has at most %d hooks", MOST_HOOKS);
     struct outcome outcome = {0};
-    for (int told = 0; told < BLOCKS; told++) {
-        outcome_note(&outcome, call_allocated(hook, &blocks->block[told]));
-        if (outcome.status != PUMICE_OK) {
+    for (int told = 0; told < BLOCKS; told++)
+        if (!outcome_note(&outcome, call_allocated(hook, &blocks->block[told]))) {
             while (told--)
                 call_freeing(hook, &blocks->block[told]);
             return outcome_return(&outcome);
         }
-    }
     blocks->hooks[blocks->hook_count++] = *hook;
     return PUMICE_OK;
 }
@@ -146,11 +142,9 @@ static pumice_status install(struct blocks *blocks, struct arena_block *block,
     fresh.allocations = block->allocations + 1;
     set_block(block, fresh);
     struct outcome outcome = {0};
-    for (int told = 0; told < blocks->hook_count && outcome.status == PUMICE_OK; told++) {
-        outcome_note(&outcome, call_allocated(&blocks->hooks[told], block));
-        if (outcome.status != PUMICE_OK)
+    for (int told = 0; told < blocks->hook_count && outcome.status == PUMICE_OK; told++)
+        if (!outcome_note(&outcome, call_allocated(&blocks->hooks[told], block)))
             release(blocks, block, told);
-    }
     return outcome_return(&outcome);
 }
 
