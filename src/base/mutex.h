@@ -30,6 +30,16 @@ static inline void mutex_unlock(struct mutex *mutex)
     pthread_mutex_unlock(&mutex->posix);
 }
 
+static inline void mutex_guard_end(struct mutex *const *guard)
+{
+    mutex_unlock(*guard);
+}
+
+/* Holds the mutex until the enclosing block is left, in whatever way. */
+#define MUTEX_GUARD(held)                                                         \
+    __attribute__((cleanup(mutex_guard_end))) struct mutex *const guard = (held); \
+    mutex_lock(guard)
+
 /* Makes a fork() by any thread wait meanwhile. What lies between the two must be brief, and must
  * neither lock a mutex nor call the program's code. */
 void fork_block(void);

@@ -56,24 +56,21 @@ static void count(int signals)
 
 pumice_status budget_join(int devices, int *streams)
 {
-    mutex_lock(&lock);
-    pumice_status status = devices_joined ? PUMICE_OK : read_settings();
-    if (status == PUMICE_OK) {
-        int share = budget / 2 / stream_cost / devices - OTHER_STREAMS;
-        *streams = MAX(1, MIN(share, MOST_STREAMS));
-        devices_joined++;
-        promise((*streams + OTHER_STREAMS) * stream_cost);
-    }
-    mutex_unlock(&lock);
-    return status;
+    MUTEX_GUARD(&lock);
+    if (!devices_joined)
+        TRY(read_settings());
+    int share = budget / 2 / stream_cost / devices - OTHER_STREAMS;
+    *streams = MAX(1, MIN(share, MOST_STREAMS));
+    devices_joined++;
+    promise((*streams + OTHER_STREAMS) * stream_cost);
+    return PUMICE_OK;
 }
 
 void budget_leave(int streams)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     devices_joined--;
     promise(-(streams + OTHER_STREAMS) * stream_cost);
-    mutex_unlock(&lock);
 }
 
 pumice_status pumice_set_signal_budget(int32_t events)
@@ -81,14 +78,12 @@ pumice_status pumice_set_signal_budget(int32_t events)
     if (events < SMALLEST_BUDGET || events > LARGEST_BUDGET)
         return INVALID("a signal budget of %d: it must be from %d to %d", events, SMALLEST_BUDGET,
                        LARGEST_BUDGET);
-    mutex_lock(&lock);
-    bool in_use = devices_joined > 0;
-    if (!in_use) {
-        chosen_budget = events;
-        peak = used;
-    }
-    mutex_unlock(&lock);
-    return in_use ? INVALID("the signal budget cannot change while a GPU queue exists") : PUMICE_OK;
+    MUTEX_GUARD(&lock);
+    if (devices_joined)
+        return INVALID("the signal budget cannot change while a GPU queue exists");
+    chosen_budget = events;
+    peak = used;
+    return PUMICE_OK;
 }
 
 int budget_event_limit(void)
@@ -98,27 +93,23 @@ int budget_event_limit(void)
 
 void budget_count(int streams, int events)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     count(streams * stream_cost + events);
-    mutex_unlock(&lock);
 }
 
 void budget_usage(int64_t *now, int64_t *most)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     *now = used;
     *most = peak;
-    mutex_unlock(&lock);
 }
 
 /* ---- Rings ---- */
 
 bool ring_count(struct signal_ring *ring, int signals)
 {
-    mutex_lock(&lock);
-    bool due = (ring->unmarked += signals) >= MOST_UNMARKED;
-    mutex_unlock(&lock);
-    return due;
+    MUTEX_GUARD(&lock);
+    return (ring->unmarked += signals) >= MOST_UNMARKED;
 }
 
 static void grow(struct signal_ring *ring, int signals)
@@ -130,30 +121,27 @@ static void grow(struct signal_ring *ring, int signals)
 
 int ring_reserve(struct signal_ring *ring, bool may_grow)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     int signals = ring->unmarked + 1, size = stream_cost - HIP_CALLBACK_SIGNALS + ring->growth;
     int lacking = MAX(0, ring->in_flight + signals + RING_SLACK - size);
     bool room = !lacking || !ring->in_flight || (may_grow && for_streams + lacking <= budget / 2);
-    if (room) {
-        grow(ring, lacking);
-        ring->in_flight += signals;
-        ring->unmarked = 0;
-    }
-    mutex_unlock(&lock);
-    return room ? signals : 0;
+    if (!room)
+        return 0;
+    grow(ring, lacking);
+    ring->in_flight += signals;
+    ring->unmarked = 0;
+    return signals;
 }
 
 void ring_release(struct signal_ring *ring, int signals)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     ring->in_flight -= signals;
-    mutex_unlock(&lock);
 }
 
 void ring_close(struct signal_ring *ring)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     grow(ring, -ring->growth);
     ring->unmarked = 0;
-    mutex_unlock(&lock);
 }

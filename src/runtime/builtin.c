@@ -75,10 +75,8 @@ pumice_status builtin_kernel(pumice_device *device, struct variant variant, cons
         return FAILURE(PUMICE_UNSUPPORTED, "kernels/manifest.cmake lacks a variant of %s", name);
     _Atomic(pumice_module *) *slot = &device->modules[module - builtin_modules];
     if (!*slot) {
-        mutex_lock(&device->loading);
-        pumice_status status = *slot ? PUMICE_OK : load(device, module, slot);
-        mutex_unlock(&device->loading);
-        TRY(status);
+        MUTEX_GUARD(&device->loading);
+        TRY(*slot ? PUMICE_OK : load(device, module, slot));
     }
     return pumice_module_kernel(*slot, name, kernel);
 }

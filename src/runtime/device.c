@@ -76,13 +76,12 @@ static pumice_status start_backend(pumice_backend kind)
 
     struct backend *backend = &backends[kind];
     if (!backend->tried) {
-        mutex_lock(&backend->lock);
+        MUTEX_GUARD(&backend->lock);
         if (!backend->tried) {
             outcome_note(&backend->outcome, discover(kind));
             atexit(profiler_at_exit); /* after the driver's own, so that it runs before them */
         }
         backend->tried = true;
-        mutex_unlock(&backend->lock);
     }
     return outcome_return(&backend->outcome);
 }

@@ -73,10 +73,9 @@ pumice_status event_take(struct event_pool *pool, bool timed, int limit, bool ma
     if (*event)
         atomic_store_explicit(&(*event)->references, 1, memory_order_relaxed);
     if (status != PUMICE_OK) {
-        mutex_lock(&lock);
+        MUTEX_GUARD(&lock);
         taken--;
         existing--;
-        mutex_unlock(&lock);
     }
     return status;
 }
@@ -85,19 +84,17 @@ void event_give_back(struct event *event)
 {
     if (--event->references)
         return;
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     event->next = event->pool->idle[event->timed];
     event->pool->idle[event->timed] = event;
     taken--;
-    mutex_unlock(&lock);
 }
 
 void event_pool_open(struct event_pool *pool)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     pool->next = pools;
     pools = pool;
-    mutex_unlock(&lock);
 }
 
 pumice_status event_pool_close(struct event_pool *pool)
@@ -109,12 +106,11 @@ pumice_status event_pool_close(struct event_pool *pool)
     for (bool found = true; found;)
         outcome_note(&outcome, destroy_idle(pool, &found));
 
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     struct event_pool **link = &pools;
     while (*link != pool)
         link = &(*link)->next;
     *link = pool->next;
-    mutex_unlock(&lock);
     return outcome_return(&outcome);
 }
 
@@ -147,22 +143,19 @@ static pumice_status first_anchor(struct event_pool *pool, void *stream)
 
 pumice_status event_pool_calibrate(struct event_pool *pool, void *stream)
 {
-    mutex_lock(&pool->anchor_lock);
-    pumice_status status = pool->anchor ? PUMICE_OK : first_anchor(pool, stream);
-    mutex_unlock(&pool->anchor_lock);
-    return status;
+    MUTEX_GUARD(&pool->anchor_lock);
+    return pool->anchor ? PUMICE_OK : first_anchor(pool, stream);
 }
 
 pumice_status event_time(struct event *event, double *ns)
 {
     struct event_pool *pool = event->pool;
     double since = 0;
-    mutex_lock(&pool->anchor_lock);
+    MUTEX_GUARD(&pool->anchor_lock);
     pumice_status status =
         pool->chip->ops->event_interval(pool->chip, pool->anchor->handle, event->handle, &since);
     *ns = pool->anchor_ns + since;
     if (since > FARTHEST_FROM_ANCHOR_NS)
         set_anchor(event, *ns);
-    mutex_unlock(&pool->anchor_lock);
     return status;
 }

@@ -174,11 +174,8 @@ pumice_status pumice_queue_create(pumice_device *device, const pumice_queue_opti
 {
     REQUIRE(device);
     REQUIRE(queue);
-    mutex_lock(&device->lock);
-    pumice_status status =
-        create(&(pumice_queue){.device = device, .program_owns = true}, options, queue);
-    mutex_unlock(&device->lock);
-    return status;
+    MUTEX_GUARD(&device->lock);
+    return create(&(pumice_queue){.device = device, .program_owns = true}, options, queue);
 }
 
 /* A queue without an owner stays on its device's list only until its work is done. */
@@ -200,25 +197,21 @@ static pumice_status wrap(pumice_device *device, void *stream, const pumice_queu
 {
     if (stream && !device_is_gpu(device))
         return INVALID("%s has no streams but the default one, NULL", device->name);
-    pumice_status status = PUMICE_OK;
-    mutex_lock(&device->lock);
+    MUTEX_GUARD(&device->lock);
     pumice_queue *queue = device->queues;
     while (queue && !wraps_stream(queue, stream))
         queue = queue->next;
     if (!queue)
-        status = create(&(pumice_queue){.device = device,
-                                        .wraps = true,
-                                        .home_stream = stream,
-                                        .wrapping_thread = pthread_self()},
-                        options, &queue);
-    if (queue) {
-        queue->program_owns |= owner == PROGRAM;
-        queue->acquired += owner == LIBRARY;
-        queue->dormant = false;
-        *out = queue;
-    }
-    mutex_unlock(&device->lock);
-    return status;
+        TRY(create(&(pumice_queue){.device = device,
+                                   .wraps = true,
+                                   .home_stream = stream,
+                                   .wrapping_thread = pthread_self()},
+                   options, &queue));
+    queue->program_owns |= owner == PROGRAM;
+    queue->acquired += owner == LIBRARY;
+    queue->dormant = false;
+    *out = queue;
+    return PUMICE_OK;
 }
 
 pumice_status pumice_queue_wrap(pumice_device *device, void *stream,
@@ -239,7 +232,7 @@ pumice_status pumice_queue_acquire(pumice_device *device, void *stream,
 
 pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
 {
-    mutex_lock(&device->lock);
+    MUTEX_GUARD(&device->lock);
     pumice_queue *next = current ? current->next : device->queues;
     while (next && next->dormant)
         next = next->next;
@@ -247,7 +240,6 @@ pumice_queue *queue_visit_next(pumice_device *device, pumice_queue *current)
         next->visitors++;
     if (current)
         current->visitors--;
-    mutex_unlock(&device->lock);
     return next;
 }
 
@@ -350,10 +342,9 @@ pumice_status pumice_read_counters(pumice_queue *queue, pumice_counters *counter
     pumice_counters ours = {0};
     timeline_counters(queue ? &queue->timeline : NULL, &ours);
     if (queue) {
-        mutex_lock(&queue->lock);
+        MUTEX_GUARD(&queue->lock);
         ours.scratch_bytes = queue->scratch.bytes;
         ours.allocations = queue->scratch.allocations;
-        mutex_unlock(&queue->lock);
     } else {
         ours.scratch_bytes = scratch_total();
         ours.allocations = memory_allocations();

@@ -84,9 +84,11 @@ static pumice_status download(struct transfer *transfer)
     return PUMICE_OK;
 }
 
-static pumice_status copy_locked(pumice_queue *queue, const struct copy *copy, bool to_device)
+pumice_status staging_copy(pumice_queue *queue, const struct copy *copy, bool to_device)
 {
     pumice_device *device = queue->device;
+    TRY(queue_drain(queue)); /* first, so that the ring is not held idle behind long kernels */
+    MUTEX_GUARD(&device->staging.lock);
     if (!device->staging.ring) {
         void *ring;
         TRY(device->ops->alloc(device->chip, PUMICE_MEMORY_PINNED, SLOTS * SLOT_BYTES, &ring));
@@ -94,20 +96,10 @@ static pumice_status copy_locked(pumice_queue *queue, const struct copy *copy, b
     }
     struct transfer transfer = plan_transfer(queue, copy);
     struct outcome outcome = {0};
-    outcome_note(&outcome, to_device ? upload(&transfer) : download(&transfer));
-    if (outcome.status != PUMICE_OK) /* the ring's next user must not meet our pieces */
+    /* After a failure, the ring's next user must not meet our pieces. */
+    if (!outcome_note(&outcome, to_device ? upload(&transfer) : download(&transfer)))
         device->ops->stream_synchronize(device->chip, queue->stream);
     return outcome_return(&outcome);
-}
-
-pumice_status staging_copy(pumice_queue *queue, const struct copy *copy, bool to_device)
-{
-    TRY(queue_drain(queue)); /* first, so that the ring is not held idle behind long kernels */
-    struct staging *staging = &queue->device->staging;
-    mutex_lock(&staging->lock);
-    pumice_status status = copy_locked(queue, copy, to_device);
-    mutex_unlock(&staging->lock);
-    return status;
 }
 
 pumice_status staging_close(pumice_device *device)

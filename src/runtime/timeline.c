@@ -21,10 +21,9 @@ void timeline_open(struct timeline *timeline, void *stream, struct stream *share
     timeline->wraps = !shared;
     if (timeline->pool->chip->backend == PUMICE_HIP)
         timeline->ring = shared ? &shared->ring : &timeline->wrapped_ring;
-    mutex_lock(&list_lock);
+    MUTEX_GUARD(&list_lock);
     timeline->next = timelines;
     timelines = timeline;
-    mutex_unlock(&list_lock);
 }
 
 static void append(struct timeline *timeline, struct event *event)
@@ -195,10 +194,9 @@ static pumice_status flush_markers(struct timeline *timeline)
 /* Counts on the timeline and for the process. */
 static void tally(struct timeline *timeline, int64_t *own, atomic_int_fast64_t *all)
 {
-    mutex_lock(&timeline->lock);
+    MUTEX_GUARD(&timeline->lock);
     ++*own;
     ++*all;
-    mutex_unlock(&timeline->lock);
 }
 
 /* Records an event for `sequence`, if one is to be had. It is timed if it has a label. The driver
@@ -224,7 +222,7 @@ static pumice_status try_record(struct timeline *timeline, uint64_t sequence,
     if (status == PUMICE_OK)
         status = chip->ops->event_record(chip, event->handle, timeline->stream);
 
-    mutex_lock(&timeline->lock);
+    MUTEX_GUARD(&timeline->lock);
     if (status == PUMICE_OK)
         event->sequence = sequence;
     if (label)
@@ -233,7 +231,6 @@ static pumice_status try_record(struct timeline *timeline, uint64_t sequence,
         append(timeline, event);
     else
         release(timeline, event);
-    mutex_unlock(&timeline->lock);
     return status;
 }
 
@@ -286,14 +283,12 @@ pumice_status timeline_span_begin(struct timeline *timeline, void *idle_stream, 
 {
     TRY(event_pool_calibrate(timeline->pool, idle_stream));
     bool reached = true;
-    pumice_status status = PUMICE_OK;
-    mutex_lock(&timeline->lock);
-    if (exclusive && timeline->newest && timeline->newest->timed)
-        status = retire_through(timeline, timeline->newest, &reached);
-    mutex_unlock(&timeline->lock);
-    if (status != PUMICE_OK || !reached)
-        return status;
-    return record_next(timeline, &(struct trace_label){0}, false);
+    if (exclusive) {
+        MUTEX_GUARD(&timeline->lock);
+        if (timeline->newest && timeline->newest->timed)
+            TRY(retire_through(timeline, timeline->newest, &reached));
+    }
+    return reached ? record_next(timeline, &(struct trace_label){0}, false) : PUMICE_OK;
 }
 
 pumice_status timeline_span_end(struct timeline *timeline, const struct trace_label *label)
@@ -362,7 +357,7 @@ pumice_status timelines_flush(void)
     struct backoff backoff = backoff_until(UINT64_MAX);
     for (bool pending = true; pending; backoff_pause(&backoff)) {
         pending = false;
-        mutex_lock(&list_lock);
+        MUTEX_GUARD(&list_lock);
         for (struct timeline *timeline = timelines; timeline; timeline = timeline->next) {
             mutex_lock(&timeline->lock);
             pumice_status status = holds_timed(timeline) ? retire_reached(timeline) : PUMICE_OK;
@@ -370,7 +365,6 @@ pumice_status timelines_flush(void)
             pending |= status == PUMICE_OK && holds_timed(timeline);
             mutex_unlock(&timeline->lock);
         }
-        mutex_unlock(&list_lock);
     }
     return outcome_return(&outcome);
 }
@@ -383,10 +377,9 @@ void timeline_counters(struct timeline *timeline, pumice_counters *counters)
         budget_usage(&counters->events, &counters->peak_events);
         return;
     }
-    mutex_lock(&timeline->lock);
+    MUTEX_GUARD(&timeline->lock);
     counters->shared = timeline->shared;
     counters->stalls = timeline->stalls;
     counters->events = timeline->held;
     counters->peak_events = timeline->peak;
-    mutex_unlock(&timeline->lock);
 }

@@ -37,8 +37,9 @@ static struct {
     struct total totals[MOST_TOTALS];
 } trace;
 
-static pumice_status open_locked(const char *path)
+pumice_status trace_open(const char *path)
 {
+    MUTEX_GUARD(&lock);
     if (trace.file.stream)
         return INVALID("a trace is already being written, to %s", trace.file.path);
     TRY(new_file_open(path, &trace.file));
@@ -52,14 +53,6 @@ static pumice_status open_locked(const char *path)
             TRACE_VERSION, trace.process);
     trace_is_active = true;
     return PUMICE_OK;
-}
-
-pumice_status trace_open(const char *path)
-{
-    mutex_lock(&lock);
-    pumice_status status = open_locked(path);
-    mutex_unlock(&lock);
-    return status;
 }
 
 pumice_status trace_deactivate(void)
@@ -115,26 +108,24 @@ static void add_to_total(const struct trace_label *label, double ns)
 void trace_record(struct trace_track *track, const struct trace_label *label, double start_ns,
                   double end_ns)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     FILE *out = trace.file.stream;
-    if (out) {
-        if (track->named_in != trace.number)
-            name_rows(track);
-        fprintf(out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"name\":",
-                kind_names[label->kind], trace.process,
-                row_of(track, label->kind == TRACE_HOST_WAIT));
-        write_json_string(out, label->name);
-        /* Whole nanoseconds, so that a record ends exactly where the next begins. */
-        int64_t start = (int64_t)MAX(start_ns - trace.start_ns, 0.0);
-        int64_t end = (int64_t)(end_ns - trace.start_ns);
-        write_time("ts", start);
-        write_time("dur", MAX(end - start, 0));
-        if (label->bytes)
-            fprintf(out, ",\"args\":{\"bytes\":%" PRIu64 "}", label->bytes);
-        fputc('}', out);
-        add_to_total(label, end_ns - start_ns);
-    }
-    mutex_unlock(&lock);
+    if (!out)
+        return;
+    if (track->named_in != trace.number)
+        name_rows(track);
+    fprintf(out, ",\n{\"ph\":\"X\",\"cat\":\"%s\",\"pid\":%d,\"tid\":%d,\"name\":",
+            kind_names[label->kind], trace.process, row_of(track, label->kind == TRACE_HOST_WAIT));
+    write_json_string(out, label->name);
+    /* Whole nanoseconds, so that a record ends exactly where the next begins. */
+    int64_t start = (int64_t)MAX(start_ns - trace.start_ns, 0.0);
+    int64_t end = (int64_t)(end_ns - trace.start_ns);
+    write_time("ts", start);
+    write_time("dur", MAX(end - start, 0));
+    if (label->bytes)
+        fprintf(out, ",\"args\":{\"bytes\":%" PRIu64 "}", label->bytes);
+    fputc('}', out);
+    add_to_total(label, end_ns - start_ns);
 }
 
 static int longest_first(const void *left, const void *right)
@@ -161,12 +152,11 @@ static void write_summary(FILE *out)
 
 pumice_status trace_close(FILE *summary)
 {
-    mutex_lock(&lock);
+    MUTEX_GUARD(&lock);
     fputs("\n]}\n", trace.file.stream);
     pumice_status status = new_file_commit(&trace.file);
     if (summary)
         write_summary(summary);
-    mutex_unlock(&lock);
     return status;
 }
 
