@@ -82,6 +82,15 @@ static inline pumice_status end(struct call *call, const char *doing)
     return PUMICE_OK;
 }
 
+/* Makes one call of the driver's between begin() and end(). `expression` can use `call`. */
+#define DRIVER_CALL(chip, manner, doing, expression) \
+    __extension__({                                  \
+        struct call call;                            \
+        if (begin(&call, chip, manner))              \
+            call.code = (expression);                \
+        end(&call, doing);                           \
+    })
+
 /* The one call that leaves its device current. */
 static pumice_status gpu_make_current(struct chip *chip)
 {
@@ -112,34 +121,25 @@ static pumice_status gpu_free(struct chip *chip, bool pinned, void *memory)
 {
     if (!memory)
         return PUMICE_OK;
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = (pinned ? call.api->host_free : call.api->free)(memory);
-    return end(&call, "free memory");
+    return DRIVER_CALL(chip, RELEASE, "free memory",
+                       (pinned ? call.api->host_free : call.api->free)(memory));
 }
 
 static pumice_status gpu_pin(struct chip *chip, void *memory, uint64_t bytes)
 {
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->host_register(memory, bytes, HOST_PORTABLE | HOST_MAPPED);
-    return end(&call, "pin memory");
+    return DRIVER_CALL(chip, RELAXED, "pin memory",
+                       call.api->host_register(memory, bytes, HOST_PORTABLE | HOST_MAPPED));
 }
 
 static pumice_status gpu_unpin(struct chip *chip, void *memory)
 {
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = call.api->host_unregister(memory);
-    return end(&call, "unpin memory");
+    return DRIVER_CALL(chip, RELEASE, "unpin memory", call.api->host_unregister(memory));
 }
 
 static pumice_status gpu_locate(struct chip *chip, const void *pointer, struct location *location)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = call.gpu->driver->locate(call.gpu, pointer, location);
-    return end(&call, "look up a pointer");
+    return DRIVER_CALL(chip, ENQUEUE, "look up a pointer",
+                       call.gpu->driver->locate(call.gpu, pointer, location));
 }
 
 /* ---- Modules ---- */
@@ -148,52 +148,43 @@ static pumice_status gpu_module_load(struct chip *chip, const char *code, size_t
                                      void **module)
 {
     (void)bytes;
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->module_load(module, code);
-    return end(&call, "load kernels");
+    return DRIVER_CALL(chip, RELAXED, "load kernels", call.api->module_load(module, code));
 }
 
 static pumice_status gpu_module_unload(struct chip *chip, void *module)
 {
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = call.api->module_unload(module);
-    return end(&call, "unload kernels");
+    return DRIVER_CALL(chip, RELEASE, "unload kernels", call.api->module_unload(module));
 }
 
 static pumice_status gpu_module_function(struct chip *chip, void *module, const char *name,
                                          void **function)
 {
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->module_function(function, module, name);
-    return end(&call, "find a kernel");
+    return DRIVER_CALL(chip, RELAXED, "find a kernel",
+                       call.api->module_function(function, module, name));
 }
 
 /* ---- Work ---- */
 
-static int launch_grid(const struct driver_api *api, void *stream, const struct launch *launch)
+static int launch_kernel(const struct driver *driver, void *stream, const struct launch *launch)
 {
+    int code = 0;
+    if (launch->shared_bytes && !launch->allowed &&
+        (code = driver->allow_shared(launch->function, launch->shared_bytes)))
+        return code;
+    if (launch->cluster || launch->pdl)
+        return driver->launch_extended(stream, launch);
     int64_t blocks = (int64_t)launch->blocks;
     void *arguments[] = {(void *)launch->arguments};
-    return api->launch(launch->function, (unsigned)MIN(blocks, PUMICE_GRID_WIDTH),
-                       (unsigned)divide_up(blocks, PUMICE_GRID_WIDTH), 1, (unsigned)launch->threads,
-                       1, 1, (unsigned)launch->shared_bytes, stream, arguments, NULL);
+    return driver->api.launch(launch->function, (unsigned)MIN(blocks, PUMICE_GRID_WIDTH),
+                              (unsigned)divide_up(blocks, PUMICE_GRID_WIDTH), 1,
+                              (unsigned)launch->threads, 1, 1, (unsigned)launch->shared_bytes,
+                              stream, arguments, NULL);
 }
 
 static pumice_status gpu_launch(struct chip *chip, void *stream, const struct launch *launch)
 {
-    struct call call;
-    if (!begin(&call, chip, ENQUEUE))
-        return end(&call, "launch a kernel");
-    const struct driver *driver = call.gpu->driver;
-    if (launch->shared_bytes && !launch->allowed)
-        call.code = driver->allow_shared(launch->function, launch->shared_bytes);
-    if (!call.code)
-        call.code = launch->cluster || launch->pdl ? driver->launch_extended(stream, launch)
-                                                   : launch_grid(call.api, stream, launch);
-    return end(&call, "launch a kernel");
+    return DRIVER_CALL(chip, ENQUEUE, "launch a kernel",
+                       launch_kernel(call.gpu->driver, stream, launch));
 }
 
 /* Rows that lie too far apart for the driver are few, and go one by one. */
@@ -213,53 +204,38 @@ static int copy_rows(const struct driver *driver, void *stream, const struct cop
 
 static pumice_status gpu_copy(struct chip *chip, void *stream, const struct copy *copy)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = copy_rows(call.gpu->driver, stream, copy);
-    return end(&call, "copy");
+    return DRIVER_CALL(chip, ENQUEUE, "copy", copy_rows(call.gpu->driver, stream, copy));
 }
 
 static pumice_status gpu_clear(struct chip *chip, void *stream, void *memory, uint64_t bytes)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = call.gpu->driver->clear(stream, memory, bytes);
-    return end(&call, "clear memory");
+    return DRIVER_CALL(chip, ENQUEUE, "clear memory",
+                       call.gpu->driver->clear(stream, memory, bytes));
 }
 
 static pumice_status gpu_tensor_map(struct chip *chip, const struct tensor_layout *layout,
                                     void *map)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = call.gpu->driver->tensor_map(layout, map);
-    return end(&call, "encode a TMA tensor map");
+    return DRIVER_CALL(chip, ENQUEUE, "encode a TMA tensor map",
+                       call.gpu->driver->tensor_map(layout, map));
 }
 
 /* ---- Streams and events ---- */
 
 static pumice_status gpu_stream_create(struct chip *chip, void **stream)
 {
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->stream_create(stream, STREAM_NON_BLOCKING);
-    return end(&call, "create a stream");
+    return DRIVER_CALL(chip, RELAXED, "create a stream",
+                       call.api->stream_create(stream, STREAM_NON_BLOCKING));
 }
 
 static pumice_status gpu_stream_destroy(struct chip *chip, void *stream)
 {
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = call.api->stream_destroy(stream);
-    return end(&call, "destroy a stream");
+    return DRIVER_CALL(chip, RELEASE, "destroy a stream", call.api->stream_destroy(stream));
 }
 
 static pumice_status gpu_stream_synchronize(struct chip *chip, void *stream)
 {
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->stream_synchronize(stream);
-    return end(&call, "wait for a stream");
+    return DRIVER_CALL(chip, RELAXED, "wait for a stream", call.api->stream_synchronize(stream));
 }
 
 /* Ends a query, to which "not ready" is an answer. */
@@ -300,27 +276,20 @@ static pumice_status gpu_stream_wait(struct chip *chip, void *stream, void *even
 
 static pumice_status gpu_event_create(struct chip *chip, bool timed, void **event)
 {
-    struct call call;
-    if (begin(&call, chip, RELAXED))
-        call.code = call.api->event_create(
-            event, timed || call.gpu->driver->query_spoils_capture ? 0 : EVENT_NO_TIMING);
-    return end(&call, "create an event");
+    return DRIVER_CALL(chip, RELAXED, "create an event",
+                       call.api->event_create(event, timed || call.gpu->driver->query_spoils_capture
+                                                         ? 0
+                                                         : EVENT_NO_TIMING));
 }
 
 static pumice_status gpu_event_destroy(struct chip *chip, void *event)
 {
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = call.api->event_destroy(event);
-    return end(&call, "destroy an event");
+    return DRIVER_CALL(chip, RELEASE, "destroy an event", call.api->event_destroy(event));
 }
 
 static pumice_status gpu_event_record(struct chip *chip, void *event, void *stream)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = call.api->event_record(event, stream);
-    return end(&call, "record an event");
+    return DRIVER_CALL(chip, ENQUEUE, "record an event", call.api->event_record(event, stream));
 }
 
 /* From 6.2, hipEventQuery spoils a capture that has since begun on the event's stream, and another
@@ -382,18 +351,13 @@ static pumice_status gpu_capture_end(struct chip *chip, void *stream, void **exe
 
 static pumice_status gpu_graph_launch(struct chip *chip, void *stream, void *executable)
 {
-    struct call call;
-    if (begin(&call, chip, ENQUEUE))
-        call.code = call.api->executable_launch(executable, stream);
-    return end(&call, "launch a graph");
+    return DRIVER_CALL(chip, ENQUEUE, "launch a graph",
+                       call.api->executable_launch(executable, stream));
 }
 
 static pumice_status gpu_graph_destroy(struct chip *chip, void *executable)
 {
-    struct call call;
-    if (begin(&call, chip, RELEASE))
-        call.code = call.api->executable_destroy(executable);
-    return end(&call, "destroy a graph");
+    return DRIVER_CALL(chip, RELEASE, "destroy a graph", call.api->executable_destroy(executable));
 }
 
 const struct backend_ops gpu_ops = {
