@@ -9,9 +9,10 @@
 __typeof__(cuEventElapsedTime_v2) cuEventElapsedTime;
 #endif
 
-#define COMMON(slot, name, need) DECLARE_BOTH(driver_api, slot, name, name)
+#define TWIN(slot, name, hip_name, need) DECLARE_BOTH(driver_api, slot, name, name)
 #define OWN(slot, name, need) DECLARE_BOTH(cuda_api, slot, name, name)
-CUDA_SYMBOLS(COMMON, OWN)
+TWIN_SYMBOLS(TWIN)
+CUDA_SYMBOLS(OWN)
 
 SAME(DRIVER_OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);
 SAME(DRIVER_NO_DEVICE, CUDA_ERROR_NO_DEVICE);

@@ -22,8 +22,10 @@ SAME(HIP5_MEMORY_DEVICE, hipMemoryTypeDevice);
 SAME_MEMBER(struct hip_pointer, memory_type, hipPointerAttribute_t, memoryType);
 #endif
 
+#define TWIN(slot, cuda_name, name, need) DECLARE_BOTH(driver_api, slot, name, name)
 #define COMMON(slot, name, need) DECLARE_BOTH(driver_api, slot, name, name)
 #define OWN(slot, name, need) DECLARE_BOTH(hip_api, slot, name, name)
+TWIN_SYMBOLS(TWIN)
 HIP_SYMBOLS(COMMON, OWN)
 
 SAME(DRIVER_OUT_OF_MEMORY, hipErrorOutOfMemory);

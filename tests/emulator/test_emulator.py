@@ -24,7 +24,8 @@ def run(body, chip, values=COUNTING, **env):
 
 
 def test_it_has_every_function_of_hips_that_the_library_calls():
-    names = re.findall(r"\(\w+, (hip\w+),", (ROOT / "src/backends/gpu/hip_abi.h").read_text())
+    tables = [ROOT / "src/backends/gpu" / name for name in ("driver.h", "hip_abi.h")]
+    names = re.findall(r", (hip\w+), \w+\)", "".join(table.read_text() for table in tables))
     assert "hipModuleLaunchKernel" in names
     assert [name for name in names if not hasattr(ctypes.CDLL(str(EMULATOR)), name)] == []
 

@@ -53,8 +53,9 @@ def test_a_real_hip_library_has_every_symbol_and_ends_well(prefix):
         prefix.glob("lib/*/libamdhip64.so")
     )
     exported = run(llvm("llvm-nm"), "-D", "--defined-only", library).stdout
-    table = (ROOT / "src/backends/gpu/hip_abi.h").read_text()
-    wanted = set(re.findall(r"\(\w+, (hip\w+), \w+\)", table))
+    tables = [ROOT / "src/backends/gpu" / name for name in ("driver.h", "hip_abi.h")]
+    wanted = set(re.findall(r", (hip\w+), \w+\)", "".join(table.read_text() for table in tables)))
+    assert {"hipModuleLaunchKernel", "hipMemcpyAsync"} <= wanted
     missing = wanted - set(re.findall(r" (hip\w+)", exported))
     since_6 = {"hipGetDevicePropertiesR0600"} if ".so.5" in library.resolve().name else set()
     assert missing <= since_6

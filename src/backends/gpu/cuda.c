@@ -9,9 +9,9 @@ enum { PDL_IN_GRAPHS = 12030 }; /* the first driver that can capture such a laun
 
 static struct cuda_api cuda;
 
-#define COMMON(slot, name, need) {&cuda_driver.api.slot, #name, need},
+#define TWIN(slot, name, hip_name, need) {&cuda_driver.api.slot, #name, need},
 #define OWN(slot, name, need) {&cuda.slot, #name, need},
-static const struct symbol symbols[] = {CUDA_SYMBOLS(COMMON, OWN){0}};
+static const struct symbol symbols[] = {TWIN_SYMBOLS(TWIN) CUDA_SYMBOLS(OWN){0}};
 
 static const char *error_name(int code)
 {

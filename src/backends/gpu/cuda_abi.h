@@ -73,53 +73,16 @@ struct cuda_api {
                       int interleave, int swizzle, int promotion, int fill);
 };
 
-/* COMMON fills a member of driver_api, OWN one of cuda_api. The names are the exported ones:
- * without its _v2, a name finds an obsolete function. */
-#define CUDA_SYMBOLS(COMMON, OWN)                                              \
-    COMMON(init, cuInit, REQUIRED)                                             \
-    COMMON(version, cuDriverGetVersion, REQUIRED)                              \
-    COMMON(device_count, cuDeviceGetCount, REQUIRED)                           \
-    COMMON(device_get, cuDeviceGet, REQUIRED)                                  \
-    COMMON(device_name, cuDeviceGetName, REQUIRED)                             \
-    COMMON(device_memory, cuDeviceTotalMem_v2, REQUIRED)                       \
-    COMMON(device_attribute, cuDeviceGetAttribute, REQUIRED)                   \
-    COMMON(alloc, cuMemAlloc_v2, REQUIRED)                                     \
-    COMMON(free, cuMemFree_v2, REQUIRED)                                       \
-    COMMON(host_alloc, cuMemHostAlloc, REQUIRED)                               \
-    COMMON(host_free, cuMemFreeHost, REQUIRED)                                 \
-    COMMON(managed_alloc, cuMemAllocManaged, REQUIRED)                         \
-    COMMON(host_register, cuMemHostRegister_v2, REQUIRED)                      \
-    COMMON(host_unregister, cuMemHostUnregister, REQUIRED)                     \
-    COMMON(stream_create, cuStreamCreate, REQUIRED)                            \
-    COMMON(stream_destroy, cuStreamDestroy_v2, REQUIRED)                       \
-    COMMON(stream_synchronize, cuStreamSynchronize, REQUIRED)                  \
-    COMMON(stream_query, cuStreamQuery, REQUIRED)                              \
-    COMMON(stream_wait, cuStreamWaitEvent, REQUIRED)                           \
-    COMMON(event_create, cuEventCreate, REQUIRED)                              \
-    COMMON(event_destroy, cuEventDestroy_v2, REQUIRED)                         \
-    COMMON(event_record, cuEventRecord, REQUIRED)                              \
-    COMMON(event_query, cuEventQuery, REQUIRED)                                \
-    COMMON(event_interval, cuEventElapsedTime, REQUIRED)                       \
-    COMMON(module_load, cuModuleLoadData, REQUIRED)                            \
-    COMMON(module_unload, cuModuleUnload, REQUIRED)                            \
-    COMMON(module_function, cuModuleGetFunction, REQUIRED)                     \
-    COMMON(launch, cuLaunchKernel, REQUIRED)                                   \
-    COMMON(stream_capturing, cuStreamIsCapturing, OPTIONAL)                    \
-    COMMON(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, OPTIONAL) \
-    COMMON(capture_begin, cuStreamBeginCapture_v2, OPTIONAL)                   \
-    COMMON(capture_end, cuStreamEndCapture, OPTIONAL)                          \
-    COMMON(graph_instantiate, cuGraphInstantiateWithFlags, OPTIONAL)           \
-    COMMON(graph_destroy, cuGraphDestroy, OPTIONAL)                            \
-    COMMON(executable_launch, cuGraphLaunch, OPTIONAL)                         \
-    COMMON(executable_destroy, cuGraphExecDestroy, OPTIONAL)                   \
-    OWN(error_name, cuGetErrorName, REQUIRED)                                  \
-    OWN(retain_context, cuDevicePrimaryCtxRetain, REQUIRED)                    \
-    OWN(get_context, cuCtxGetCurrent, REQUIRED)                                \
-    OWN(set_context, cuCtxSetCurrent, REQUIRED)                                \
-    OWN(pointer_attributes, cuPointerGetAttributes, REQUIRED)                  \
-    OWN(copy, cuMemcpyAsync, REQUIRED)                                         \
-    OWN(copy_2d, cuMemcpy2DAsync_v2, REQUIRED)                                 \
-    OWN(set_bytes, cuMemsetD8Async, REQUIRED)                                  \
-    OWN(set_function_attribute, cuFuncSetAttribute, REQUIRED)                  \
-    OWN(launch, cuLaunchKernelEx, OPTIONAL)                                    \
+/* The members of cuda_api, by their exported names. driver.h has the rest. */
+#define CUDA_SYMBOLS(OWN)                                     \
+    OWN(error_name, cuGetErrorName, REQUIRED)                 \
+    OWN(retain_context, cuDevicePrimaryCtxRetain, REQUIRED)   \
+    OWN(get_context, cuCtxGetCurrent, REQUIRED)               \
+    OWN(set_context, cuCtxSetCurrent, REQUIRED)               \
+    OWN(pointer_attributes, cuPointerGetAttributes, REQUIRED) \
+    OWN(copy, cuMemcpyAsync, REQUIRED)                        \
+    OWN(copy_2d, cuMemcpy2DAsync_v2, REQUIRED)                \
+    OWN(set_bytes, cuMemsetD8Async, REQUIRED)                 \
+    OWN(set_function_attribute, cuFuncSetAttribute, REQUIRED) \
+    OWN(launch, cuLaunchKernelEx, OPTIONAL)                   \
     OWN(tensor_map, cuTensorMapEncodeTiled, OPTIONAL)

@@ -71,6 +71,47 @@ struct driver_api {
     int (*take_last_error)(void);
 };
 
+/* Each member that both vendors have, with CUDA's name for it and HIP's. The names are the exported
+ * ones: without its _v2, a name finds an obsolete function. */
+#define TWIN_SYMBOLS(TWIN)                                                                       \
+    TWIN(init, cuInit, hipInit, REQUIRED)                                                        \
+    TWIN(version, cuDriverGetVersion, hipRuntimeGetVersion, REQUIRED)                            \
+    TWIN(device_count, cuDeviceGetCount, hipGetDeviceCount, REQUIRED)                            \
+    TWIN(device_get, cuDeviceGet, hipDeviceGet, REQUIRED)                                        \
+    TWIN(device_name, cuDeviceGetName, hipDeviceGetName, REQUIRED)                               \
+    TWIN(device_memory, cuDeviceTotalMem_v2, hipDeviceTotalMem, REQUIRED)                        \
+    TWIN(device_attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, REQUIRED)                \
+    TWIN(alloc, cuMemAlloc_v2, hipMalloc, REQUIRED)                                              \
+    TWIN(free, cuMemFree_v2, hipFree, REQUIRED)                                                  \
+    TWIN(host_alloc, cuMemHostAlloc, hipHostMalloc, REQUIRED)                                    \
+    TWIN(host_free, cuMemFreeHost, hipHostFree, REQUIRED)                                        \
+    TWIN(managed_alloc, cuMemAllocManaged, hipMallocManaged, REQUIRED)                           \
+    TWIN(host_register, cuMemHostRegister_v2, hipHostRegister, REQUIRED)                         \
+    TWIN(host_unregister, cuMemHostUnregister, hipHostUnregister, REQUIRED)                      \
+    TWIN(stream_create, cuStreamCreate, hipStreamCreateWithFlags, REQUIRED)                      \
+    TWIN(stream_destroy, cuStreamDestroy_v2, hipStreamDestroy, REQUIRED)                         \
+    TWIN(stream_synchronize, cuStreamSynchronize, hipStreamSynchronize, REQUIRED)                \
+    TWIN(stream_query, cuStreamQuery, hipStreamQuery, REQUIRED)                                  \
+    TWIN(stream_wait, cuStreamWaitEvent, hipStreamWaitEvent, REQUIRED)                           \
+    TWIN(event_create, cuEventCreate, hipEventCreateWithFlags, REQUIRED)                         \
+    TWIN(event_destroy, cuEventDestroy_v2, hipEventDestroy, REQUIRED)                            \
+    TWIN(event_record, cuEventRecord, hipEventRecord, REQUIRED)                                  \
+    TWIN(event_query, cuEventQuery, hipEventQuery, REQUIRED)                                     \
+    TWIN(event_interval, cuEventElapsedTime, hipEventElapsedTime, REQUIRED)                      \
+    TWIN(module_load, cuModuleLoadData, hipModuleLoadData, REQUIRED)                             \
+    TWIN(module_unload, cuModuleUnload, hipModuleUnload, REQUIRED)                               \
+    TWIN(module_function, cuModuleGetFunction, hipModuleGetFunction, REQUIRED)                   \
+    TWIN(launch, cuLaunchKernel, hipModuleLaunchKernel, REQUIRED)                                \
+    TWIN(stream_capturing, cuStreamIsCapturing, hipStreamIsCapturing, OPTIONAL)                  \
+    TWIN(exchange_capture_mode, cuThreadExchangeStreamCaptureMode,                               \
+         hipThreadExchangeStreamCaptureMode, OPTIONAL)                                           \
+    TWIN(capture_begin, cuStreamBeginCapture_v2, hipStreamBeginCapture, OPTIONAL)                \
+    TWIN(capture_end, cuStreamEndCapture, hipStreamEndCapture, OPTIONAL)                         \
+    TWIN(graph_instantiate, cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, OPTIONAL) \
+    TWIN(graph_destroy, cuGraphDestroy, hipGraphDestroy, OPTIONAL)                               \
+    TWIN(executable_launch, cuGraphLaunch, hipGraphLaunch, OPTIONAL)                             \
+    TWIN(executable_destroy, cuGraphExecDestroy, hipGraphExecDestroy, OPTIONAL)
+
 /* HIP keeps each thread's last error, from version 7 until it is taken, and PyTorch would blame its
  * next launch for one that Pumice has handled or reported. So if this was true before its calls,
  * Pumice takes the error after them. If it was not, the program has yet to find its own. */

@@ -9,10 +9,12 @@
 
 static struct hip_api hip;
 
+#define TWIN(slot, cuda_name, name, need) {&hip_driver.api.slot, #name, need},
 #define COMMON(slot, name, need) {&hip_driver.api.slot, #name, need},
 #define OWN(slot, name, need) {&hip.slot, #name, need},
 #define HSA(slot, name) {&hsa.slot, #name, OPTIONAL},
-static const struct symbol symbols[] = {HIP_SYMBOLS(COMMON, OWN) HSA_SYMBOLS(HSA){0}};
+static const struct symbol symbols[] = {TWIN_SYMBOLS(TWIN) HIP_SYMBOLS(COMMON, OWN)
+                                            HSA_SYMBOLS(HSA){0}};
 
 static const char *error_name(int code)
 {

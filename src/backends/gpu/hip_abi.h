@@ -51,54 +51,18 @@ struct hip_api {
     int (*set_bytes)(void *memory, int value, size_t bytes, void *stream);
 };
 
-/* COMMON fills a member of driver_api, OWN one of hip_api. */
-#define HIP_SYMBOLS(COMMON, OWN)                                                \
-    COMMON(init, hipInit, REQUIRED)                                             \
-    COMMON(version, hipRuntimeGetVersion, REQUIRED)                             \
-    COMMON(device_count, hipGetDeviceCount, REQUIRED)                           \
-    COMMON(device_get, hipDeviceGet, REQUIRED)                                  \
-    COMMON(device_name, hipDeviceGetName, REQUIRED)                             \
-    COMMON(device_memory, hipDeviceTotalMem, REQUIRED)                          \
-    COMMON(device_attribute, hipDeviceGetAttribute, REQUIRED)                   \
-    COMMON(alloc, hipMalloc, REQUIRED)                                          \
-    COMMON(free, hipFree, REQUIRED)                                             \
-    COMMON(host_alloc, hipHostMalloc, REQUIRED)                                 \
-    COMMON(host_free, hipHostFree, REQUIRED)                                    \
-    COMMON(managed_alloc, hipMallocManaged, REQUIRED)                           \
-    COMMON(host_register, hipHostRegister, REQUIRED)                            \
-    COMMON(host_unregister, hipHostUnregister, REQUIRED)                        \
-    COMMON(stream_create, hipStreamCreateWithFlags, REQUIRED)                   \
-    COMMON(stream_destroy, hipStreamDestroy, REQUIRED)                          \
-    COMMON(stream_synchronize, hipStreamSynchronize, REQUIRED)                  \
-    COMMON(stream_query, hipStreamQuery, REQUIRED)                              \
-    COMMON(stream_wait, hipStreamWaitEvent, REQUIRED)                           \
-    COMMON(event_create, hipEventCreateWithFlags, REQUIRED)                     \
-    COMMON(event_destroy, hipEventDestroy, REQUIRED)                            \
-    COMMON(event_record, hipEventRecord, REQUIRED)                              \
-    COMMON(event_query, hipEventQuery, REQUIRED)                                \
-    COMMON(event_interval, hipEventElapsedTime, REQUIRED)                       \
-    COMMON(module_load, hipModuleLoadData, REQUIRED)                            \
-    COMMON(module_unload, hipModuleUnload, REQUIRED)                            \
-    COMMON(module_function, hipModuleGetFunction, REQUIRED)                     \
-    COMMON(launch, hipModuleLaunchKernel, REQUIRED)                             \
-    COMMON(stream_capturing, hipStreamIsCapturing, OPTIONAL)                    \
-    COMMON(exchange_capture_mode, hipThreadExchangeStreamCaptureMode, OPTIONAL) \
-    COMMON(capture_begin, hipStreamBeginCapture, OPTIONAL)                      \
-    COMMON(capture_end, hipStreamEndCapture, OPTIONAL)                          \
-    COMMON(graph_instantiate, hipGraphInstantiateWithFlags, OPTIONAL)           \
-    COMMON(graph_destroy, hipGraphDestroy, OPTIONAL)                            \
-    COMMON(executable_launch, hipGraphLaunch, OPTIONAL)                         \
-    COMMON(executable_destroy, hipGraphExecDestroy, OPTIONAL)                   \
-    COMMON(peek_last_error, hipPeekAtLastError, OPTIONAL)                       \
-    COMMON(take_last_error, hipGetLastError, REQUIRED)                          \
-    OWN(error_name, hipGetErrorName, REQUIRED)                                  \
-    OWN(get_device, hipGetDevice, REQUIRED)                                     \
-    OWN(set_device, hipSetDevice, REQUIRED)                                     \
-    OWN(properties_5, hipGetDeviceProperties, REQUIRED)                         \
-    OWN(properties_6, hipGetDevicePropertiesR0600, OPTIONAL)                    \
-    OWN(pci_address, hipDeviceGetPCIBusId, OPTIONAL)                            \
-    OWN(pointer_attributes, hipPointerGetAttributes, REQUIRED)                  \
-    OWN(allocation_size, hipMemPtrGetInfo, OPTIONAL)                            \
-    OWN(copy, hipMemcpyAsync, REQUIRED)                                         \
-    OWN(copy_2d, hipMemcpy2DAsync, OPTIONAL)                                    \
+/* COMMON fills a member of driver_api, OWN one of hip_api. driver.h has the rest. */
+#define HIP_SYMBOLS(COMMON, OWN)                               \
+    COMMON(peek_last_error, hipPeekAtLastError, OPTIONAL)      \
+    COMMON(take_last_error, hipGetLastError, REQUIRED)         \
+    OWN(error_name, hipGetErrorName, REQUIRED)                 \
+    OWN(get_device, hipGetDevice, REQUIRED)                    \
+    OWN(set_device, hipSetDevice, REQUIRED)                    \
+    OWN(properties_5, hipGetDeviceProperties, REQUIRED)        \
+    OWN(properties_6, hipGetDevicePropertiesR0600, OPTIONAL)   \
+    OWN(pci_address, hipDeviceGetPCIBusId, OPTIONAL)           \
+    OWN(pointer_attributes, hipPointerGetAttributes, REQUIRED) \
+    OWN(allocation_size, hipMemPtrGetInfo, OPTIONAL)           \
+    OWN(copy, hipMemcpyAsync, REQUIRED)                        \
+    OWN(copy_2d, hipMemcpy2DAsync, OPTIONAL)                   \
     OWN(set_bytes, hipMemsetAsync, REQUIRED)
