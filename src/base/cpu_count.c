@@ -1,6 +1,5 @@
 #include "base/cpu_count.h"
 
-#include <limits.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,11 +12,13 @@
 /* The `field`th number in a cgroup's file. "max" and a missing file read as 0. */
 static int64_t read_field(const char *folder, const char *name, int field)
 {
-    char path[PATH_MAX], text[64];
-    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path ||
-        !file_read_text(path, text, sizeof text))
+    char *path, text[64];
+    if (asprintf(&path, "%s/%s", folder, name) < 0)
         return 0;
-    const char *start = field == 0 ? text : strchr(text, ' ');
+    const char *start = file_read_text(path, text, sizeof text) ? text : NULL;
+    free(path);
+    if (start && field)
+        start = strchr(text, ' ');
     return start ? strtoll(start, NULL, 10) : 0;
 }
 
@@ -25,21 +26,20 @@ static int64_t read_field(const char *folder, const char *name, int field)
  * mount itself, whatever the group is called. */
 static int tightest_quota(const char *root, const char *mount, const char *group, bool version2)
 {
-    char folder[PATH_MAX];
-    int mount_length = snprintf(folder, sizeof folder, "%s%s", root, mount);
-    snprintf(folder, sizeof folder, "%s%s%s", root, mount, group);
+    char *folder, *slash;
     int64_t cores = MOST_THREADS;
-    for (;;) {
+    if (asprintf(&folder, "%s%s%s", root, mount, group) < 0)
+        return MOST_THREADS;
+    do {
         int64_t quota = read_field(folder, version2 ? "cpu.max" : "cpu.cfs_quota_us", 0);
-        int64_t period = version2 ? read_field(folder, "cpu.max", 1)
-                                  : read_field(folder, "cpu.cfs_period_us", 0);
+        int64_t period = read_field(folder, version2 ? "cpu.max" : "cpu.cfs_period_us", version2);
         if (quota > 0 && period > 0)
             cores = MIN(cores, divide_up(quota, period));
-        char *slash = strrchr(folder + mount_length, '/');
-        if (!slash)
-            return (int)cores;
-        *slash = '\0';
-    }
+        if ((slash = strrchr(folder + strlen(root) + strlen(mount), '/')))
+            *slash = '\0';
+    } while (slash);
+    free(folder);
+    return (int)cores;
 }
 
 static bool lists_cpu(char *controllers)
@@ -52,23 +52,27 @@ static bool lists_cpu(char *controllers)
 
 int cgroup_cpu_quota(const char *root)
 {
-    char path[PATH_MAX], text[8192];
-    snprintf(path, sizeof path, "%s/proc/self/cgroup", root);
+    char *path, *text = NULL;
+    if (asprintf(&path, "%s/proc/self/cgroup", root) < 0)
+        return MOST_THREADS;
+    FILE *groups = fopen(path, "re");
+    free(path);
     int cores = MOST_THREADS;
-    if (!file_read_text(path, text, sizeof text))
-        return cores;
-    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) { /* id:controllers:group */
+    for (size_t room = 0; groups && getline(&text, &room, groups) > 0;) {
+        char *line = text; /* id:controllers:group */
+        line[strcspn(line, "\n")] = '\0';
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
-        if (!line)
-            continue;
         int quota = MOST_THREADS;
-        if (!*controllers)
+        if (line && !*controllers)
             quota = tightest_quota(root, "/sys/fs/cgroup", line, true);
-        else if (lists_cpu(controllers))
+        else if (line && lists_cpu(controllers))
             quota = tightest_quota(root, "/sys/fs/cgroup/cpu", line, false);
         cores = MIN(cores, quota);
     }
+    free(text);
+    if (groups)
+        fclose(groups);
     return cores;
 }
 
