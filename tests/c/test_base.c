@@ -122,6 +122,13 @@ static int count_entries(const char *path)
     return count;
 }
 
+/* The public function has a default case, so no compiler sees a type that it lacks. */
+static void the_public_sizes_are_those_of_the_type_table(void **state)
+{
+    FOR_EACH_TYPE (type)
+        assert_int_equal(8 * pumice_type_bytes(type), type_info(type).bits);
+}
+
 static void the_tightest_cgroup_quota_counts(void **state)
 {
     assert_int_equal(cgroup_cpu_quota(folder), MOST_THREADS);
@@ -270,6 +277,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(halves_round_to_nearest_even),
+        cmocka_unit_test(the_public_sizes_are_those_of_the_type_table),
         cmocka_unit_test(sizes_are_read_with_units),
         cmocka_unit_test(any_bytes_make_a_json_string),
         cmocka_unit_test_setup_teardown(the_tightest_cgroup_quota_counts, enter_folder,
