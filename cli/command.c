@@ -62,8 +62,12 @@ static void store(const struct flag *flag, const char *value)
         *flag->text = value;
 }
 
-struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
-                             char **argv, int least, int most)
+/* Before paths or a command line, a `--` is never taken for an option's value. */
+enum operands { WORDS, PATHS, COMMAND_LINE };
+
+/* Gathers the operands in `argv` itself. */
+static char **parse(const struct command *command, const struct flag *flags, int argc, char **argv,
+                    enum operands kind)
 {
     current = command;
     struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
@@ -77,7 +81,7 @@ struct words parse_arguments(const struct command *command, const struct flag *f
                         flags[i].value ? ":" : "");
     }
 
-    struct words operands = {0};
+    char **end = argv + 1;
     for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         if (code == 'h') {
             print_help(flags);
@@ -87,14 +91,38 @@ struct words parse_arguments(const struct command *command, const struct flag *f
             usage_error("-%c is not an option", optopt);
         if (code == '?' || code == ':')
             usage_error(code == '?' ? "%s is not an option" : "%s needs a value", argv[optind - 1]);
+        if (kind != WORDS && optarg == argv[optind - 1] && strcmp(optarg, "--") == 0)
+            usage_error("%s needs a value", argv[optind - 2]);
         if (code == 1)
-            add_word(&operands, optarg);
+            *end++ = optarg;
+        if (code == 1 && kind == COMMAND_LINE)
+            break;
         for (int i = 0; flags[i].name; i++)
             if (options[i + 1].val == code)
                 store(&flags[i], optarg);
     }
-    while (optind < argc)
-        add_word(&operands, argv[optind++]);
+    while (optind <= argc)
+        *end++ = argv[optind++];
+    return argv + 1;
+}
+
+char **parse_paths(const struct command *command, const struct flag *flags, int argc, char **argv)
+{
+    return parse(command, flags, argc, argv, PATHS);
+}
+
+char **parse_command_line(const struct command *command, const struct flag *flags, int argc,
+                          char **argv)
+{
+    return parse(command, flags, argc, argv, COMMAND_LINE);
+}
+
+struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
+                             char **argv, int least, int most)
+{
+    struct words operands = {0};
+    for (char **word = parse(command, flags, argc, argv, WORDS); *word; word++)
+        add_word(&operands, *word);
     if (operands.count < least)
         usage_error("an argument is missing");
     if (operands.count > most)

@@ -43,6 +43,13 @@ struct flag {
 struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
                              char **argv, int least, int most);
 
+/* These do the same for any number of operands, and give them with NULL after the last. Among
+ * paths, options may stand anywhere before a `--`. In a command line they also end at the first
+ * operand, as the rest are the other program's own. */
+char **parse_paths(const struct command *command, const struct flag *flags, int argc, char **argv);
+char **parse_command_line(const struct command *command, const struct flag *flags, int argc,
+                          char **argv);
+
 /* Exits, with a pointer to the help of the command whose arguments were parsed. */
 __attribute__((format(printf, 1, 2), noreturn)) void usage_error(const char *format, ...);
 

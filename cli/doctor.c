@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "cli/operands.h"
+#include "cli/command.h"
 #include "cli/report.h"
 #include "diagnose/doctor/mixes.h"
 

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
-#include "cli/operands.h"
+#include "cli/command.h"
 #include "cli/report.h"
 #include "diagnose/binaries/binary.h"
 

@@ -5,8 +5,8 @@
 
 #include "base/settings.h"
 #include "base/util.h"
+#include "cli/command.h"
 #include "cli/folders.h"
-#include "cli/operands.h"
 #include "cli/report.h"
 #include "cli/run.h"
 #include "cli/terminal.h"

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "cli/operands.h"
+#include "cli/command.h"
 #include "cli/run.h"
 #include "cli/terminal.h"
 #include "cli/tune_report.h"

@@ -3,7 +3,7 @@ file(GLOB survey_sources CONFIGURE_DEPENDS src/diagnose/*.c src/diagnose/binarie
      src/diagnose/machine/*.c src/diagnose/settings/*.c)
 target_sources(pumice_core PRIVATE ${survey_sources})
 
-pumice_layer(pumice_diagnose src/diagnose/doctor/*.c src/diagnose/tune/*.c cli/operands.c cli/report.c
+pumice_layer(pumice_diagnose src/diagnose/doctor/*.c src/diagnose/tune/*.c cli/report.c
              USES pumice_cli pumice_cc)
 target_sources(pumice_command PRIVATE cli/inspect.c cli/doctor.c cli/run.c cli/tune_env.c
                cli/tune_report.c)
