@@ -226,16 +226,14 @@ static pumice_status run(int argc, char **argv)
     params->size = sizeof *params;
     params->tables = request.tables;
     params->table_count = request.table_specs.count;
-    params->pooling = (pumice_pooling)choice_value(
-        "--mode", mode, (const char *[]){"sum", "mean", "max", "none", NULL});
+    params->pooling = (pumice_pooling)choice_value("--mode", mode, pooling_names);
     params->output_type = type_value("--out-type", out_type, false);
     if (request.weight_spec && !pooling_adds(params->pooling))
         usage_error("--weights goes with --mode sum or mean");
     if (type && quantized)
         usage_error("--type does not go with --quantized");
     request.table_type = type_value("--type", type, false);
-    request.placement = (pumice_placement)choice_value(
-        "--placement", placement, (const char *[]){"auto", "device", "host", NULL});
+    request.placement = (pumice_placement)choice_value("--placement", placement, placement_names);
     request.model = (pumice_table){
         .size = sizeof request.model,
         .quantization = quantization_value("--quantized", quantized),

@@ -3,9 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-const char *const quantization_names[] = {"none",     "int8_fused", "int4_fused",
-                                          "int8_tbe", "int4_tbe",   NULL};
-
 const char *type_name(pumice_type type)
 {
     return type_info(type).name;

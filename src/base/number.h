@@ -1,6 +1,7 @@
 /* Elements whose type is known only at run time. For reference loops and checks, not for speed. */
 #pragma once
 
+#include "pumice/detail/names.h"
 #include "pumice/detail/type_table.h"
 
 /* "f16", "i64" and so on. */
@@ -8,9 +9,6 @@ const char *type_name(pumice_type type);
 
 /* The type with that name, or PUMICE_DEFAULT_TYPE. */
 pumice_type type_from_name(const char *name);
-
-/* By pumice_quantization. NULL ends them. */
-extern const char *const quantization_names[];
 
 double element_get(const void *array, pumice_type type, int64_t i);
 

@@ -1,5 +1,6 @@
 /* pumice._native: the calls that the package is built on. */
 #include "native.h"
+#include "pumice/detail/names.h"
 #include "pumice/detail/optimizer_table.h"
 
 PyTypeObject *memory_type, *store_type;
@@ -67,20 +68,22 @@ static PyObject *optimizers(void)
     return numbers;
 }
 
+static PyObject *numbers_of(const char *const *names, int first)
+{
+    PyObject *numbers = PyDict_New();
+    for (int i = first; numbers && names[i]; i++)
+        if (!set_item(numbers, names[i], PyLong_FromLong(i)))
+            Py_CLEAR(numbers);
+    return numbers;
+}
+
 /* Each is a dict, from the names that users give to the values of the C interface. */
 static bool add_enums(PyObject *globals)
 {
     return set_item(globals, "OPTIMIZERS", optimizers()) &&
-           set_item(globals, "PLACEMENTS",
-                    Py_BuildValue("{si,si,si}", "auto", PUMICE_PLACE_AUTO, "device",
-                                  PUMICE_PLACE_DEVICE, "host", PUMICE_PLACE_HOST)) &&
-           set_item(globals, "POOLINGS",
-                    Py_BuildValue("{si,si,si,si}", "sum", PUMICE_POOL_SUM, "mean", PUMICE_POOL_MEAN,
-                                  "max", PUMICE_POOL_MAX, "none", PUMICE_POOL_NONE)) &&
-           set_item(globals, "QUANTIZATIONS",
-                    Py_BuildValue("{si,si,si,si}", "int8_fused", PUMICE_INT8_FUSED, "int4_fused",
-                                  PUMICE_INT4_FUSED, "int8_tbe", PUMICE_INT8_TBE, "int4_tbe",
-                                  PUMICE_INT4_TBE));
+           set_item(globals, "PLACEMENTS", numbers_of(placement_names, 0)) &&
+           set_item(globals, "POOLINGS", numbers_of(pooling_names, 0)) &&
+           set_item(globals, "QUANTIZATIONS", numbers_of(quantization_names, 1));
 }
 
 PyMODINIT_FUNC PyInit__native(void)
