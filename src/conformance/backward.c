@@ -1,11 +1,9 @@
 /* Cases for the backward pass. It updates the tables, or makes a sparse gradient, or does the one
  * by way of the other. After a bad index it must change nothing. */
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/number.h"
-#include "base/text.h"
 #include "base/util.h"
 #include "conformance/bags.h"
 #include "kernels/embed/bags.h"
@@ -56,8 +54,7 @@ static bool is_owner(const struct step *step, int t)
 static pumice_status add_output(struct step *step, const char *name, pumice_type type, int64_t rows,
                                 int64_t columns, struct array **array)
 {
-    return trial_array(step->bags.trial,
-                       (struct array_request){name, type, rows, columns, false, true}, array);
+    return TRIAL_ARRAY(step->bags.trial, array, name, type, rows, columns, false, true);
 }
 
 /* Its values are from 1/4 to 9/4. */
@@ -129,8 +126,8 @@ static pumice_status draw(struct trial *trial, struct step *step)
                        &step->weight_gradients));
         step->params.weight_gradients = step->weight_gradients->device;
     }
-    text_append(trial->description, sizeof trial->description, ", optimizer %s%s",
-                optimizer_info(form->optimizer).name, step->params.sparse ? ", sparse" : "");
+    DESCRIBE(trial, ", optimizer %s%s", optimizer_info(form->optimizer).name,
+             step->params.sparse ? ", sparse" : "");
     return PUMICE_OK;
 }
 
@@ -270,12 +267,11 @@ static pumice_status check(struct step *step)
     for (int t = 0; t < step->bags.params.table_count; column += step->bags.tables[t++].columns) {
         if (!is_owner(step, t))
             continue;
-        free(step->sums);
         step->sums = calloc((size_t)(step->bags.tables[t].rows * step->bags.tables[t].columns),
                             sizeof *step->sums);
-        if (!step->sums)
-            return OUT_OF_HOST_MEMORY();
-        TRY(check_table(step, t, column));
+        pumice_status status = step->sums ? check_table(step, t, column) : OUT_OF_HOST_MEMORY();
+        free(step->sums);
+        TRY(status);
     }
     if (step->params.sparse)
         TRY(array_expect(step->count, 0, 0,
@@ -283,28 +279,21 @@ static pumice_status check(struct step *step)
     return PUMICE_OK;
 }
 
-static pumice_status take_step(struct trial *trial, struct step *step)
-{
-    TRY(draw(trial, step));
-    TRY(trial_upload(trial));
-    TRY(pumice_embed_backward(trial->queue, &step->params));
-    if (step->params.sparse && step->form->optimizer) {
-        pumice_backward_params apply = step->params;
-        apply.gradient = apply.weight_gradients = NULL;
-        apply.optimizer = step->form->optimizer;
-        TRY(pumice_embed_backward(trial->queue, &apply));
-    }
-    TRY(check_report(&step->bags.bad, pumice_queue_wait(trial->queue, PUMICE_FOREVER)));
-    TRY(trial_download(trial));
-    return check(step);
-}
-
 static pumice_status run(struct trial *trial, const struct step_form *form)
 {
     struct step step = {form};
-    pumice_status status = take_step(trial, &step);
-    free(step.sums);
-    return status;
+    TRY(draw(trial, &step));
+    TRY(trial_upload(trial));
+    TRY(pumice_embed_backward(trial->queue, &step.params));
+    if (step.params.sparse && form->optimizer) {
+        pumice_backward_params apply = step.params;
+        apply.gradient = apply.weight_gradients = NULL;
+        apply.optimizer = form->optimizer;
+        TRY(pumice_embed_backward(trial->queue, &apply));
+    }
+    TRY(check_report(&step.bags.bad, pumice_queue_wait(trial->queue, PUMICE_FOREVER)));
+    TRY(trial_download(trial));
+    return check(&step);
 }
 
 static const pumice_optimizer optimizers[] = {OPTIMIZER_TABLE(OPTIMIZER_ID) PUMICE_NO_OPTIMIZER};
@@ -337,7 +326,7 @@ pumice_status sweep_backward(struct trial *trial)
             struct step_form form = {
                 {pooling, s % 2 ? PUMICE_I32 : PUMICE_I64, PUMICE_I64,
                  .weighted = pooling == PUMICE_POOL_SUM, .to_train = true,
-                 .output_type = trial_float_or_half(trial), .batch = shapes[s].batch,
+                 .output_type = trial_type(trial, is_float_or_half), .batch = shapes[s].batch,
                  .shortest_bag = shapes[s].bag_length, .longest_bag = shapes[s].bag_length + 2},
                 optimizers[i],
                 .by_sparse_gradient = pooling == PUMICE_POOL_NONE,

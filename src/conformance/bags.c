@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/number.h"
-#include "base/text.h"
 #include "base/util.h"
 #include "kernels/embed/bags.h"
 
@@ -71,7 +70,7 @@ static void draw_table_forms(struct trial *trial, bool many, struct batch_form *
         if (t == 0 || mixed) {
             bool quantized = !form->to_train && random_one_in(random, 4);
             table.quantization = quantized ? trial_quantization(trial) : PUMICE_NOT_QUANTIZED;
-            table.type = quantized ? PUMICE_U8 : trial_float_or_half(trial);
+            table.type = quantized ? PUMICE_U8 : trial_type(trial, is_float_or_half);
         }
         table.rows = trial_size(trial, 1, !many && random_one_in(random, 8) ? 300 : 60);
         table.on_host = !many && random_one_in(random, 4);
@@ -95,7 +94,7 @@ struct batch_form draw_form(struct trial *trial, bool to_train)
     form.weighted = pooling_adds(form.pooling) && random_one_in(random, 2);
     form.strided_output = random_one_in(random, 2);
     form.bad_one_in = random_one_in(random, 4) ? 20 : 0;
-    form.output_type = trial_float_or_half(trial);
+    form.output_type = trial_type(trial, is_float_or_half);
     draw_table_forms(trial, many, &form);
     return form;
 }
@@ -130,12 +129,9 @@ static pumice_status draw_table(struct drawn_bags *lookup, int t)
         int64_t stored = form->quantization
                              ? pumice_quantized_row_bytes(form->quantization, form->columns)
                              : form->columns;
-        TRY(trial_array(
-            trial,
-            (struct array_request){"a table", form->type, form->rows, stored, form->strided,
-                                   lookup->form->to_train,
-                                   form->on_host ? PUMICE_MEMORY_UNIFIED : PUMICE_MEMORY_DEVICE},
-            array));
+        TRY(TRIAL_ARRAY(trial, array, "a table", form->type, form->rows, stored, form->strided,
+                        lookup->form->to_train,
+                        form->on_host ? PUMICE_MEMORY_UNIFIED : PUMICE_MEMORY_DEVICE));
         if (form->quantization)
             randomise_codes(&trial->random, table, *array);
         else
@@ -168,9 +164,8 @@ static pumice_status draw_offsets(struct drawn_bags *lookup)
     if (equal)
         return PUMICE_OK;
     params->offset_count = bags + !random_one_in(&trial->random, 3);
-    TRY(trial_array(trial,
-                    (struct array_request){"offsets", params->offset_type, 1, params->offset_count},
-                    &lookup->offsets));
+    TRY(TRIAL_ARRAY(trial, &lookup->offsets, "offsets", params->offset_type, 1,
+                    params->offset_count));
     for (int64_t bag = 0; bag < params->offset_count; bag++)
         set_integer(lookup->offsets, bag, lookup->starts[bag]);
     params->offsets = lookup->offsets->device;
@@ -189,9 +184,8 @@ static pumice_status draw_indices(struct drawn_bags *lookup)
 {
     struct trial *trial = lookup->trial;
     pumice_embed_params *params = &lookup->params;
-    TRY(trial_array(trial,
-                    (struct array_request){"indices", params->index_type, 1, params->index_count},
-                    &lookup->indices));
+    TRY(TRIAL_ARRAY(trial, &lookup->indices, "indices", params->index_type, 1,
+                    params->index_count));
     params->indices = lookup->indices->device;
     for (int t = 0; t < params->table_count; t++) {
         const pumice_table *table = &lookup->tables[t];
@@ -231,23 +225,19 @@ pumice_status draw_batch(struct trial *trial, const struct batch_form *form,
     TRY(draw_offsets(lookup));
     TRY(draw_indices(lookup));
     if (form->weighted) {
-        TRY(trial_array(trial,
-                        (struct array_request){"weights", PUMICE_F32, 1, params->index_count},
-                        &lookup->weights));
+        TRY(TRIAL_ARRAY(trial, &lookup->weights, "weights", PUMICE_F32, 1, params->index_count));
         array_randomise(trial, lookup->weights);
         params->weights = lookup->weights->device;
     }
     int64_t rows = params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
-    TRY(trial_array(trial,
-                    (struct array_request){"output", params->output_type, rows, lookup->width,
-                                           form->strided_output, !form->to_train},
-                    &lookup->output));
+    TRY(TRIAL_ARRAY(trial, &lookup->output, "output", params->output_type, rows, lookup->width,
+                    form->strided_output, !form->to_train));
     params->output = lookup->output->device;
     params->output_stride = lookup->output->stride;
-    text_append(trial->description, sizeof trial->description,
-                "%" PRId64 " tables, the first %s x %" PRId64 ", batch %" PRId64 ", pooling %d%s",
-                params->table_count, type_name(lookup->tables[0].type), lookup->tables[0].columns,
-                params->batch, params->pooling, params->weights ? ", weighted" : "");
+    DESCRIBE(trial,
+             "%" PRId64 " tables, the first %s x %" PRId64 ", batch %" PRId64 ", pooling %d%s",
+             params->table_count, type_name(lookup->tables[0].type), lookup->tables[0].columns,
+             params->batch, params->pooling, params->weights ? ", weighted" : "");
     return PUMICE_OK;
 }
 

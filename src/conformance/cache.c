@@ -1,6 +1,5 @@
 /* Cases for a store's cache. A host table trains through a cache too small for its batches, so that
  * changed rows are evicted and fetched again. All values are small integers, and so exact. */
-#include "base/text.h"
 #include "conformance/trial.h"
 
 enum { ROWS = 64, CACHE_ROWS = 16, MOST_COLUMNS = 8, STEPS = 3, BATCH = 24 };
@@ -14,16 +13,11 @@ struct steps {
 static pumice_status draw(struct trial *trial, int columns, struct steps *steps)
 {
     enum { ENTRIES = STEPS * BATCH };
-    TRY(trial_array(trial, (struct array_request){"indices", PUMICE_I32, 1, ENTRIES},
-                    &steps->indices));
-    TRY(trial_array(trial, (struct array_request){"gradient", PUMICE_F32, ENTRIES, columns},
-                    &steps->gradient));
-    TRY(trial_array(
-        trial, (struct array_request){"output", PUMICE_F32, ENTRIES, columns, .is_output = true},
-        &steps->output));
-    TRY(trial_array(trial,
-                    (struct array_request){"table", PUMICE_F16, ROWS, columns, .is_output = true},
-                    &steps->table));
+    TRY(TRIAL_ARRAY(trial, &steps->indices, "indices", PUMICE_I32, 1, ENTRIES));
+    TRY(TRIAL_ARRAY(trial, &steps->gradient, "gradient", PUMICE_F32, ENTRIES, columns));
+    TRY(TRIAL_ARRAY(trial, &steps->output, "output", PUMICE_F32, ENTRIES, columns,
+                    .is_output = true));
+    TRY(TRIAL_ARRAY(trial, &steps->table, "table", PUMICE_F16, ROWS, columns, .is_output = true));
     for (int at = 0; at < ENTRIES; at++)
         ((int32_t *)steps->indices->host)[at] =
             (int32_t)random_between(&trial->random, 0, ROWS - 1);
@@ -87,7 +81,7 @@ static pumice_status run(struct trial *trial, int columns)
                                 .placement = PUMICE_PLACE_HOST,
                                 .cache_rows = CACHE_ROWS};
     pumice_store_options options = {sizeof options, &table, 1, .optimizer = PUMICE_SGD};
-    text_append(trial->description, sizeof trial->description, "f16 x %d", columns);
+    DESCRIBE(trial, "f16 x %d", columns);
     TRY(draw(trial, columns, &steps));
     TRY(pumice_store_create(trial->queue, &options, &store));
     struct outcome outcome = {0};

@@ -1,7 +1,6 @@
 /* Cases for contractions whose tensors are no matrices, and so are permuted into the workspace and
  * out of it. The product between is GEMM's, which has cases of its own. */
 #include "base/number.h"
-#include "base/text.h"
 #include "conformance/trial.h"
 
 enum { X = 3, Y = 5, Z = 7 };
@@ -9,12 +8,11 @@ enum { X = 3, Y = 5, Z = 7 };
 /* C[z][x][y] = A[x][y][z], times a scalar B, with every other element of A, and C's z backward. */
 static pumice_status run_case(struct trial *trial, pumice_type type)
 {
-    text_append(trial->description, sizeof trial->description, "%s", type_name(type));
+    DESCRIBE(trial, "%s", type_name(type));
     struct array *a, *b, *c;
-    TRY(trial_array(trial, (struct array_request){"A", type, (int64_t)X * Y, INT64_C(2) * Z}, &a));
-    TRY(trial_array(trial, (struct array_request){"B", type, 1, 1}, &b));
-    TRY(trial_array(trial, (struct array_request){"C", type, Z, (int64_t)X * Y, .is_output = true},
-                    &c));
+    TRY(TRIAL_ARRAY(trial, &a, "A", type, (int64_t)X * Y, INT64_C(2) * Z));
+    TRY(TRIAL_ARRAY(trial, &b, "B", type, 1, 1));
+    TRY(TRIAL_ARRAY(trial, &c, "C", type, Z, (int64_t)X * Y, .is_output = true));
     array_randomise(trial, a);
     element_set(b->host, type, 0, 2);
     char *last_row = (char *)c->device + (Z - 1) * c->stride * pumice_type_bytes(type);

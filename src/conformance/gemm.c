@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/number.h"
-#include "base/text.h"
 #include "base/util.h"
 #include "conformance/trial.h"
 #include "runtime/device.h"
@@ -33,14 +32,9 @@ struct product {
     struct array *arrays[ROLES];
 };
 
-static pumice_type draw_type(struct random *random)
+static bool can_multiply(pumice_type type)
 {
-    pumice_type drawn = PUMICE_DEFAULT_TYPE;
-    int seen = 0;
-    FOR_EACH_TYPE (type)
-        if (type_info(type).accumulator && random_one_in(random, ++seen))
-            drawn = type;
-    return drawn;
+    return type_info(type).accumulator != 0;
 }
 
 /* C = A B, by the trial's kernel. */
@@ -64,7 +58,7 @@ static void draw_parameters(struct trial *trial, struct product *product)
     static const int splits[] = {1, 1, 1, 1, 2, 2, 3, 4, 5, 8, 20};
     struct random *random = &trial->random;
     pumice_gemm_params *p = &product->params;
-    pumice_type type = draw_type(random);
+    pumice_type type = trial_type(trial, can_multiply);
     start_product(trial, product, type, splits[random_between(random, 0, COUNT_OF(splits) - 1)]);
     if (random_one_in(random, 4))
         p->c_type = type_info(type).accumulator;
@@ -109,13 +103,12 @@ static void describe_case(struct trial *trial, const struct product *product)
     static const char *const kinds[] = {"single", "strided", "indirect", "grouped"};
     const pumice_gemm_params *p = &product->params;
     const struct item *first = product->items;
-    text_append(trial->description, sizeof trial->description,
-                "%s, %d %s, %" PRId64 " x %" PRId64 " x %" PRId64
-                ", %s into %s, %c%c, %s-major, alpha %g, beta %g, activation %d",
-                p->kernel, product->count, kinds[product->kind], first->m, first->n, first->k,
-                type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a],
-                "NT"[p->transpose_b], p->layout ? "column" : "row", product->alpha, p->beta,
-                p->activation);
+    DESCRIBE(trial,
+             "%s, %d %s, %" PRId64 " x %" PRId64 " x %" PRId64
+             ", %s into %s, %c%c, %s-major, alpha %g, beta %g, activation %d",
+             p->kernel, product->count, kinds[product->kind], first->m, first->n, first->k,
+             type_name(p->type), type_name(p->c_type), "NT"[p->transpose_a], "NT"[p->transpose_b],
+             p->layout ? "column" : "row", product->alpha, p->beta, p->activation);
 }
 
 /* Whether op(A), op(B) or C lies in its array as its transpose. */
@@ -131,9 +124,8 @@ static pumice_status draw_array(struct trial *trial, struct product *product, en
     static const char *const names[] = {"A", "B", "C", "the bias"};
     const pumice_gemm_params *p = &product->params;
     bool shared = product->kind != GROUPED && role != C && random_one_in(&trial->random, 4);
-    struct array_request request = {names[role], role <= B ? p->type : p->c_type,
-                                    .strided = !random_one_in(&trial->random, 3),
-                                    .is_output = role == C};
+    struct array request = {names[role], role <= B ? p->type : p->c_type,
+                            .strided = !random_one_in(&trial->random, 3), .is_output = role == C};
     for (int i = 0; i < product->count; i++) {
         struct item *item = &product->items[i];
         int64_t rows = role == BIAS ? 1 : role == B ? item->k : item->m;
@@ -142,7 +134,7 @@ static pumice_status draw_array(struct trial *trial, struct product *product, en
         request.rows = item->first_row[role] + (is_flipped(p, role) ? columns : rows);
         request.columns = MAX(request.columns, is_flipped(p, role) ? rows : columns);
     }
-    TRY(trial_array(trial, request, &product->arrays[role]));
+    TRY(trial_array(trial, &product->arrays[role], request));
     if (role == BIAS || (role == C ? product->beta : product->alpha) != 0)
         array_randomise(trial, product->arrays[role]);
     return PUMICE_OK;
@@ -180,8 +172,7 @@ static pumice_status list_pointers(struct trial *trial, const struct product *pr
 {
     struct array *array;
     const struct array *of = product->arrays[role];
-    TRY(trial_array(trial, (struct array_request){"pointers", PUMICE_I64, 1, product->count},
-                    &array));
+    TRY(TRIAL_ARRAY(trial, &array, "pointers", PUMICE_I64, 1, product->count));
     for (int i = 0; i < product->count; i++)
         ((char **)array->host)[i] =
             (char *)of->device + offset_of(product, i, role) * pumice_type_bytes(of->type);
@@ -218,8 +209,8 @@ static pumice_status move_scalars(struct trial *trial, struct product *product)
     static const double wrong = 0;
     pumice_gemm_params *p = &product->params;
     struct array *array;
-    p->scalar_type = draw_type(&trial->random);
-    TRY(trial_array(trial, (struct array_request){"the scalars", p->scalar_type, 1, 2}, &array));
+    p->scalar_type = trial_type(trial, can_multiply);
+    TRY(TRIAL_ARRAY(trial, &array, "the scalars", p->scalar_type, 1, 2));
     element_set(array->host, p->scalar_type, 0, product->alpha);
     element_set(array->host, p->scalar_type, 1, product->beta);
     p->device_alpha = array->device;
@@ -396,7 +387,7 @@ pumice_status sweep_gemm(struct trial *trial)
         if (strncmp(trial->kernel, fixed->family, strlen(fixed->family)) != 0)
             continue;
         FOR_EACH_TYPE (type)
-            for (int layout = 0; layout < fixed->layouts && type_info(type).accumulator; layout++)
+            for (int layout = 0; layout < fixed->layouts && can_multiply(type); layout++)
                 TRY(run_fixed(trial, fixed, type, layout));
     }
     return PUMICE_OK;

@@ -1,7 +1,6 @@
 /* Cases for the kernels that no small public call reaches in full, which are launched directly. */
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "base/util.h"
 #include "conformance/trial.h"
 #include "kernels/spin/args.h"
@@ -24,16 +23,12 @@ static int compare_items(const void *left, const void *right)
 /* An item's payload is its position, so a stable sort by key puts whole items in order. */
 static pumice_status run_sort(struct trial *trial, struct sort_case shape)
 {
-    text_append(trial->description, sizeof trial->description, "%d items in %d shares, %d keys",
-                shape.items, shape.shares, shape.keys);
+    DESCRIBE(trial, "%d items in %d shares, %d keys", shape.items, shape.shares, shape.keys);
     struct array *items, *spare, *counts;
-    struct array_request buffer = {"items", PUMICE_I64, 1, shape.items, .is_output = true};
-    TRY(trial_array(trial, buffer, &items));
-    TRY(trial_array(trial, buffer, &spare));
-    TRY(trial_array(
-        trial,
-        (struct array_request){"counts", PUMICE_I32, DIGITS, shape.shares + 1, .is_output = true},
-        &counts));
+    TRY(TRIAL_ARRAY(trial, &items, "items", PUMICE_I64, 1, shape.items, .is_output = true));
+    TRY(TRIAL_ARRAY(trial, &spare, "items", PUMICE_I64, 1, shape.items, .is_output = true));
+    TRY(TRIAL_ARRAY(trial, &counts, "counts", PUMICE_I32, DIGITS, shape.shares + 1,
+                    .is_output = true));
     struct sorter sorter = {{items->device, .counts = counts->device,
                              .no_key = (uint64_t)shape.keys, .capacity = (uint32_t)shape.items,
                              .shares = (uint32_t)shape.shares, .payload_bits = PAYLOAD_BITS},
@@ -70,8 +65,8 @@ pumice_status sweep_sort(struct trial *trial)
 static pumice_status run_spin(struct trial *trial)
 {
     struct array *result;
-    text_append(trial->description, sizeof trial->description, "100 steps");
-    TRY(trial_array(trial, (struct array_request){"result", PUMICE_F32, 1, 1}, &result));
+    DESCRIBE(trial, "100 steps");
+    TRY(TRIAL_ARRAY(trial, &result, "result", PUMICE_F32, 1, 1));
     TRY(trial_upload(trial));
     spin_args args = {100, result->device};
     TRY(queue_lock(trial->queue));

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "base/number.h"
-#include "base/text.h"
 #include "conformance/trial.h"
 
 static pumice_memory_class any_class(struct trial *trial)
@@ -17,16 +16,11 @@ static pumice_status draw_pair(struct trial *trial, pumice_type from_type, pumic
     int64_t rows = trial_size(trial, 1, 12),
             columns = trial_size(trial, 1, 4 * (int64_t)trial->longest);
     bool strided = random_one_in(&trial->random, 2);
-    text_append(trial->description, sizeof trial->description,
-                "%" PRId64 " x %" PRId64 ", %s to %s", rows, columns, type_name(from_type),
-                type_name(to_type));
-    TRY(trial_array(
-        trial,
-        (struct array_request){"from", from_type, rows, columns, strided, false, any_class(trial)},
-        from));
-    TRY(trial_array(
-        trial,
-        (struct array_request){"to", to_type, rows, columns, strided, true, any_class(trial)}, to));
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64 ", %s to %s", rows, columns, type_name(from_type),
+             type_name(to_type));
+    TRY(TRIAL_ARRAY(trial, from, "from", from_type, rows, columns, strided, false,
+                    any_class(trial)));
+    TRY(TRIAL_ARRAY(trial, to, "to", to_type, rows, columns, strided, true, any_class(trial)));
     array_randomise(trial, *from);
     return trial_upload(trial);
 }
@@ -83,7 +77,8 @@ pumice_status trial_fill(struct trial *trial)
 pumice_status trial_convert(struct trial *trial)
 {
     struct array *from, *to;
-    pumice_type from_type = trial_float_or_half(trial), to_type = trial_float_or_half(trial);
+    pumice_type from_type = trial_type(trial, is_float_or_half),
+                to_type = trial_type(trial, is_float_or_half);
     TRY(draw_pair(trial, from_type, to_type, &from, &to));
     TRY(pumice_convert(trial->queue,
                        &(pumice_convert_params){sizeof(pumice_convert_params), to->rows,

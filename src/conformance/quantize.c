@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/number.h"
-#include "base/text.h"
 #include "conformance/bags.h"
 
 static pumice_status check_row(const struct array *from, const struct array *to,
@@ -34,21 +33,17 @@ pumice_status trial_quantize(struct trial *trial)
     pumice_table from = {sizeof from, .rows = trial_size(trial, 1, 20)};
     from.columns = trial_size(trial, 1, INT64_C(2) * trial->longest);
     pumice_table to = from;
-    from.type = trial_float_or_half(trial);
+    from.type = trial_type(trial, is_float_or_half);
     to.quantization = trial_quantization(trial);
-    text_append(trial->description, sizeof trial->description, "%" PRId64 " x %" PRId64 " %s to %s",
-                from.rows, from.columns, type_name(from.type), quantization_names[to.quantization]);
+    DESCRIBE(trial, "%" PRId64 " x %" PRId64 " %s to %s", from.rows, from.columns,
+             type_name(from.type), quantization_names[to.quantization]);
 
     struct array *values, *codes;
     int64_t row_bytes = pumice_quantized_row_bytes(to.quantization, to.columns);
-    TRY(trial_array(trial,
-                    (struct array_request){"from", from.type, from.rows, from.columns,
-                                           random_one_in(random, 2)},
-                    &values));
-    TRY(trial_array(
-        trial,
-        (struct array_request){"to", PUMICE_U8, to.rows, row_bytes, random_one_in(random, 2), true},
-        &codes));
+    TRY(TRIAL_ARRAY(trial, &values, "from", from.type, from.rows, from.columns,
+                    random_one_in(random, 2)));
+    TRY(TRIAL_ARRAY(trial, &codes, "to", PUMICE_U8, to.rows, row_bytes, random_one_in(random, 2),
+                    true));
     array_randomise(trial, values);
     from.data = values->device;
     from.stride = values->stride;

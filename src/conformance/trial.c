@@ -22,12 +22,12 @@ int64_t trial_size(struct trial *trial, int64_t least, int64_t most)
     return MAX(least, MIN(size, most));
 }
 
-pumice_type trial_float_or_half(struct trial *trial)
+pumice_type trial_type(struct trial *trial, bool (*suits)(pumice_type))
 {
     pumice_type drawn = PUMICE_DEFAULT_TYPE;
     int seen = 0;
     FOR_EACH_TYPE (type)
-        if (is_float_or_half(type) && random_one_in(&trial->random, ++seen))
+        if (suits(type) && random_one_in(&trial->random, ++seen))
             drawn = type;
     return drawn;
 }
@@ -40,38 +40,30 @@ pumice_quantization trial_quantization(struct trial *trial)
     return (pumice_quantization)random_between(&trial->random, 1, last);
 }
 
-pumice_status trial_array(struct trial *trial, struct array_request request, struct array **out)
+pumice_status trial_array(struct trial *trial, struct array **out, struct array chosen)
 {
     struct random *random = &trial->random;
-    int64_t element = pumice_type_bytes(request.type), stride = request.columns;
-    if (request.strided)
+    struct array *array = *out = &trial->arrays[trial->array_count++];
+    *array = chosen;
+    int64_t element = pumice_type_bytes(array->type), stride = array->columns;
+    if (array->strided)
         stride = trial->aligned ? round_up(stride, 8 << random_between(random, 0, 1))
                                 : stride + random_between(random, 0, 5);
     int64_t elements =
-        request.rows && request.columns ? (request.rows - 1) * stride + request.columns : 0;
+        array->rows && array->columns ? (array->rows - 1) * stride + array->columns : 0;
     int64_t lead = GUARD_BYTES + (trial->aligned ? 0 : random_between(random, 0, 8) * element);
-    int64_t bytes = lead + elements * element + (request.is_output ? GUARD_BYTES : 0);
-
-    struct array *array = &trial->arrays[trial->array_count++];
-    *array = (struct array){request.name,
-                            request.type,
-                            request.rows,
-                            request.columns,
-                            stride,
-                            request.is_output,
-                            .lead_bytes = lead,
-                            .bytes = bytes,
-                            .host_block = malloc((size_t)bytes),
-                            .result_block = malloc((size_t)bytes)};
+    array->stride = stride;
+    array->bytes = lead + elements * element + (array->is_output ? GUARD_BYTES : 0);
+    array->host_block = malloc((size_t)array->bytes);
+    array->result_block = malloc((size_t)array->bytes);
     if (!array->host_block || !array->result_block)
         return OUT_OF_HOST_MEMORY();
-    TRY(pumice_alloc(pumice_queue_device(trial->queue), request.memory_class, (uint64_t)bytes,
+    TRY(pumice_alloc(pumice_queue_device(trial->queue), array->memory_class, (uint64_t)array->bytes,
                      (void **)&array->device_block));
-    memset(array->host_block, POISON, (size_t)bytes);
+    memset(array->host_block, POISON, (size_t)array->bytes);
     array->host = array->host_block + lead;
     array->result = array->result_block + lead;
     array->device = array->device_block + lead;
-    *out = array;
     return PUMICE_OK;
 }
 
@@ -101,15 +93,15 @@ pumice_status trial_upload(struct trial *trial)
 static pumice_status check_untouched(const struct array *array)
 {
     int64_t element = pumice_type_bytes(array->type);
+    int64_t lead = (char *)array->host - array->host_block;
     for (int64_t at = 0; at < array->bytes; at++) {
         if (array->host_block[at] == array->result_block[at])
             continue;
-        int64_t index = (at - array->lead_bytes) / element;
-        bool inside = at >= array->lead_bytes && index < array->rows * array->stride &&
+        int64_t index = (at - lead) / element;
+        bool inside = at >= lead && index < array->rows * array->stride &&
                       index % array->stride < array->columns;
         if (!inside || !array->is_output)
-            return MISMATCH("byte %" PRId64 " of %s was changed", at - array->lead_bytes,
-                            array->name);
+            return MISMATCH("byte %" PRId64 " of %s was changed", at - lead, array->name);
     }
     return PUMICE_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "pumice/pumice.h"
 
 enum { MOST_ARRAYS = 320 };
@@ -11,13 +12,17 @@ enum { MOST_ARRAYS = 320 };
  * that reads as NaN. An input ends where its allocation does, so that a sanitizer sees an overrun.
  */
 struct array {
+    /* What the caller chooses. */
     const char *name;
     pumice_type type;
-    int64_t rows, columns, stride;
-    bool is_output;
+    int64_t rows, columns;
+    bool strided, is_output;
+    pumice_memory_class memory_class;
+
+    int64_t stride;
     void *host, *device; /* the first element; `host` keeps what the call was given */
     void *result;        /* the same for what the device held afterwards */
-    int64_t lead_bytes, bytes;
+    int64_t bytes;       /* of each block */
     char *host_block, *result_block, *device_block;
 };
 
@@ -34,23 +39,21 @@ struct trial {
     struct array arrays[MOST_ARRAYS];
 };
 
+/* Adds to the text that a failure's message has of its case. */
+#define DESCRIBE(trial, ...) \
+    text_append((trial)->description, sizeof(trial)->description, __VA_ARGS__)
+
 #define MISMATCH(...) FAILURE(PUMICE_BAD_DATA, __VA_ARGS__)
 
 /* From `least` to `most`, with small values and those next to multiples of 8 to 128 favoured. */
 int64_t trial_size(struct trial *trial, int64_t least, int64_t most);
-pumice_type trial_float_or_half(struct trial *trial);
+pumice_type trial_type(struct trial *trial, bool (*suits)(pumice_type));
 pumice_quantization trial_quantization(struct trial *trial);
 
-struct array_request {
-    const char *name;
-    pumice_type type;
-    int64_t rows, columns;
-    bool strided, is_output;
-    pumice_memory_class memory_class;
-};
-
-/* Adds an array that is all poison, at a random alignment unless the trial is aligned. */
-pumice_status trial_array(struct trial *trial, struct array_request request, struct array **array);
+/* Adds an array that is all poison, at a random alignment unless the trial is aligned. The macro
+ * takes the members that the caller chooses. */
+pumice_status trial_array(struct trial *trial, struct array **out, struct array chosen);
+#define TRIAL_ARRAY(trial, out, ...) trial_array(trial, out, (struct array){__VA_ARGS__})
 
 /* Fills its elements with values of either sign, from 1/64 to 1 in size. There are no subnormals,
  * which some of AMD's matrix instructions flush. */
