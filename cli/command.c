@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -87,7 +88,10 @@ static char **parse(const struct command *command, const struct flag *flags, int
             print_help(flags);
             exit(EXIT_SUCCESS);
         }
-        if (code == '?' && optopt > 0 && optopt < FIRST_LONG_CODE)
+        /* A letter that is ours stands for its long form, which was given a value and takes none.
+         */
+        if (code == '?' && optopt > 0 && optopt < FIRST_LONG_CODE &&
+            !(isalpha(optopt) && strchr(letters, optopt)))
             usage_error("-%c is not an option", optopt);
         if (code == '?' || code == ':')
             usage_error(code == '?' ? "%s is not an option" : "%s needs a value", argv[optind - 1]);

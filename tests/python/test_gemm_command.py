@@ -85,6 +85,19 @@ def test_wrong_usage_exits_with_2(arguments):
     assert "usage: pumice" in refusal(*arguments.split(), status=2)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tune gemm --verbose=1", "--verbose=1 is not an option"),
+        ("tune gemm --dry-run -xv", "-x is not an option"),
+        ("tune env -o -- true", "-o needs a value"),
+        ("inspect a --fast", "--fast is not an option"),
+    ],
+)
+def test_a_wrong_option_is_named_as_it_was_typed(arguments, message):
+    assert message in refusal(*arguments.split(), status=2)
+
+
 @pytest.mark.parametrize("command", ["devices", "embed", "gemm", "bench", "selftest", "cc"])
 def test_help(command):
     assert pumice(command, "--help").stdout.startswith(f"usage: pumice {command} ")
