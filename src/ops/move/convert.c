@@ -4,6 +4,7 @@
 #include "base/pool.h"
 #include "base/util.h"
 #include "ops/checks.h"
+#include "ops/launcher.h"
 #include "ops/move/move.h"
 #include "runtime/memory.h"
 
@@ -42,7 +43,9 @@ static pumice_status enqueue(pumice_queue *queue, move_args args)
         return queue_run(queue, "convert", convert_on_cpu, &args, sizeof args);
     TRY(memory_for_kernels(queue->device, "to", (const void **)&args.to));
     TRY(memory_for_kernels(queue->device, "from", &args.from));
-    return move_launch(queue, "convert", args);
+    args.units_per_row = divide_up(args.row_length, CONVERT_UNIT_VALUES);
+    return launch_threads(&(struct launcher){queue}, VARIANT(FAMILY_MOVE), "convert",
+                          args.rows * args.units_per_row, &args, sizeof args);
 }
 
 pumice_status pumice_convert(pumice_queue *queue, const pumice_convert_params *given)

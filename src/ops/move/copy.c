@@ -5,7 +5,8 @@
 #include "base/cpu_count.h"
 #include "base/pool.h"
 #include "base/util.h"
-#include "ops/move/move.h"
+#include "kernels/move/args.h"
+#include "ops/launcher.h"
 #include "runtime/memory.h"
 
 /* Up to this size, within the device, a kernel is as quick and keeps to one hardware queue. */
@@ -28,6 +29,16 @@ static pumice_status check_rows(const char *name, const void *start, uint64_t pi
         return INVALID("`%s` is too large: %" PRIu64 " x %" PRIu64 " bytes pass 2^56", name, rows,
                        pitch);
     return PUMICE_OK;
+}
+
+/* Launches "copy" or "fill". A row that starts inside a unit may need one more. */
+static pumice_status launch(pumice_queue *queue, const char *kernel, move_args args)
+{
+    bool aligned = is_aligned(args.to, MOVE_UNIT_BYTES) &&
+                   (args.rows == 1 || args.to_pitch % MOVE_UNIT_BYTES == 0);
+    args.units_per_row = divide_up(args.row_length, MOVE_UNIT_BYTES) + !aligned;
+    return launch_threads(&(struct launcher){queue}, VARIANT(FAMILY_MOVE), kernel,
+                          args.rows * args.units_per_row, &args, sizeof args);
 }
 
 /* ---- Copies ---- */
@@ -96,11 +107,14 @@ static pumice_status enqueue_copy(pumice_queue *queue, struct copy copy)
     struct location to, from;
     TRY(device->ops->locate(device->chip, copy.to, &to));
     TRY(device->ops->locate(device->chip, copy.from, &from));
-    if (use_kernel(queue, &copy, to, from)) {
-        copy.to = to.address;
-        copy.from = from.address;
-        return move_copy(queue, &copy);
-    }
+    if (use_kernel(queue, &copy, to, from))
+        return launch(queue, "copy",
+                      (move_args){.to = to.address,
+                                  .from = from.address,
+                                  .to_pitch = (int64_t)copy.to_pitch,
+                                  .from_pitch = (int64_t)copy.from_pitch,
+                                  .rows = (int64_t)copy.rows,
+                                  .row_length = (int64_t)copy.row_bytes});
     struct span span;
     TRY(span_begin(queue, &span));
     return span_end(queue, &span, copy_by_engine(queue, &copy, to, from), TRACE_COPY,
@@ -162,7 +176,7 @@ static pumice_status enqueue_fill(pumice_queue *queue, move_args fill)
         return queue_run(queue, "fill", fill_on_cpu, &fill, sizeof fill);
     TRY(memory_for_kernels(queue->device, "to", (const void **)&fill.to));
     fill.from = fill.to;
-    return move_launch(queue, "fill", fill);
+    return launch(queue, "fill", fill);
 }
 
 pumice_status pumice_fill_2d(pumice_queue *queue, void *to, uint64_t pitch, uint64_t row_bytes,
