@@ -1,5 +1,4 @@
 /* `pumice tune gemm`: times the candidates for each shape, and saves the winners. */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -6,7 +6,6 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "runtime/device.h"
 #include "runtime/queue.h"
 #include "runtime/sram_ecc.h"
 

@@ -2,7 +2,6 @@
 
 #include "backends/cpu/bytes.h"
 #include "base/util.h"
-#include "runtime/memory.h"
 #include "runtime/queue.h"
 
 enum { SLOTS = 4 };
