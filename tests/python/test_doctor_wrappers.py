@@ -9,7 +9,7 @@ WRAPPERS = [
     'set -eu\nHERE=$(cd -- "$(dirname "${BASH_SOURCE[0]}")" &>/dev/null && pwd)\n"$HERE"/llama-cli',
     "# Start it.\ncd `dirname $0` || exit 1\nnice -n 5 \\\n  ./llama-cli >log 2>&1 &\nwait",
     'export PATH="${0%/*}${PATH:+:$PATH}"; if [ -n "$1" ]; then llama-cli "$1" | tee log; fi',
-    ': "$1"; . /llama/settings; exec ${PROGRAM:-/absent}',
+    "command -v absent; . /llama/settings; exec ${PROGRAM:-/absent}",
 ]
 
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "base/util.h"
 
 /* In a word, these stand for what only running the script would tell, and for its arguments. */
@@ -147,10 +146,12 @@ static const char *apply_operator(struct shell *shell, const char *value, const 
     return *rest != '+' ? UNKNOWN_TEXT : *value ? rest + 1 : "";
 }
 
-static const char *substitute(struct shell *shell, const char **at, char closer)
+/* These commands have a process of their own, so their `cd` and `exec` end with them. */
+static const char *read_in_subshell(struct shell *shell, const char **at, char closer)
 {
     const char *folder = shell->folder, *output = read_commands(shell, at, closer);
     shell->folder = folder;
+    shell->has_ended = false;
     return output;
 }
 
@@ -159,7 +160,7 @@ static const char *expand(struct shell *shell, const char **at)
 {
     if (**at == '(') {
         ++*at;
-        return substitute(shell, at, ')');
+        return read_in_subshell(shell, at, ')');
     }
     bool braced = **at == '{';
     *at += braced;
@@ -188,6 +189,7 @@ static const char *read_word(struct shell *shell, const char **at, const char *e
         return UNKNOWN_TEXT;
     }
     char *word = shell->words + (size_t)shell->depth++ * LONGEST_WORD;
+    size_t length = 0;
     *word = '\0';
     for (char quote = 0; **at && (quote || !strchr(ends, **at));) {
         char letter = *(*at)++, plain[] = {letter, '\0'};
@@ -201,35 +203,37 @@ static const char *read_word(struct shell *shell, const char **at, const char *e
         } else if (letter == '$' && quote != '\'') {
             part = expand(shell, at);
         } else if (letter == '`' && quote != '\'') {
-            part = substitute(shell, at, '`');
-        } else if (letter == '~' && !quote && (!*word || strchr("=:", word[strlen(word) - 1]))) {
+            part = read_in_subshell(shell, at, '`');
+        } else if (letter == '~' && !quote && (!length || strchr("=:", word[length - 1]))) {
             part = value_of(shell, "HOME");
         }
-        text_append(word, LONGEST_WORD, "%s", part);
+        size_t added = strnlen(part, LONGEST_WORD - 1 - length);
+        memcpy(word + length, part, added);
+        word[length += added] = '\0';
     }
     shell->depth--;
-    return strlen(word) + 1 < LONGEST_WORD ? region_copy(&shell->machine->region, word)
-                                           : UNKNOWN_TEXT;
+    return length + 1 < LONGEST_WORD ? region_copy(&shell->machine->region, word) : UNKNOWN_TEXT;
 }
 
 /* ---- Commands ---- */
 
-static void read_script(struct shell *shell, const char *path)
+static const char *text_of(struct shell *shell, const char *path)
 {
     const char *real = host_resolve(shell->machine, path);
     const char *text = real ? read_text(&shell->machine->region, real, LARGEST_SCRIPT) : NULL;
     shell->is_unsure |= !text || strlen(text) == LARGEST_SCRIPT;
-    if (text)
-        read_commands(shell, &text, '\0');
+    return text ? text : "";
 }
 
 static void source(struct shell *shell, const char *word)
 {
     const char *path = host_locate(shell->machine, in_folder(shell, word));
-    if (!same_text(path_name(path), "activate") || !host_resolve(shell->machine, path))
-        read_script(shell, path);
-    else
+    if (same_text(path_name(path), "activate") && host_resolve(shell->machine, path)) {
         shell_activate(shell, path_folder(&shell->machine->region, path));
+    } else {
+        const char *text = text_of(shell, path);
+        read_commands(shell, &text, '\0');
+    }
 }
 
 /* The commands with which a script finds its own folder. Gives what one prints, or NULL. */
@@ -245,13 +249,24 @@ static const char *print_path(struct shell *shell, const char *name, const char 
                                       : real_path(shell, operand);
 }
 
+/* conda changes the shell's own environment. */
 static void start_program(struct shell *shell, const char *const *words)
 {
     if (!words[0] || same_text(words[0], ARGUMENTS)) /* which the caller has seen */
         return;
-    if (!shell_find(shell, words[0]) || is_among(words[0], "conda mamba micromamba"))
+    if (is_among(words[0], "conda mamba micromamba") || !shell_find(shell, words[0]))
         shell->is_unsure = true;
-    shell->start(shell->context, words);
+    else
+        shell->start(shell->context, words);
+}
+
+static bool starts_nothing(const char *const *words)
+{
+    return !words[0] || (same_text(words[0], "command") && same_text(words[1], "-v")) ||
+           is_among(words[0],
+                    ": [ [[ test true false set shift exit return break continue trap wait "
+                    "ulimit umask echo printf read type which sleep cat mkdir rm cp mv "
+                    "date tee grep");
 }
 
 /* `words` ends with NULL. Gives what the command prints. */
@@ -261,7 +276,7 @@ static const char *run_command(struct shell *shell, const char *const *words, co
         shell->branches += is_among(*words, "if while until {");
     for (; *words && is_assignment(*words); words++)
         take_assignment(shell, *words, !is_assignment(last));
-    const char *name = *words ? *words : ":", *output = print_path(shell, name, last);
+    const char *name = *words ? *words : "", *output = print_path(shell, name, last);
     if (output)
         return output;
     if (is_among(name, "for case")) {
@@ -281,9 +296,7 @@ static const char *run_command(struct shell *shell, const char *const *words, co
     } else if (same_text(name, "exec")) {
         start_program(shell, words + 1);
         shell->has_ended = words[1] && !shell->branches;
-    } else if (!is_among(name,
-                         ": [ [[ test true false set shift exit return trap wait ulimit umask "
-                         "echo printf read sleep cat mkdir rm cp mv date tee grep")) {
+    } else if (!starts_nothing(words)) {
         start_program(shell, words);
     }
     return UNKNOWN_TEXT;
@@ -323,7 +336,8 @@ static const char *read_commands(struct shell *shell, const char **at, char clos
     const char *output = UNKNOWN_TEXT;
     bool chained = false; /* by && or ||, so that it may not run */
     shell->depth++;
-    while (**at && **at != closer && !shell->has_ended) {
+    while (**at && **at != closer && !shell->has_ended &&
+           !(shell->is_unsure && shell->stops_if_unsure)) {
         strings words = read_command(shell, at, closer);
         int count = words.count;
         APPEND(&shell->machine->region, words, NULL);
@@ -342,36 +356,24 @@ static const char *read_commands(struct shell *shell, const char **at, char clos
     return output;
 }
 
-/* A script has a process of its own, so its `cd` and `exec` end with it. */
-static void read_in_subshell(struct shell *shell, const char *path, const char *text)
-{
-    struct region *region = &shell->machine->region;
-    const char *folder = shell->folder, *caller = value_of(shell, "0");
-    if (path) {
-        const char *own =
-            path_join(region, real_path(shell, path_folder(region, path)), path_name(path));
-        if (same_text(own, caller)) /* as when it hands itself to Python */
-            return;
-        APPEND(region, shell->variables, region_print(region, "0=%s", own));
-        read_script(shell, path);
-        APPEND(region, shell->variables, region_print(region, "0=%s", caller));
-    } else {
-        read_commands(shell, &text, '\0');
-    }
-    shell->folder = folder;
-    shell->has_ended = false;
-}
-
 void shell_read_text(struct shell *shell, const char *text)
 {
-    read_in_subshell(shell, NULL, text);
+    read_in_subshell(shell, &text, '\0');
 }
 
 bool shell_read_file(struct shell *shell, const char *path)
 {
+    struct region *region = &shell->machine->region;
     const char *interpreter = interpreter_named(shell->machine, path);
-    bool is_script = interpreter ? is_shell(interpreter) : ends_with(path, ".sh");
-    if (is_script)
-        read_in_subshell(shell, path, NULL);
-    return is_script;
+    if (interpreter ? !is_shell(interpreter) : !ends_with(path, ".sh"))
+        return false;
+    const char *caller = value_of(shell, "0");
+    const char *own =
+        path_join(region, real_path(shell, path_folder(region, path)), path_name(path));
+    if (same_text(own, caller)) /* as when it hands itself to Python */
+        return true;
+    APPEND(region, shell->variables, region_print(region, "0=%s", own));
+    shell_read_text(shell, text_of(shell, path));
+    APPEND(region, shell->variables, region_print(region, "0=%s", caller));
+    return true;
 }

@@ -8,6 +8,7 @@ struct shell {
     struct machine *machine;
     void (*start)(void *context, const char *const *command); /* for each program's command line */
     void *context;
+    bool stops_if_unsure;
 
     strings variables;  /* NAME=value, latest last */
     const char *folder; /* where `cd` led, or NULL */

@@ -303,7 +303,7 @@ pumice_status survey_software(struct machine *machine, struct software_request r
                     {machine_variable(machine, "ROCM_KPACK_PATH"),
                      machine_variable(machine, "ROCM_KPACK_PATH_PREFIX")},
                     &unpacker},
-        .shell = {machine, add_scripts_command, &scan},
+        .shell = {machine, add_scripts_command, &scan, request.quick},
         .quick = request.quick,
         .names_only = request.quick && !may_need_override(machine),
     };

@@ -247,7 +247,9 @@ static void drop_overruled(struct plan *plan)
 /* Such a command loads no GPU code and starts nothing: it is a way to ask what would be set. */
 static bool is_inert(const char *const *command)
 {
-    const char *name = command && *command ? path_name(*command) : "";
+    if (!command || !*command)
+        return false;
+    const char *name = path_name(*command);
     return is_among(name, "true printenv") || (same_text(name, "env") && !command[1]);
 }
 
