@@ -219,7 +219,7 @@ def test_the_user_comes_before_the_profile_and_that_before_the_rules():
 
 
 def test_only_the_values_of_gpu_settings_are_shown():
-    write("p.env", f"HF_TOKEN=hunter2\nMY_KEY=hunter3\n{POOL}=32\n")
+    write("p.env", f"HF_TOKEN=hunter2\nMY_KEY=hunter3\nHIP_API_KEY=hunter5\n{POOL}=32\n")
     done = invoke("run", "--profile", "p.env", "printenv", "HF_TOKEN", env={"MY_KEY": "hunter4"})
     assert (done.stdout, "hunter" in done.stderr) == ("hunter2\n", False)
     assert all(part in done.stderr for part in ("set HF_TOKEN: from", "kept MY_KEY", f"{POOL}=32"))

@@ -14,35 +14,24 @@
 
 enum { MOST_LINKS = 40, LARGEST_SMALL_FILE = 16 * 1024 };
 
-/* Only these are read, so only these can reach a bug report. */
+/* Only these are read, so only these can reach a bug report. Another program's secret may share a
+ * prefix with ROCm's variables. */
 bool bears_on_gpus(const char *name)
 {
     static const char *const starts[] = {"HSA_", "ROCR_", "ROC_", "HIP_", "ROCM_KPACK_"};
-    static const char *const names[] = {
-        "CUDA_VISIBLE_DEVICES",
-        "GGML_BACKEND_PATH",
-        "GGML_CUDA_ENABLE_UNIFIED_MEMORY",
-        "GLIBC_TUNABLES",
-        "GPU_MAX_HW_QUEUES",
-        "HIPBLASLT_TENSILE_LIBPATH",
-        "LD_LIBRARY_PATH",
-        "LD_PRELOAD",
-        "MIOPEN_FIND_MODE",
-        "MPICH_GPU_SUPPORT_ENABLED",
-        "OLLAMA_IGPU_ENABLE",
-        "ROCBLAS_TENSILE_LIBPATH",
-        "ROCM_PATH",
-        "TORCH_BLAS_PREFER_HIPBLASLT",
-        "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",
-        "UCX_TLS",
-        "VLLM_ROCM_USE_AITER",
-    };
+    static const char *const secrets[] = {"TOKEN", "SECRET", "PASSW", "KEY", "CREDENTIAL", "AUTH"};
     bool found = false;
     for (int i = 0; i < COUNT_OF(starts); i++)
         found |= starts_with(name, starts[i]);
-    for (int i = 0; i < COUNT_OF(names); i++)
-        found |= same_text(name, names[i]);
-    return found;
+    for (int i = 0; i < COUNT_OF(secrets); i++)
+        found &= !strstr(name, secrets[i]);
+    return found ||
+           is_among(name, "CUDA_VISIBLE_DEVICES GGML_BACKEND_PATH GGML_CUDA_ENABLE_UNIFIED_MEMORY "
+                          "GLIBC_TUNABLES GPU_MAX_HW_QUEUES HIPBLASLT_TENSILE_LIBPATH "
+                          "LD_LIBRARY_PATH LD_PRELOAD MIOPEN_FIND_MODE MPICH_GPU_SUPPORT_ENABLED "
+                          "OLLAMA_IGPU_ENABLE ROCBLAS_TENSILE_LIBPATH ROCM_PATH "
+                          "TORCH_BLAS_PREFER_HIPBLASLT TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL "
+                          "UCX_TLS VLLM_ROCM_USE_AITER");
 }
 
 static const char **find_variable(const struct machine *machine, const char *name)
