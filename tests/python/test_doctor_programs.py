@@ -146,6 +146,20 @@ def test_a_framework_that_cannot_reach_the_gpu(files, problems):
     assert machine.doctor(machine.pytorch("gfx1103")).findings == []
 
 
+@pytest.mark.parametrize(
+    ("chips", "words"),
+    [
+        (["gfx1103"], "device-gfx1103"),
+        (["gfx1036", "gfx1010"], "device-gfx1010"),
+        (["gfx1036", "gfx1100"], "pytorch.org"),
+    ],
+)
+def test_the_pytorch_that_is_advised_has_the_chip(chips, words):
+    machine = Machine(*chips)
+    python = machine.python({"torch/lib/libtorch_cuda.so": CUDA_CODE})
+    assert words in machine.doctor(python)["wrong-vendor"]["fix"]
+
+
 def test_rocms_own_wheels_are_loaded_before_pytorch():
     machine = Machine("gfx1103", rocm=None)
     machine.install(machine.root / SITE / "_rocm_sdk_libraries/lib", "gfx1103")

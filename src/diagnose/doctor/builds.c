@@ -2,6 +2,20 @@
 #include "base/util.h"
 #include "diagnose/doctor/checks.h"
 
+/* A general build of PyTorch often lacks APUs and RDNA1, and would only lead to the next finding.
+ */
+static const char *chip_needing_own_build(const struct machine *machine)
+{
+    const char *chip = NULL;
+    FOR_EACH (gpu, machine->gpus) {
+        if (gpu->selected && !is_consumer_apu(gpu) && !chip_is_family(gpu->chip, "RDNA1"))
+            return NULL;
+        if (gpu->selected && (!chip || !is_consumer_apu(gpu)))
+            chip = gpu->chip;
+    }
+    return chip;
+}
+
 static void advise_on_build(struct diagnosis *diagnosis, const char *name, bool amd)
 {
     static const struct {
@@ -15,6 +29,9 @@ static void advise_on_build(struct diagnosis *diagnosis, const char *name, bool 
                     "-DGGML_HIP=ON or -DGGML_VULKAN=ON."},
         {OLLAMA, OLLAMAS_ROCM},
     };
+    const char *chip = same_text(name, PYTORCH) ? chip_needing_own_build(diagnosis->machine) : NULL;
+    if (amd && chip && offer_amds_pytorch(diagnosis, chip, ""))
+        next_cure(diagnosis);
     for (int i = 0; i < COUNT_OF(builds); i++)
         if (amd && same_text(name, builds[i].name)) {
             advice(diagnosis, "%s", builds[i].advice);

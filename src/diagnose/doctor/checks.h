@@ -43,6 +43,9 @@ void add_remedy(struct diagnosis *diagnosis);
 /* Adds the cures for a chip that the libraries lack to the latest finding. */
 void add_cures(struct diagnosis *diagnosis, const struct amd_gpu *gpu);
 
+/* Advises it after `lead`, if AMD has a build for the chip. */
+bool offer_amds_pytorch(struct diagnosis *diagnosis, const char *chip, const char *lead);
+
 /* ---- symptoms.c ---- */
 
 pumice_status read_log(struct diagnosis *diagnosis, const char *path);

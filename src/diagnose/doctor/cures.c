@@ -45,17 +45,23 @@ static bool device_package(struct diagnosis *diagnosis, const struct lack *lack)
     return true;
 }
 
-static bool amds_pytorch(struct diagnosis *diagnosis, const struct lack *lack)
+bool offer_amds_pytorch(struct diagnosis *diagnosis, const char *chip, const char *lead)
 {
-    if (lack->kpack || !framework_named(diagnosis->machine, PYTORCH) || !amd_builds_for(lack->chip))
+    if (!amd_builds_for(chip))
         return false;
-    advice(diagnosis, "%sAMD builds PyTorch, with its own ROCm, for %s:", lack->lead, lack->chip);
+    advice(diagnosis, "%sAMD builds PyTorch, with its own ROCm, for %s:", lead, chip);
     command(diagnosis,
             "#   pip install --force-reinstall --index-url INDEX 'torch[device-%s]' "
             "'torchvision[device-%s]'",
-            lack->chip, lack->chip);
+            chip, chip);
     advice(diagnosis, AMDS_INDEX);
     return true;
+}
+
+static bool amds_pytorch(struct diagnosis *diagnosis, const struct lack *lack)
+{
+    return !lack->kpack && framework_named(diagnosis->machine, PYTORCH) &&
+           offer_amds_pytorch(diagnosis, lack->chip, lack->lead);
 }
 
 /* Where ROCm has the chip, only the program's own code lacks it. */
