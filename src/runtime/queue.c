@@ -161,7 +161,8 @@ static pumice_status create(const pumice_queue *blank, const pumice_queue_option
         outcome_note(&outcome, status);
         leave(queue, true, &outcome);
         free(queue);
-        return outcome_return(&outcome);
+        outcome_return(&outcome); /* puts the message back */
+        return status;
     }
     *out = queue;
     return PUMICE_OK;
