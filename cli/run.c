@@ -67,19 +67,47 @@ static bool is_first_rank(void)
     return true;
 }
 
+/* Without the program, doctor would judge the ROCm install. */
+static const char *doctor_command_line(struct machine *machine)
+{
+    const struct software *software = &machine->software;
+    if (!software->place || software_is_guessed(machine) || !path_exists(software->place))
+        return "pumice doctor";
+    return region_print(&machine->region, "pumice doctor %s",
+                        shell_word(&machine->region, machine_path(machine, software->place)));
+}
+
+/* Says so if the GPU is left with a fault that no setting mends. */
+static bool explain_gap(struct machine *machine, const struct plan *plan, const struct amd_gpu *gpu)
+{
+    const struct software *software = &machine->software;
+    if (!gpu->chip || !gpu->effective_chip || gpu->verdict >= OVERRIDE_UNSAFE)
+        return false;
+    if (libraries_lacking(machine, gpu, gpu->effective_chip)) {
+        fprintf(stderr, "pumice: some libraries%s have no kernels for %s: see `%s`\n",
+                plan->is_guess && software->is_install ? " of the ROCm install" : "",
+                gpu->effective_chip, doctor_command_line(machine));
+        return true;
+    }
+    if (!software_shuns_rocm(machine) || !software->install_folder || gpu->override ||
+        !has_safe_relative(gpu->chip))
+        return false;
+    fprintf(stderr,
+            "pumice: no override was considered, since %s is not built for ROCm: see `%s`. If the "
+            "program opens ROCm by itself, add --for with what it opens\n",
+            software->frameworks.count ? software->frameworks.items[0].name : software->place,
+            doctor_command_line(machine));
+    return true;
+}
+
 static void explain(struct machine *machine, const struct plan *plan, bool asked)
 {
     explain_plan(machine, plan);
     bool in_use = false;
     FOR_EACH (gpu, machine->gpus) {
         in_use |= gpu->selected;
-        if (gpu->selected && gpu->chip && gpu->effective_chip && gpu->verdict < OVERRIDE_UNSAFE &&
-            libraries_lacking(machine, gpu, gpu->effective_chip)) {
-            fprintf(
-                stderr, "pumice: some libraries%s have no kernels for %s: see `pumice doctor`\n",
-                software_is_guessed(machine) ? " of the ROCm install" : "", gpu->effective_chip);
+        if (gpu->selected && explain_gap(machine, plan, gpu))
             return;
-        }
     }
     if (asked && !plan->decisions.count)
         fprintf(stderr, "pumice: nothing to set%s\n", in_use ? "" : ": no AMD GPU is visible here");

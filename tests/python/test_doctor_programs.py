@@ -44,6 +44,7 @@ def test_no_override_for_which_the_backend_has_no_code():
     for words in (["llama-cli"], ["env", "A=1", "nice", "-n", "5", "llama-cli"]):
         said = machine.run("--dry-run", "--gemm=never", "--", *words, PATH=path)
         assert (said.stdout, "no kernels for gfx1103" in said.stderr) == ("", True)
+        assert "`pumice doctor /llama/llama-cli`" in said.stderr
     finding = machine.doctor(program)["tensile-kernels-missing"]
     assert "Vulkan" in finding["fix"]
     assert "-DGPU_TARGETS=gfx1102" in finding["alternatives"][0]
@@ -141,7 +142,9 @@ def test_a_framework_that_cannot_reach_the_gpu(files, problems):
     python = machine.python(files)
     for path in (python, machine.root / "venv"):
         assert machine.doctor(path).problems == problems
-    assert machine.settings(command=python) == {}
+    said = machine.run("--dry-run", python)
+    assert said.stdout == ""
+    assert "is not built for ROCm: see `pumice doctor /venv/bin/python`" in said.stderr
     shutil.rmtree(machine.root / SITE)
     assert machine.doctor(machine.pytorch("gfx1103")).findings == []
 
