@@ -72,6 +72,8 @@ def test_ollama_brings_its_own_rocblas():
     assert report.problems == {"tensile-kernels-missing": "error"}
     assert str(folder) in report["tensile-kernels-missing"]["message"]
     assert "Vulkan" in report.fixes
+    log = machine.put("log", 'msg="dropping ROCm device: no rocblas support for gfx target"')
+    assert machine.doctor("--error", log, program)["tensile-kernels-missing"]["explains"]
     tensile(folder / "rocblas/library", "gfx1010")
     assert machine.doctor(program).findings == []
     shutil.rmtree(folder)

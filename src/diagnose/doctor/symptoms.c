@@ -20,7 +20,7 @@ static const struct symptom {
     const char *messages, *causes;
 } symptoms[] = {
     {"TensileLibrary.dat|rocBLAS error: Cannot read|Could not initialize Tensile|"
-     "No paths matched|amdgpu is not supported",
+     "No paths matched|amdgpu is not supported|no rocblas support for gfx target",
      "tensile-kernels-missing tensile-folder-empty service-lacks-variable"},
     {"rocblaslt error|hipBLASLt on an unsupported|hipBLASLt on a unsupported",
      "torch-hipblaslt-forced optional-kernels-missing tensile-folder-empty"},
