@@ -44,7 +44,7 @@ modules(gemm_dmma gemm/mma/kernel.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE
 
 modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f16 bf16 f32 TILE 128x128 REQUIRES mfma)
 modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f64 TILE 128x128 REQUIRES mfma_f64)
-modules(gemm_mfma32 gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_halves)
+modules(gemm_mfma32 gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_f16)
 modules(gemm_wmma gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
 
 modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)

@@ -16,8 +16,9 @@
 enum {
     CDNA1 = FEATURE_DOT | FEATURE_MFMA,
     CDNA2 = CDNA1 | FEATURE_MFMA_F64,
-    MI200 = CDNA2 | FEATURE_FLUSHES_HALVES,
-    RDNA3 = FEATURE_DOT | FEATURE_WMMA,
+    MI200 = CDNA2 | FEATURE_FLUSHES_F16 | FEATURE_FLUSHES_BF16,
+    RDNA3 = FEATURE_DOT | FEATURE_WMMA | FEATURE_FLUSHES_BF16,
+    RDNA4 = FEATURE_DOT | FEATURE_WMMA,
     X = TRAIT_XNACK,
     XS = TRAIT_XNACK | TRAIT_SRAMECC,
     APU = TRAIT_INTEGRATED,
@@ -65,8 +66,8 @@ const struct target targets[] = {
     {"gfx1151", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Strix Halo APUs",          {0x4a, APU}},
     {"gfx1152", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Krackan APUs",             {0x55, APU}},
     {"gfx1153", VENDOR_AMD, 32, "RDNA3.5", "gfx11-generic",   RDNA3,       "Radeon 820M",              {0x58, APU}},
-    {"gfx1200", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA3,       "RX 9060",                  {0x48, 0, "gfx1201"}},
-    {"gfx1201", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA3,       "RX 9070",                  {0x4e, 0, "gfx1200"}},
+    {"gfx1200", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA4,       "RX 9060",                  {0x48, 0, "gfx1201"}},
+    {"gfx1201", VENDOR_AMD, 32, "RDNA4",   "gfx12-generic",   RDNA4,       "RX 9070",                  {0x4e, 0, "gfx1200"}},
 
     /* Generic targets carry the portable kernels only. */
     {"gfx9-generic",    VENDOR_AMD, 64, "GCN5",  NULL, 0,           NULL, {0x51, X}},
@@ -152,7 +153,7 @@ unsigned feature_from_name(const char *name)
                  {"mfma_f64", FEATURE_MFMA_F64}, {"wmma", FEATURE_WMMA},
                  {"mma", FEATURE_MMA},           {"mma_80", FEATURE_MMA_80},
                  {"mma_90", FEATURE_MMA_90},     {"wgmma", FEATURE_WGMMA},
-                 {"tma", FEATURE_TMA},           {"flushes_halves", FEATURE_FLUSHES_HALVES}};
+                 {"tma", FEATURE_TMA},           {"flushes_f16", FEATURE_FLUSHES_F16}};
     for (int i = 0; i < COUNT_OF(names); i++)
         if (strcmp(name, names[i].name) == 0)
             return names[i].feature;

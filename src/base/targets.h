@@ -8,19 +8,20 @@ enum vendor { VENDOR_CPU, VENDOR_NVIDIA, VENDOR_AMD };
 
 /* What a kernel may ask of a target. */
 enum target_feature {
-    FEATURE_DOT = 1 << 0,             /* v_dot2_f32_f16 */
-    FEATURE_MFMA = 1 << 1,            /* CDNA's matrix cores: f16, bf16 and f32 */
-    FEATURE_MFMA_F64 = 1 << 2,        /* and f64 */
-    FEATURE_WMMA = 1 << 3,            /* the matrix cores of RDNA3 and RDNA4 */
-    FEATURE_NO_ENGINE = 1 << 4,       /* ROCr does not use the chip's copy engines */
-    FEATURE_MMA = 1 << 5,             /* NVIDIA's mma.sync in f16, which the CPU models */
-    FEATURE_MMA_80 = 1 << 6,          /* and in bf16, TF32 and f64, with cp.async */
-    FEATURE_MMA_90 = 1 << 7,          /* and in f64 with 16 rows, at twice the rate */
-    FEATURE_WGMMA = 1 << 8,           /* Hopper's warpgroup products */
-    FEATURE_TMA = 1 << 9,             /* the Tensor Memory Accelerator, and clusters of blocks */
-    FEATURE_PDL = 1 << 10,            /* programmatic dependent launch */
-    FEATURE_PTX_80 = 1 << 11,         /* the target needs PTX 8.0, and so a driver for CUDA 12 */
-    FEATURE_FLUSHES_HALVES = 1 << 12, /* MFMA and dot2 take subnormal f16 and bf16 for zero */
+    FEATURE_DOT = 1 << 0,           /* v_dot2_f32_f16 */
+    FEATURE_MFMA = 1 << 1,          /* CDNA's matrix cores: f16, bf16 and f32 */
+    FEATURE_MFMA_F64 = 1 << 2,      /* and f64 */
+    FEATURE_WMMA = 1 << 3,          /* the matrix cores of RDNA3 and RDNA4 */
+    FEATURE_NO_ENGINE = 1 << 4,     /* ROCr does not use the chip's copy engines */
+    FEATURE_MMA = 1 << 5,           /* NVIDIA's mma.sync in f16, which the CPU models */
+    FEATURE_MMA_80 = 1 << 6,        /* and in bf16, TF32 and f64, with cp.async */
+    FEATURE_MMA_90 = 1 << 7,        /* and in f64 with 16 rows, at twice the rate */
+    FEATURE_WGMMA = 1 << 8,         /* Hopper's warpgroup products */
+    FEATURE_TMA = 1 << 9,           /* the Tensor Memory Accelerator, and clusters of blocks */
+    FEATURE_PDL = 1 << 10,          /* programmatic dependent launch */
+    FEATURE_PTX_80 = 1 << 11,       /* the target needs PTX 8.0, and so a driver for CUDA 12 */
+    FEATURE_FLUSHES_F16 = 1 << 12,  /* matrix and dot instructions take subnormal f16 for zero */
+    FEATURE_FLUSHES_BF16 = 1 << 13, /* and likewise bf16 */
 };
 
 enum trait {

@@ -252,8 +252,8 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     TRY(check_kinds(p));
     call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
     const pumice_device *device = call->queue->device;
-    bool may_flush = (is_half(p->type) && device_has(device, FEATURE_FLUSHES_HALVES)) ||
-                     (p->type == PUMICE_BF16 && device_has(device, FEATURE_WMMA));
+    bool may_flush = (p->type == PUMICE_F16 && device_has(device, FEATURE_FLUSHES_F16)) ||
+                     (p->type == PUMICE_BF16 && device_has(device, FEATURE_FLUSHES_BF16));
     call->avoids_flush = may_flush && p->precision == PUMICE_KEEP_SUBNORMALS;
     call->work = (gemm_work){.device_beta = p->device_beta, .splits = 1};
     return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);

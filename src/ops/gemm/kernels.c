@@ -12,7 +12,7 @@
 #define TF32(m, n) TILED(tf32, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in TF32")
 #define DMMA(m, n) TILED(dmma, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in f64")
 #define MFMA(m, n) TILED(mfma, m, n, FEATURE_MFMA, "CDNA's matrix cores")
-#define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_HALVES, "MI200's matrix cores, in f32")
+#define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_F16, "MI200's matrix cores, in f32")
 #define WMMA(m, n) TILED(wmma, m, n, FEATURE_WMMA, "RDNA's matrix cores")
 #define SKINNY(m, n) TILED(skinny, m, n, 0, "every GPU's kernel for a few rows")
 #define PORTABLE(m, n) TILED(portable, m, n, 0, "the kernel that every GPU has")

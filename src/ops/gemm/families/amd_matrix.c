@@ -3,7 +3,7 @@
 
 static const char *flush_refusal(const struct gemm_call *call)
 {
-    return call->avoids_flush ? "may take subnormals for zero on this chip" : NULL;
+    return call->avoids_flush ? "takes subnormals for zero on this chip" : NULL;
 }
 
 static const char *mfma32_refusal(const struct gemm_call *call)
