@@ -35,7 +35,8 @@ static void *mapped(size_t bytes)
 {
     void *memory;
     OK(pumice_alloc(device, PUMICE_MEMORY_UNIFIED, bytes, &memory));
-    return memset(memory, 0, bytes);
+    memset(memory, 0, bytes);
+    return memory;
 }
 
 static void square_by_rocblas(float *x)
