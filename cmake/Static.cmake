@@ -1,11 +1,15 @@
 # libpumice.a is one object, partly linked with its helpers. Only the interface stays global, so no
 # name in it can clash with a program's own, or with the program's zstd, zlib or Jansson.
+#
+# In a static program with threads, libgfortran calls four more of their functions by weak names, and
+# crashes at exit unless something has linked them.
+set(for_libgfortran -upthread_mutex_destroy -upthread_cond_destroy -upthread_join -upthread_key_delete)
 set(object ${PROJECT_BINARY_DIR}/static/pumice.o)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/static)
 add_custom_command(
   OUTPUT ${object}
   COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${object}.whole -Wl,--force-group-allocation
-          -Wl,--wrap=stdin,--undefined=__wrap_stdin
+          -Wl,--wrap=stdin,--undefined=__wrap_stdin ${for_libgfortran}
           -Wl,--whole-archive $<TARGET_FILE:pumice_core> -Wl,--no-whole-archive
           $<TARGET_FILE:pumice_io> $<TARGET_FILE:pumice_base>
           ${JANSSON_LIBRARY} ${ZSTD_LIBRARY} ${ZLIB_LIBRARY}

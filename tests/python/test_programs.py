@@ -100,7 +100,9 @@ def test_a_bundle_without_the_devices_code_lists_what_it_has():
     [
         "sort/portable.c --by-family --targets all",
         "embed/plain.c -DBYTES=16 -DROWS_IN_FLIGHT=8 --targets gfx1010,gfx11-generic,sm_75",
-        "gemm/amd.c -DTILE_M=128 -DTILE_N=128 --targets gfx942,gfx1100",
+        "gemm/amd_matrix/kernel.c -DTILE_M=128 -DTILE_N=128 --targets gfx942,gfx1100",
+        "gemm/mma/kernel.c -DTILE_M=64 -DTILE_N=64 --block-threads=128 --targets sm_75,sm_80",
+        "gemm/hopper/kernel.c -DTILE_M=64 -DTILE_N=64 -DLAYOUT=LAYOUT_NT --targets sm_90a",
     ],
 )
 def test_the_oldest_clang_compiles_the_kernels(module):
