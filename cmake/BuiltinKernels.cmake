@@ -57,7 +57,7 @@ function(add_module variant)
       list(APPEND options --quiet)
     endif()
     # Only code that the CPU runs can be sanitized.
-    if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR arg_REQUIRES MATCHES "wgmma|mfma|wmma"))
+    if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR NOT "${arg_REQUIRES}" MATCHES "^(mma|mma_80)?$"))
       configure_file(${PUMICE_BUNDLES}/${name}.pmk ${bundle} COPYONLY)
     else()
       pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${options}

@@ -56,6 +56,7 @@ GEMM_INLINE struct epilogue epilogue_of(const gemm_args *args)
 }
 
 /* On a GPU the values are registers, so `count` is a constant and the loops are unrolled. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is being declared
 #ifdef PUMICE_UNROLL
 #define FOR_EACH(i, count) \
     PUMICE_UNROLL          \
@@ -63,6 +64,7 @@ GEMM_INLINE struct epilogue epilogue_of(const gemm_args *args)
 #else
 #define FOR_EACH(i, count) for (int64_t i = 0; (i) < (count); (i)++)
 #endif
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* Without NVIDIA's instructions GELU is long, and four at once would take many registers. So a
  * quad's values rotate through a single copy of it. */
@@ -93,9 +95,11 @@ struct terms {
 typedef struct terms term_loader(void *context, enum term term);
 
 /* Turns `count` accumulators into results. It calls `load` only for the terms that it needs, and
- * has finished with one before it asks for the next. */
-GEMM_INLINE void apply_epilogue(struct epilogue epilogue, real *restrict values, int64_t count,
-                                term_loader *load, void *context)
+ * has finished with one before it asks for the next. UBSan's checks would keep `values` in memory,
+ * and make the kernels take five times as long to compile. */
+__attribute__((no_sanitize("undefined"))) GEMM_INLINE void
+apply_epilogue(struct epilogue epilogue, real *restrict values, int64_t count, term_loader *load,
+               void *context)
 {
     FOR_EACH (i, count)
         values[i] *= epilogue.alpha;

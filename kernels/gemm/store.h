@@ -55,11 +55,11 @@ PUMICE_INLINE void store_c(const gemm_args *args, int64_t at, int count, real4 v
     }
 }
 
-/* One value of C, or four along a row. */
+/* Where one value of C lies, or the first of four along a row. */
 struct run {
     const gemm_args *args;
     int64_t row, column;
-    int count;
+    bool single;
     real4 loaded;
 };
 
@@ -67,19 +67,21 @@ PUMICE_INLINE struct terms load_for_run(void *context, enum term term)
 {
     struct run *run = context;
     const gemm_args *args = run->args;
-    if (term == OLD_C)
-        run->loaded = load_c(args, args->c, run->row * args->ldc + run->column, run->count);
-    else
-        run->loaded = args->bias_by_row ? load_c(args, args->bias, run->row, 1)
-                                        : load_c(args, args->bias, run->column, run->count);
+    bool by_row = term == BIAS && args->bias_by_row;
+    const void *array = term == OLD_C ? args->c : args->bias;
+    int64_t at = by_row ? run->row : run->column + (term == OLD_C ? run->row * args->ldc : 0);
+    run->loaded = run->single || by_row ? load_c(args, array, at, 1) : load_c(args, array, at, 4);
     return (struct terms){(real *)&run->loaded, 1};
 }
 
-/* A single value is worked out as a quad too, which takes fewer registers than code of its own. */
-PUMICE_INLINE void finish_run(struct run run, real4 values)
+/* `count` is 1 or 4. A single value is worked out as a quad too, which takes fewer registers than
+ * code of its own. */
+PUMICE_INLINE void finish_run(const gemm_args *args, int64_t row, int64_t column, int count,
+                              real4 values)
 {
-    apply_epilogue(epilogue_of(run.args), (real *)&values, 4, load_for_run, &run);
-    store_c(run.args, run.row * run.args->ldc + run.column, run.count, values);
+    apply_epilogue(epilogue_of(args), (real *)&values, 4, load_for_run,
+                   &(struct run){args, row, column, count == 1});
+    store_c(args, row * args->ldc + column, count, values);
 }
 
 /* Turns four accumulators into C[row][column...], as far as those exist. It is long, so call it in
@@ -90,12 +92,12 @@ PUMICE_INLINE void finish_quad(const gemm_args *args, int64_t row, int64_t colum
     if (row >= args->m)
         return;
     if (column + 4 <= args->n) {
-        finish_run((struct run){args, row, column, 4}, accumulators);
+        finish_run(args, row, column, 4, accumulators);
         return;
     }
     PUMICE_NO_UNROLL
     for (; column < args->n; column++, accumulators = accumulators.yzww)
-        finish_run((struct run){args, row, column, 1}, accumulators);
+        finish_run(args, row, column, 1, accumulators);
 }
 
 /* Takes the first of `count` quads and moves the rest down. A loop that does this can go through

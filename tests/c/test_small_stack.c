@@ -108,7 +108,7 @@ static void lookups_training_and_stores_fit_in_64_kib(void **state)
         assert_int_equal(unlink(job.path), 0);
         fetch(values, job.output, sizeof values);
         for (int at = 0; at < features * COLUMNS; at++)
-            assert_true(values[at] == MIN(features, MOST_TRAINED));
+            assert_true(values[at] == (float)MIN(features, MOST_TRAINED));
     }
 }
 

@@ -33,9 +33,12 @@ python_test(amd_sram_ecc emulator/test_sram_ecc.py)
 python_test(amd_families emulator/test_families.py)
 set_tests_properties(amd_families PROPERTIES COST 2000) # the longest starts first
 
-# Only `make test-amd` runs these.
-foreach(name targets programs)
-  add_test(NAME amd_${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/emulator/test_${name}.py
+# Only `make test-amd` runs these. The targets go in two halves, to use two cores.
+function(amd_test name file)
+  add_test(NAME amd_${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/emulator/${file} ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} CONFIGURATIONS amd)
   set_tests_properties(amd_${name} PROPERTIES LABELS amd ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
-endforeach()
+endfunction()
+amd_test(gcn_and_cdna test_targets.py -k gfx9)
+amd_test(rdna test_targets.py -k "not gfx9")
+amd_test(programs test_programs.py)
