@@ -12,7 +12,7 @@ void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, cons
             const int *k, const float *alpha, const float *a, const int *lda, const float *b,
             const int *ldb, const float *beta, float *c, const int *ldc);
 
-#define GIVES(wanted, call) expect_status(call, wanted, #call)
+#define GIVES(wanted, call) expect_status((int)(call), wanted, #call)
 #define OK(call) GIVES(0, call)
 
 static void expect_status(int got, int wanted, const char *call)
