@@ -20,7 +20,7 @@ struct gemm_operand {
 
 GEMM_INLINE bool is_k_major(struct gemm_operand operand)
 {
-    return operand.op != OP_MN_MAJOR;
+    return operand.op == OP_K_MAJOR;
 }
 
 /* The elements from the operand's first to the `k`th of a line. */

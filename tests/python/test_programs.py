@@ -113,7 +113,9 @@ def test_the_oldest_clang_compiles_the_kernels(module):
     pumice("cc", ROOT / "kernels" / source, "-o", "k.pmk", *options)
     images = bundle_images("k.pmk")
     versions = {name: code[8] + 2 for name, code in images.items() if name.startswith("gfx")}
-    assert versions == {name: 6 if "generic" in name else 5 for name in versions} != {}
+    assert versions == {name: 6 if "generic" in name else 5 for name in versions}
+    assert images
+    assert bool(versions) == ("gfx" in module or "all" in options)
 
 
 def test_the_cmake_function_works_in_another_project():
