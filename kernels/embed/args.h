@@ -20,12 +20,6 @@ typedef struct {
 
 _Static_assert(sizeof(bag_args) <= MOST_ARGUMENT_BYTES, "the tables fit in a launch's arguments");
 
-/* Runs one block of a launch on the CPU. */
-typedef void bag_task(const bag_args *args, int64_t block);
-
-bag_task bag_task_generic, bag_task_avx2, bag_task_avx512;
-bag_task bag_task_reference; /* the specification, in src/ops/embed */
-
 /* Each table has a range of the launch's blocks. This finds a block's, by binary search. */
 BAG_INLINE int table_of_block(const bag_args *args, int64_t block)
 {

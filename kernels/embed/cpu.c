@@ -3,7 +3,8 @@
 
 /* The bags that are pooled together, a strip after another. Where a row takes several strips they
  * are few, so that all its cache lines are read at about the same time. */
-SIMD_INLINE int64_t bags_at_once(const bag_args *args, const struct bag_table *table, int64_t bags)
+SIMD_INLINE int64_t bags_at_once(const struct bag_call *args, const struct bag_table *table,
+                                 int64_t bags)
 {
     int columns = table->columns;
     bool one_strip =
@@ -12,23 +13,18 @@ SIMD_INLINE int64_t bags_at_once(const bag_args *args, const struct bag_table *t
 }
 
 /* Defines bag_task_generic, bag_task_avx2 or bag_task_avx512. */
-void FOR_THIS_ISA(bag_task)(const bag_args *args, int64_t block)
+void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table *table,
+                            struct positions rows)
 {
-    int table_index = table_of_block(args, block);
-    const struct bag_table *table = &args->tables[table_index];
-    int64_t part = block - table->first_block, parts = blocks_of_table(args, table_index);
-    struct positions all =
-        args->bags.pooling == PUMICE_POOL_NONE
-            ? find_bags(&args->bags, table->number, 0, args->bags.batch, part == 0)
-            : (struct positions){0, args->bags.batch};
-    int64_t share = (all.end - all.begin + parts - 1) / parts, first = all.begin + part * share;
-    int64_t end = first + share < all.end ? first + share : all.end,
-            step = bags_at_once(args, table, share);
-    for (; first < end; first += step) {
-        struct task task = {args, table, {first, first + step < end ? first + step : end}};
-        if (args->quantization)
+    int64_t step = bags_at_once(call, &table->bag, rows.end - rows.begin);
+    for (int64_t first = rows.begin; first < rows.end; first += step) {
+        struct task task = {call,
+                            &table->bag,
+                            {first, first + step < rows.end ? first + step : rows.end},
+                            table->quantization};
+        if (table->quantization)
             FOR_THIS_ISA(pool_codes)(&task);
         else
-            DISPATCH_FLOAT_TYPE(args->table_type, type, pool_any_form(&task, type, 0));
+            DISPATCH_FLOAT_TYPE(table->type, type, pool_any_form(&task, type, 0));
     }
 }

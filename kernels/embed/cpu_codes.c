@@ -3,7 +3,7 @@
 
 void FOR_THIS_ISA(pool_codes)(const struct task *task)
 {
-    if (code_layout(task->args->quantization, 1).bits == 8)
+    if (code_layout(task->quantization, 1).bits == 8)
         pool_any_form(task, PUMICE_DEFAULT_TYPE, 8);
     else
         pool_any_form(task, PUMICE_DEFAULT_TYPE, 4);

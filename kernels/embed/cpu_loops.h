@@ -10,7 +10,7 @@
  * of bags. */
 #pragma once
 
-#include "kernels/embed/args.h"
+#include "kernels/embed/cpu.h"
 #include "kernels/simd/simd.h"
 
 enum {
@@ -26,9 +26,10 @@ enum {
 };
 
 struct task {
-    const bag_args *args;
+    const struct bag_call *args;
     const struct bag_table *table;
     struct positions rows; /* of the output: bags or, without pooling, indices */
+    pumice_quantization quantization;
 };
 
 /* All but `column` and `lanes` are constants, so each kind of strip gets its own loop. */
@@ -199,11 +200,11 @@ static __attribute__((noinline, cold)) void report_left_out(const struct task *t
 
 SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 {
-    const bag_args *args = task->args;
+    const struct bag_call *args = task->args;
     const struct bag_table *table = task->table;
     const bool plain = is_plain(strip), mean = args->bags.pooling == PUMICE_POOL_MEAN;
     struct code_layout layout =
-        strip.code_bits ? code_layout(args->quantization, table->columns) : (struct code_layout){0};
+        strip.code_bits ? code_layout(task->quantization, table->columns) : (struct code_layout){0};
     const int64_t start = layout.codes_at + bytes_of(strip, strip.column);
     const char *first_row = table->data + start;
     layout.scale_at -= (int32_t)start;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/embed/cpu.h"
 #include "ops/embed/fetch.h"
 #include "ops/embed/pooling.h"
 #include "runtime/memory.h"
@@ -38,7 +39,8 @@ static pumice_status plan_with_policy(const struct lookup *lookup, int64_t first
 {
     plan->purpose = purpose;
     TRY(plan_batch(lookup, first, policy, false, lookup->params.index_count, &plan->batch));
-    plan_pooling(&plan->batch, &plan->pooling);
+    if (!runs_on_cpu(lookup))
+        plan_pooling(&plan->batch, &plan->pooling);
     struct bump_allocator measure = {0};
     if (plan->batch.fetches)
         lay_out(plan, &measure);
@@ -70,6 +72,8 @@ static pumice_status execute(const struct launcher *launcher, const struct forwa
     }
     if (plan->purpose == FETCH_AHEAD)
         return PUMICE_OK;
+    if (runs_on_cpu(plan->batch.lookup))
+        return launcher->dry_run ? PUMICE_OK : pool_tables_on_cpu(&plan->batch);
     return pool_tables(launcher, &plan->batch, &plan->pooling, &fetch.args);
 }
 

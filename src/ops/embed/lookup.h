@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/embed/args.h"
+#include "kernels/embed/cpu.h"
 #include "ops/checks.h"
 #include "ops/embed/table.h"
 

@@ -2,14 +2,9 @@
 
 #include <string.h>
 
-#include "base/cpu_count.h"
 #include "base/number.h"
-#include "base/pool.h"
 #include "base/text.h"
 #include "base/util.h"
-
-/* What a CPU task reads, at most, if the bags are of average length. */
-#define TASK_BYTES (256 * KIB)
 
 /* ---- Planning ---- */
 
@@ -36,8 +31,6 @@ static struct table_class class_of(const struct batch_plan *batch, int i)
     const struct lookup *lookup = batch->lookup;
     const struct lookup_table *table = &batch->tables[i];
     struct table_class class = {(uint8_t)table->given.type, (uint8_t)table->given.quantization};
-    if (runs_on_cpu(lookup))
-        return class;
     bool fetched = is_fetched(batch, i);
     int access = widest_access_for((fetched ? (uint64_t)table->row_bytes : row_alignments(table)) |
                                    (uint64_t)lookup->widest_access);
@@ -111,38 +104,15 @@ static pumice_status find_gpu_kernel(const struct lookup *lookup, struct table_c
     return builtin_kernel(lookup->queue->device, variant, name, kernel);
 }
 
-struct cpu_launch {
-    bag_task *task;
-    bag_args args;
-};
-
-static void run_task(const void *context, int64_t block, int thread_index)
-{
-    (void)thread_index;
-    const struct cpu_launch *launch = context;
-    launch->task(&launch->args, block);
-}
-
-static void run_on_cpu(const void *arguments)
-{
-    const struct cpu_launch *launch = arguments;
-    pool_run(MOST_THREADS, all_blocks(&launch->args), run_task, launch);
-}
-
 /* Enqueues the tables gathered so far, and empties the launch. */
-static pumice_status flush(pumice_queue *queue, const pumice_kernel *kernel,
-                           struct cpu_launch *launch)
+static pumice_status flush(pumice_queue *queue, const pumice_kernel *kernel, bag_args *args)
 {
-    bag_args *args = &launch->args;
     if (!args->table_count)
         return PUMICE_OK;
-    if (kernel)
-        TRY(queue_launch(queue, kernel,
-                         (struct launch){.blocks = (uint64_t)all_blocks(args),
-                                         .arguments = args,
-                                         .argument_bytes = sizeof *args}));
-    else
-        TRY(queue_run(queue, "embed", run_on_cpu, launch, sizeof *launch));
+    TRY(queue_launch(queue, kernel,
+                     (struct launch){.blocks = (uint64_t)all_blocks(args),
+                                     .arguments = args,
+                                     .argument_bytes = sizeof *args}));
     args->table_count = 0;
     return PUMICE_OK;
 }
@@ -152,10 +122,7 @@ static int64_t blocks_for(const pumice_embed_params *params, const struct lookup
 {
     int64_t entries = MAX(1, divide_up(params->index_count, params->table_count));
     int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : params->batch;
-    if (kernel)
-        return divide_up(rows * (table->bag.columns / class.values), kernel->threads);
-    int64_t rows_per_task = MAX(1, TASK_BYTES / MAX(table->row_bytes, 64));
-    return MIN(rows, divide_up(entries + rows, rows_per_task));
+    return divide_up(rows * (table->bag.columns / class.values), kernel->threads);
 }
 
 static struct divisor divisor_for(uint32_t value)
@@ -187,15 +154,16 @@ static pumice_status pool_class(const struct launcher *launcher, const struct ba
     const pumice_embed_params *params = &lookup->params;
     struct table_class class = plan->classes[number];
     const pumice_kernel *kernel = NULL;
-    if (!runs_on_cpu(lookup))
-        TRY(find_gpu_kernel(lookup, class, &kernel));
+    TRY(find_gpu_kernel(lookup, class, &kernel));
     if (launcher->dry_run)
         return PUMICE_OK;
-    struct cpu_launch launch = {lookup->kernel->task,
-                                {lookup->bags, params->output,
-                                 params->output_stride * pumice_type_bytes(params->output_type),
-                                 class.type, params->output_type, class.quantization}};
-    bag_args *args = &launch.args;
+    bag_args launch = {lookup->bags,
+                       params->output,
+                       params->output_stride * pumice_type_bytes(params->output_type),
+                       class.type,
+                       params->output_type,
+                       class.quantization};
+    bag_args *args = &launch;
     if (class.form == FETCHED) {
         args->bags.indices = fetched->locations;
         args->bags.wide_indices = true;

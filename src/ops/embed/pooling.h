@@ -9,7 +9,7 @@ struct table_class {
     uint8_t type, quantization;
     uint8_t values; /* of a GPU thread */
     enum __attribute__((packed)) {
-        GENERAL, /* kernels/embed/portable.c, or the CPU */
+        GENERAL, /* kernels/embed/portable.c */
         PLAIN,   /* kernels/embed/plain.c */
         FETCHED, /* portable.c, on rows that have been fetched */
     } form;

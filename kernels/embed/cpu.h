@@ -1,0 +1,27 @@
+/* What the CPU's loops for embedding bags are given. */
+#pragma once
+
+#include "kernels/embed/bags.h"
+#include "kernels/embed/codes.h"
+
+/* What all the tables of a call share. */
+struct bag_call {
+    struct bags bags;
+    char *output;
+    int64_t output_pitch; /* bytes */
+    pumice_type output_type;
+};
+
+struct cpu_table {
+    struct bag_table bag;
+    pumice_type type;
+    pumice_quantization quantization;
+};
+
+/* Computes some rows of one table's output. They are its bags or, without pooling, places in the
+ * array of indices, which the caller has checked. */
+typedef void bag_task(const struct bag_call *call, const struct cpu_table *table,
+                      struct positions rows);
+
+bag_task bag_task_generic, bag_task_avx2, bag_task_avx512;
+bag_task bag_task_reference; /* the specification, in src/ops/embed */

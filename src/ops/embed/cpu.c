@@ -1,0 +1,153 @@
+/* Shares a lookup among the CPU's threads.
+ *
+ * Tables differ in width and bags in length, so equal numbers of bags are far from equal work.
+ * Instead all the tables' bags are laid end to end on a scale of work, and that is cut into equal
+ * tasks. A task may hold part of one table or many small ones. No bag is divided, so its sum is in
+ * the order of its indices, however many threads there are.
+ *
+ *     tables   |   0   |1|2|            3            |  4  |
+ *     tasks    |     0     |     1     |     2     |   3   |
+ *
+ * The offsets are read only when the job runs, since a graph may be replayed on others. */
+#include "ops/embed/cpu.h"
+
+#include "base/pool.h"
+#include "base/util.h"
+
+enum {
+    TABLES_PER_JOB = 128, /* a job is on the stack */
+    /* Work is counted in bytes moved. Finding a row or a bag takes about as long as this many. */
+    OVERHEAD_BYTES = 64,
+    /* A task of this size takes a few microseconds, which repays handing it to another thread. */
+    LEAST_TASK_BYTES = 96 * 1024,
+    /* Hot rows cost less than cold ones, so threads that finish early need tasks to take over. */
+    TASKS_PER_THREAD = 16,
+};
+
+/* It holds no pointer into the caller's description, so a graph can keep a copy. */
+struct job {
+    bag_task *run;
+    struct bag_call call;
+    int threads, table_count;
+    struct cpu_table tables[TABLES_PER_JOB];
+};
+
+struct schedule {
+    const struct job *job;
+    int64_t tasks;
+    double work_before[TABLES_PER_JOB + 1]; /* each table, and the end */
+};
+
+/* ---- Measuring work ---- */
+
+static bool is_pooled(const struct job *job)
+{
+    return job->call.bags.pooling != PUMICE_POOL_NONE;
+}
+
+static struct positions output_rows_of(const struct job *job, const struct cpu_table *table,
+                                       bool reports)
+{
+    const struct bags *bags = &job->call.bags;
+    return is_pooled(job) ? (struct positions){0, bags->batch}
+                          : find_bags(bags, table->bag.number, 0, bags->batch, reports);
+}
+
+/* The work of a range of output rows. Bad offsets make it a poor guess, and do no other harm. */
+static double work_of(const struct job *job, const struct cpu_table *table, struct positions rows)
+{
+    const struct bags *bags = &job->call.bags;
+    int64_t count = rows.end - rows.begin, columns = table->bag.columns;
+    struct positions entries =
+        is_pooled(job) ? claimed_bags(bags, table->bag.number, rows.begin, count) : rows;
+    int64_t read = is_bag(entries, bags->index_count) ? entries.end - entries.begin : 0;
+    /* Converting a narrow value takes about as long as moving two bytes. */
+    int64_t row_bytes = columns * MAX(2, pumice_type_bytes(table->type));
+    int64_t output_bytes = columns * pumice_type_bytes(job->call.output_type);
+    return (double)read * (double)(OVERHEAD_BYTES + row_bytes) +
+           (double)count * (double)(OVERHEAD_BYTES + output_bytes);
+}
+
+/* The first of a table's `rows` that has at least `work` before it. A binary search never gives an
+ * earlier row for more work, even among bad offsets, so the tasks cover each row exactly once. */
+static int64_t row_after(const struct job *job, const struct cpu_table *table,
+                         struct positions rows, double work)
+{
+    int64_t low = rows.begin, high = rows.end;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (work_of(job, table, (struct positions){rows.begin, middle}) < work)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* ---- Running ---- */
+
+static double work_before_task(const struct schedule *schedule, int64_t task)
+{
+    double all = schedule->work_before[schedule->job->table_count];
+    return task == schedule->tasks ? all : all / (double)schedule->tasks * (double)task;
+}
+
+static void run_task(const void *context, int64_t task, int thread_index)
+{
+    (void)thread_index;
+    const struct schedule *schedule = context;
+    const struct job *job = schedule->job;
+    const double *before = schedule->work_before;
+    double begin = work_before_task(schedule, task), end = work_before_task(schedule, task + 1);
+    for (int i = 0; i < job->table_count && before[i] < end; i++) {
+        if (before[i + 1] <= begin)
+            continue;
+        const struct cpu_table *table = &job->tables[i];
+        struct positions all = output_rows_of(job, table, false), own = all;
+        if (begin > before[i])
+            own.begin = row_after(job, table, all, begin - before[i]);
+        if (end < before[i + 1])
+            own.end = row_after(job, table, all, end - before[i]);
+        if (own.begin < own.end)
+            job->run(&job->call, table, own);
+    }
+}
+
+static void run_job(const void *arguments)
+{
+    const struct job *job = arguments;
+    struct schedule schedule;
+    double work = 0;
+    for (int i = 0; i < job->table_count; i++) {
+        schedule.work_before[i] = work;
+        work += work_of(job, &job->tables[i], output_rows_of(job, &job->tables[i], true));
+    }
+    schedule.work_before[job->table_count] = work;
+    schedule.job = job;
+    double most_tasks = job->threads > 1 ? job->threads * TASKS_PER_THREAD : 1;
+    schedule.tasks = (int64_t)MIN(most_tasks, 1 + work / LEAST_TASK_BYTES);
+    pool_run(job->threads, schedule.tasks, run_task, &schedule);
+}
+
+/* ---- Enqueueing ---- */
+
+pumice_status pool_tables_on_cpu(const struct batch_plan *batch)
+{
+    const struct lookup *lookup = batch->lookup;
+    const pumice_embed_params *params = &lookup->params;
+    int64_t pitch = params->output_stride * pumice_type_bytes(params->output_type);
+    struct job job; /* only the tables in use are filled in */
+    job.run = lookup->kernel->task;
+    job.call = (struct bag_call){lookup->bags, params->output, pitch, params->output_type};
+    TRY(pool_configure(&job.threads));
+    for (int first = 0; first < batch->count; first += TABLES_PER_JOB) {
+        job.table_count = MIN(TABLES_PER_JOB, batch->count - first);
+        for (int i = 0; i < job.table_count; i++) {
+            const struct lookup_table *table = &batch->tables[first + i];
+            job.tables[i] =
+                (struct cpu_table){table->bag, table->given.type, table->given.quantization};
+        }
+        TRY(queue_run(lookup->queue, "embed", run_job, &job, sizeof job));
+    }
+    return PUMICE_OK;
+}
