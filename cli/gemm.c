@@ -9,7 +9,7 @@
 struct request {
     const char *a, *b, *c, *output, *device;
     double alpha;
-    bool explain;
+    bool invariant, explain;
     pumice_gemm_params params;
 };
 
@@ -108,6 +108,8 @@ static pumice_status run(int argc, char **argv)
          .present = &params->transpose_b},
         {"type", 0, "TYPE", "convert A and B to f16, bf16, f32 or f64 first", .text = &type},
         {"out-type", 0, "TYPE", "f32, to keep the sums of f16 or bf16 whole", .text = &out_type},
+        {"batch-invariant", 0, NULL, "give a row the same bits, whatever rows come with it",
+         .present = &request.invariant},
         {"explain", 0, NULL, "say which kernel runs, and why", .present = &request.explain},
         {"kernel", 0, "NAME", "force a kernel", .text = &params->kernel},
         DEVICE_FLAG(&request.device),
@@ -120,6 +122,7 @@ static pumice_status run(int argc, char **argv)
     params->beta = real_value("--beta", beta, request.c ? 1 : 0);
     params->type = type_value("--type", type, true);
     params->c_type = type_value("--out-type", out_type, true);
+    params->flags = request.invariant ? PUMICE_BATCH_INVARIANT : 0;
     if (!request.output)
         usage_error("-o is required");
     if (params->beta != 0 && !request.c)

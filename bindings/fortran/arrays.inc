@@ -126,27 +126,30 @@ contains
       if (present(beta)) scalars(2) = beta
    end function
 
-   subroutine multiply_matrices(queue, a, b, c, transpose_a, transpose_b, alpha, beta, stat)
+   subroutine multiply_matrices(queue, a, b, c, transpose_a, transpose_b, alpha, beta, stat, &
+                                batch_invariant)
       type(pumice_queue), intent(in) :: queue
       ELEMENT, intent(in), target :: a(:, :), b(:, :)
       ELEMENT, intent(inout), target :: c(:, :)
-      logical, intent(in), optional :: transpose_a, transpose_b
+      logical, intent(in), optional :: transpose_a, transpose_b, batch_invariant
       ELEMENT, intent(in), optional :: alpha, beta
       integer, intent(out), optional :: stat
       call conclude(multiply(queue, GEMM_TYPE, matrix_view(a), matrix_view(b), matrix_view(c), &
-                             transpose_a, transpose_b, scalars(alpha, beta)), stat)
+                             transpose_a, transpose_b, batch_invariant, scalars(alpha, beta)), stat)
    end subroutine
 
-   subroutine multiply_groups(queue, groups, a, b, c, transpose_a, transpose_b, alpha, beta, stat)
+   subroutine multiply_groups(queue, groups, a, b, c, transpose_a, transpose_b, alpha, beta, stat, &
+                                batch_invariant)
       type(pumice_queue), intent(in) :: queue
       type(pumice_gemm_group), intent(in), contiguous, target :: groups(:)
       ELEMENT, intent(in), target :: a(..), b(..)
       ELEMENT, intent(inout), target :: c(..)
-      logical, intent(in), optional :: transpose_a, transpose_b
+      logical, intent(in), optional :: transpose_a, transpose_b, batch_invariant
       ELEMENT, intent(in), optional :: alpha, beta
       integer, intent(out), optional :: stat
       call conclude(multiply(queue, GEMM_TYPE, array_view(a), array_view(b), array_view(c), &
-                             transpose_a, transpose_b, scalars(alpha, beta), groups), stat)
+                             transpose_a, transpose_b, batch_invariant, scalars(alpha, beta), &
+                             groups), stat)
    end subroutine
 #endif
 #undef ELEMENT

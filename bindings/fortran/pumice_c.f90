@@ -14,6 +14,7 @@ module pumice_c
    end enum
    enum, bind(c)
       enumerator :: c_f32 = 1, c_f64 = 4, c_i32 = 5, c_i64 = 6, c_column_major = 1
+      enumerator :: c_batch_invariant = 1
    end enum
 
    type, bind(c) :: c_device_info
@@ -76,6 +77,9 @@ module pumice_c
       integer(c_int64_t) :: workspace_bytes = 0
       type(c_ptr) :: kernel = c_null_ptr, batch = c_null_ptr, groups = c_null_ptr
       integer(c_int64_t) :: group_count = 0
+      type(c_ptr) :: device_alpha = c_null_ptr, device_beta = c_null_ptr
+      integer(c_int) :: scalar_type = 0
+      integer(c_int64_t) :: flags = 0
    end type
 
    type, bind(c) :: c_table

@@ -178,11 +178,11 @@ contains
    end function
 
    integer(c_int) function multiply(queue, element_type, a, b, c, transpose_a, transpose_b, &
-                                    scalars, groups) result(status)
+                                    batch_invariant, scalars, groups) result(status)
       type(pumice_queue), intent(in) :: queue
       integer(c_int), intent(in) :: element_type
       type(view), intent(in) :: a, b, c
-      logical, intent(in), optional :: transpose_a, transpose_b
+      logical, intent(in), optional :: transpose_a, transpose_b, batch_invariant
       real(c_double), intent(in), target :: scalars(2) ! alpha and beta
       type(pumice_gemm_group), intent(in), contiguous, target, optional :: groups(:)
       type(c_gemm_params) :: params
@@ -197,6 +197,7 @@ contains
       params%c = c%address
       params%alpha = c_loc(scalars(1))
       params%beta = scalars(2)
+      if (is_set(batch_invariant)) params%flags = c_batch_invariant
       if (present(groups)) then
          status = set_groups(params, groups, a, b, c)
       else

@@ -74,7 +74,8 @@ pumice_status gemm_case_of_shape(struct bench *bench, const struct gemm_shape *s
                             .lda = round_up(shape->transpose_a ? m : k, unit),
                             .ldb = round_up(shape->transpose_b ? k : n, unit),
                             .ldc = round_up(n, unit),
-                            .precision = shape->tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION};
+                            .precision = shape->tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION,
+                            .flags = shape->invariant ? PUMICE_BATCH_INVARIANT : 0};
     pumice_gemm_batch batch = {sizeof batch, shape->count, (p.transpose_a ? k : m) * p.lda,
                                (p.transpose_b ? n : k) * p.ldb, m * p.ldc};
     *product =

@@ -35,6 +35,8 @@ typedef struct pumice_contract_params {
      */
     void *workspace;
     uint64_t workspace_bytes;
+
+    uint64_t flags; /* as pumice_gemm's */
 } pumice_contract_params;
 
 /* Enqueues the contraction, as one batch of matrix products. A tensor whose strides do not make it

@@ -22,6 +22,14 @@ typedef enum pumice_precision {
     PUMICE_KEEP_SUBNORMALS = 2,
 } pumice_precision;
 
+typedef enum pumice_gemm_flag {
+    /* An element of C has the same bits whatever else the call computes. They do not depend on m or
+     * n, on the element's place, on the size of the batch, on layouts, strides or alignment, or on
+     * the tuning file. Groups and indirect batches keep this among themselves, but may differ from
+     * other calls. It costs time where C has too few tiles to fill a GPU, as k is never split. */
+    PUMICE_BATCH_INVARIANT = 1,
+} pumice_gemm_flag;
+
 /* Products of one shape. No two may share an element of C. */
 typedef struct pumice_gemm_batch {
     size_t size;
@@ -85,6 +93,8 @@ typedef struct pumice_gemm_params {
      * order. A and B must then exist even if alpha is 0, though their values do not count. */
     const void *device_alpha, *device_beta;
     pumice_type scalar_type; /* of those two; default: f64 for f64 operands, else f32 */
+
+    uint64_t flags; /* a sum of pumice_gemm_flag values */
 } pumice_gemm_params;
 
 /* Enqueues the product. All those of a batch, or of the groups, run in one launch. */

@@ -337,6 +337,7 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(params.scalar_type = PUMICE_I32, "`scalar_type` is i32");
     REFUSED(params.device_beta = (char *)good.c + 1, "`device_beta`");
     REFUSED(params.precision = (pumice_precision)3, "not a pumice_precision");
+    REFUSED(params.flags = 6, "`flags` is 0x6");
     FAILS(PUMICE_INVALID_ARGUMENT, "`queue` is NULL", pumice_gemm(NULL, &good));
 }
 

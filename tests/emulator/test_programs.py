@@ -29,7 +29,9 @@ def run_c_test(name, chip):
 
 
 @pytest.mark.parametrize("chip", CHIPS)
-@pytest.mark.parametrize("name", ["gemm", "gemm_extremes", "contract", "embed", "kernels"])
+@pytest.mark.parametrize(
+    "name", ["gemm", "gemm_extremes", "gemm_invariance", "contract", "embed", "kernels"]
+)
 def test_the_c_tests_of_arithmetic_pass(name, chip):
     run_c_test(name, chip)
 

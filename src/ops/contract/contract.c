@@ -121,7 +121,8 @@ static bool find_stride(const struct equation *equation, enum tensor tensor,
     return varies;
 }
 
-/* The result sets the order of its indices, and the larger operand that of k. */
+/* The result sets the order of its indices, and the larger operand that of k. Where the sizes must
+ * not change the order of a sum, B counts as the larger. */
 static bool goes_before(const struct index *a, const struct index *b, enum tensor larger)
 {
     enum tensor judge = a->role == K ? larger : OF_C;
@@ -145,7 +146,8 @@ static pumice_status list_indices(struct contraction *job, const struct equation
         extents[index.role] *= index.size;
         job->indices[job->count++] = index;
     }
-    enum tensor larger = extents[M] >= extents[N] ? OF_A : OF_B;
+    enum tensor larger =
+        extents[M] >= extents[N] && !(job->params.flags & PUMICE_BATCH_INVARIANT) ? OF_A : OF_B;
     for (int i = 1; i < job->count; i++)
         for (struct index *at = &job->indices[i];
              at > job->indices && goes_before(at, at - 1, larger); at--) {
@@ -300,6 +302,7 @@ static pumice_gemm_params product_of(struct contraction *job, void *workspace)
         .beta = p->beta,
         .precision = p->precision,
         .batch = &job->batch,
+        .flags = p->flags,
     };
 }
 

@@ -25,6 +25,16 @@ pumice_status gemm_check_types(pumice_type type, pumice_type c_type)
     return PUMICE_OK;
 }
 
+pumice_status gemm_check_options(pumice_precision precision, uint64_t flags)
+{
+    if ((unsigned)precision > PUMICE_KEEP_SUBNORMALS)
+        return INVALID("`precision` is %d, which is not a pumice_precision", precision);
+    if (flags & ~(uint64_t)PUMICE_BATCH_INVARIANT)
+        return INVALID("`flags` is %#" PRIx64 ", which is no sum of pumice_gemm_flag values",
+                       flags);
+    return PUMICE_OK;
+}
+
 static pumice_status check_kinds(pumice_gemm_params *p)
 {
     if (!p->c_type)
@@ -37,8 +47,7 @@ static pumice_status check_kinds(pumice_gemm_params *p)
         return INVALID("`layout` is %d, which is not a pumice_layout", p->layout);
     if ((unsigned)p->activation > PUMICE_GELU)
         return INVALID("`activation` is %d, which is not a pumice_activation", p->activation);
-    if ((unsigned)p->precision > PUMICE_KEEP_SUBNORMALS)
-        return INVALID("`precision` is %d, which is not a pumice_precision", p->precision);
+    TRY(gemm_check_options(p->precision, p->flags));
     if (p->device_alpha)
         TRY(check_vector("device_alpha", p->device_alpha, p->scalar_type, 1));
     return p->device_beta ? check_vector("device_beta", p->device_beta, p->scalar_type, 1)
@@ -255,6 +264,7 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     bool may_flush = (p->type == PUMICE_F16 && device_has(device, FEATURE_FLUSHES_F16)) ||
                      (p->type == PUMICE_BF16 && device_has(device, FEATURE_FLUSHES_BF16));
     call->avoids_flush = may_flush && p->precision == PUMICE_KEEP_SUBNORMALS;
+    call->invariant = p->flags & PUMICE_BATCH_INVARIANT;
     call->work = (gemm_work){.device_beta = p->device_beta, .splits = 1};
     return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);
 }

@@ -21,6 +21,7 @@ struct gemm_call {
     struct gemm_group *groups; /* on the host, and the call's to free */
     bool tf32;                 /* allowed, and the operands are f32 */
     bool avoids_flush;         /* subnormal halves must count, on a chip that can flush them */
+    bool invariant;            /* PUMICE_BATCH_INVARIANT */
     double outputs, products;  /* elements of C, and multiplications, in all */
     const struct gemm_kernel *kernel;
     char *workspace; /* the family's part */
@@ -35,6 +36,11 @@ struct gemm_family {
     enum family modules;
     bool by_layout;
     int resident;
+
+    /* NULL, or a name for the way in which it rounds and orders its sums. While k is not split,
+     * all kernels with one name give an element the same bits, whatever the shape and the layout.
+     * Between them they must accept every shape and alignment. */
+    const char *arithmetic;
 
     double (*cost)(struct cost_query);
     /* Needs the queue's lock. On a GPU it is given the `gemm` kernel of the call's module. */
@@ -52,6 +58,7 @@ extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_fam
     mfma32_family, wmma_family, skinny_family, portable_family, cpu_family, reference_family;
 
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
+pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);
 
 /* Checks a caller's parameters, and restates them in `call` for the kernels. */
 pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params,

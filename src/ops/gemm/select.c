@@ -38,7 +38,8 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
                                .aligned =
                                    strides % 16 == 0 && (work->indirect || addresses % 16 == 0),
                                .tf32 = call->tf32,
-                               .indirect = work->indirect};
+                               .indirect = work->indirect,
+                               .invariant = call->invariant};
 }
 
 void choice_write(struct gemm_choice choice, char text[CHOICE_TEXT_BYTES])
@@ -53,7 +54,7 @@ static void apply(struct gemm_call *call, struct gemm_choice choice)
     gemm_work *work = &call->work;
     int64_t k = work->first.k, splits = 1;
     call->kernel = choice.kernel;
-    if (choice.splits > 1 && k && work->count && !call->groups &&
+    if (choice.splits > 1 && k && work->count && !call->groups && !call->invariant &&
         choice.kernel->info.runs == ON_GPU)
         splits = MIN(choice.splits,
                      MOST_PARTIALS / (work->count * work->first.m * round_up(work->first.n, 4)));
@@ -73,6 +74,8 @@ static const char wrong_type[] = "takes only ";
 static const char *refusal(const struct gemm_call *call)
 {
     const struct gemm_family *family = call->kernel->family;
+    if (call->invariant && !family->arithmetic)
+        return "is not batch-invariant";
     const char *why = family->refusal ? family->refusal(call) : NULL;
     if (why || call->kernel->info.runs == ON_CPU)
         return why;
@@ -125,16 +128,51 @@ static int by_cost(const void *left, const void *right)
     return a->kernel != b->kernel ? a->kernel < b->kernel ? -1 : 1 : a->splits - b->splits;
 }
 
-int gemm_candidates(const struct gemm_call *call, struct gemm_choice choices[MOST_CANDIDATES])
+static bool has_arithmetic(const struct gemm_kernel *kernel, const char *arithmetic)
+{
+    return !arithmetic || strcmp(kernel->family->arithmetic, arithmetic) == 0;
+}
+
+static int list_candidates(const struct gemm_call *call, const char *arithmetic,
+                           struct gemm_choice choices[MOST_CANDIDATES])
 {
     struct gemm_shape shape = gemm_shape_of(call);
     struct gemm_call trial = *call;
     int count = 0;
     for (int i = 0; (trial.kernel = kernel_present(gemm_kernels(), call->queue->device, i)); i++)
-        if (!refusal(&trial))
+        if (!refusal(&trial) && has_arithmetic(trial.kernel, arithmetic))
             count += add_candidates(&trial, &shape, choices + count);
     qsort(choices, (size_t)count, sizeof *choices, by_cost);
     return count;
+}
+
+/* The arithmetic that a batch-invariant call must have, or NULL for other calls. It is that of the
+ * best kernel for one large product of the call's types, so the call's own shape has no say. */
+static const char *required_arithmetic(const struct gemm_call *call)
+{
+    enum { SIDE = 4096 };
+    if (!call->invariant)
+        return NULL;
+    const gemm_args *args = &call->work.first;
+    struct gemm_operand operand = {.type = args->a.type, .op = OP_K_MAJOR, .stride = SIDE};
+    struct gemm_group group = {SIDE, SIDE, args->k ? SIDE : 0, SIDE, SIDE, SIDE};
+    struct gemm_call large = *call;
+    large.groups = call->groups ? &group : NULL;
+    large.work =
+        (gemm_work){{SIDE, SIDE, group.k, operand, operand, .ldc = SIDE, .c_type = args->c_type},
+                    .count = 1,
+                    .groups = large.groups,
+                    .indirect = call->work.indirect,
+                    .splits = 1};
+    large.outputs = (double)SIDE * SIDE;
+    large.products = large.outputs * group.k;
+    struct gemm_choice choices[MOST_CANDIDATES];
+    return list_candidates(&large, NULL, choices) ? choices[0].kernel->family->arithmetic : NULL;
+}
+
+int gemm_candidates(const struct gemm_call *call, struct gemm_choice choices[MOST_CANDIDATES])
+{
+    return list_candidates(call, required_arithmetic(call), choices);
 }
 
 /* Names the runner-up, and the first family that would have been preferred. */
@@ -188,6 +226,8 @@ static pumice_status select_by_model(struct gemm_call *call, pumice_plan *plan)
 {
     struct gemm_choice choices[MOST_CANDIDATES];
     int count = gemm_candidates(call, choices);
+    if (!count && call->invariant)
+        return FAILURE(PUMICE_UNSUPPORTED, "the product is too large to be batch-invariant");
     if (!count)
         return INVALID(
             "the results have %.3g elements, and the limit on a GPU is 2^31 tiles of 64 x 64",
@@ -220,12 +260,20 @@ static pumice_status select_named(struct gemm_call *call, const char *text)
 }
 
 /* A line of the tuning file is checked just as a caller's name is, so none can do harm. */
+static pumice_status select_tuned(struct gemm_call *call, const char *text)
+{
+    TRY(select_named(call, text));
+    if (!has_arithmetic(call->kernel, required_arithmetic(call)))
+        return FAILURE(PUMICE_UNSUPPORTED, "kernel %s would change a batch-invariant result", text);
+    return PUMICE_OK;
+}
+
 static pumice_status select_afresh(struct gemm_call *call, const struct gemm_shape *shape,
                                    pumice_plan *plan)
 {
     struct tuning *tuning = is_told_by_shape(call) ? tuning_for(call->queue->device) : NULL;
     const char *tuned = tuning ? tuning_find(tuning, shape) : NULL;
-    if (tuned && select_named(call, tuned) == PUMICE_OK) {
+    if (tuned && select_tuned(call, tuned) == PUMICE_OK) {
         describe(call, "the tuning file's choice", plan);
         return PUMICE_OK;
     }

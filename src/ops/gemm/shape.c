@@ -11,8 +11,9 @@
 
 int64_t shape_kind(const struct gemm_shape *shape)
 {
-    return (int)shape->type << 6 | shape->transpose_a << 5 | shape->transpose_b << 4 |
-           shape->wide << 3 | shape->aligned << 2 | shape->tf32 << 1 | shape->indirect;
+    return (int)shape->type << 7 | shape->invariant << 6 | shape->transpose_a << 5 |
+           shape->transpose_b << 4 | shape->wide << 3 | shape->aligned << 2 | shape->tf32 << 1 |
+           shape->indirect;
 }
 
 int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b)
@@ -39,6 +40,8 @@ void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES])
              shape->n, shape->k, type_name(shape->type), "NT"[shape->transpose_a],
              "NT"[shape->transpose_b], shape->wide ? ",out=f32" : "", shape->tf32 ? ",tf32" : "",
              shape->indirect ? ",indirect" : "");
+    if (shape->invariant)
+        text_append(text, SHAPE_TEXT_BYTES, ",invariant");
     if (shape->count != 1)
         text_append(text, SHAPE_TEXT_BYTES, ",batch=%" PRId64, shape->count);
     if (shape->aligned != shape_aligns_itself(shape))
@@ -102,6 +105,7 @@ static bool read_word(const char *word, struct gemm_shape *shape, bool *padded, 
         bool *flag;
     } flags[] = {{"tf32", &shape->tf32},
                  {"indirect", &shape->indirect},
+                 {"invariant", &shape->invariant},
                  {"padded", padded},
                  {"unaligned", unaligned}};
     for (int i = 0; i < COUNT_OF(flags); i++)
@@ -140,7 +144,7 @@ pumice_status shape_read(const char *text, struct gemm_shape *shape)
         if (!read_word(word, shape, &padded, &unaligned))
             return INVALID(
                 "shape %s: \"%s\" is not a type, NN, NT, TN, TT, batch=N, out=f32, tf32, "
-                "indirect, padded or unaligned",
+                "indirect, invariant, padded or unaligned",
                 text, word);
     if (!shape->type)
         return INVALID("shape %s names no type: add f16, bf16, f32 or f64 after a comma", text);

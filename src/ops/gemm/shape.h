@@ -16,7 +16,7 @@ struct gemm_shape {
     bool transpose_a, transpose_b;
     bool wide;    /* halves into f32 */
     bool aligned; /* every row of A, B and C starts on a multiple of 16 bytes */
-    bool tf32, indirect;
+    bool tf32, indirect, invariant;
 };
 
 /* All but the sizes, as one number. */

@@ -129,6 +129,13 @@ contains
                        all_three(31:39, 1:4), transpose_b=.true.)
       call pumice_copy(queue, host, all_three)
       call check(all(abs(host - expected) < 1e-5), 'products of sections')
+      call pumice_gemm(queue, all_three(1:9, 1:7), all_three(11:17, 21:27), &
+                       all_three(31:39, 1:7), batch_invariant=.true.)
+      call pumice_gemm(queue, all_three(1:9, 1:7), all_three(11:17, 23:23), &
+                       all_three(31:39, 8:8), batch_invariant=.true.)
+      call pumice_copy(queue, host, all_three)
+      call check(all(transfer(host(31:39, 3), [0]) == transfer(host(31:39, 8), [0])), &
+                 'a column alone')
       call pumice_gemm(queue, all_three(:3, :4), all_three(:5, 5:6), all_three(:3, 7:8), stat=stat)
       call refused('`a` is 3 x 4, `b` 5 x 2 and `c` 3 x 2')
    end subroutine

@@ -14,6 +14,9 @@ static const char *mfma32_refusal(const struct gemm_call *call)
 #define FAMILY(family) \
     .modules = (family), .resident = 3, .cost = usual_cost, .enqueue = gemm_enqueue_tiles
 
-const struct gemm_family mfma_family = {FAMILY(FAMILY_GEMM_MFMA), .refusal = flush_refusal};
-const struct gemm_family mfma32_family = {FAMILY(FAMILY_GEMM_MFMA32), .refusal = mfma32_refusal};
-const struct gemm_family wmma_family = {FAMILY(FAMILY_GEMM_WMMA), .refusal = flush_refusal};
+const struct gemm_family mfma_family = {FAMILY(FAMILY_GEMM_MFMA), .arithmetic = "mfma",
+                                        .refusal = flush_refusal};
+const struct gemm_family mfma32_family = {FAMILY(FAMILY_GEMM_MFMA32), .arithmetic = "mfma32",
+                                          .refusal = mfma32_refusal};
+const struct gemm_family wmma_family = {FAMILY(FAMILY_GEMM_WMMA), .arithmetic = "wmma",
+                                        .refusal = flush_refusal};

@@ -323,5 +323,7 @@ double cpu_cost(struct cost_query query)
     return query.call->kernel->times.k_ns;
 }
 
-const struct gemm_family cpu_family = {
-    .cost = cpu_cost, .workspace_bytes = workspace_bytes, .enqueue = enqueue};
+const struct gemm_family cpu_family = {.arithmetic = "packed",
+                                       .cost = cpu_cost,
+                                       .workspace_bytes = workspace_bytes,
+                                       .enqueue = enqueue};

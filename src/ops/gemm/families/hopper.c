@@ -149,6 +149,7 @@ const struct gemm_family hopper_family = {
     .modules = FAMILY_GEMM_HOPPER,
     .by_layout = true,
     .resident = 1,
+    .arithmetic = "wgmma",
     .refusal = refusal,
     .cost = cost,
     .cluster_use = choose_clusters,

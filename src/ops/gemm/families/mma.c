@@ -33,15 +33,16 @@ static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *
     return gemm_launch_tiles(call->queue, kernel, &work, stage * MMA_STAGES(bytes, stage, turing));
 }
 
-#define FAMILY(family)                \
+#define FAMILY(family, name)          \
     {.modules = (family),             \
      .resident = 3,                   \
+     .arithmetic = (name),            \
      .refusal = refusal,              \
      .cost = cost,                    \
      .workspace_bytes = repack_bytes, \
      .load = repack_load,             \
      .enqueue = enqueue}
 
-const struct gemm_family mma_family = FAMILY(FAMILY_GEMM_MMA);
-const struct gemm_family tf32_family = FAMILY(FAMILY_GEMM_TF32);
-const struct gemm_family dmma_family = FAMILY(FAMILY_GEMM_DMMA);
+const struct gemm_family mma_family = FAMILY(FAMILY_GEMM_MMA, "mma");
+const struct gemm_family tf32_family = FAMILY(FAMILY_GEMM_TF32, "tf32");
+const struct gemm_family dmma_family = FAMILY(FAMILY_GEMM_DMMA, "dmma");

@@ -13,6 +13,7 @@ static const char *refusal(const struct gemm_call *call)
 const struct gemm_family portable_family = {
     .modules = FAMILY_GEMM_PORTABLE,
     .resident = 3,
+    .arithmetic = "portable",
     .refusal = refusal,
     .cost = usual_cost,
     .enqueue = gemm_enqueue_tiles,

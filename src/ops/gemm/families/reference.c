@@ -56,4 +56,5 @@ static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *
     return gemm_run_on_host(call, "gemm reference", compute, &call->work, sizeof call->work);
 }
 
-const struct gemm_family reference_family = {.cost = cpu_cost, .enqueue = enqueue};
+const struct gemm_family reference_family = {
+    .arithmetic = "reference", .cost = cpu_cost, .enqueue = enqueue};
