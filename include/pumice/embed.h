@@ -16,7 +16,14 @@ typedef enum pumice_pooling {
 } pumice_pooling;
 
 /* A row's gradient g is summed, in fp32, over all its uses, and applied once. Rows that are not
- * used do not change. m is the table's `optimizer_state`, which starts as zeros.
+ * used do not change, nor does their state. All state starts as zeros.
+ *
+ * For Adagrad, m is the table's `optimizer_state`. Adam's m and v are its `exp_avg` and
+ * `exp_avg_sq`, and t is its `step`, which every update of the table advances first:
+ *
+ *     m = beta1 m + (1 - beta1) g
+ *     v = beta2 v + (1 - beta2) g^2
+ *     w -= rate (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + epsilon)
  *
  * An f16 or bf16 table is rounded to nearest, unless it has a `random_state`: one word that kernels
  * can write, which any seed may start and each update advances. Then a value is rounded up or down
@@ -26,7 +33,15 @@ typedef enum pumice_optimizer {
     PUMICE_SGD = 1,     /* w -= rate g */
     PUMICE_ADAGRAD = 2, /* m += g^2; w -= rate g / (sqrt(m) + epsilon); rows x columns of m */
     PUMICE_ROWWISE_ADAGRAD = 3, /* likewise, with one m for each row, and the row's mean of g^2 */
+    PUMICE_ADAM = 4,            /* rows x columns of m and of v */
+    PUMICE_PARTIAL_ROWWISE_ADAM = 5, /* with one v for each row, and the row's mean of g^2 */
 } pumice_optimizer;
+
+/* What is done about an index that is neither a row of its table nor its padding index. */
+typedef enum pumice_index_policy {
+    PUMICE_RAISE_BAD_INDICES = 0, /* it goes to the queue's error record, and nothing is trained */
+    PUMICE_SKIP_BAD_INDICES = 1,  /* it is counted, and left out as padding is */
+} pumice_index_policy;
 
 /* Rows of a host table that are kept in device memory. A store makes it: see pumice/store.h. */
 typedef struct pumice_cache pumice_cache;
@@ -37,7 +52,7 @@ typedef struct pumice_table {
     void *data; /* in device, pinned or unified memory; only an optimizer writes to it */
     int64_t rows, columns;
     int64_t stride;   /* elements from one row to the next; 0: no gaps */
-    pumice_type type; /* f32, f16 or bf16; if quantized, u8, which is then the default */
+    pumice_type type; /* f32, f16, bf16 or f64; if quantized, u8, which is then the default */
     /* Entries equal to `padding_index`, which may lie outside the table, are left out. */
     bool has_padding;
     int64_t padding_index;
@@ -49,7 +64,24 @@ typedef struct pumice_table {
     uint64_t *random_state;
 
     pumice_cache *cache; /* NULL, or the table's own; those of one call come from one store */
+
+    /* Adam's state, in memory that kernels can use. */
+    float *exp_avg, *exp_avg_sq;
+    int64_t *step; /* one word, which no other table shares */
 } pumice_table;
+
+/* What one entry of a call's `tables` has of its own, in place of the call's. */
+typedef struct pumice_feature {
+    size_t size;
+    int64_t batch;          /* its bags, which follow those of the feature before it */
+    pumice_pooling pooling; /* sum, mean and max may mix; no pooling is for all or for none */
+
+    /* Bag b is pooled to output[output_offset + b * output_stride], and its gradient is read from
+     * the same place in the gradient. No two bags may overlap there, and gaps are not written.
+     * Either all features have a stride, and then the call has none, or both members are 0 in all:
+     * then they lie side by side, in as many rows as the greatest batch. */
+    int64_t output_offset, output_stride;
+} pumice_feature;
 
 /* The layout is FBGEMM's. One array holds all indices, table by table, and bag b of table t is
  *
@@ -83,6 +115,19 @@ typedef struct pumice_embed_params {
      */
     void *workspace;
     uint64_t workspace_bytes;
+
+    /* NULL, or one for each table, on the host. They replace `batch` and `pooling`. Features with
+     * max pooling ignore their `weights`. */
+    const pumice_feature *features;
+
+    pumice_index_policy index_policy; /* a bad offset is an error under either */
+    /* NULL, or a count in device memory, to which pumice_embed adds the indices that it skips. The
+     * backward pass skips the same ones, and does not count them again. */
+    int64_t *skipped;
+
+    /* f64 is for checking other results, and is not fast. If one table is f64 then all are, and so
+     * are the sums, the output and its gradient. These weights then replace `weights`. */
+    const double *weights_f64;
 } pumice_embed_params;
 
 /* Enqueues the lookup: one launch for up to 64 tables of a type and alignment.

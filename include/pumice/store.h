@@ -56,6 +56,11 @@ PUMICE_API pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *s
 /* The same, and empties the caches: do it before writing to a cached table's `data`. */
 PUMICE_API pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store);
 
+/* Empties one table's cache, and writes nothing back: do it after writing to that table's `data`.
+ * Updates that were still in the cache are lost. */
+PUMICE_API pumice_status pumice_store_invalidate(pumice_queue *queue, pumice_store *store,
+                                                 int64_t number);
+
 typedef struct pumice_store_counters {
     size_t size;
     int64_t device_bytes, host_bytes;

@@ -11,18 +11,29 @@ typedef struct pumice_sparse_gradient {
     int64_t *count;   /* entries in use; zero it to start */
     int32_t *tables;  /* each entry's table, the first if features share it; may be NULL with one */
     int64_t *rows;
-    float *values;  /* entry i has as many as its table has columns, from values[i * stride] */
-    int64_t stride; /* 0: the columns of the widest table */
+    float *values;      /* entry i has as many as its table has columns, from values[i * stride] */
+    int64_t stride;     /* 0: the columns of the widest table */
+    double *values_f64; /* replaces `values` for f64 tables */
 } pumice_sparse_gradient;
 
-/* Two of `gradient`, `sparse` and `optimizer` say what is done:
+/* How `weight_decay`, d, acts on the rows that an update uses. It goes with every optimizer. */
+typedef enum pumice_decay_mode {
+    PUMICE_DECAY_DECOUPLED = 0, /* w -= rate d w, beside the optimizer's own step, as in AdamW */
+    PUMICE_DECAY_L2 = 1,        /* g + d w stands for g, in the optimizer's state too */
+} pumice_decay_mode;
+
+/* Two of `gradient`, `sparse`, `optimizer` and `coalesced` say what is done:
  *
  *     gradient, optimizer   updates the tables
  *     gradient, sparse      appends an entry for each row used, by table and then by row
  *     sparse, optimizer     updates the tables with the sum of the entries, and zeroes the count
+ *     sparse, coalesced     appends that sum to `coalesced`, as above, and zeroes the count
  *
  * So gradients can be inspected, or accumulated over several batches. `gradient` may also come
- * alone, for the sake of `weight_gradients`. */
+ * alone, for the sake of `weight_gradients`.
+ *
+ * f64 tables have no optimizer, no coalescing and no norm. Their sparse gradient gets an entry for
+ * each index, in the order of the indices. One that is left out has row -1, and zeros. */
 typedef struct pumice_backward_params {
     size_t size;
     /* The forward call, of at most 2,048 tables and 2^31 - 1 indices. Its output and workspace are
@@ -47,6 +58,24 @@ typedef struct pumice_backward_params {
      */
     void *workspace;
     uint64_t workspace_bytes;
+
+    double beta1, beta2; /* Adam's, from 0 to below 1; if both are 0: 0.9 and 0.999 */
+    float weight_decay;
+    pumice_decay_mode decay_mode;
+    /* Unless 0, each element of `gradient` is clamped to this magnitude as it is read, before
+     * weights and sums, as FBGEMM's `gradient_clipping` does. */
+    float max_gradient;
+
+    /* For loss scaling, and for clipping by the norm. Each is NULL, or a value that the device
+     * reads or writes in the queue's order. The first two go with an optimizer. */
+    const float *gradient_scale; /* multiplies each row's summed gradient */
+    const float *skip_update; /* unless 0, no table or state changes; `sparse` is still emptied */
+    /* Gets the 2-norm of all the entries of the sparse gradient that the call has appended to. That
+     * is the gradient's norm if it was empty before, since then no row has two entries. */
+    float *norm;
+    const pumice_sparse_gradient *coalesced; /* shares no memory with `sparse` */
+
+    double *weight_gradients_f64; /* replaces `weight_gradients` for f64 tables */
 } pumice_backward_params;
 
 /* Enqueues the backward pass. The same input on the same device gives the same bits, wherever the
@@ -55,7 +84,7 @@ typedef struct pumice_backward_params {
  *
  * A bad index or offset, or a sparse gradient without room, goes to the queue's error record. Then
  * no table, state or sparse gradient changes. After a bad index or offset, the weights' gradients
- * are zero. */
+ * are zero. An index that the forward call's policy skips is no error, and trains nothing. */
 PUMICE_API pumice_status pumice_embed_backward(pumice_queue *queue,
                                                const pumice_backward_params *params);
 

@@ -84,10 +84,12 @@ SIMD_INLINE float update_state(const train_args *args, const struct feature *fea
                                floats *sum)
 {
     switch (args->optimizer) {
-    case PUMICE_SGD:             return learning_rate(args);
-    case PUMICE_ADAGRAD:         return update_adagrad(args, feature, row, sum);
-    case PUMICE_ROWWISE_ADAGRAD: return update_rowwise_adagrad(args, feature, row, sum);
-    case PUMICE_NO_OPTIMIZER:    break;
+    case PUMICE_SGD:                  return learning_rate(args);
+    case PUMICE_ADAGRAD:              return update_adagrad(args, feature, row, sum);
+    case PUMICE_ROWWISE_ADAGRAD:      return update_rowwise_adagrad(args, feature, row, sum);
+    case PUMICE_ADAM:
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
+    case PUMICE_NO_OPTIMIZER:         break;
     }
     __builtin_unreachable();
 }

@@ -74,10 +74,12 @@ PUMICE_INLINE pumice_f32x8 direction_of(pumice_optimizer optimizer, struct updat
                                         pumice_f32x8 gradient)
 {
     switch (optimizer) {
+    case PUMICE_ADAM:
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
     case PUMICE_NO_OPTIMIZER:
-    case PUMICE_SGD:             return gradient;
-    case PUMICE_ADAGRAD:         return update_adagrad(update, gradient);
-    case PUMICE_ROWWISE_ADAGRAD: return update_rowwise_adagrad(update, gradient);
+    case PUMICE_SGD:                  return gradient;
+    case PUMICE_ADAGRAD:              return update_adagrad(update, gradient);
+    case PUMICE_ROWWISE_ADAGRAD:      return update_rowwise_adagrad(update, gradient);
     }
     __builtin_unreachable();
 }

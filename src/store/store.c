@@ -82,6 +82,11 @@ static pumice_status zero(pumice_queue *queue, void *memory, int64_t bytes)
                  : PUMICE_OK;
 }
 
+static pumice_status empty_cache(pumice_queue *queue, const struct cache *cache)
+{
+    return zero(queue, cache->sets, cache->set_count * (int64_t)sizeof *cache->sets);
+}
+
 pumice_status store_reset(pumice_queue *queue, const pumice_store *store, int64_t number,
                           const struct stored_tensor *tensor)
 {
@@ -120,8 +125,7 @@ static pumice_status fill_store(pumice_queue *queue, const pumice_store_options 
     TRY(zero(queue, store->caches.totals, sizeof(struct cache_totals)));
     for (int64_t number = 0; number < store->count; number++) {
         struct stored_table *stored = &store->tables[number];
-        const struct cache *cache = &stored->cache.cache;
-        TRY(zero(queue, cache->sets, cache->set_count * (int64_t)sizeof *cache->sets));
+        TRY(empty_cache(queue, &stored->cache.cache));
         for (int i = 0; i < stored->tensor_count; i++)
             TRY(store_reset(queue, store, number, &stored->tensors[i]));
     }
@@ -191,12 +195,18 @@ pumice_status pumice_store_destroy(pumice_store *store)
     return outcome_return(&outcome);
 }
 
-pumice_status pumice_store_get(const pumice_store *store, int64_t number, pumice_table *table)
+static pumice_status check_number(const pumice_store *store, int64_t number)
 {
     REQUIRE(store);
     if (number < 0 || number >= store->count)
         return INVALID("there is no table %" PRId64 ": the store has %" PRId64, number,
                        store->count);
+    return PUMICE_OK;
+}
+
+pumice_status pumice_store_get(const pumice_store *store, int64_t number, pumice_table *table)
+{
+    TRY(check_number(store, number));
     return struct_export(table, &store->tables[number].table, sizeof *table, "pumice_table");
 }
 
@@ -237,6 +247,19 @@ pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *store)
 pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store)
 {
     return flush_caches(queue, store, true);
+}
+
+pumice_status pumice_store_invalidate(pumice_queue *queue, pumice_store *store, int64_t number)
+{
+    TRY(check_queue(queue, store));
+    TRY(check_number(store, number));
+    const struct cache *cache = &store->tables[number].cache.cache;
+    if (!cache->sets)
+        return PUMICE_OK;
+    TRY(order_begin(&store->caches.order, queue));
+    return order_end(&store->caches.order, queue,
+                     store->device->ops->clear(store->device->chip, queue->stream, cache->sets,
+                                               cache->set_count * sizeof *cache->sets));
 }
 
 pumice_status pumice_store_read_counters(pumice_queue *queue, pumice_store *store,

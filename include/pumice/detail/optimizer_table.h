@@ -51,7 +51,9 @@ optimizer_info(pumice_optimizer optimizer)
 {
     switch (optimizer) {
         OPTIMIZER_TABLE(OPTIMIZER_INFO_CASE)
-    case PUMICE_NO_OPTIMIZER: return (struct optimizer_info){"none"};
+    case PUMICE_NO_OPTIMIZER:         return (struct optimizer_info){"none"};
+    case PUMICE_ADAM:
+    case PUMICE_PARTIAL_ROWWISE_ADAM: break;
     }
     return (struct optimizer_info){0};
 }

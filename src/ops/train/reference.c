@@ -42,7 +42,9 @@ static float step_of(const train_args *args, const struct feature *feature, int6
         if (column == 0)
             *sum += mean_square(gradient, feature->table.columns);
         return step / (sqrtf(*sum) + args->epsilon);
-    case PUMICE_NO_OPTIMIZER: break;
+    case PUMICE_ADAM:
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
+    case PUMICE_NO_OPTIMIZER:         break;
     }
     __builtin_unreachable();
 }
