@@ -185,6 +185,23 @@ static PyObject *flush(PyObject *object, PyObject *evicts)
     return call_end(&call, done ? Py_None : NULL);
 }
 
+/* The source's caches must have been flushed. */
+static PyObject *quantize(PyObject *object, PyObject *arguments)
+{
+    Store *self = (Store *)object, *source;
+    long long number;
+    if (!PyArg_ParseTuple(arguments, "O!L", store_type, &source, &number))
+        return NULL;
+    struct call call = {self->library};
+    pumice_table to = {sizeof to}, from = {sizeof from};
+    bool done = borrow_store(self, &call) && borrow_store(source, &call) &&
+                succeeded(pumice_store_get(self->tables->store, number, &to)) &&
+                succeeded(pumice_store_get(source->tables->store, number, &from));
+    to.cache = from.cache = NULL;
+    done = done && WITHOUT_GIL(pumice_quantize(call.queue, &to, &from));
+    return call_end(&call, done ? Py_None : NULL);
+}
+
 static PyObject *counters(PyObject *object, PyObject *Py_UNUSED(nothing))
 {
     Store *self = (Store *)object;
@@ -225,8 +242,13 @@ static PyObject *load(PyObject *self, PyObject *path)
 }
 
 static PyMethodDef methods[] = {
-    {"memory", memory_of, METH_O}, {"flush", flush, METH_O}, {"counters", counters, METH_NOARGS},
-    {"save", save, METH_O},        {"load", load, METH_O},   {0},
+    {"memory", memory_of, METH_O},
+    {"flush", flush, METH_O},
+    {"counters", counters, METH_NOARGS},
+    {"save", save, METH_O},
+    {"load", load, METH_O},
+    {"quantize", quantize, METH_VARARGS},
+    {0},
 };
 
 PyType_Spec store_spec = {

@@ -6,7 +6,7 @@ Users' pickles name this file, its classes and their attributes, so none of thos
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 from pumice import _native
 from pumice._bags import check_weights
 from pumice._libraries import rank_of
-from pumice._native import OPTIMIZERS, PLACEMENTS, POOLINGS
+from pumice._native import OPTIMIZERS, PLACEMENTS, POOLINGS, QUANTIZATIONS
 from pumice._records import Feature, StoreTable, Update
 from pumice.torch._operators import TORCH
 from pumice.torch._store_calls import Trainer, find, store_pool, type_name
@@ -27,7 +27,8 @@ class Table:
 
     `placement` is "device", "host", or "auto" for the device while its budget lasts. A table on
     the host keeps `cache_rows` on the device; with 0, one left there by "auto" gets a share of the
-    budget. Indices equal to `padding_idx` are left out.
+    budget. Indices equal to `padding_idx` are left out. With a `quantization`, "int8" or "int4",
+    the table holds codes and cannot learn; `EmbeddingStore.quantized` makes such tables.
     """
 
     rows: int
@@ -36,6 +37,7 @@ class Table:
     placement: str = "auto"
     cache_rows: int = 0
     padding_idx: int | None = None
+    quantization: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,10 @@ def number_of(name: str, value: Any, numbers: Mapping[Any, int]) -> int:
 
 def describe(name: str, table: Table) -> StoreTable:
     placement = number_of("placement", table.placement, PLACEMENTS)
-    dtype = type_name(table.dtype)
-    return StoreTable(name, table.rows, table.columns, dtype, placement, table.cache_rows)
+    formats = {None: 0, "int8": QUANTIZATIONS["int8_fused"], "int4": QUANTIZATIONS["int4_fused"]}
+    codes = number_of("quantization", table.quantization, formats | QUANTIZATIONS)
+    dtype = "uint8" if codes else type_name(table.dtype)
+    return StoreTable(name, table.rows, table.columns, dtype, placement, table.cache_rows, codes)
 
 
 def drop_gradient(anchor: Tensor) -> None:
@@ -153,6 +157,8 @@ class EmbeddingStore(torch.nn.Module):
         """Draws the tables' values anew. A padding row is zeros."""
         state = self._state(evicts=True)
         for name, table in self.tables.items():
+            if table.quantization:
+                continue
             weight, padding = state[f"{name}.weight"].normal_(0, std), self._padding(name)
             if padding is not None and 0 <= padding < table.rows:
                 weight[padding] = 0
@@ -232,6 +238,23 @@ class EmbeddingStore(torch.nn.Module):
         store = self._trainer.store
         store.flush(True)
         return torch.utils.dlpack.from_dlpack(store.memory(number)["weight"].__dlpack__())
+
+    def quantized(self, quantization: str = "int8") -> "EmbeddingStore":
+        """A copy for serving, whose tables hold "int8" or "int4" codes."""
+        copy = EmbeddingStore(
+            {name: replace(t, quantization=quantization) for name, t in self.tables.items()},
+            features=self.features,
+            mode=self.mode,
+            optimizer=None,
+            output_dtype=self.output_dtype,
+            device=self._anchor.device,
+            device_bytes=self._options[0],
+            std=0,
+        )
+        self._trainer.store.flush(False)
+        for number in range(len(self.tables)):
+            copy._trainer.store.quantize(self._trainer.store, number)
+        return copy
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, which C can load too. The last one stays until this one is whole."""
