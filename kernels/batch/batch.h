@@ -8,7 +8,7 @@
 #include "kernels/embed/bags.h"
 #include "pumice/detail/optimizer_table.h"
 
-enum { FEATURES_PER_LAUNCH = 32 }; /* about what a launch's arguments have room for */
+enum { FEATURES_PER_LAUNCH = 28 }; /* about what a launch's arguments have room for */
 
 /* One of a call's tables. Several features may have the same one. */
 struct feature {
@@ -16,9 +16,15 @@ struct feature {
     struct cache cache;      /* `row_bytes` is set even if there is none */
     void *slots[MOST_SLOTS]; /* of the optimizer's state */
     uint64_t *random_state;
-    int32_t owner; /* the first feature that has this table */
+    int64_t first_key; /* that of its first row */
+    int32_t owner;     /* the first feature that has this table */
     uint8_t type;
     bool fetched; /* its rows are brought to the device first: see fetch.c */
+};
+
+/* Adam's bias corrections, 1 / (1 - beta^t). */
+struct corrections {
+    float first, second;
 };
 
 /* What only the device can find out about it, and `describe` does. */
@@ -26,6 +32,7 @@ struct feature_facts {
     uint32_t begin, end; /* its positions */
     uint32_t bag_length; /* the average, and at least 1 */
     uint32_t seed;       /* for this update's rounding */
+    struct corrections corrections;
 };
 
 /* What kernels leave for later ones. */
@@ -36,7 +43,8 @@ struct batch_summary {
     uint32_t runs;         /* of equal keys: the distinct rows to fetch, or to train */
     uint32_t evictions;    /* dirty lines to write back */
     uint32_t now;          /* the caches' time */
-    int64_t sparse_count;  /* before the call */
+    uint32_t is_skipped;   /* the caller's flag forbids this update */
+    int64_t count_in, count_out; /* of the sparse gradients, before the call */
 };
 
 struct batch {
@@ -47,10 +55,19 @@ struct batch {
     int32_t feature_count;
 };
 
+/* What `describe` reads for a backward call, before any kernel changes it. A pointer may be NULL.
+ */
+struct step_inputs {
+    pumice_optimizer optimizer;
+    double beta1, beta2;
+    const int64_t *count_in, *count_out;
+    const float *skip_update;
+};
+
 typedef struct {
     struct batch batch;
     struct cache_totals *totals; /* or NULL */
-    const int64_t *sparse_count; /* or NULL */
+    struct step_inputs step;
     int32_t first, count;
     struct feature features[FEATURES_PER_LAUNCH];
 } describe_args;
@@ -62,7 +79,10 @@ _Static_assert(sizeof(describe_args) <= MOST_ARGUMENT_BYTES,
 BAG_INLINE void start_summary(const describe_args *args)
 {
     struct batch_summary *summary = args->batch.summary;
-    *summary = (struct batch_summary){.sparse_count = args->sparse_count ? *args->sparse_count : 0};
+    const struct step_inputs *step = &args->step;
+    *summary = (struct batch_summary){.is_skipped = step->skip_update && *step->skip_update != 0,
+                                      .count_in = step->count_in ? *step->count_in : 0,
+                                      .count_out = step->count_out ? *step->count_out : 0};
     if (args->totals)
         summary->now = args->totals->clock += TICK;
 }
@@ -80,21 +100,56 @@ BAG_INLINE int64_t within_indices(const struct bags *bags, int64_t offset)
     return offset < 0 ? 0 : offset < bags->index_count ? offset : bags->index_count;
 }
 
-/* Finds the facts of a feature that is in the workspace. */
-BAG_INLINE void find_facts(const struct batch *batch, int number)
+/* The count of a table's updates, or NULL if the optimizer keeps none. */
+BAG_INLINE int64_t *step_count(const struct feature *feature, pumice_optimizer optimizer)
 {
+    return slots_with(optimizer, PER_TABLE) ? feature->slots[MOST_SLOTS - 1] : NULL;
+}
+
+/* For the update after `steps` others. The power is made by squaring, in f64: in f32, 1 - 0.999^t
+ * would start with only four good digits. */
+BAG_INLINE float bias_correction(double beta, int64_t steps)
+{
+    double power = beta;
+    for (; steps > 0; steps /= 2) {
+        power *= steps % 2 ? beta : 1;
+        beta *= beta;
+    }
+    return 1 / (float)(1 - power);
+}
+
+/* Finds the facts of a feature that is in the workspace. */
+BAG_INLINE void find_facts(const describe_args *args, int number)
+{
+    const struct batch *batch = &args->batch;
     const struct feature *feature = &batch->features[number];
     const struct bags *bags = &batch->bags;
-    struct positions span = claimed_bags(bags, feature->table.number, 0, bags->batch);
+    uint32_t count = feature->table.bag_count;
+    struct positions span = claimed_bags(bags, &feature->table, 0, count);
     span = (struct positions){within_indices(bags, span.begin), within_indices(bags, span.end)};
     if (span.begin > span.end)
         __atomic_store_n(&batch->summary->out_of_order, 1, __ATOMIC_RELAXED);
     uint32_t length = (uint32_t)span.end - (uint32_t)span.begin;
     uint64_t random = feature->random_state ? *feature->random_state : 0;
     batch->facts[number] = (struct feature_facts){
-        (uint32_t)span.begin, (uint32_t)span.end,
-        length > bags->batch && bags->batch ? length / (uint32_t)bags->batch : 1,
+        (uint32_t)span.begin, (uint32_t)span.end, length > count && count ? length / count : 1,
         mix_bits(mix_bits((uint32_t)(random >> 32)) + (uint32_t)random)};
+    const int64_t *steps = step_count(feature, args->step.optimizer);
+    if (steps)
+        batch->facts[number].corrections = (struct corrections){
+            bias_correction(args->step.beta1, *steps), bias_correction(args->step.beta2, *steps)};
+}
+
+/* The feature that one of the call's bags belongs to. */
+BAG_INLINE int feature_of_bag(const struct batch *batch, uint32_t bag)
+{
+    int first = 0;
+    for (int count = batch->feature_count; count > 1;) {
+        int half = count / 2;
+        first += batch->features[first + half].table.first_bag <= bag ? half : 0;
+        count -= half;
+    }
+    return first;
 }
 
 /* The feature that a position belongs to, or -1. */

@@ -19,5 +19,5 @@ PUMICE_KERNEL(describe, describe_args, args)
         to[word] = ((const uint64_t *)args->features)[word];
     pumice_barrier();
     if (pumice_thread() < args->count)
-        find_facts(&args->batch, args->first + pumice_thread());
+        find_facts(args, args->first + pumice_thread());
 }

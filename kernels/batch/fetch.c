@@ -47,16 +47,16 @@ PUMICE_INLINE bool look_up(const fetch_args *args, uint32_t position, uint64_t *
     const struct feature *feature = &batch->features[number];
     int64_t index = index_at(&batch->bags, position);
     if (!is_row(&feature->table, index) || is_padding(&feature->table, index)) {
-        if (args->locations)
+        if (args->locations) {
             args->locations[position] = NOWHERE;
-        if (args->locations && !is_padding(&feature->table, index))
-            report(batch->bags.errors, REPORT_INDEX, position, index, feature->table.rows,
-                   feature->table.number);
+            report_bad_index(&batch->bags, &feature->table,
+                             (struct positions){position, position + 1});
+        }
         return false;
     }
     struct line line = find_line(&feature->cache, index);
     if (line.way < 0) {
-        *item = make_item(&args->missing, (uint64_t)(feature->table.first_key + index), position);
+        *item = make_item(&args->missing, (uint64_t)(feature->first_key + index), position);
         counts->listed_and_hit += LISTED;
         counts->missed += feature->cache.sets != NULL;
         return true;
@@ -107,14 +107,13 @@ PUMICE_KERNEL(list_missing, fetch_args, args)
 }
 
 PUMICE_INLINE void list_eviction(const fetch_args *args, const struct bag_table *table,
-                                 const struct cache *cache, struct line line)
+                                 int64_t first_key, const struct cache *cache, struct line line)
 {
     int64_t row = cache->sets[line.set].tags[line.way] - 1;
     uint32_t place = __atomic_fetch_add(&args->batch.summary->evictions, 1, __ATOMIC_RELAXED);
     args->evictions[place] =
         (struct transfer){row_at(table, row), line_address(cache, line), cache->row_bytes};
-    args->evicted.data[place] =
-        make_item(&args->evicted, (uint64_t)(table->first_key + row), place);
+    args->evicted.data[place] = make_item(&args->evicted, (uint64_t)(first_key + row), place);
 }
 
 /* Plans the fetch of the run that starts at `at`, and says whether it got a line. */
@@ -124,7 +123,7 @@ PUMICE_INLINE bool place_run(const fetch_args *args, uint32_t at, uint32_t run)
     const struct feature *feature =
         &batch->features[feature_at(batch, payload_at(&args->missing, at))];
     const struct cache *cache = &feature->cache;
-    int64_t row = (int64_t)key_at(&args->missing, at) - feature->table.first_key;
+    int64_t row = (int64_t)key_at(&args->missing, at) - feature->first_key;
     struct transfer fetch = {row_at(&feature->table, row), NULL, cache->row_bytes};
 
     bool dirty = false;
@@ -132,7 +131,7 @@ PUMICE_INLINE bool place_run(const fetch_args *args, uint32_t at, uint32_t run)
                                                 args->counts_hits * ONE_USE, &dirty)
                                    : (struct line){0, -1};
     if (dirty)
-        list_eviction(args, &feature->table, cache, line);
+        list_eviction(args, &feature->table, feature->first_key, cache, line);
     if (line.way >= 0) {
         cache->sets[line.set].tags[line.way] = (uint32_t)row + 1;
         fetch.device = line_address(cache, line);
@@ -225,7 +224,7 @@ PUMICE_KERNEL(list_dirty, flush_args, args)
     struct line line = {(uint32_t)(number / WAYS), (int)(number % WAYS)};
     uint32_t *stamp = line_stamp(&args->cache, line);
     if (*stamp & DIRTY)
-        list_eviction(&args->fetch, &args->table, &args->cache, line);
+        list_eviction(&args->fetch, &args->table, 0, &args->cache, line);
     *stamp = args->empties ? 0 : *stamp & ~(uint32_t)DIRTY;
     if (args->empties)
         args->cache.sets[line.set].tags[line.way] = 0;

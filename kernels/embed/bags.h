@@ -26,10 +26,12 @@ struct bags {
     /* NULL, unless `indices` holds the addresses of fetched rows. It then gives each table's
      * positions, so that bad offsets cannot lead a bag to another table's addresses. */
     const struct positions *spans;
-    int64_t batch, index_count, offset_count;
+    int64_t bag_count, index_count, offset_count; /* in all the tables */
     int64_t bag_length; /* the average, and every bag's if there are no offsets */
     struct report_sink errors;
-    pumice_pooling pooling;
+    int64_t *skipped; /* NULL, or where bad indices are counted if they are skipped */
+    bool skips;       /* bad indices are left out, and not reported */
+    bool pooled;      /* otherwise every table's pooling is PUMICE_POOL_NONE */
     bool wide_indices, wide_offsets; /* they are i64, not i32 */
 };
 
@@ -38,6 +40,7 @@ struct divisor {
     uint32_t multiplier, shift;
 };
 
+/* One feature: a table, and the bags that read it. */
 struct bag_table {
     char *data;
     int64_t rows, row_pitch; /* the pitch is in bytes */
@@ -45,15 +48,26 @@ struct bag_table {
         int64_t padding_index;
         struct divisor by_vectors; /* for plain.c, whose tables have no padding */
     };
-    int64_t output_column;
-    union {
-        int64_t first_block; /* of those that pool it; on the CPU a block is a task */
-        int64_t first_key;   /* where rows are numbered through all tables, for sorting */
-    };
+    int64_t output_offset, output_pitch; /* bytes; in the backward pass, of the gradient */
+    uint32_t first_bag, bag_count;       /* the first is its place in the offsets */
     int32_t columns;
-    uint32_t number : 31; /* among the call's tables */
+    uint32_t number : 24; /* among the call's tables */
+    uint32_t pooling : 2;
     uint32_t has_padding : 1;
 };
+
+_Static_assert(sizeof(struct bag_table) == 64, "a launch's arguments hold many of them");
+
+BAG_INLINE pumice_pooling pooling_of(const struct bag_table *table)
+{
+    return (pumice_pooling)table->pooling;
+}
+
+/* Where a bag's output starts. Without pooling, `row` is a position. */
+BAG_INLINE char *output_at(const char *output, const struct bag_table *table, int64_t row)
+{
+    return (char *)output + table->output_offset + row * table->output_pitch;
+}
 
 /* Whether a mode adds rows up. Only those take weights. */
 BAG_INLINE bool pooling_adds(pumice_pooling pooling)
@@ -86,27 +100,27 @@ BAG_INLINE bool is_bag(struct positions bag, int64_t index_count)
 }
 
 /* What the offsets say of `count` of a table's bags, unchecked. */
-BAG_INLINE struct positions claimed_bags(const struct bags *bags, int number, int64_t bag,
-                                         int64_t count)
+BAG_INLINE struct positions claimed_bags(const struct bags *bags, const struct bag_table *table,
+                                         int64_t bag, int64_t count)
 {
-    int64_t first = number * bags->batch + bag;
+    int64_t first = table->first_bag + bag;
     return (struct positions){offset_at(bags, first), offset_at(bags, first + count)};
 }
 
 /* The positions of `count` of a table's bags, or none if an offset is bad. With `reports`, that
  * goes to the error record; of the threads that share a bag, only one need ask for it. */
-BAG_INLINE struct positions find_bags(const struct bags *bags, int number, int64_t bag,
-                                      int64_t count, bool reports)
+BAG_INLINE struct positions find_bags(const struct bags *bags, const struct bag_table *table,
+                                      int64_t bag, int64_t count, bool reports)
 {
-    struct positions found = claimed_bags(bags, number, bag, count);
+    struct positions found = claimed_bags(bags, table, bag, count);
     if (is_bag(found, bags->index_count)) {
-        struct positions span = bags->spans ? bags->spans[number % MOST_FEATURES] : found;
+        struct positions span = bags->spans ? bags->spans[table->number % MOST_FEATURES] : found;
         return found.begin >= span.begin && found.end <= span.end ? found : (struct positions){0};
     }
     bool begin_is_bad = found.begin < 0 || found.begin > bags->index_count;
     if (reports)
-        report(bags->errors, REPORT_OFFSET, number * bags->batch + bag + (begin_is_bad ? 0 : count),
-               begin_is_bad ? found.begin : found.end, bags->index_count, number);
+        report(bags->errors, REPORT_OFFSET, table->first_bag + bag + (begin_is_bad ? 0 : count),
+               begin_is_bad ? found.begin : found.end, bags->index_count, table->number);
     return (struct positions){0};
 }
 
@@ -127,16 +141,34 @@ BAG_INLINE char *row_at(const struct bag_table *table, int64_t index)
     return (char *)((uintptr_t)table->data + (uintptr_t)(index * table->row_pitch));
 }
 
-/* Reports the first bad index in a range, if there is one. The loops that pool only note that they
- * left something out, and come here afterwards. */
+/* Whether the backward pass leaves an entry out, with no error. */
+BAG_INLINE bool is_left_out(const struct bags *bags, const struct bag_table *table, int64_t index)
+{
+    return is_padding(table, index) || (bags->skips && !is_row(table, index));
+}
+
+BAG_INLINE void report_index(const struct bags *bags, const struct bag_table *table,
+                             int64_t position, int64_t index)
+{
+    report(bags->errors, REPORT_INDEX, position, index, table->rows, table->number);
+}
+
+/* Reports the first bad index in a range or, if they are skipped, counts them all. The loops that
+ * pool only note that they left something out, and come here afterwards, once for each position. */
 BAG_INLINE void report_bad_index(const struct bags *bags, const struct bag_table *table,
                                  struct positions range)
 {
+    int64_t count = 0;
     for (int64_t at = range.begin; at < range.end; at++) {
         int64_t index = index_at(bags, at);
-        if (!is_row(table, index) && !is_padding(table, index)) {
-            report(bags->errors, REPORT_INDEX, at, index, table->rows, table->number);
+        if (is_row(table, index) || is_padding(table, index))
+            continue;
+        if (!bags->skips) {
+            report_index(bags, table, at, index);
             return;
         }
+        count++;
     }
+    if (count && bags->skipped)
+        __atomic_fetch_add(bags->skipped, count, __ATOMIC_RELAXED);
 }

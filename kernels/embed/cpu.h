@@ -8,7 +8,6 @@
 struct bag_call {
     struct bags bags;
     char *output;
-    int64_t output_pitch; /* bytes */
     pumice_type output_type;
 };
 

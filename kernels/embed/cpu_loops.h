@@ -187,9 +187,9 @@ static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type
 
 static __attribute__((noinline)) struct positions find_any_bag(const struct task *task, int64_t row)
 {
-    if (task->args->bags.pooling == PUMICE_POOL_NONE)
+    if (!task->args->bags.pooled)
         return (struct positions){row, row + 1};
-    return find_bags(&task->args->bags, task->table->number, row, 1, true);
+    return find_bags(&task->args->bags, task->table, row, 1, true);
 }
 
 static __attribute__((noinline, cold)) void report_left_out(const struct task *task,
@@ -202,7 +202,7 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
 {
     const struct bag_call *args = task->args;
     const struct bag_table *table = task->table;
-    const bool plain = is_plain(strip), mean = args->bags.pooling == PUMICE_POOL_MEAN;
+    const bool plain = is_plain(strip), mean = pooling_of(table) == PUMICE_POOL_MEAN;
     struct code_layout layout =
         strip.code_bits ? code_layout(task->quantization, table->columns) : (struct code_layout){0};
     const int64_t start = layout.codes_at + bytes_of(strip, strip.column);
@@ -221,10 +221,9 @@ SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
         .straddles = ((uintptr_t)first_row | (uintptr_t)table->row_pitch) % grain != 0,
         .scaling = layout};
     const pumice_type output_type = args->output_type;
-    const int64_t pitch = args->output_pitch, first_bag = table->number * args->bags.batch,
-                  end = task->rows.end;
-    char *output = args->output + task->rows.begin * pitch +
-                   (table->output_column + strip.column) * pumice_type_bytes(output_type);
+    const int64_t pitch = table->output_pitch, first_bag = table->first_bag, end = task->rows.end;
+    char *output = output_at(args->output, table, task->rows.begin) +
+                   strip.column * pumice_type_bytes(output_type);
     /* The bags before this one have both their offsets in the array. */
     const int64_t listed = plain ? args->bags.offset_count - 1 - first_bag : 0;
     const void *offsets = args->bags.offsets;
@@ -288,7 +287,7 @@ SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
 SIMD_INLINE void pool_any_form(const struct task *task, pumice_type type, int code_bits)
 {
     const struct bags *bags = &task->args->bags;
-    if (!pooling_adds(bags->pooling))
+    if (!pooling_adds(pooling_of(task->table)))
         pool_columns(task, (struct strip){type, code_bits, GREATEST});
     else if (code_bits == 4 || bags->weights || task->table->has_padding ||
              bags->wide_indices != bags->wide_offsets)

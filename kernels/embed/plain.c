@@ -132,15 +132,17 @@ PUMICE_INLINE void prefetch_indices(const struct bags *bags, size_t index_bytes,
 PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
 {
     const struct bags *bags = &args->bags;
-    const struct bag_table *table = &args->tables[table_of_block(args, pumice_block())];
-    uint32_t id = (uint32_t)(pumice_global_thread() - table->first_block * PUMICE_BLOCK_THREADS);
+    int table_index = table_of_block(args, pumice_block());
+    const struct bag_table *table = &args->tables[table_index];
+    uint32_t id =
+        (uint32_t)(pumice_global_thread() - args->first_blocks[table_index] * PUMICE_BLOCK_THREADS);
     uint32_t row =
         (uint32_t)((uint64_t)id * table->by_vectors.multiplier >> table->by_vectors.shift);
     uint32_t column = id * VALUES - row * (uint32_t)table->columns;
-    bool live = row < (uint32_t)bags->batch;
+    bool live = row < table->bag_count;
     struct span span = {0};
     if (live) {
-        uint32_t number = table->number * (uint32_t)bags->batch + row;
+        uint32_t number = table->first_bag + row;
         prefetch_indices(bags, index_bytes, number);
         span = claimed_bag(bags, index_bytes, number);
     }
@@ -153,13 +155,14 @@ PUMICE_INLINE void pool_plain_bag(const bag_args *args, size_t index_bytes)
     if (!live)
         return;
 
-    if (bags->pooling == PUMICE_POOL_MEAN && length > bag.skipped)
+    if (pooling_of(table) == PUMICE_POOL_MEAN && length > bag.skipped)
         bag.accumulators /= (float)(length - bag.skipped);
-    store_values(args->output + (uint64_t)row * (uint32_t)args->output_pitch, args->output_type,
-                 (uint32_t)table->output_column + column, VALUES, bag.accumulators);
+    store_values(args->output + table->output_offset +
+                     (uint64_t)row * (uint32_t)table->output_pitch,
+                 args->output_type, column, VALUES, bag.accumulators);
 
     if ((!valid || bag.skipped) && column == 0)
-        report_bad_index(bags, table, find_bags(bags, table->number, row, 1, true));
+        report_bad_index(bags, table, find_bags(bags, table, row, 1, true));
 }
 
 PUMICE_KERNEL(bag_plain_32, bag_args, args)

@@ -80,7 +80,8 @@ PUMICE_INLINE struct thread_index find_thread_index(const bag_args *args)
 {
     int table_index = table_of_block(args, pumice_block());
     const struct bag_table *table = &args->tables[table_index];
-    uint64_t id = (uint64_t)(pumice_global_thread() - table->first_block * PUMICE_BLOCK_THREADS);
+    uint64_t id =
+        (uint64_t)(pumice_global_thread() - args->first_blocks[table_index] * PUMICE_BLOCK_THREADS);
     uint32_t vectors = (uint32_t)table->columns / VALUES;
     uint64_t row = id >> 32 ? id / vectors : (uint32_t)id / vectors;
     return (struct thread_index){table, code_layout(args->quantization, table->columns),
@@ -90,8 +91,8 @@ PUMICE_INLINE struct thread_index find_thread_index(const bag_args *args)
 PUMICE_INLINE void store_output(const bag_args *args, struct thread_index self, int64_t row,
                                 pumice_f32x8 values)
 {
-    char *start = args->output + row * args->output_pitch;
-    int64_t column = self.table->output_column + (int64_t)self.vector * VALUES;
+    char *start = output_at(args->output, self.table, row);
+    int64_t column = (int64_t)self.vector * VALUES;
     DISPATCH_FLOAT_TYPE(
         args->output_type, type,
         pumice_store_any(start + pumice_type_bytes(type) * column, type, VALUES, values));
@@ -138,16 +139,16 @@ PUMICE_INLINE void pool_bag(const bag_args *args, bool maximum)
 {
     const struct bags *bags = &args->bags;
     struct thread_index self = find_thread_index(args);
-    if (self.row >= bags->batch)
+    if (self.row >= self.table->bag_count)
         return;
-    struct positions bag = find_bags(bags, self.table->number, self.row, 1, self.vector == 0);
+    struct positions bag = find_bags(bags, self.table, self.row, 1, self.vector == 0);
     struct accumulator pooled = {0};
     PUMICE_NO_UNROLL
     for (int64_t at = bag.begin; at < bag.end; at += ROWS_IN_FLIGHT) {
         int count = bag.end - at < ROWS_IN_FLIGHT ? (int)(bag.end - at) : ROWS_IN_FLIGHT;
         pool_entries(bags, self, at, count, maximum, &pooled);
     }
-    if (!maximum && bags->pooling == PUMICE_POOL_MEAN && pooled.rows > 1)
+    if (!maximum && pooling_of(self.table) == PUMICE_POOL_MEAN && pooled.rows > 1)
         pooled.values /= (float)pooled.rows;
     store_output(args, self, self.row, pooled.values);
     if (pooled.rows != bag.end - bag.begin && self.vector == 0)
@@ -175,7 +176,7 @@ PUMICE_KERNEL(bag_gather, bag_args, args)
     if (self.row >= step)
         return;
     struct positions all =
-        find_bags(bags, self.table->number, 0, bags->batch, self.row == 0 && self.vector == 0);
+        find_bags(bags, self.table, 0, self.table->bag_count, self.row == 0 && self.vector == 0);
     PUMICE_NO_UNROLL
     for (int64_t at = all.begin + self.row; at < all.end; at += step) {
         int64_t index = index_at(bags, at);

@@ -43,22 +43,31 @@ struct sparse {
     int64_t capacity, stride;
 };
 
+/* What the optimizers are set to. */
+struct update_rule {
+    float rate, epsilon;
+    float scale; /* of a row's summed gradient */
+    float l2_decay, decoupled_decay;
+    float beta1, beta2;
+    float gain1, gain2; /* 1 - beta, which an f32 beta would give badly */
+};
+
 typedef struct {
     struct batch batch;
-    struct items items;   /* a key and a position, for each position */
-    const char *gradient; /* NULL: the positions are the sparse gradient's entries */
-    int64_t gradient_pitch;
-    pumice_type gradient_type, source_type;
-    struct sparse sparse;
+    struct items items;                  /* a key and a position, for each position */
+    const char *gradient;                /* NULL: the positions are the entries of `sparse_in` */
+    pumice_type source_type;             /* that of the one or the other */
+    float max_gradient;                  /* 0: sources are not clamped */
+    struct sparse sparse_in, sparse_out; /* each is zeros if there is none */
     float *weight_gradients;
-    pumice_optimizer optimizer; /* without one, the sums go to the sparse gradient */
-    float learning_rate, epsilon;
-    const float *device_learning_rate; /* with it, `learning_rate` is 1 */
-    int32_t widest;                    /* columns */
+    pumice_optimizer optimizer; /* without one, the sums go to `sparse_out` */
+    struct update_rule rule;    /* see rule_of */
+    const float *device_learning_rate, *gradient_scale;
+    int32_t widest; /* columns */
 
     const int64_t *locations; /* of fetched rows */
-    uint32_t *bag_sizes;      /* without the padding; only for means, and if there is padding */
-    float *routed;            /* for max pooling: each position's own gradient, `widest` apart */
+    uint32_t *bag_sizes;      /* only if there are means that may leave entries out */
+    char *routed;             /* for max pooling: each position's own gradient, `widest` apart */
     struct source *sources;   /* by position */
     struct source *sorted_sources;
     float *chunk_sums; /* `widest` apart, a level after another */
@@ -71,11 +80,23 @@ typedef struct {
     uint32_t groups;    /* in a launch of update_rows */
 } train_args;
 
-/* It multiplies the two, because to choose between them the compiler would take an argument's
+/* The rule, with what only the device can read. A setting that has a pointer is 1 in the arguments.
+ * The two are multiplied, because to choose between them the compiler would take an argument's
  * address, and so copy all the arguments to local memory. */
-BAG_INLINE float learning_rate(const train_args *args)
+BAG_INLINE struct update_rule rule_of(const train_args *args)
 {
-    return args->learning_rate * (args->device_learning_rate ? *args->device_learning_rate : 1);
+    struct update_rule rule = args->rule;
+    rule.rate *= args->device_learning_rate ? *args->device_learning_rate : 1;
+    rule.scale *= args->gradient_scale ? *args->gradient_scale : 1;
+    return rule;
+}
+
+/* An element of a source, within `limit` unless that is 0. A NaN stays, as in torch.clamp. */
+BAG_INLINE float clamp_gradient(float value, float limit)
+{
+    if (limit == 0)
+        return value;
+    return value > limit ? limit : value < -limit ? -limit : value;
 }
 
 /* The CPU's loops, once for each vector extension. `sum` has room for the widest row, rounded up to
@@ -98,32 +119,44 @@ BAG_INLINE void note_bad(const train_args *args)
     __atomic_store_n(&args->batch.summary->has_bad_data, 1, __ATOMIC_RELAXED);
 }
 
+/* Offsets are checked for each bag or, without pooling, for each feature. */
+BAG_INLINE uint32_t checked_bags(const struct batch *batch)
+{
+    return batch->bags.pooled ? (uint32_t)batch->bags.bag_count : (uint32_t)batch->feature_count;
+}
+
 /* Checks the offsets of a bag or, without pooling, of a table. It gives their positions. */
 BAG_INLINE struct positions check_bag(const train_args *args, int feature, int64_t bag)
 {
     const struct bags *bags = &args->batch.bags;
-    int64_t count = bags->pooling == PUMICE_POOL_NONE ? bags->batch : 1;
-    struct positions claimed = claimed_bags(bags, feature, bag, count);
+    const struct bag_table *table = &args->batch.features[feature].table;
+    int64_t count = bags->pooled ? 1 : table->bag_count;
+    struct positions claimed = claimed_bags(bags, table, bag, count);
     if (is_bag(claimed, bags->index_count))
         return claimed;
     note_bad(args);
-    return find_bags(bags, feature, bag, count, true);
+    return find_bags(bags, table, bag, count, true);
 }
 
-BAG_INLINE uint32_t size_without_padding(const struct bags *bags, const struct bag_table *table,
-                                         struct positions bag)
+/* Whether any of a table's entries may be left out. */
+BAG_INLINE bool may_leave_out(const struct bags *bags, const struct bag_table *table)
 {
-    uint32_t size = 0;
-    for (int64_t at = bag.begin; at < bag.end; at++)
-        size += !is_padding(table, index_at(bags, at));
+    return table->has_padding || bags->skips;
+}
+
+/* What a mean divides by. */
+BAG_INLINE uint32_t bag_size(const struct bags *bags, const struct bag_table *table,
+                             struct positions bag)
+{
+    uint32_t size = (uint32_t)(bag.end - bag.begin);
+    for (int64_t at = bag.begin; at < bag.end && may_leave_out(bags, table); at++)
+        size -= is_left_out(bags, table, index_at(bags, at));
     return size;
 }
 
-BAG_INLINE const char *gradient_of(const train_args *args, const struct bag_table *table,
-                                   int64_t row)
+BAG_INLINE char *routed_gradient(const train_args *args, int64_t position)
 {
-    return args->gradient + row * args->gradient_pitch +
-           table->output_column * float_bytes(args->gradient_type);
+    return args->routed + position * args->widest * float_bytes(args->source_type);
 }
 
 BAG_INLINE void list_nothing(const train_args *args, uint32_t position)
@@ -136,15 +169,15 @@ BAG_INLINE void list_nothing(const train_args *args, uint32_t position)
 BAG_INLINE void list_row(const train_args *args, uint32_t position, int64_t index,
                          struct source source)
 {
-    const struct bag_table *table = &args->batch.features[source.feature].table;
-    if (!is_row(table, index)) {
+    const struct feature *feature = &args->batch.features[source.feature];
+    if (!is_row(&feature->table, index)) {
         note_bad(args);
-        report(args->batch.bags.errors, REPORT_INDEX, position, index, table->rows, source.feature);
+        report_index(&args->batch.bags, &feature->table, position, index);
         list_nothing(args, position);
         return;
     }
     args->items.data[position] =
-        make_item(&args->items, (uint64_t)(table->first_key + index), position);
+        make_item(&args->items, (uint64_t)(feature->first_key + index), position);
     copy_wide(&args->sources[position], &source, sizeof source);
 }
 
@@ -156,24 +189,24 @@ BAG_INLINE void list_entry(const train_args *args, int feature, int64_t bag, flo
     const struct bags *bags = &args->batch.bags;
     const struct bag_table *table = &args->batch.features[feature].table;
     int64_t index = index_at(bags, position);
-    if (is_padding(table, index)) {
+    if (is_left_out(bags, table, index)) {
         list_nothing(args, position);
         return;
     }
+    bool is_max = pooling_of(table) == PUMICE_POOL_MAX;
     struct source source = {
-        gradient_of(args, table, bags->pooling == PUMICE_POOL_NONE ? position : bag),
-        bags->weights ? factor * bags->weights[position] : factor, feature};
-    if (args->routed)
-        source.gradient = (const char *)(args->routed + (int64_t)position * args->widest);
+        is_max ? routed_gradient(args, position)
+               : output_at(args->gradient, table, bags->pooled ? bag : position),
+        bags->weights && !is_max ? factor * bags->weights[position] : factor, feature};
     if (args->weight_gradients)
-        args->weight_gradients[position] = factor;
+        args->weight_gradients[position] = is_max ? 0 : factor;
     list_row(args, position, index, source);
 }
 
 BAG_INLINE void list_sparse_entry(const train_args *args, uint32_t position)
 {
-    const struct sparse *sparse = &args->sparse;
-    bool is_entry = position < args->batch.summary->sparse_count;
+    const struct sparse *sparse = &args->sparse_in;
+    bool is_entry = position < args->batch.summary->count_in;
     int32_t feature = is_entry && sparse->tables ? sparse->tables[position] : 0;
     if (feature < 0 || feature >= args->batch.feature_count) {
         note_bad(args);
@@ -199,16 +232,34 @@ BAG_INLINE const char *row_of_position(const train_args *args, uint32_t position
     const struct feature *feature = &args->batch.features[args->sources[position].feature];
     if (feature->fetched)
         return (const char *)args->locations[position];
-    return row_at(&feature->table, (int64_t)key - feature->table.first_key);
+    return row_at(&feature->table, (int64_t)key - feature->first_key);
+}
+
+/* The same, if the position's weight has a gradient. */
+BAG_INLINE const char *weighted_row(const train_args *args, uint32_t position)
+{
+    return args->weight_gradients[position] != 0 ? row_of_position(args, position) : NULL;
+}
+
+/* Copies the bits of an element of the gradient or, without `from`, writes a zero. */
+BAG_INLINE void route_element(const train_args *args, int64_t position, int32_t column,
+                              const void *from)
+{
+    void *to = routed_gradient(args, position);
+    if (float_bytes(args->source_type) == 4)
+        ((uint32_t *)to)[column] = from ? ((const uint32_t *)from)[column] : 0;
+    else
+        ((uint16_t *)to)[column] = from ? ((const uint16_t *)from)[column] : 0;
 }
 
 /* Gives one column of a bag's gradient to the entry that max pooling took, and zero to the rest. */
 BAG_INLINE void route_column(const train_args *args, int number, int64_t bag, int32_t column)
 {
     const struct feature *feature = &args->batch.features[number];
-    if (column >= feature->table.columns || args->batch.summary->has_bad_data)
+    if (pooling_of(&feature->table) != PUMICE_POOL_MAX || column >= feature->table.columns ||
+        args->batch.summary->has_bad_data)
         return;
-    struct positions entries = claimed_bags(&args->batch.bags, number, bag, 1);
+    struct positions entries = claimed_bags(&args->batch.bags, &feature->table, bag, 1);
     int64_t winner = -1;
     float greatest = 0;
     for (int64_t at = entries.begin; at < entries.end; at++) {
@@ -218,53 +269,78 @@ BAG_INLINE void route_column(const train_args *args, int number, int64_t bag, in
             winner = at;
             greatest = value;
         }
-        args->routed[at * args->widest + column] = 0;
+        route_element(args, at, column, NULL);
     }
     if (winner >= 0)
-        args->routed[winner * args->widest + column] =
-            value_at(gradient_of(args, &feature->table, bag), args->gradient_type, column);
+        route_element(args, winner, column, output_at(args->gradient, &feature->table, bag));
 }
 
 /* ---- After sorting ---- */
 
-/* The sparse gradient's count once this many runs are dealt with, or while they are. */
-BAG_INLINE int64_t sparse_count_with(const train_args *args, uint32_t runs)
+/* The count of `sparse_out` once this many runs are appended. */
+BAG_INLINE int64_t count_out_with(const train_args *args, uint32_t runs)
 {
-    return (int64_t)((uint64_t)args->batch.summary->sparse_count + (args->gradient ? runs : 0));
+    return (int64_t)((uint64_t)args->batch.summary->count_out + runs);
+}
+
+/* A missing sparse gradient has a count and a capacity of 0. */
+BAG_INLINE bool count_in_fits(const train_args *args)
+{
+    return (uint64_t)args->batch.summary->count_in <= (uint64_t)args->sparse_in.capacity;
+}
+
+BAG_INLINE bool count_out_fits(const train_args *args, uint32_t runs)
+{
+    return !args->sparse_out.count ||
+           (args->batch.summary->count_out >= 0 &&
+            (uint64_t)count_out_with(args, runs) <= (uint64_t)args->sparse_out.capacity);
 }
 
 BAG_INLINE bool may_train(const train_args *args, uint32_t runs)
 {
     const struct batch_summary *summary = args->batch.summary;
-    bool fits = summary->sparse_count >= 0 &&
-                (uint64_t)sparse_count_with(args, runs) <= (uint64_t)args->sparse.capacity;
-    return !summary->has_bad_data && (!args->sparse.count || fits);
+    return !summary->has_bad_data && !summary->is_skipped && count_in_fits(args) &&
+           count_out_fits(args, runs);
 }
 
-/* One thread settles how many runs are trained, and the sparse gradient's new count. */
+/* One thread settles how many runs are trained, and the sparse gradients' new counts. */
 BAG_INLINE void settle_runs(const train_args *args, uint32_t runs)
 {
     struct batch_summary *summary = args->batch.summary;
     summary->runs = may_train(args, runs) ? runs : 0;
-    if (!args->sparse.count || summary->has_bad_data)
+    if (summary->has_bad_data)
         return;
-    if (may_train(args, runs))
-        *args->sparse.count = args->gradient ? sparse_count_with(args, runs) : 0;
-    else
-        report(args->batch.bags.errors, REPORT_COUNT, 0, sparse_count_with(args, runs),
-               args->sparse.capacity, 0);
+    if (!count_in_fits(args)) {
+        report(args->batch.bags.errors, REPORT_COUNT, 0, summary->count_in,
+               args->sparse_in.capacity, 0);
+    } else if (!count_out_fits(args, runs)) {
+        report(args->batch.bags.errors, REPORT_COUNT, 0, count_out_with(args, runs),
+               args->sparse_out.capacity, 0);
+    } else {
+        if (args->sparse_in.count)
+            *args->sparse_in.count = 0;
+        if (args->sparse_out.count)
+            *args->sparse_out.count = count_out_with(args, runs);
+    }
 }
 
-BAG_INLINE void advance_random_state(const train_args *args, int number)
+/* Advances what a table keeps for all its rows. One thread does it for each feature, if may_train.
+ * `describe` has read the old values by then. */
+BAG_INLINE void advance_table(const train_args *args, int number)
 {
     const struct feature *feature = &args->batch.features[number];
-    if (args->optimizer && feature->random_state && feature->owner == number)
+    if (!args->optimizer || feature->owner != number)
+        return;
+    if (feature->random_state)
         ++*feature->random_state;
+    int64_t *steps = step_count(feature, args->optimizer);
+    if (steps)
+        *steps += *steps < INT64_MAX;
 }
 
 BAG_INLINE int64_t row_of_item(const train_args *args, const struct feature *feature, uint32_t at)
 {
-    return (int64_t)key_at(&args->items, at) - feature->table.first_key;
+    return (int64_t)key_at(&args->items, at) - feature->first_key;
 }
 
 /* Finds where a run's result goes, and notes that it is going there. */
@@ -273,11 +349,11 @@ BAG_INLINE char *open_destination(const train_args *args, int number, uint32_t a
     const struct feature *feature = &args->batch.features[number];
     int64_t row = row_of_item(args, feature, at);
     if (!args->optimizer) {
-        int64_t entry = args->batch.summary->sparse_count + run;
-        if (args->sparse.tables)
-            args->sparse.tables[entry] = feature->owner;
-        args->sparse.rows[entry] = row;
-        return (char *)(args->sparse.values + entry * args->sparse.stride);
+        int64_t entry = args->batch.summary->count_out + run;
+        if (args->sparse_out.tables)
+            args->sparse_out.tables[entry] = feature->owner;
+        args->sparse_out.rows[entry] = row;
+        return (char *)(args->sparse_out.values + entry * args->sparse_out.stride);
     }
     struct line line = find_line(&feature->cache, row);
     if (line.way < 0)

@@ -3,7 +3,9 @@
  * A run's gradient is accumulated in a buffer of the thread's own, which stays in the L1 cache. It
  * is whole vectors, and the lanes past the row's end hold zeros. */
 #include "kernels/simd/simd.h"
-#include "kernels/train/args.h"
+
+/* After simd.h, which supplies its vectors. */
+#include "kernels/train/optimizers.h"
 
 /* A vector of a row that has `left` more columns. */
 SIMD_INLINE floats load_row(const char *row, pumice_type type, int64_t column, int64_t left)
@@ -30,14 +32,24 @@ SIMD_INLINE float sum_of_lanes(floats values)
     return values[0];
 }
 
+/* As clamp_gradient. */
+SIMD_INLINE floats clamped(floats values, float limit)
+{
+    if (limit == 0)
+        return values;
+    floats least = (floats){0} - limit;
+    return -greater_of(least, -greater_of(least, values));
+}
+
 SIMD_INLINE void add_entries_of(const train_args *args, pumice_type type, uint32_t begin,
                                 uint32_t end, bool fresh, floats *sum)
 {
     const int64_t columns = args->batch.features[args->sorted_sources[begin].feature].table.columns;
+    const float limit = args->max_gradient;
     for (uint32_t at = begin; at < end; at++, fresh = false) {
         const struct source source = args->sorted_sources[at];
         for (int64_t column = 0; column < columns; column += LANES) {
-            floats term = load_row(source.gradient, type, column, columns - column);
+            floats term = clamped(load_row(source.gradient, type, column, columns - column), limit);
             sum[column / LANES] = term * source.scale + (fresh ? (floats){0} : sum[column / LANES]);
         }
     }
@@ -50,82 +62,88 @@ static void add_entries(const train_args *args, uint32_t begin, uint32_t end, bo
                         add_entries_of(args, type, begin, end, fresh, (floats *)sum));
 }
 
-/* ---- The optimizers, a function for each. optimizers.h has the GPU's. ----
- *
- * A row moves by a rate times a direction. An optimizer's function brings the row's state up to
- * date, turns its gradient in `sum` into the direction, and gives the rate. */
+/* ---- Updating a row ---- */
 
-SIMD_INLINE float update_adagrad(const train_args *args, const struct feature *feature, int64_t row,
-                                 floats *sum)
+/* Turns the sum into the full gradient, and brings the row's own state up to date. */
+SIMD_INLINE struct row_step begin_row(const train_args *args, const struct update_rule *rule,
+                                      const struct run *run, pumice_optimizer optimizer,
+                                      pumice_type type, floats *sum)
 {
-    char *state = (char *)slot_row(feature, PUMICE_ADAGRAD, 0, row);
-    const int64_t columns = feature->table.columns;
-    for (int64_t column = 0; column < columns; column += LANES, sum++) {
-        floats squares = load_row(state, PUMICE_F32, column, columns - column) + *sum * *sum;
-        store_row(state, PUMICE_F32, column, columns - column, squares);
-        *sum /= square_roots(squares) + args->epsilon;
-    }
-    return learning_rate(args);
-}
-
-SIMD_INLINE float update_rowwise_adagrad(const train_args *args, const struct feature *feature,
-                                         int64_t row, const floats *sum)
-{
-    float *state = slot_row(feature, PUMICE_ROWWISE_ADAGRAD, 0, row);
+    const struct feature *feature = &args->batch.features[run->head.feature];
+    const struct corrections corrections = args->batch.facts[run->head.feature].corrections;
     const int64_t columns = feature->table.columns;
     floats squares = {0};
-    for (int64_t column = 0; column < columns; column += LANES, sum++)
+    for (int64_t column = 0; column < columns; column += LANES, sum++) {
+        floats weights = {0};
+        if (rule->l2_decay != 0)
+            weights = load_row(run->row, type, column, columns - column);
+        *sum = full_gradient(rule, *sum, weights);
         squares += *sum * *sum;
-    *state += sum_of_lanes(squares) / (float)columns;
-    return learning_rate(args) / (__builtin_sqrtf(*state) + args->epsilon);
-}
-
-SIMD_INLINE float update_state(const train_args *args, const struct feature *feature, int64_t row,
-                               floats *sum)
-{
-    switch (args->optimizer) {
-    case PUMICE_SGD:                  return learning_rate(args);
-    case PUMICE_ADAGRAD:              return update_adagrad(args, feature, row, sum);
-    case PUMICE_ROWWISE_ADAGRAD:      return update_rowwise_adagrad(args, feature, row, sum);
-    case PUMICE_ADAM:
-    case PUMICE_PARTIAL_ROWWISE_ADAM:
-    case PUMICE_NO_OPTIMIZER:         break;
     }
-    __builtin_unreachable();
+    if (!is_rowwise(optimizer))
+        return step_row(optimizer, rule, corrections, 0, 0);
+    float *state = slot_row(feature, optimizer, element_slots(optimizer),
+                            row_of_item(args, feature, run->begin));
+    struct row_step step =
+        step_row(optimizer, rule, corrections, *state, sum_of_lanes(squares) / (float)columns);
+    *state = step.state;
+    return step;
 }
 
-/* ---- Changing the row ---- */
+/* Updates the row's state, and leaves its new weights in `sum`. */
+SIMD_INLINE void apply_optimizer(const train_args *args, const struct run *run,
+                                 pumice_optimizer optimizer, floats *sum)
+{
+    const struct feature *feature = &args->batch.features[run->head.feature];
+    const struct update_rule rule = rule_of(args);
+    const pumice_type type = (pumice_type)feature->type;
+    const int64_t columns = feature->table.columns, row = row_of_item(args, feature, run->begin);
+    const struct row_step step = begin_row(args, &rule, run, optimizer, type, sum);
+    const char *weights = run->row;
+    char *states[MOST_ELEMENT_SLOTS] = {0};
+    for (int slot = 0; slot < element_slots(optimizer); slot++)
+        states[slot] = (char *)slot_row(feature, optimizer, slot, row);
+    for (int64_t column = 0; column < columns; column += LANES, sum++) {
+        const int64_t left = columns - column;
+        struct columns values = {load_row(weights, type, column, left)};
+        for (int slot = 0; slot < element_slots(optimizer); slot++)
+            values.state[slot] = load_row(states[slot], PUMICE_F32, column, left);
+        values = step_columns(optimizer, &rule, step, values, *sum);
+        for (int slot = 0; slot < element_slots(optimizer); slot++)
+            store_row(states[slot], PUMICE_F32, column, left, values.state[slot]);
+        *sum = values.weights;
+    }
+}
 
-SIMD_INLINE void step_row(const train_args *args, const struct run *run, pumice_type type,
-                          float rate, floats *sum)
+SIMD_INLINE void store_weights(const train_args *args, const struct run *run, pumice_type type,
+                               floats *weights)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
     const int64_t columns = feature->table.columns;
     char *row = run->row;
-    if (type == PUMICE_F32 || !rounds_at_random(feature)) {
-        for (int64_t column = 0; column < columns; column += LANES, sum++)
-            store_row(row, type, column, columns - column,
-                      load_row(row, type, column, columns - column) - rate * *sum);
-        return;
+    if (type != PUMICE_F32 && rounds_at_random(feature)) {
+        uint32_t salt = salt_of_run(args, run),
+                 padded = (uint32_t)(columns + LANES - 1) / LANES * LANES;
+        float *values = (float *)weights;
+        for (uint32_t column = 0; column < padded; column++) /* the compiler makes vectors */
+            values[column] = round_at_random(values[column], type, mix_bits(salt + column));
     }
-    uint32_t salt = salt_of_run(args, run),
-             padded = (uint32_t)(columns + LANES - 1) / LANES * LANES;
     for (int64_t column = 0; column < columns; column += LANES)
-        sum[column / LANES] =
-            load_row(row, type, column, columns - column) - rate * sum[column / LANES];
-    float *values = (float *)sum;
-    for (uint32_t column = 0; column < padded; column++) /* the compiler makes vectors of this */
-        values[column] = round_at_random(values[column], type, mix_bits(salt + column));
-    for (int64_t column = 0; column < columns; column += LANES)
-        store_row(row, type, column, columns - column, sum[column / LANES]);
+        store_row(row, type, column, columns - column, weights[column / LANES]);
 }
+
+#define OPTIMIZER_CASE(optimizer, ...) \
+    case optimizer: apply_optimizer(args, run, optimizer, sum); break;
 
 static void update_row(const train_args *args, const struct run *run, float *gradient)
 {
-    const struct feature *feature = &args->batch.features[run->head.feature];
     floats *sum = (floats *)gradient;
-    float rate = update_state(args, feature, row_of_item(args, feature, run->begin), sum);
-    DISPATCH_FLOAT_TYPE((pumice_type)feature->type, type, step_row(args, run, type, rate, sum));
+    switch (args->optimizer) {
+        OPTIMIZER_TABLE(OPTIMIZER_CASE)
+    case PUMICE_NO_OPTIMIZER: __builtin_unreachable();
+    }
+    DISPATCH_FLOAT_TYPE((pumice_type)args->batch.features[run->head.feature].type, type,
+                        store_weights(args, run, type, sum));
 }
 
 static float dot(const train_args *args, const struct source *source, const char *row)
@@ -135,7 +153,8 @@ static float dot(const train_args *args, const struct source *source, const char
     floats sum = {0};
     for (int64_t column = 0; column < columns; column += LANES)
         sum += load_row(row, feature->type, column, columns - column) *
-               load_row(source->gradient, args->source_type, column, columns - column);
+               clamped(load_row(source->gradient, args->source_type, column, columns - column),
+                       args->max_gradient);
     return sum_of_lanes(sum);
 }
 

@@ -11,16 +11,17 @@
 #include "kernels/sort/runs.h"
 #include "kernels/train/args.h"
 
-/* A thread for each bag. Only means over padding need it. */
+/* A thread for each bag. Only means that may leave entries out need it. */
 PUMICE_KERNEL(size_bags, train_args, args)
 {
-    const struct bags *bags = &args->batch.bags;
+    const struct batch *batch = &args->batch;
     int64_t id = pumice_global_thread();
-    if (id >= args->batch.feature_count * bags->batch)
+    if (id >= batch->bags.bag_count)
         return;
-    int feature = (int)((uint32_t)id / (uint32_t)bags->batch);
-    struct positions bag = find_bags(bags, feature, id - feature * bags->batch, 1, false);
-    args->bag_sizes[id] = size_without_padding(bags, &args->batch.features[feature].table, bag);
+    const struct bag_table *table = &batch->features[feature_of_bag(batch, (uint32_t)id)].table;
+    if (pooling_of(table) == PUMICE_POOL_MEAN)
+        args->bag_sizes[id] = bag_size(
+            &batch->bags, table, find_bags(&batch->bags, table, id - table->first_bag, 1, false));
 }
 
 /* The bag that holds a position. If the feature's bags are equally long, the first guess is right.
@@ -28,17 +29,16 @@ PUMICE_KERNEL(size_bags, train_args, args)
 PUMICE_INLINE uint32_t bag_at(const struct batch *batch, int feature, uint32_t position)
 {
     const struct feature_facts *facts = &batch->facts[feature];
-    uint32_t count = (uint32_t)batch->bags.batch;
+    const struct bag_table *table = &batch->features[feature].table;
+    uint32_t count = table->bag_count;
     uint32_t guess = (position - facts->begin) / facts->bag_length;
-    struct positions bag = claimed_bags(&batch->bags, feature, guess < count ? guess : 0, 1);
+    struct positions bag = claimed_bags(&batch->bags, table, guess < count ? guess : 0, 1);
     if (guess < count && bag.begin <= position && position < bag.end)
         return guess;
     uint32_t first = 0;
     while (count > 1) {
         uint32_t half = count / 2;
-        first += offset_at(&batch->bags, feature * batch->bags.batch + first + half) <= position
-                     ? half
-                     : 0;
+        first += offset_at(&batch->bags, table->first_bag + first + half) <= position ? half : 0;
         count -= half;
     }
     return first;
@@ -46,11 +46,11 @@ PUMICE_INLINE uint32_t bag_at(const struct batch *batch, int feature, uint32_t p
 
 PUMICE_INLINE float pooling_factor(const train_args *args, int feature, uint32_t bag)
 {
-    const struct bags *bags = &args->batch.bags;
-    if (bags->pooling != PUMICE_POOL_MEAN)
+    const struct bag_table *table = &args->batch.features[feature].table;
+    if (pooling_of(table) != PUMICE_POOL_MEAN)
         return 1;
-    struct positions entries = claimed_bags(bags, feature, bag, 1);
-    return 1 / (float)(args->bag_sizes ? args->bag_sizes[feature * bags->batch + bag]
+    struct positions entries = claimed_bags(&args->batch.bags, table, bag, 1);
+    return 1 / (float)(args->bag_sizes ? args->bag_sizes[table->first_bag + bag]
                                        : (uint32_t)entries.end - (uint32_t)entries.begin);
 }
 
@@ -59,10 +59,11 @@ PUMICE_KERNEL(list_entries, train_args, args)
 {
     const struct batch *batch = &args->batch;
     uint32_t id = (uint32_t)pumice_global_thread();
-    bool pooled = batch->bags.pooling != PUMICE_POOL_NONE;
-    uint32_t checks_each = pooled ? (uint32_t)batch->bags.batch : 1;
-    if (id < (uint32_t)batch->feature_count * checks_each)
-        check_bag(args, (int)(id / checks_each), id % checks_each);
+    bool pooled = batch->bags.pooled;
+    if (id < checked_bags(batch)) {
+        int checked = pooled ? feature_of_bag(batch, id) : (int)id;
+        check_bag(args, checked, pooled ? id - batch->features[checked].table.first_bag : 0);
+    }
     if (id >= args->items.capacity)
         return;
     int feature = feature_at(batch, id);
@@ -84,10 +85,10 @@ PUMICE_KERNEL(list_sparse, train_args, args)
 PUMICE_KERNEL(route_maxima, train_args, args)
 {
     int64_t bag = pumice_global_thread() / args->widest;
-    if (bag >= args->batch.feature_count * args->batch.bags.batch)
+    if (bag >= args->batch.bags.bag_count)
         return;
-    uint32_t batch = (uint32_t)args->batch.bags.batch;
-    route_column(args, (int)((uint32_t)bag / batch), (uint32_t)bag % batch,
+    int feature = feature_of_bag(&args->batch, (uint32_t)bag);
+    route_column(args, feature, bag - args->batch.features[feature].table.first_bag,
                  (int32_t)(pumice_global_thread() - bag * args->widest));
 }
 
@@ -102,7 +103,7 @@ PUMICE_KERNEL(record_runs, train_args, args)
         return;
     if (pumice_block() == 0)
         for (int i = pumice_thread(); i < args->batch.feature_count; i += SORT_THREADS)
-            advance_random_state(args, i);
+            advance_table(args, i);
 
     struct share share = share_of(items, (uint32_t)pumice_block());
     for (uint32_t first = share.begin; first < share.end; first += SORT_THREADS) {

@@ -1,85 +1,102 @@
-/* The optimizers on a GPU, a function for each. cpu.c has the CPU's.
+/* The optimizers' arithmetic, for every processor. pumice/embed.h has the formulas.
  *
- * A row moves by `rate` times a direction. An optimizer's function takes VALUES columns of the
- * row's gradient, brings its state up to date, and gives the direction for those columns. It may
- * change the rate for the rest of the row. The whole wave calls it, so it may use shuffles. */
+ * These are pure functions of values in registers, so a kernel may load and store when it likes.
+ * It updates a row in three steps:
+ *
+ *     full_gradient   for each vector of the row's summed gradient
+ *     step_row        once; if is_rowwise, with the mean square of all those vectors
+ *     step_columns    for each vector
+ *
+ * The file that includes this one supplies the vector type `floats`, and square_roots() for it. */
 #pragma once
-
-#include <pumice/kernel.h>
 
 #include "kernels/train/args.h"
 
-/* A lane's part in the update of one row. */
-struct update {
-    const train_args *args;
-    const struct run *run;
-    const struct feature *feature;
-    float rate;      /* starts as the learning rate */
-    float squares;   /* of the gradient, over all the lane's columns; only if is_rowwise */
-    uint32_t column; /* the first of this call's */
-    bool starts_row; /* this is the row's first call */
-    bool in_row;     /* otherwise the lane has no columns, and must leave memory alone */
-};
-
 /* Whether an optimizer keeps a value for each row, and so needs the row's squared gradient. */
-PUMICE_INLINE bool is_rowwise(pumice_optimizer optimizer)
+BAG_INLINE bool is_rowwise(pumice_optimizer optimizer)
 {
-    bool found = false;
-    for (int slot = 0; slot < slot_count(optimizer); slot++)
-        found |= slot_of(optimizer, slot).extent == PER_ROW;
-    return found;
+    return slots_with(optimizer, PER_ROW) > 0;
 }
 
-/* Sums over the lanes that share a row. The whole wave must call it. */
-PUMICE_INLINE float group_sum(const train_args *args, float value)
+/* Its slots for each element are the first ones, and the row's is the next. */
+BAG_INLINE int element_slots(pumice_optimizer optimizer)
 {
-    for (int step = 1 << args->group_bits >> 1; step > 0; step /= 2)
-        value += pumice_shuffle_float(value, pumice_lane() ^ step);
-    return value;
+    return slots_with(optimizer, PER_ELEMENT);
 }
 
-PUMICE_INLINE float *state_of(const struct update *update, pumice_optimizer optimizer, int slot)
+/* The gradient as an optimizer sees it. `weights` counts only if the rule has L2 decay. */
+BAG_INLINE floats full_gradient(const struct update_rule *rule, floats sum, floats weights)
 {
-    return slot_row(update->feature, optimizer, slot,
-                    row_of_item(update->args, update->feature, update->run->begin));
-}
-
-PUMICE_INLINE pumice_f32x8 update_adagrad(const struct update *update, pumice_f32x8 gradient)
-{
-    if (!update->in_row)
-        return gradient;
-    float *state = state_of(update, PUMICE_ADAGRAD, 0) + update->column;
-    pumice_f32x8 squares = pumice_load(state, PUMICE_F32, VALUES) + gradient * gradient;
-    pumice_store(state, PUMICE_F32, VALUES, squares);
-    return gradient / (__builtin_elementwise_sqrt(squares) + update->args->epsilon);
-}
-
-/* The group's first lane reads and writes the row's state. */
-PUMICE_INLINE pumice_f32x8 update_rowwise_adagrad(struct update *update, pumice_f32x8 gradient)
-{
-    if (!update->starts_row)
-        return gradient;
-    const train_args *args = update->args;
-    float *state =
-        update->in_row && update->column == 0 ? state_of(update, PUMICE_ROWWISE_ADAGRAD, 0) : NULL;
-    float mean_square = update->squares / (float)update->feature->table.columns;
-    float sum = group_sum(args, mean_square + (state ? *state : 0));
-    if (state)
-        *state = sum;
-    update->rate = learning_rate(args) / (__builtin_elementwise_sqrt(sum) + args->epsilon);
+    floats gradient = sum * rule->scale;
+    if (rule->l2_decay != 0)
+        gradient += weights * rule->l2_decay;
     return gradient;
 }
 
-PUMICE_INLINE pumice_f32x8 direction_of(pumice_optimizer optimizer, struct update *update,
-                                        pumice_f32x8 gradient)
+/* What a row's columns have in common. Each moves by `rate` times a direction of its own. */
+struct row_step {
+    float rate;
+    float state;      /* the row's new one, if is_rowwise */
+    float correction; /* of Adam's second moment */
+};
+
+/* `state` and `mean_square` count only if is_rowwise. */
+BAG_INLINE struct row_step step_row(pumice_optimizer optimizer, const struct update_rule *rule,
+                                    struct corrections corrections, float state, float mean_square)
 {
     switch (optimizer) {
-    case PUMICE_ADAM:
-    case PUMICE_PARTIAL_ROWWISE_ADAM:
     case PUMICE_NO_OPTIMIZER:
-    case PUMICE_SGD:                  return gradient;
-    case PUMICE_ADAGRAD:              return update_adagrad(update, gradient);
-    case PUMICE_ROWWISE_ADAGRAD:      return update_rowwise_adagrad(update, gradient);
+    case PUMICE_SGD:
+    case PUMICE_ADAGRAD:      return (struct row_step){rule->rate};
+    case PUMICE_ROWWISE_ADAGRAD:
+        state += mean_square;
+        return (struct row_step){rule->rate / (__builtin_sqrtf(state) + rule->epsilon), state};
+    case PUMICE_ADAM:
+        return (struct row_step){rule->rate * corrections.first, .correction = corrections.second};
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
+        state = rule->beta2 * state + rule->gain2 * mean_square;
+        return (struct row_step){rule->rate * corrections.first /
+                                     (__builtin_sqrtf(state * corrections.second) + rule->epsilon),
+                                 state};
     }
     __builtin_unreachable();
+}
+
+/* A vector of a row, and of each of its element_slots. */
+struct columns {
+    floats weights;
+    floats state[MOST_ELEMENT_SLOTS];
+};
+
+/* Brings the columns' state up to date, and gives their direction. */
+BAG_INLINE floats direction_of(pumice_optimizer optimizer, const struct update_rule *rule,
+                               struct row_step row, floats gradient, floats *state)
+{
+    switch (optimizer) {
+    case PUMICE_NO_OPTIMIZER:
+    case PUMICE_SGD:
+    case PUMICE_ROWWISE_ADAGRAD: return gradient;
+    case PUMICE_ADAGRAD:
+        state[0] += gradient * gradient;
+        return gradient / (square_roots(state[0]) + rule->epsilon);
+    case PUMICE_ADAM:
+        state[0] = state[0] * rule->beta1 + gradient * rule->gain1;
+        state[1] = state[1] * rule->beta2 + gradient * gradient * rule->gain2;
+        return state[0] / (square_roots(state[1] * row.correction) + rule->epsilon);
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
+        state[0] = state[0] * rule->beta1 + gradient * rule->gain1;
+        return state[0];
+    }
+    __builtin_unreachable();
+}
+
+/* Gives the new weights, unrounded, and the new state. */
+BAG_INLINE struct columns step_columns(pumice_optimizer optimizer, const struct update_rule *rule,
+                                       struct row_step row, struct columns columns, floats gradient)
+{
+    floats direction = direction_of(optimizer, rule, row, gradient, columns.state);
+    if (rule->decoupled_decay != 0)
+        columns.weights -= columns.weights * (rule->rate * rule->decoupled_decay);
+    columns.weights -= direction * row.rate;
+    return columns;
 }

@@ -13,8 +13,11 @@
  * for the old row, the next run's record and the gradients in flight. */
 #include <pumice/kernel.h>
 
-#include "kernels/train/optimizers.h"
 #include "kernels/values.h"
+
+typedef pumice_f32x8 floats;
+#define square_roots __builtin_elementwise_sqrt
+#include "kernels/train/optimizers.h"
 
 enum {
     CHUNK = 1 << GPU_CHUNK_BITS,
@@ -51,20 +54,44 @@ PUMICE_INLINE float dot(pumice_f32x8 a, pumice_f32x8 b)
     return sum;
 }
 
+/* Sums over the lanes that share a row. The whole wave must call it. */
+PUMICE_INLINE float group_sum(const train_args *args, float value)
+{
+    for (int step = 1 << args->group_bits >> 1; step > 0; step /= 2)
+        value += pumice_shuffle_float(value, pumice_lane() ^ step);
+    return value;
+}
+
+PUMICE_INLINE pumice_f32x8 clamped(pumice_f32x8 values, float limit)
+{
+    if (limit == 0)
+        return values;
+    PUMICE_UNROLL
+    for (int i = 0; i < VALUES; i++)
+        values[i] = clamp_gradient(values[i], limit);
+    return values;
+}
+
+PUMICE_INLINE pumice_f32x8 load_source(const train_args *args, struct source source,
+                                       uint32_t column)
+{
+    return clamped(load_values(source.gradient, args->source_type, column, VALUES),
+                   args->max_gradient);
+}
+
 /* The gradient of each position's weight: its row's dot product with the output's gradient. */
 PUMICE_KERNEL(weigh_entries, train_args, args)
 {
     struct thread_index self = find_thread_index(args);
     bool present = self.group < args->items.capacity;
-    const char *row = present ? row_of_position(args, self.group) : NULL;
+    const char *row = present ? weighted_row(args, self.group) : NULL;
     float sum = 0;
     if (row) {
         struct source source = args->sources[self.group];
         const struct feature *feature = &args->batch.features[source.feature];
         for (uint32_t at = self.first_column; at < (uint32_t)feature->table.columns;
              at += self.step)
-            sum += dot(load_values(row, feature->type, at, VALUES),
-                       load_values(source.gradient, args->source_type, at, VALUES));
+            sum += dot(load_values(row, feature->type, at, VALUES), load_source(args, source, at));
     }
     sum = group_sum(args, sum);
     if (present && self.first_column == 0)
@@ -106,7 +133,8 @@ PUMICE_INLINE void add_terms(const train_args *args, int level, uint32_t begin, 
         PUMICE_UNROLL
         for (uint32_t i = 0; i < in_flight; i++)
             if (first + i < end)
-                *sum += unpack_raw(raw[i], type) * sources[i].scale;
+                *sum += clamped(unpack_raw(raw[i], type), level ? 0 : args->max_gradient) *
+                        sources[i].scale;
     }
 }
 
@@ -132,8 +160,7 @@ PUMICE_KERNEL(sum_chunks, train_args, args)
  * there and end within the run, or else single entries. */
 PUMICE_INLINE pumice_f32x8 sum_run(const train_args *args, const struct run *run, uint32_t column)
 {
-    pumice_f32x8 sum =
-        load_values(run->head.gradient, args->source_type, column, VALUES) * run->head.scale;
+    pumice_f32x8 sum = load_source(args, run->head, column) * run->head.scale;
     PUMICE_NO_UNROLL
     for (uint32_t at = run->begin + 1; at < run->end;) {
         int aligned = __builtin_ctz(at), fitting = 31 - __builtin_clz(run->end - at);
@@ -171,6 +198,53 @@ PUMICE_INLINE void store_row(const train_args *args, const struct run *run, uint
     store_values(run->row, feature->type, column, VALUES, values);
 }
 
+PUMICE_INLINE float *state_of(const train_args *args, const struct run *run,
+                              pumice_optimizer optimizer, int slot)
+{
+    const struct feature *feature = &args->batch.features[run->head.feature];
+    return slot_row(feature, optimizer, slot, row_of_item(args, feature, run->begin));
+}
+
+/* The whole wave must call it. A row's own state is read and written by the lane that `leads`. */
+PUMICE_INLINE struct row_step begin_row(const train_args *args, const struct update_rule *rule,
+                                        const struct run *run, pumice_optimizer optimizer,
+                                        bool leads, float squares)
+{
+    struct corrections corrections = args->batch.facts[run->head.feature].corrections;
+    if (!is_rowwise(optimizer))
+        return step_row(optimizer, rule, corrections, 0, 0);
+    float *state = leads ? state_of(args, run, optimizer, element_slots(optimizer)) : NULL;
+    float old = state ? *state : 0;
+    float columns = (float)args->batch.features[run->head.feature].table.columns;
+    float mean_square = group_sum(args, squares) / columns;
+    old = pumice_shuffle_float(old, pumice_lane() >> args->group_bits << args->group_bits);
+    struct row_step step = step_row(optimizer, rule, corrections, old, mean_square);
+    if (state)
+        *state = step.state;
+    return step;
+}
+
+PUMICE_INLINE void update_columns(const train_args *args, const struct update_rule *rule,
+                                  const struct run *run, pumice_optimizer optimizer,
+                                  struct row_step step, uint32_t column, pumice_f32x8 weights,
+                                  pumice_f32x8 gradient)
+{
+    struct columns columns = {weights};
+    float *states[MOST_ELEMENT_SLOTS];
+    PUMICE_UNROLL
+    for (int slot = 0; slot < MOST_ELEMENT_SLOTS; slot++)
+        if (slot < element_slots(optimizer)) {
+            states[slot] = state_of(args, run, optimizer, slot) + column;
+            columns.state[slot] = pumice_load(states[slot], PUMICE_F32, VALUES);
+        }
+    columns = step_columns(optimizer, rule, step, columns, gradient);
+    PUMICE_UNROLL
+    for (int slot = 0; slot < MOST_ELEMENT_SLOTS; slot++)
+        if (slot < element_slots(optimizer))
+            pumice_store(states[slot], PUMICE_F32, VALUES, columns.state[slot]);
+    store_row(args, run, column, columns.weights);
+}
+
 /* Sums a run's gradients, and applies them to its row. A group without a run is not `present`, and
  * only takes part in the shuffles.
  *
@@ -181,30 +255,31 @@ PUMICE_INLINE void update_row(const train_args *args, struct thread_index self,
                               const struct run *run, bool present, pumice_optimizer optimizer)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
+    const struct update_rule rule = rule_of(args);
     uint32_t columns = present ? (uint32_t)feature->table.columns : 0;
     bool twice = is_rowwise(optimizer) && (uint32_t)args->widest > self.step;
-    struct update update = {args, run, feature, .rate = learning_rate(args)};
+    struct row_step step = {0};
+    float squares = 0;
     PUMICE_NO_UNROLL
     for (int pass = !twice; pass < 2; pass++) {
         PUMICE_NO_UNROLL
         for (uint32_t start = 0; start < (uint32_t)args->widest; start += self.step) {
             uint32_t at = start + self.first_column;
             struct raw_values old = {0};
-            if (at < columns && pass && optimizer)
+            if (at < columns && optimizer && (pass || rule.l2_decay != 0))
                 old = load_raw(run->row, feature->type, at, VALUES);
             pumice_f32x8 gradient = at < columns ? sum_run(args, run, at) : 0;
+            pumice_f32x8 weights = unpack_raw(old, feature->type);
+            if (optimizer)
+                gradient = full_gradient(&rule, gradient, weights);
             if (is_rowwise(optimizer) && !(twice && pass))
-                update.squares += dot(gradient, gradient);
-            if (!pass)
-                continue;
-            update.column = at;
-            update.starts_row = start == 0;
-            update.in_row = at < columns;
-            pumice_f32x8 direction = direction_of(optimizer, &update, gradient);
-            if (at >= columns)
+                squares += dot(gradient, gradient);
+            if (pass && start == 0)
+                step = begin_row(args, &rule, run, optimizer, present && at == 0, squares);
+            if (!pass || at >= columns)
                 continue;
             if (optimizer)
-                store_row(args, run, at, unpack_raw(old, feature->type) - update.rate * direction);
+                update_columns(args, &rule, run, optimizer, step, at, weights, gradient);
             else
                 store_values(run->row, PUMICE_F32, at, VALUES, gradient);
         }

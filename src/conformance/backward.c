@@ -209,7 +209,9 @@ static pumice_status follow_optimizer(const struct step *step, struct element at
     *direction = at.gradient;
     switch (step->form->optimizer) {
     case PUMICE_NO_OPTIMIZER:
-    case PUMICE_SGD:          break;
+    case PUMICE_ADAM:
+    case PUMICE_PARTIAL_ROWWISE_ADAM:
+    case PUMICE_SGD:                  break;
     case PUMICE_ADAGRAD:
         return follow_adagrad(step, at, at.column, at.gradient * at.gradient, direction);
     case PUMICE_ROWWISE_ADAGRAD: return follow_adagrad(step, at, 0, at.mean_square, direction);

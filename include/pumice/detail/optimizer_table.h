@@ -25,14 +25,21 @@ struct state_slot {
 #define STATE_SLOT(member, type, extent) {#member, offsetof(pumice_table, member), type, extent}
 
 /* A row gives the optimizer; its name in checkpoints and Python, which is also its GPU kernel's;
- * and its slots, which start as zeros. */
+ * and its slots, which start as zeros. Those for each element come first, then the row's. A count of
+ * steps is the last of MOST_SLOTS. */
 #define OPTIMIZER_TABLE(ROW) \
-    ROW(PUMICE_SGD,             sgd,             {0}) \
-    ROW(PUMICE_ADAGRAD,         adagrad,         STATE_SLOT(optimizer_state, PUMICE_F32, PER_ELEMENT)) \
-    ROW(PUMICE_ROWWISE_ADAGRAD, rowwise_adagrad, STATE_SLOT(optimizer_state, PUMICE_F32, PER_ROW))
+    ROW(PUMICE_SGD,                  sgd,                  {0}) \
+    ROW(PUMICE_ADAGRAD,              adagrad,              STATE_SLOT(optimizer_state, PUMICE_F32, PER_ELEMENT)) \
+    ROW(PUMICE_ROWWISE_ADAGRAD,      rowwise_adagrad,      STATE_SLOT(optimizer_state, PUMICE_F32, PER_ROW)) \
+    ROW(PUMICE_ADAM,                 adam,                 STATE_SLOT(exp_avg,         PUMICE_F32, PER_ELEMENT), \
+                                                           STATE_SLOT(exp_avg_sq,      PUMICE_F32, PER_ELEMENT), \
+                                                           STATE_SLOT(step,            PUMICE_I64, PER_TABLE)) \
+    ROW(PUMICE_PARTIAL_ROWWISE_ADAM, partial_rowwise_adam, STATE_SLOT(exp_avg,         PUMICE_F32, PER_ELEMENT), \
+                                                           STATE_SLOT(exp_avg_sq,      PUMICE_F32, PER_ROW), \
+                                                           STATE_SLOT(step,            PUMICE_I64, PER_TABLE))
 /* clang-format on */
 
-enum { MOST_SLOTS = 1 }; /* in any row */
+enum { MOST_SLOTS = 3, MOST_ELEMENT_SLOTS = 2 }; /* in any row */
 
 /* Stochastic rounding keeps this whatever the optimizer, and starts it from a seed. */
 #define RANDOM_STATE_SLOT ((struct state_slot)STATE_SLOT(random_state, PUMICE_I64, PER_TABLE))
@@ -51,9 +58,7 @@ optimizer_info(pumice_optimizer optimizer)
 {
     switch (optimizer) {
         OPTIMIZER_TABLE(OPTIMIZER_INFO_CASE)
-    case PUMICE_NO_OPTIMIZER:         return (struct optimizer_info){"none"};
-    case PUMICE_ADAM:
-    case PUMICE_PARTIAL_ROWWISE_ADAM: break;
+    case PUMICE_NO_OPTIMIZER: return (struct optimizer_info){"none"};
     }
     return (struct optimizer_info){0};
 }
@@ -79,6 +84,17 @@ static inline __attribute__((always_inline)) struct state_slot slot_of(pumice_op
                                                                        int number)
 {
     return optimizer_info(optimizer).slots[number];
+}
+
+/* How many of an optimizer's slots have that extent. Only PER_ELEMENT has more than one. */
+static inline __attribute__((always_inline)) int slots_with(pumice_optimizer optimizer,
+                                                            enum slot_extent extent)
+{
+    const struct optimizer_info info = optimizer_info(optimizer);
+    int count = 0;
+    for (int slot = 0; slot < MOST_SLOTS; slot++)
+        count += info.slots[slot].name && info.slots[slot].extent == extent;
+    return count;
 }
 
 /* The member of a table that points to the slot's array. */

@@ -42,15 +42,15 @@ struct schedule {
 
 static bool is_pooled(const struct job *job)
 {
-    return job->call.bags.pooling != PUMICE_POOL_NONE;
+    return job->call.bags.pooled;
 }
 
 static struct positions output_rows_of(const struct job *job, const struct cpu_table *table,
                                        bool reports)
 {
     const struct bags *bags = &job->call.bags;
-    return is_pooled(job) ? (struct positions){0, bags->batch}
-                          : find_bags(bags, table->bag.number, 0, bags->batch, reports);
+    return is_pooled(job) ? (struct positions){0, table->bag.bag_count}
+                          : find_bags(bags, &table->bag, 0, table->bag.bag_count, reports);
 }
 
 /* The work of a range of output rows. Bad offsets make it a poor guess, and do no other harm. */
@@ -59,7 +59,7 @@ static double work_of(const struct job *job, const struct cpu_table *table, stru
     const struct bags *bags = &job->call.bags;
     int64_t count = rows.end - rows.begin, columns = table->bag.columns;
     struct positions entries =
-        is_pooled(job) ? claimed_bags(bags, table->bag.number, rows.begin, count) : rows;
+        is_pooled(job) ? claimed_bags(bags, &table->bag, rows.begin, count) : rows;
     int64_t read = is_bag(entries, bags->index_count) ? entries.end - entries.begin : 0;
     /* Converting a narrow value takes about as long as moving two bytes. */
     int64_t row_bytes = columns * MAX(2, pumice_type_bytes(table->type));
@@ -135,10 +135,9 @@ pumice_status pool_tables_on_cpu(const struct batch_plan *batch)
 {
     const struct lookup *lookup = batch->lookup;
     const pumice_embed_params *params = &lookup->params;
-    int64_t pitch = params->output_stride * pumice_type_bytes(params->output_type);
     struct job job; /* only the tables in use are filled in */
     job.run = lookup->kernel->task;
-    job.call = (struct bag_call){lookup->bags, params->output, pitch, params->output_type};
+    job.call = (struct bag_call){lookup->bags, params->output, params->output_type};
     TRY(pool_configure(&job.threads));
     for (int first = 0; first < batch->count; first += TABLES_PER_JOB) {
         job.table_count = MIN(TABLES_PER_JOB, batch->count - first);

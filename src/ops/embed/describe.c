@@ -19,7 +19,7 @@ static void describe_on_cpu(const void *arguments)
         start_summary(args);
     for (int i = 0; i < args->count; i++) {
         args->batch.features[args->first + i] = args->features[i];
-        find_facts(&args->batch, args->first + i);
+        find_facts(args, args->first + i);
     }
 }
 
@@ -31,26 +31,25 @@ static struct feature feature_of(const struct batch_plan *plan, int i, pumice_op
         .table = table->bag,
         .cache = given->cache ? given->cache->cache : (struct cache){.row_bytes = table->row_bytes},
         .random_state = optimizer ? given->random_state : NULL,
+        .first_key = plan->table_keys[i].first,
         .owner = plan->table_keys[i].owner,
         .type = (uint8_t)given->type,
         .fetched = is_fetched(plan, i),
     };
-    feature.table.first_key = plan->table_keys[i].first;
     for (int slot = 0; slot < slot_count(optimizer); slot++)
         feature.slots[slot] = slot_data(given, slot_of(optimizer, slot));
     return feature;
 }
 
 pumice_status batch_describe(const struct launcher *launcher, const struct batch_plan *plan,
-                             const struct batch *batch, pumice_optimizer optimizer,
-                             const int64_t *sparse_count)
+                             const struct batch *batch, const struct step_inputs *step)
 {
     const struct lookup *lookup = plan->lookup;
-    describe_args args = {*batch, lookup->caches ? lookup->caches->totals : NULL, sparse_count};
+    describe_args args = {*batch, lookup->caches ? lookup->caches->totals : NULL, *step};
     for (; args.first < plan->count; args.first += args.count) {
         args.count = MIN(FEATURES_PER_LAUNCH, plan->count - args.first);
         for (int i = 0; i < args.count; i++)
-            args.features[i] = feature_of(plan, args.first + i, optimizer);
+            args.features[i] = feature_of(plan, args.first + i, step->optimizer);
         if (runs_on_cpu(lookup))
             TRY(launch_on_cpu(launcher, "describe", describe_on_cpu, &args, sizeof args));
         else

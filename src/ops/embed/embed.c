@@ -14,8 +14,9 @@ static pumice_status import_forward(pumice_queue *queue, const pumice_embed_para
 {
     pumice_embed_params *params = &lookup->params;
     TRY(lookup_import(queue, given, true, lookup));
-    return check_matrix("output", params->output, params->output_type, output_rows(params),
-                        lookup->width, &params->output_stride);
+    return lookup_place_outputs(lookup,
+                                (struct output_array){"output", params->output, params->output_type,
+                                                      params->output_stride});
 }
 
 /* ---- Planning ---- */
@@ -67,7 +68,7 @@ static pumice_status execute(const struct launcher *launcher, const struct forwa
     struct fetch fetch;
     if (plan->batch.fetches) {
         fetch = lay_out(plan, &(struct bump_allocator){workspace});
-        TRY(batch_describe(launcher, &plan->batch, &fetch.args.batch, PUMICE_NO_OPTIMIZER, NULL));
+        TRY(batch_describe(launcher, &plan->batch, &fetch.args.batch, &(struct step_inputs){0}));
         TRY(fetch_rows(launcher, &fetch));
     }
     if (plan->purpose == FETCH_AHEAD)

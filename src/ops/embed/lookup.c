@@ -87,30 +87,23 @@ static pumice_status add_table(struct lookup *lookup, int64_t number)
     static char no_rows; /* an empty table's `data` may be NULL, to which C cannot add */
     const pumice_embed_params *params = &lookup->params;
     struct lookup_table *table = &lookup->tables[number];
-    const pumice_table *given = &table->given, *first = &lookup->tables[0].given;
+    const pumice_table *given = &table->given;
     size_t stride = params->tables[0].size;
-    bool pooled = params->pooling != PUMICE_POOL_NONE;
     TRY(import_table((const char *)params->tables + (size_t)number * stride, &table->given));
     if (given->size != stride)
         return INVALID("its `size` is %zu, and the first table's %zu", given->size, stride);
-    if (!pooled && given->columns != first->columns)
-        return INVALID("without pooling it must have the first table's %" PRId64
-                       " columns, not %" PRId64,
-                       first->columns, given->columns);
 
     table->bag = (struct bag_table){
         .data = given->rows ? given->data : &no_rows,
         .rows = given->rows,
         .row_pitch = table_pitch(given),
         .padding_index = given->padding_index,
-        .output_column = pooled ? lookup->width : 0,
         .columns = (int32_t)given->columns,
-        .number = (uint32_t)number & INT32_MAX,
+        .number = (uint32_t)number & 0xffffff,
         .has_padding = given->has_padding,
     };
     table->row_bytes = (int32_t)table_row_bytes(given);
     table->on_host = false;
-    lookup->width = table->bag.output_column + given->columns;
     return given->cache ? add_cache(lookup, given) : PUMICE_OK;
 }
 
@@ -123,7 +116,6 @@ static pumice_status import_tables(struct lookup *lookup)
         return INVALID("`tables` is NULL");
     TRY(find_room(lookup, count));
     lookup->caches = NULL;
-    lookup->width = 0;
     for (int64_t number = 0; number < count; number++)
         TRY(about_table(number, add_table(lookup, number)));
     return PUMICE_OK;
@@ -141,12 +133,8 @@ static pumice_status check_integers(const char *name, const char *type_member, c
     return check_vector(name, data, type, count);
 }
 
-static pumice_status check_bags(pumice_embed_params *params)
+static pumice_status check_bags(pumice_embed_params *params, int64_t bags)
 {
-    if (params->batch < 0 || params->batch > REPORT_LAST_POSITION / params->table_count)
-        return INVALID("`batch` is %" PRId64 ": there must be from 0 to 2^46 bags in all",
-                       params->batch);
-    int64_t bags = params->table_count * params->batch;
     if (!params->offset_type)
         params->offset_type = params->index_type;
     TRY(check_integers("indices", "index_type", params->indices, params->index_type,
@@ -154,19 +142,20 @@ static pumice_status check_bags(pumice_embed_params *params)
     TRY(check_integers("offsets", "offset_type", params->offsets, params->offset_type,
                        params->offset_count));
     if (params->offsets && params->offset_count != bags + 1 && params->offset_count != bags)
-        return INVALID("`offset_count` is %" PRId64 ": %" PRId64 " tables of %" PRId64
-                       " bags need %" PRId64 ", or one fewer",
-                       params->offset_count, params->table_count, params->batch, bags + 1);
+        return INVALID("`offset_count` is %" PRId64 ": the tables' %" PRId64 " bags need %" PRId64
+                       ", or one fewer",
+                       params->offset_count, bags, bags + 1);
     if (!params->offsets && (bags ? params->index_count % bags : params->index_count))
         return INVALID("%" PRId64 " indices do not make %" PRId64 " equal bags: pass `offsets`",
                        params->index_count, bags);
     return PUMICE_OK;
 }
 
-static pumice_status check_weights_and_output_type(pumice_embed_params *params,
-                                                   const pumice_table *first)
+static pumice_status check_weights_and_output_type(struct lookup *lookup)
 {
-    if (params->weights && !pooling_adds(params->pooling))
+    pumice_embed_params *params = &lookup->params;
+    const pumice_table *first = &lookup->tables[0].given;
+    if (params->weights && !takes_weights(lookup))
         return INVALID("weights go with sum and mean pooling only");
     if (params->weights)
         TRY(check_vector("weights", params->weights, PUMICE_F32, params->index_count));
@@ -175,15 +164,45 @@ static pumice_status check_weights_and_output_type(pumice_embed_params *params,
     return check_float_or_half("output_type", params->output_type);
 }
 
-static pumice_status check_pooling(pumice_pooling pooling)
+static pumice_status check_policy(const pumice_embed_params *params)
 {
-    switch (pooling) {
-    case PUMICE_POOL_SUM:
-    case PUMICE_POOL_MEAN:
-    case PUMICE_POOL_MAX:
-    case PUMICE_POOL_NONE: return PUMICE_OK;
-    }
-    return INVALID("`pooling` is %d, which is not a pumice_pooling", pooling);
+    if ((unsigned)params->index_policy > PUMICE_SKIP_BAD_INDICES)
+        return INVALID("`index_policy` is %d, which is not a pumice_index_policy",
+                       params->index_policy);
+    return params->skipped ? check_vector("skipped", params->skipped, PUMICE_I64, 1) : PUMICE_OK;
+}
+
+static pumice_status check_unpooled(const struct lookup *lookup, int64_t number)
+{
+    int64_t columns = lookup->tables[number].given.columns, first = lookup->tables[0].given.columns;
+    if (columns != first)
+        return INVALID("without pooling it must have the first table's %" PRId64
+                       " columns, not %" PRId64,
+                       first, columns);
+    return PUMICE_OK;
+}
+
+static pumice_status import_bags(struct lookup *lookup)
+{
+    pumice_embed_params *params = &lookup->params;
+    struct bags *bags = &lookup->bags;
+    TRY(import_features(lookup));
+    for (int64_t number = 1; number < params->table_count && !bags->pooled; number++)
+        TRY(about_table(number, check_unpooled(lookup, number)));
+    TRY(check_bags(params, bags->bag_count));
+    TRY(check_weights_and_output_type(lookup));
+    TRY(check_policy(params));
+    bags->indices = params->indices;
+    bags->offsets = params->offsets;
+    bags->weights = params->weights;
+    bags->index_count = params->index_count;
+    bags->offset_count = params->offset_count;
+    bags->bag_length = params->index_count / MAX(1, bags->bag_count);
+    bags->skipped = params->skipped;
+    bags->skips = params->index_policy == PUMICE_SKIP_BAD_INDICES;
+    bags->wide_indices = params->index_type == PUMICE_I64;
+    bags->wide_offsets = params->offset_type == PUMICE_I64;
+    return PUMICE_OK;
 }
 
 pumice_status lookup_import(pumice_queue *queue, const pumice_embed_params *given, bool has_bags,
@@ -197,25 +216,11 @@ pumice_status lookup_import(pumice_queue *queue, const pumice_embed_params *give
     if (!has_bags)
         *params = (pumice_embed_params){
             .tables = params->tables, .table_count = params->table_count, .kernel = params->kernel};
-    TRY(check_pooling(params->pooling));
+    lookup->bags = (struct bags){.errors = queue->errors->sink, .pooled = true};
+    lookup->poolings = 0;
     TRY(import_tables(lookup));
-    if (has_bags) {
-        TRY(check_bags(params));
-        TRY(check_weights_and_output_type(params, &lookup->tables[0].given));
-    }
-    lookup->bags = (struct bags){
-        .indices = params->indices,
-        .offsets = params->offsets,
-        .weights = params->weights,
-        .batch = params->batch,
-        .index_count = params->index_count,
-        .offset_count = params->offset_count,
-        .bag_length = params->index_count / MAX(1, params->table_count * params->batch),
-        .errors = queue->errors->sink,
-        .pooling = params->pooling,
-        .wide_indices = params->index_type == PUMICE_I64,
-        .wide_offsets = params->offset_type == PUMICE_I64,
-    };
+    if (has_bags)
+        TRY(import_bags(lookup));
     return choose_kernel(lookup);
 }
 
@@ -238,6 +243,7 @@ pumice_status lookup_locate(struct lookup *lookup, bool dry_run)
         TRY(memory_unless_empty(device, "offsets", bags->offset_count, &bags->offsets));
         TRY(memory_unless_empty(device, "weights", bags->index_count,
                                 (const void **)&bags->weights));
+        TRY(memory_for_kernels(device, "skipped", (const void **)&bags->skipped));
     }
     for (int64_t number = 0; number < lookup->params.table_count; number++) {
         pumice_status status = locate_table(device, &lookup->tables[number]);

@@ -30,17 +30,18 @@ struct table_keys {
     int32_t owner; /* the first feature that has this table */
 };
 
-/* A call with more tables keeps them in its thread's buffer. These take under 6 KiB of stack. */
+/* A call with more tables keeps them in its thread's buffer. These take under 7 KiB of stack. */
 enum { TABLES_ON_STACK = 32 };
 
 /* It points into itself, and so cannot be copied. */
 struct lookup {
     pumice_queue *queue;
-    pumice_embed_params params; /* with its defaults filled in */
-    struct bags bags;           /* the same, as kernels take it */
+    /* With its defaults filled in. `batch` is the greatest feature's, and `pooling` the first's. */
+    pumice_embed_params params;
+    struct bags bags; /* the same, as kernels take it */
     const struct embed_kernel *kernel;
     struct cache_group *caches; /* or NULL */
-    int64_t width;              /* of an output row */
+    unsigned poolings;          /* a bit for each mode that a feature has */
     int widest_access;          /* bytes; benchmarks lower it */
     struct lookup_table *tables;
     struct table_keys *room_for_keys; /* lent to one plan at a time */
@@ -53,6 +54,20 @@ struct lookup {
  * and the kernel count. The driver is not asked anything. */
 pumice_status lookup_import(pumice_queue *queue, const pumice_embed_params *given, bool has_bags,
                             struct lookup *lookup);
+
+/* The forward pass's output, or its gradient. The stride is in elements, or 0. */
+struct output_array {
+    const char *name;
+    const void *data;
+    pumice_type type;
+    int64_t stride;
+};
+
+/* Checks that array, and tells each table where its bags lie in it. */
+pumice_status lookup_place_outputs(struct lookup *lookup, struct output_array array);
+
+/* A step of lookup_import, after the tables': gives each its bags and its pooling. */
+pumice_status import_features(struct lookup *lookup);
 
 /* Ends the import: finds out where the tables and the bags lie, and what the device calls those
  * places. An operand that it cannot read is an error, except in a dry run, which reads none. */
@@ -74,6 +89,16 @@ static inline bool same_rows(const struct lookup_table *a, const struct lookup_t
 static inline uint64_t row_alignments(const struct lookup_table *table)
 {
     return (uintptr_t)table->given.data | (uint64_t)(table->bag.row_pitch | table->row_bytes);
+}
+
+static inline bool has_pooling(const struct lookup *lookup, pumice_pooling pooling)
+{
+    return lookup->poolings >> pooling & 1;
+}
+
+static inline bool takes_weights(const struct lookup *lookup)
+{
+    return has_pooling(lookup, PUMICE_POOL_SUM) || has_pooling(lookup, PUMICE_POOL_MEAN);
 }
 
 static inline bool runs_on_cpu(const struct lookup *lookup)

@@ -52,8 +52,9 @@ pumice_status plan_batch(const struct lookup *lookup, int64_t first, enum fetch_
         return PUMICE_OK;
     plan->keys = number_rows(plan, sorts_all, lookup->room_for_keys);
     plan->table_keys = lookup->room_for_keys;
+    const struct bag_table *last = &plan->tables[plan->count - 1].bag;
     if (plan->keys > LARGEST_ARRAY || !sort_fits(entries, plan->keys) ||
-        lookup->params.batch * plan->count > INT32_MAX)
+        last->first_bag + last->bag_count - plan->tables[0].bag.first_bag > INT32_MAX)
         return FAILURE(PUMICE_UNSUPPORTED,
                        "%" PRId64 " entries of %" PRId64
                        " rows are too many to sort: entries and bags must be fewer than 2^31, and "

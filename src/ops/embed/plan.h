@@ -45,5 +45,4 @@ struct batch batch_lay_out(const struct batch_plan *plan, struct bump_allocator 
 
 /* Enqueues the writing of the tables' descriptions, with their state if there is an optimizer. */
 pumice_status batch_describe(const struct launcher *launcher, const struct batch_plan *plan,
-                             const struct batch *batch, pumice_optimizer optimizer,
-                             const int64_t *sparse_count);
+                             const struct batch *batch, const struct step_inputs *step);

@@ -9,20 +9,20 @@
 /* ---- Planning ---- */
 
 /* Whether the assumptions of kernels/embed/plain.c hold. */
-static bool is_plain(const pumice_embed_params *p, const struct lookup_table *table, int values)
+static bool is_plain(const struct lookup *lookup, const struct lookup_table *table, int values)
 {
+    const pumice_embed_params *p = &lookup->params;
     const struct bag_table *bag = &table->bag;
-    int64_t bytes = pumice_type_bytes(p->output_type), pitch = p->output_stride * bytes;
-    bool simple = pooling_adds(p->pooling) && !p->weights && p->offset_type == p->index_type &&
+    bool simple = pooling_adds(pooling_of(bag)) && !p->weights && p->offset_type == p->index_type &&
                   !bag->has_padding && !table->given.quantization && p->index_count &&
                   values * pumice_type_bytes(table->given.type) >= 8;
-    bool small = (p->index_count | p->table_count * p->batch | bag->rows | bag->row_pitch |
-                  pitch) <= INT32_MAX &&
-                 p->batch * (bag->columns / values) < INT32_MAX / 2;
+    bool small = (p->index_count | lookup->bags.bag_count | bag->rows | bag->row_pitch |
+                  bag->output_pitch) <= INT32_MAX &&
+                 (int64_t)bag->bag_count * (bag->columns / values) < INT32_MAX / 2;
     return simple && small &&
            widest_access_for((uintptr_t)p->output |
-                             (uint64_t)(pitch | bag->output_column * bytes)) >=
-               MIN(16, values * bytes);
+                             (uint64_t)(bag->output_pitch | bag->output_offset)) >=
+               MIN(16, values * pumice_type_bytes(p->output_type));
 }
 
 /* A fetched row starts on 16 bytes, wherever its table does. */
@@ -38,9 +38,8 @@ static struct table_class class_of(const struct batch_plan *batch, int i)
         class.values = access >= 4 && table->bag.columns % 8 == 0 ? 8 : 1;
     else
         class.values = (uint8_t)MAX(1, access / pumice_type_bytes(class.type));
-    class.form = fetched                                          ? FETCHED
-                 : is_plain(&lookup->params, table, class.values) ? PLAIN
-                                                                  : GENERAL;
+    class.form = fetched ? FETCHED : is_plain(lookup, table, class.values) ? PLAIN : GENERAL;
+    class.pooling = pooling_adds(pooling_of(&table->bag)) ? PUMICE_POOL_SUM : table->bag.pooling;
     return class;
 }
 
@@ -90,12 +89,12 @@ static pumice_status find_gpu_kernel(const struct lookup *lookup, struct table_c
                                      const pumice_kernel **kernel)
 {
     const pumice_embed_params *params = &lookup->params;
-    const char *name = general_kernel(params->pooling);
+    const char *name = general_kernel((pumice_pooling)class.pooling);
     struct variant variant = {FAMILY_EMBED, class.type,
                               .bytes = class.values * pumice_type_bytes(class.type)};
     if (class.form == PLAIN) {
         /* Bags of one row gain from many threads, not from many loads in each. */
-        bool short_bags = params->index_count < 2 * params->table_count * params->batch;
+        bool short_bags = params->index_count < 2 * lookup->bags.bag_count;
         name = params->index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
         variant.family = short_bags && variant.bytes == 16 ? FAMILY_EMBED_SHORT : FAMILY_EMBED_LONG;
     }
@@ -121,7 +120,7 @@ static int64_t blocks_for(const pumice_embed_params *params, const struct lookup
                           struct table_class class, const pumice_kernel *kernel)
 {
     int64_t entries = MAX(1, divide_up(params->index_count, params->table_count));
-    int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : params->batch;
+    int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : table->bag.bag_count;
     return divide_up(rows * (table->bag.columns / class.values), kernel->threads);
 }
 
@@ -157,11 +156,7 @@ static pumice_status pool_class(const struct launcher *launcher, const struct ba
     TRY(find_gpu_kernel(lookup, class, &kernel));
     if (launcher->dry_run)
         return PUMICE_OK;
-    bag_args launch = {lookup->bags,
-                       params->output,
-                       params->output_stride * pumice_type_bytes(params->output_type),
-                       class.type,
-                       params->output_type,
+    bag_args launch = {lookup->bags, params->output, class.type, params->output_type,
                        class.quantization};
     bag_args *args = &launch;
     if (class.form == FETCHED) {
@@ -171,13 +166,11 @@ static pumice_status pool_class(const struct launcher *launcher, const struct ba
     }
 
     for (int i = 0; i < batch->count; i++) {
-        if (plan->class_of[i] != number)
+        if (plan->class_of[i] != number || !batch->tables[i].bag.bag_count)
             continue;
-        struct bag_table table = as_class_reads_it(batch->tables[i].bag, class);
-        table.first_block = all_blocks(args);
-        args->tables[args->table_count++] = table;
-        args->tables[args->table_count].first_block =
-            table.first_block + blocks_for(params, &batch->tables[i], class, kernel);
+        args->first_blocks[args->table_count + 1] =
+            all_blocks(args) + blocks_for(params, &batch->tables[i], class, kernel);
+        args->tables[args->table_count++] = as_class_reads_it(batch->tables[i].bag, class);
         if (args->table_count == TABLES_PER_LAUNCH)
             TRY(flush(launcher->queue, kernel, &launch));
     }

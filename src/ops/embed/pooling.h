@@ -7,7 +7,8 @@
 
 struct table_class {
     uint8_t type, quantization;
-    uint8_t values; /* of a GPU thread */
+    uint8_t pooling; /* a sum stands for a mean too */
+    uint8_t values;  /* of a GPU thread */
     enum __attribute__((packed)) {
         GENERAL, /* kernels/embed/portable.c */
         PLAIN,   /* kernels/embed/plain.c */
@@ -15,7 +16,7 @@ struct table_class {
     } form;
 };
 
-enum { MOST_CLASSES = 256 }; /* a format makes at most 12: four widths in each form */
+enum { MOST_CLASSES = 256 }; /* a format makes at most 20: four widths in five kernels */
 
 struct pooling_plan {
     int count;

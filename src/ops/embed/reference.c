@@ -15,6 +15,7 @@ static float value_in(const struct cpu_table *table, int64_t index, int32_t colu
 static float pool_column(const struct bag_call *call, const struct cpu_table *table,
                          struct positions bag, int64_t column)
 {
+    pumice_pooling pooling = pooling_of(&table->bag);
     float result = 0;
     int64_t used = 0;
     for (int64_t at = bag.begin; at < bag.end; at++) {
@@ -22,21 +23,21 @@ static float pool_column(const struct bag_call *call, const struct cpu_table *ta
         if (!is_row(&table->bag, index) || is_padding(&table->bag, index))
             continue;
         float value = value_in(table, index, (int32_t)column);
-        if (pooling_adds(call->bags.pooling))
+        if (pooling_adds(pooling))
             result += call->bags.weights ? call->bags.weights[at] * value : value;
         else if (!used || value > result)
             result = value;
         used++;
     }
-    return call->bags.pooling == PUMICE_POOL_MEAN && used ? result / (float)used : result;
+    return pooling == PUMICE_POOL_MEAN && used ? result / (float)used : result;
 }
 
 static void pool_bag(const struct bag_call *call, const struct cpu_table *table,
                      struct positions bag, int64_t output_row)
 {
     for (int64_t column = 0; column < table->bag.columns; column++)
-        element_set(call->output + output_row * call->output_pitch, call->output_type,
-                    table->bag.output_column + column, pool_column(call, table, bag, column));
+        element_set(output_at(call->output, &table->bag, output_row), call->output_type, column,
+                    pool_column(call, table, bag, column));
     report_bad_index(&call->bags, &table->bag, bag);
 }
 
@@ -44,9 +45,8 @@ void bag_task_reference(const struct bag_call *call, const struct cpu_table *tab
                         struct positions rows)
 {
     for (int64_t row = rows.begin; row < rows.end; row++) {
-        struct positions bag = call->bags.pooling == PUMICE_POOL_NONE
-                                   ? (struct positions){row, row + 1}
-                                   : find_bags(&call->bags, table->bag.number, row, 1, true);
+        struct positions bag = call->bags.pooled ? find_bags(&call->bags, &table->bag, row, 1, true)
+                                                 : (struct positions){row, row + 1};
         pool_bag(call, table, bag, row);
     }
 }

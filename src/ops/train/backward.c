@@ -18,15 +18,17 @@ struct backward_plan {
 
 static bool routes_maxima(const struct backward *call)
 {
-    return call->lookup.params.pooling == PUMICE_POOL_MAX;
+    return has_pooling(&call->lookup, PUMICE_POOL_MAX);
 }
 
 static bool needs_bag_sizes(const struct batch_plan *batch)
 {
-    bool padded = false;
-    for (int i = 0; i < batch->count; i++)
-        padded |= batch->tables[i].bag.has_padding;
-    return padded && batch->lookup->params.pooling == PUMICE_POOL_MEAN;
+    for (int i = 0; i < batch->count; i++) {
+        const struct bag_table *table = &batch->tables[i].bag;
+        if (pooling_of(table) == PUMICE_POOL_MEAN && may_leave_out(&batch->lookup->bags, table))
+            return true;
+    }
+    return false;
 }
 
 static void lay_out_sums(const struct backward_plan *plan, struct bump_allocator *allocator,
@@ -49,6 +51,28 @@ static void lay_out_sums(const struct backward_plan *plan, struct bump_allocator
     args->runs = bump_allocate(allocator, MIN(entries, plan->batch.keys), sizeof *args->runs);
 }
 
+static struct sparse sparse_of(const pumice_sparse_gradient *sparse)
+{
+    return (struct sparse){sparse->count,  sparse->tables,   sparse->rows,
+                           sparse->values, sparse->capacity, sparse->stride};
+}
+
+static struct update_rule rule_for(const pumice_backward_params *params)
+{
+    bool l2 = params->decay_mode == PUMICE_DECAY_L2;
+    return (struct update_rule){
+        .rate = params->device_learning_rate ? 1 : params->learning_rate,
+        .epsilon = params->epsilon,
+        .scale = 1,
+        .l2_decay = l2 ? params->weight_decay : 0,
+        .decoupled_decay = l2 ? 0 : params->weight_decay,
+        .beta1 = (float)params->beta1,
+        .beta2 = (float)params->beta2,
+        .gain1 = (float)(1 - params->beta1),
+        .gain2 = (float)(1 - params->beta2),
+    };
+}
+
 static struct training lay_out(const struct backward_plan *plan, struct bump_allocator *allocator,
                                struct fetch *fetch)
 {
@@ -56,24 +80,20 @@ static struct training lay_out(const struct backward_plan *plan, struct bump_all
     const struct lookup *lookup = &call->lookup;
     const pumice_device *device = lookup->queue->device;
     const pumice_backward_params *params = &call->params;
-    const pumice_sparse_gradient *sparse = &call->sparse;
     struct training training = {
         .args =
             {
                 .batch = batch_lay_out(&plan->batch, allocator),
                 .gradient = params->gradient,
-                .gradient_pitch =
-                    params->gradient_stride * pumice_type_bytes(params->gradient_type),
-                .gradient_type = params->gradient_type,
-                .source_type =
-                    params->gradient && !routes_maxima(call) ? params->gradient_type : PUMICE_F32,
-                .sparse = {sparse->count, sparse->tables, sparse->rows, sparse->values,
-                           sparse->capacity, sparse->stride},
+                .source_type = params->gradient ? params->gradient_type : PUMICE_F32,
+                .max_gradient = params->gradient ? params->max_gradient : 0,
+                .sparse_in = sparse_of(&call->sparse_in),
+                .sparse_out = sparse_of(&call->sparse_out),
                 .weight_gradients = params->weight_gradients,
                 .optimizer = params->optimizer,
-                .learning_rate = params->device_learning_rate ? 1 : params->learning_rate,
+                .rule = rule_for(params),
                 .device_learning_rate = params->device_learning_rate,
-                .epsilon = params->epsilon,
+                .gradient_scale = params->gradient_scale,
                 .widest = call->widest,
             },
         .threads = device->chip->compute_units,
@@ -88,11 +108,11 @@ static struct training lay_out(const struct backward_plan *plan, struct bump_all
     training.sorter = sorter_lay_out(device, allocator, call->entries, plan->batch.keys);
     args->sources = bump_allocate(allocator, call->entries, sizeof *args->sources);
     if (!training.loops && needs_bag_sizes(&plan->batch))
-        args->bag_sizes = bump_allocate(allocator, plan->batch.count * lookup->params.batch,
-                                        sizeof *args->bag_sizes);
+        args->bag_sizes = bump_allocate(allocator, lookup->bags.bag_count, sizeof *args->bag_sizes);
     if (routes_maxima(call))
         args->routed =
-            bump_allocate(allocator, call->entries, (size_t)call->widest * sizeof(float));
+            bump_allocate(allocator, call->entries,
+                          (size_t)call->widest * (size_t)pumice_type_bytes(args->source_type));
     if (changes_something(args))
         lay_out_sums(plan, allocator, &training);
     return training;
@@ -112,25 +132,27 @@ static void note_alignment(int *values, uint64_t bytes, pumice_type type)
 static int values_per_thread(const struct backward *call)
 {
     const pumice_backward_params *params = &call->params;
-    const pumice_sparse_gradient *sparse = &call->sparse;
     int values = 8;
     for (int i = 0; i < call->lookup.params.table_count; i++) {
         const pumice_table *table = &call->lookup.tables[i].given;
         values = MIN(values, widest_access_for((uint64_t)table->columns));
         note_alignment(&values, (uintptr_t)table->data | (uint64_t)table_pitch(table), table->type);
+        const struct bag_table *bag = &call->lookup.tables[i].bag;
+        if (params->gradient)
+            note_alignment(&values,
+                           (uintptr_t)params->gradient |
+                               (uint64_t)(bag->output_offset | bag->output_pitch),
+                           params->gradient_type);
         for (int number = 0; number < slot_count(params->optimizer); number++) {
             struct state_slot slot = slot_of(params->optimizer, number);
             if (slot.extent == PER_ELEMENT)
                 note_alignment(&values, (uintptr_t)slot_data(table, slot), slot.type);
         }
     }
-    if (params->gradient)
-        note_alignment(
-            &values,
-            (uintptr_t)params->gradient |
-                (uint64_t)(params->gradient_stride * pumice_type_bytes(params->gradient_type)),
-            params->gradient_type);
-    note_alignment(&values, (uintptr_t)sparse->values | (uint64_t)sparse->stride * sizeof(float),
+    const pumice_sparse_gradient *in = &call->sparse_in, *out = &call->sparse_out;
+    note_alignment(&values,
+                   (uintptr_t)in->values | (uintptr_t)out->values |
+                       (uint64_t)(in->stride | out->stride) * sizeof(float),
                    PUMICE_F32);
     return values == 2 ? 1 : values;
 }
@@ -160,8 +182,11 @@ static pumice_status execute(const struct launcher *launcher, const struct backw
     const struct backward *call = plan->call;
     struct fetch fetch;
     struct training training = lay_out(plan, &(struct bump_allocator){workspace}, &fetch);
-    TRY(batch_describe(launcher, &plan->batch, &training.args.batch, call->params.optimizer,
-                       call->sparse.count));
+    const pumice_backward_params *params = &call->params;
+    const struct step_inputs step = {params->optimizer,      params->beta1,
+                                     params->beta2,          call->sparse_in.count,
+                                     call->sparse_out.count, params->skip_update};
+    TRY(batch_describe(launcher, &plan->batch, &training.args.batch, &step));
     if (plan->batch.fetches)
         TRY(fetch_rows(launcher, &fetch));
     if (runs_on_cpu(&call->lookup))
@@ -190,7 +215,7 @@ pumice_status pumice_embed_backward(pumice_queue *queue, const pumice_backward_p
 {
     struct backward call;
     TRY(backward_import(queue, params, &call));
-    if (!call.params.gradient && !(call.params.sparse && call.params.optimizer))
+    if (!call.params.gradient && !reads_sparse(&call.params))
         return PUMICE_OK; /* the output had no rows */
     return run(&call, false);
 }

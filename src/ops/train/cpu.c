@@ -20,27 +20,40 @@ static void for_each_share(const struct training *training, pool_task *task)
 
 /* ---- Listing ---- */
 
-/* A share of the bags of all features, numbered straight through. Without pooling, a feature is one
- * bag. */
-struct bag_range {
-    int64_t begin, end, each;
+/* Goes through a share of the checked_bags. Without pooling, a feature is one bag. */
+struct bag_walk {
+    int64_t left;
+    int feature;
+    int64_t bag; /* among the feature's */
 };
 
-static struct bag_range bags_of_share(const train_args *args, int64_t share)
+static int64_t bags_of(const struct batch *batch, int feature)
 {
-    int64_t each = args->batch.bags.pooling == PUMICE_POOL_NONE ? 1 : args->batch.bags.batch;
-    int64_t bags = args->batch.feature_count * each;
-    return (struct bag_range){bags * share / args->items.shares,
-                              bags * (share + 1) / args->items.shares, each};
+    return batch->bags.pooled ? batch->features[feature].table.bag_count : 1;
+}
+
+static void move_on(const struct batch *batch, struct bag_walk *walk, int64_t bags)
+{
+    walk->left -= bags;
+    walk->bag += bags;
+    while (walk->left && walk->bag >= bags_of(batch, walk->feature))
+        walk->bag -= bags_of(batch, walk->feature++);
+}
+
+static struct bag_walk walk_share(const train_args *args, int64_t share)
+{
+    int64_t bags = checked_bags(&args->batch);
+    struct bag_walk walk = {bags * (share + 1) / args->items.shares};
+    move_on(&args->batch, &walk, bags * share / args->items.shares);
+    return walk;
 }
 
 static void check_bags(const void *context, int64_t share, int thread_index)
 {
     (void)thread_index;
     const train_args *args = context;
-    struct bag_range range = bags_of_share(args, share);
-    for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++)
-        check_bag(args, (int)(id / each), id % each);
+    for (struct bag_walk at = walk_share(args, share); at.left; move_on(&args->batch, &at, 1))
+        check_bag(args, at.feature, at.bag);
 }
 
 static void list_bags(const void *context, int64_t share, int thread_index)
@@ -49,16 +62,13 @@ static void list_bags(const void *context, int64_t share, int thread_index)
     /* In a local copy, the compiler knows that no store changes the arguments. */
     const train_args copy = *(const train_args *)context, *args = &copy;
     const struct bags *bags = &args->batch.bags;
-    struct bag_range range = bags_of_share(args, share);
-    for (uint32_t id = (uint32_t)range.begin, each = (uint32_t)range.each; id < range.end; id++) {
-        int feature = (int)(id / each);
-        const struct bag_table *table = &args->batch.features[feature].table;
-        struct positions bag = claimed_bags(bags, feature, id % each,
-                                            bags->pooling == PUMICE_POOL_NONE ? bags->batch : 1);
-        float size =
-            bags->pooling == PUMICE_POOL_MEAN ? (float)size_without_padding(bags, table, bag) : 1;
-        for (int64_t at = bag.begin; at < bag.end; at++)
-            list_entry(args, feature, id % each, 1 / MAX(size, 1), (uint32_t)at);
+    for (struct bag_walk at = walk_share(args, share); at.left; move_on(&args->batch, &at, 1)) {
+        const struct bag_table *table = &args->batch.features[at.feature].table;
+        struct positions bag =
+            claimed_bags(bags, table, at.bag, bags->pooled ? 1 : table->bag_count);
+        float size = pooling_of(table) == PUMICE_POOL_MEAN ? (float)bag_size(bags, table, bag) : 1;
+        for (int64_t position = bag.begin; position < bag.end; position++)
+            list_entry(args, at.feature, at.bag, 1 / MAX(size, 1), (uint32_t)position);
     }
 }
 
@@ -66,10 +76,9 @@ static void route_bags(const void *context, int64_t share, int thread_index)
 {
     (void)thread_index;
     const train_args *args = context;
-    struct bag_range range = bags_of_share(args, share);
-    for (int64_t id = range.begin; id < range.end; id++)
+    for (struct bag_walk at = walk_share(args, share); at.left; move_on(&args->batch, &at, 1))
         for (int32_t column = 0; column < args->widest; column++)
-            route_column(args, (int)(id / range.each), id % range.each, column);
+            route_column(args, at.feature, at.bag, column);
 }
 
 static void list_sparse(const void *context, int64_t number, int thread_index)
@@ -88,7 +97,7 @@ static void weigh_entries(const void *context, int64_t number, int thread_index)
     const train_args *args = &training->args;
     struct share share = share_of(&args->items, (uint32_t)number);
     for (uint32_t at = share.begin; at < share.end; at++) {
-        const char *row = row_of_position(args, at);
+        const char *row = weighted_row(args, at);
         args->weight_gradients[at] =
             row ? args->weight_gradients[at] * training->loops->dot(args, &args->sources[at], row)
                 : 0;
@@ -101,7 +110,7 @@ static void list_entries(const struct training *training)
     const train_args *args = &training->args;
     const struct batch *batch = &args->batch;
     for_each_share(training, check_bags);
-    bool valid = !batch->summary->has_bad_data && batch->bags.batch;
+    bool valid = !batch->summary->has_bad_data && batch->bags.bag_count;
     uint32_t begin = valid ? batch->facts[0].begin : 0,
              end = valid ? batch->facts[batch->feature_count - 1].end : 0;
     for (uint32_t at = 0; at < begin; at++)
@@ -240,7 +249,7 @@ void train_on_cpu(const void *arguments)
     if (!may_train(args, runs))
         return;
     for (int number = 0; number < args->batch.feature_count; number++)
-        advance_random_state(args, number);
+        advance_table(args, number);
     for_each_share(&training, sum_chunks);
     for_each_share(&training, update_rows);
 }

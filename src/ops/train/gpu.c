@@ -12,13 +12,13 @@ static pumice_status launch(const struct launcher *launcher, struct variant modu
 
 static pumice_status list_entries(const struct launcher *launcher, const train_args *args)
 {
-    int64_t entries = args->items.capacity,
-            bags = args->batch.feature_count * args->batch.bags.batch;
+    int64_t entries = args->items.capacity, bags = args->batch.bags.bag_count;
     if (!args->gradient)
         return launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_sparse", entries, args);
     if (args->bag_sizes)
         TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "size_bags", bags, args));
-    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_entries", MAX(entries, bags), args));
+    TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "list_entries",
+               MAX(entries, (int64_t)checked_bags(&args->batch)), args));
     if (args->routed)
         TRY(launch(launcher, VARIANT(FAMILY_TRAIN_LIST), "route_maxima", bags * args->widest,
                    args));

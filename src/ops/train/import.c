@@ -8,33 +8,66 @@
 #include "runtime/memory.h"
 
 #define DEFAULT_EPSILON 1e-8F
+#define DEFAULT_BETA1 0.9
+#define DEFAULT_BETA2 0.999
 
-static pumice_status check_rates(pumice_backward_params *params)
+static pumice_status check_not_negative(const char *name, float value)
 {
-    if (!isfinite(params->learning_rate))
-        return INVALID("`learning_rate` is %g", params->learning_rate);
-    if (!isfinite(params->epsilon) || params->epsilon < 0)
-        return INVALID("`epsilon` is %g, and must be positive", params->epsilon);
-    if (params->epsilon == 0)
-        params->epsilon = DEFAULT_EPSILON;
-    if (params->device_learning_rate)
-        TRY(check_vector("device_learning_rate", params->device_learning_rate, PUMICE_F32, 1));
+    if (!isfinite(value) || value < 0)
+        return INVALID("`%s` is %g, and must be positive", name, value);
     return PUMICE_OK;
 }
 
-static bool applies_sparse(const pumice_backward_params *params)
+static pumice_status check_beta(const char *name, double value)
 {
-    return params->sparse && params->optimizer;
+    if (!(value >= 0 && value < 1))
+        return INVALID("`%s` is %g, and must be from 0 to below 1", name, value);
+    return PUMICE_OK;
+}
+
+static pumice_status check_scalar(const char *name, const float *value)
+{
+    return value ? check_vector(name, value, PUMICE_F32, 1) : PUMICE_OK;
+}
+
+static pumice_status check_settings(pumice_backward_params *params)
+{
+    if (!isfinite(params->learning_rate))
+        return INVALID("`learning_rate` is %g", params->learning_rate);
+    TRY(check_not_negative("epsilon", params->epsilon));
+    TRY(check_not_negative("weight_decay", params->weight_decay));
+    TRY(check_not_negative("max_gradient", params->max_gradient));
+    TRY(check_beta("beta1", params->beta1));
+    TRY(check_beta("beta2", params->beta2));
+    if ((unsigned)params->decay_mode > PUMICE_DECAY_L2)
+        return INVALID("`decay_mode` is %d, which is not a pumice_decay_mode", params->decay_mode);
+    if (params->epsilon == 0)
+        params->epsilon = DEFAULT_EPSILON;
+    if (params->beta1 == 0 && params->beta2 == 0) {
+        params->beta1 = DEFAULT_BETA1;
+        params->beta2 = DEFAULT_BETA2;
+    }
+    TRY(check_scalar("device_learning_rate", params->device_learning_rate));
+    TRY(check_scalar("gradient_scale", params->gradient_scale));
+    TRY(check_scalar("skip_update", params->skip_update));
+    return check_scalar("norm", params->norm);
 }
 
 static pumice_status check_job(const pumice_backward_params *params)
 {
-    if (applies_sparse(params) && (params->gradient || params->weight_gradients))
-        return INVALID(
-            "`sparse` and `optimizer` apply a sparse gradient, and go without `gradient` "
-            "and `weight_gradients`: make two calls");
+    if (params->coalesced && (!params->sparse || params->optimizer))
+        return INVALID("`coalesced` goes with `sparse`, and without `optimizer`");
+    if (reads_sparse(params) && (params->gradient || params->weight_gradients))
+        return INVALID("`sparse` and `%s` %s a sparse gradient, and go without `gradient` "
+                       "and `weight_gradients`: make two calls",
+                       params->optimizer ? "optimizer" : "coalesced",
+                       params->optimizer ? "apply" : "coalesce");
     if (!params->sparse && !params->optimizer && !params->weight_gradients)
         return INVALID("there is nothing to do: set `optimizer`, `sparse` or `weight_gradients`");
+    if (!params->optimizer && (params->gradient_scale || params->skip_update))
+        return INVALID("`gradient_scale` and `skip_update` go with an optimizer");
+    if (params->norm && (!params->sparse || params->optimizer))
+        return INVALID("`norm` goes with a call that appends to a sparse gradient");
     return PUMICE_OK;
 }
 
@@ -58,16 +91,32 @@ static pumice_status check_trainable(const struct backward *call, const pumice_t
     return PUMICE_OK;
 }
 
-static pumice_status check_sparse(struct backward *call)
+static pumice_status import_sparse(const struct backward *call, const pumice_sparse_gradient *given,
+                                   pumice_sparse_gradient *sparse)
 {
-    pumice_sparse_gradient *sparse = &call->sparse;
-    TRY(struct_import(sparse, sizeof *sparse, call->params.sparse, "pumice_sparse_gradient"));
+    TRY(struct_import(sparse, sizeof *sparse, given, "pumice_sparse_gradient"));
     TRY(check_vector("sparse->count", sparse->count, PUMICE_I64, 1));
     TRY(check_vector("sparse->rows", sparse->rows, PUMICE_I64, sparse->capacity));
     if (sparse->tables || call->lookup.params.table_count > 1)
         TRY(check_vector("sparse->tables", sparse->tables, PUMICE_I32, sparse->capacity));
     return check_matrix("sparse->values", sparse->values, PUMICE_F32, sparse->capacity,
                         call->widest, &sparse->stride);
+}
+
+static pumice_status import_sparse_gradients(struct backward *call)
+{
+    const pumice_backward_params *params = &call->params;
+    pumice_sparse_gradient *in = &call->sparse_in, *out = &call->sparse_out;
+    *in = *out = (pumice_sparse_gradient){0};
+    if (params->sparse)
+        TRY(import_sparse(call, params->sparse, reads_sparse(params) ? in : out));
+    if (!params->coalesced)
+        return PUMICE_OK;
+    TRY(WITH_CONTEXT(import_sparse(call, params->coalesced, out), "`%s`", "coalesced"));
+    if (in->count == out->count ||
+        (in->capacity && out->capacity && (in->rows == out->rows || in->values == out->values)))
+        return INVALID("`coalesced` has the memory of `sparse`, and needs its own");
+    return PUMICE_OK;
 }
 
 static pumice_status check_gradients(struct backward *call)
@@ -77,9 +126,10 @@ static pumice_status check_gradients(struct backward *call)
     if (!params->gradient_type)
         params->gradient_type = forward->output_type;
     TRY(check_float_or_half("gradient_type", params->gradient_type));
-    TRY(check_matrix("gradient", params->gradient, params->gradient_type, output_rows(forward),
-                     call->lookup.width, &params->gradient_stride));
-    if (params->weight_gradients && !pooling_adds(forward->pooling))
+    TRY(lookup_place_outputs(&call->lookup, (struct output_array){"gradient", params->gradient,
+                                                                  params->gradient_type,
+                                                                  params->gradient_stride}));
+    if (params->weight_gradients && !takes_weights(&call->lookup))
         return INVALID("`weight_gradients` goes with sum and mean pooling only");
     if (params->weight_gradients)
         TRY(check_vector("weight_gradients", params->weight_gradients, PUMICE_F32,
@@ -94,10 +144,10 @@ pumice_status backward_import(pumice_queue *queue, const pumice_backward_params 
     const pumice_embed_params *forward = &call->lookup.params;
     TRY(struct_import(params, sizeof *params, given, "pumice_backward_params"));
     TRY(check_optimizer(params->optimizer));
-    TRY(check_rates(params));
+    TRY(check_settings(params));
     TRY(check_job(params));
-    TRY(lookup_import(queue, params->forward, !applies_sparse(params), &call->lookup));
-    if (!applies_sparse(params))
+    TRY(lookup_import(queue, params->forward, !reads_sparse(params), &call->lookup));
+    if (!reads_sparse(params))
         TRY(check_gradients(call));
     if (forward->table_count > MOST_FEATURES)
         return INVALID("there are %" PRId64 " tables, and a backward call takes at most %d",
@@ -108,10 +158,9 @@ pumice_status backward_import(pumice_queue *queue, const pumice_backward_params 
         TRY(about_table(number, check_trainable(call, &table->given)));
         call->widest = MAX(call->widest, table->bag.columns);
     }
-    call->sparse = (pumice_sparse_gradient){0};
-    if (params->sparse)
-        TRY(check_sparse(call));
-    call->entries = applies_sparse(params) ? call->sparse.capacity : forward->index_count;
+    TRY(import_sparse_gradients(call));
+    call->entries = reads_sparse(params) ? call->sparse_in.capacity : forward->index_count;
+    call->lookup.bags.skipped = NULL; /* the forward pass has counted them */
     return PUMICE_OK;
 }
 
@@ -129,10 +178,12 @@ static bool same_state(const pumice_table *a, const pumice_table *b, pumice_opti
 static pumice_status check_sharing(const struct backward *call)
 {
     const struct lookup_table *tables = call->lookup.tables;
+    bool counts_steps = slots_with(call->params.optimizer, PER_TABLE);
     for (int i = 1; i < call->lookup.params.table_count; i++) {
         int first = 0;
-        while (tables[first].bag.data != tables[i].bag.data)
-            first++;
+        for (; tables[first].bag.data != tables[i].bag.data; first++)
+            if (counts_steps && tables[first].given.step == tables[i].given.step)
+                return INVALID("table %d has the `step` of table %d, and needs its own", i, first);
         if (tables[i].bag.rows &&
             (!same_rows(&tables[first], &tables[i]) ||
              !same_state(&tables[first].given, &tables[i].given, call->params.optimizer)))
@@ -154,12 +205,20 @@ static pumice_status locate_state(pumice_device *device, pumice_optimizer optimi
     return memory_for_kernels(device, "random_state", (const void **)&table->random_state);
 }
 
+static pumice_status locate_sparse(pumice_device *device, pumice_sparse_gradient *sparse)
+{
+    int64_t entries = sparse->capacity;
+    TRY(memory_for_kernels(device, "sparse->count", (const void **)&sparse->count));
+    TRY(memory_unless_empty(device, "sparse->tables", entries, (const void **)&sparse->tables));
+    TRY(memory_unless_empty(device, "sparse->rows", entries, (const void **)&sparse->rows));
+    return memory_unless_empty(device, "sparse->values", entries, (const void **)&sparse->values);
+}
+
 pumice_status backward_locate(struct backward *call, bool dry_run)
 {
     struct lookup *lookup = &call->lookup;
     pumice_device *device = lookup->queue->device;
     pumice_backward_params *params = &call->params;
-    pumice_sparse_gradient *sparse = &call->sparse;
     TRY(lookup_locate(lookup, dry_run));
     if (dry_run)
         return PUMICE_OK;
@@ -171,13 +230,14 @@ pumice_status backward_locate(struct backward *call, bool dry_run)
         {"gradient", output_rows(&lookup->params), &params->gradient},
         {"weight_gradients", lookup->params.index_count, &params->weight_gradients},
         {"device_learning_rate", 1, &params->device_learning_rate},
-        {"sparse->count", 1, &sparse->count},
-        {"sparse->tables", sparse->capacity, &sparse->tables},
-        {"sparse->rows", sparse->capacity, &sparse->rows},
-        {"sparse->values", sparse->capacity, &sparse->values},
+        {"gradient_scale", 1, &params->gradient_scale},
+        {"skip_update", 1, &params->skip_update},
+        {"norm", 1, &params->norm},
     };
     for (int i = 0; i < COUNT_OF(operands); i++)
         TRY(memory_unless_empty(device, operands[i].name, operands[i].count, operands[i].member));
+    TRY(locate_sparse(device, &call->sparse_in));
+    TRY(locate_sparse(device, &call->sparse_out));
     for (int number = 0; number < lookup->params.table_count && params->optimizer; number++)
         TRY(about_table(number,
                         locate_state(device, params->optimizer, &lookup->tables[number].given)));

@@ -9,11 +9,17 @@
 
 struct backward {
     pumice_backward_params params;
-    pumice_sparse_gradient sparse; /* zeros if there is none */
-    int64_t entries; /* indices, or the capacity of a sparse gradient that is applied */
+    pumice_sparse_gradient sparse_in, sparse_out; /* each is zeros if there is none */
+    int64_t entries; /* indices, or the capacity of a sparse gradient that is read */
     int32_t widest;  /* of the tables, in columns */
     struct lookup lookup;
 };
+
+/* Whether the gradient comes from `sparse`, and not from the output's. */
+static inline bool reads_sparse(const pumice_backward_params *params)
+{
+    return params->sparse && (params->optimizer || params->coalesced);
+}
 
 /* As lookup_import and lookup_locate. */
 pumice_status backward_import(pumice_queue *queue, const pumice_backward_params *given,
@@ -31,7 +37,7 @@ struct training {
 
 static inline bool changes_something(const train_args *args)
 {
-    return args->optimizer || args->sparse.count;
+    return args->optimizer || args->sparse_out.count;
 }
 
 /* The floats from one of the CPU's sums to the next: whole vectors, and whole cache lines. */
