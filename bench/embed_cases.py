@@ -1,16 +1,11 @@
-"""The embedding benchmarks' shapes, tables and batches."""
+"""The embedding benchmarks' cases. Each kind is a distribution, and a seed draws cases from it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
 
 import torch
-
-from pumice.torch import EmbeddingStore, Table
-
-BATCHES = 8  # taken in turn, so that no call finds the last one's rows in a cache
-ZIPF = 1.15
-LEARNING_RATE = 0.01
 
 # MLPerf's DLRM-DCNv2: each table's rows, and the length of its bags.
 DLRM = [
@@ -19,76 +14,146 @@ DLRM = [
     (4, 1), (976, 1), (14, 1), (40000000, 12), (40000000, 100), (40000000, 27), (590152, 10),
     (12973, 3), (108, 1), (36, 1),
 ]  # fmt: skip
+DLRM_MOST_ROWS = 5_000_000
+LONGEST_BAG = 20_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    width: int
+    length: float  # the mean of its bags
 
 
 @dataclass(frozen=True)
 class Case:
-    name: str
-    tables: Sequence[tuple[int, int]]  # rows, and the length of a bag
-    width: int
+    tables: Sequence[Shape]
     batch: int
+    dtype: torch.dtype = torch.float16
+    sigma: float = 0  # of the bags' log-normal lengths; with 0 they are equal
+    zipf: float = 1.05  # the exponent of the indices; with 0 they are uniform
+    mode: str = "sum"
+    weighted: bool = False
+    on_host: bool = False
+    cached: float = 0  # the share of a host table's rows that the device keeps
+    bits: int = 0  # of a quantized table's codes
 
-    def bytes_moved(self, row_bytes: int) -> int:
-        """The rows asked for, the indices and an f16 output."""
-        lookups = self.batch * sum(length for _, length in self.tables)
-        return lookups * (row_bytes + 4) + 2 * self.batch * self.width * len(self.tables)
+    def row_bytes(self, table: Shape) -> int:
+        return table.width * self.bits // 8 + 4 if self.bits else table.width * self.dtype.itemsize
+
+    def lookups(self) -> int:
+        return round(self.batch * sum(table.length for table in self.tables))
+
+    def __str__(self) -> str:
+        def span(values: Sequence[float]) -> str:
+            least, most = round(min(values)), round(max(values))
+            return f"{least}" if least == most else f"{least}-{most}"
+
+        words = [
+            f"T={len(self.tables)} B={self.batch}",
+            f"D={span([table.width for table in self.tables])}",
+            f"L={span([table.length for table in self.tables])}",
+            f"int{self.bits}" if self.bits else f"f{8 * self.dtype.itemsize}",
+            f"sigma={self.sigma:g}" * bool(self.sigma),
+            "uniform" * (not self.zipf),
+            self.mode * (self.mode != "sum"),
+            "weighted" * self.weighted,
+            "cached" * bool(self.cached),
+        ]
+        return " ".join(filter(None, words))
 
 
-@dataclass(frozen=True)
-class Batch:
-    per_table: Sequence[torch.Tensor]
-    indices: torch.Tensor
-    offsets: torch.Tensor
+def spread(draw: Random, least: float, most: float) -> int:
+    """A number whose logarithm is uniform, so that each order of magnitude is as likely."""
+    return round(math.exp(draw.uniform(math.log(least), math.log(most))))
 
 
-def cases(on_gpu: bool) -> Iterator[Case]:
-    rows, batch, cap = (10_000_000, 65536, 5_000_000) if on_gpu else (2_000_000, 16384, 1_000_000)
-    yield Case("32 tables D=128 L=20", [(100_000, 20)] * 32, 128, 512)
-    yield Case("MLPerf DLRM", [(min(size, cap), length) for size, length in DLRM], 128, batch // 8)
-    for width in (16, 32, 128, 256):
-        for length in (1, 20, 64):
-            yield Case(f"D={width} L={length}", [(rows, length)], width, batch)
+def float_type(draw: Random) -> torch.dtype:
+    return draw.choice([torch.float16, torch.float32])
 
 
-def draw_rows(rows: int, count: int, zipf: bool) -> torch.Tensor:
-    if not zipf:
-        return torch.randint(rows, (count,), dtype=torch.int32)
-    shares = torch.arange(1, rows + 1, dtype=torch.float64).pow(-ZIPF).cumsum(0)
-    ranks = torch.searchsorted(shares, torch.rand(count, dtype=torch.float64) * shares[-1])
-    return torch.randperm(rows, dtype=torch.int32)[ranks.clamp(max=rows - 1)]
+# ---- The kinds. `number` counts a kind's cases, which take turns at what must not be missed. ----
 
 
-def draw_batches(case: Case, zipf: bool) -> list[Batch]:
-    drawn = [
-        draw_rows(rows, BATCHES * case.batch * length, zipf).view(BATCHES, case.batch, length)
-        for rows, length in case.tables
+def mlperf(draw: Random, number: int) -> Case:
+    tables = [Shape(min(rows, DLRM_MOST_ROWS), 128, length) for rows, length in DLRM]
+    return Case(tables, spread(draw, 4096, 16384), (torch.float16, torch.float32)[number % 2])
+
+
+def one_hot(draw: Random, _number: int) -> Case:
+    width = draw.choice([16, 32, 64, 128])
+    tables = [Shape(min(rows, DLRM_MOST_ROWS), width, 1) for rows, _ in DLRM]
+    return Case(tables, spread(draw, 1024, 65536), float_type(draw))
+
+
+def uniform(draw: Random, number: int) -> Case:
+    """Equal tables and equal bags. Every other case has uniform indices too."""
+    tables = [Shape(spread(draw, 1e6, 2e6), 128, draw.randint(20, 64))] * spread(draw, 4, 32)
+    case = Case(tables, spread(draw, 2048, 16384), float_type(draw), weighted=number % 4 >= 2)
+    return case if number % 2 else replace(case, zipf=0)
+
+
+def production(draw: Random, _number: int) -> Case:
+    widths = [16, 32, 48, 64, 96, 128, 192, 256]
+    tables = [
+        Shape(spread(draw, 100, 2e6), draw.choice(widths), spread(draw, 1, 100))
+        for _ in range(draw.randint(80, 400))
     ]
-    lengths = torch.tensor([length for _, length in case.tables]).repeat_interleave(case.batch)
-    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]).int()
-    return [
-        Batch([d[i] for d in drawn], torch.cat([d[i].flatten() for d in drawn]), offsets)
-        for i in range(BATCHES)
-    ]
+    return Case(tables, spread(draw, 128, 4096), sigma=1)
 
 
-def random_fill(table: torch.Tensor) -> torch.Tensor:
-    values = (torch.rand(100_003, table.shape[1]) * 2 - 1).to(table.dtype)
-    for rows in table.split(len(values)):
-        rows.copy_(values[: len(rows)])
-    return table
+def weighted(draw: Random, number: int) -> Case:
+    return replace(production(draw, number), weighted=True)
 
 
-def random_store(
-    case: Case, dtype: torch.dtype, **options: Any
-) -> tuple[EmbeddingStore, list[torch.Tensor]]:
-    """A store on the default device, and its tables. Like the peers, it rounds to nearest."""
-    tables = [Table(rows, case.width, dtype, "device") for rows, _ in case.tables]
-    store = EmbeddingStore(
-        tables, learning_rate=LEARNING_RATE, round_to_nearest=True, std=0, **options
-    )
-    return store, [random_fill(store.weight(number)) for number in range(len(tables))]
+def long_bags(draw: Random, number: int) -> Case:
+    """Heavy tails, and users' histories."""
+    rows, width, count = spread(draw, 5e5, 5e6), draw.choice([64, 128]), spread(draw, 1, 4)
+    if number % 2:
+        tables = [Shape(rows, width, draw.randint(1000, 2000))] * count
+        return Case(tables, spread(draw, 128, 512), sigma=1)
+    return Case([Shape(rows, width, 50)] * count, spread(draw, 2048, 8192), sigma=2)
 
 
-def bag_starts(case: Case) -> list[torch.Tensor]:
-    """Each table's offsets, as PyTorch takes them."""
-    return [torch.arange(case.batch, dtype=torch.int32) * length for _, length in case.tables]
+def odd_widths(draw: Random, number: int) -> Case:
+    shape = Shape(spread(draw, 1e5, 1e6), (36, 50, 100, 1024)[number % 4], draw.randint(5, 40))
+    tables, batch = [shape] * spread(draw, 2, 8), spread(draw, 1024, 8192)
+    return Case(tables, batch, float_type(draw), sigma=1, mode=draw.choice(["sum", "mean"]))
+
+
+def sequences(draw: Random, _number: int) -> Case:
+    shape = Shape(spread(draw, 1e5, 2e6), draw.choice([64, 128, 256, 512]), 100)
+    return Case([shape], spread(draw, 100, 5000), float_type(draw), sigma=1, mode="none")
+
+
+def host(draw: Random, number: int) -> Case:
+    width, count = draw.choice([64, 128, 256]), spread(draw, 1, 4)
+    rows = round(draw.uniform(3e9, 4e9) / (2 * width * count))
+    tables = [Shape(rows, width, draw.randint(10, 40))] * count
+    return Case(tables, spread(draw, 4096, 16384), on_host=True, cached=number % 2 / 10)
+
+
+def quantized(draw: Random, number: int) -> Case:
+    case = (uniform, one_hot, production)[number % 3](draw, number // 3)
+    return replace(case, bits=(8, 4)[number // 3 % 2], weighted=False)
+
+
+KINDS: dict[str, Callable[[Random, int], Case]] = {
+    kind.__name__: kind
+    for kind in (mlperf, one_hot, uniform, production, weighted, long_bags, odd_widths, sequences)
+    + (host, quantized)
+}
+
+
+def for_cpu(case: Case) -> Case:
+    """The case with fewer rows and bags, so that it takes a CPU about as long as it did a GPU."""
+    shrink = max(1, sum(case.row_bytes(table) * table.rows for table in case.tables) / 1e9)
+    tables = [replace(table, rows=math.ceil(table.rows / shrink)) for table in case.tables]
+    batch = max(16, min(case.batch // 4, case.batch * 200_000 // case.lookups()))
+    return replace(case, tables=tables, batch=batch)
+
+
+def draw_cases(kind: str, seed: int, count: int) -> Iterator[Case]:
+    """A kind's first cases. They do not depend on `count`, or on the other kinds."""
+    draw = Random(f"{kind} {seed}")
+    return (KINDS[kind](draw, number) for number in range(count))

@@ -2,25 +2,20 @@
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
-from embed_cases import (
-    LEARNING_RATE,
-    Batch,
-    Case,
-    bag_starts,
-    cases,
-    draw_batches,
-    random_fill,
-    random_store,
-)
+from embed_cases import Case, draw_cases, for_cpu
+from embed_data import LEARNING_RATE, Batch, draw_batches, random_store
 from timing import Call, host_timer, take_turns
 
 import pumice
 
 SMALL_CALLS = 300  # few enough for a GPU's queue of launches never to fill
 SMALL_REPEATS = 101
+
+Bags = Sequence[tuple[torch.Tensor, torch.Tensor]]  # each table's indices and offsets
 
 
 def small_calls() -> Iterator[tuple[str, Call, Call]]:
@@ -44,20 +39,16 @@ def small_calls() -> Iterator[tuple[str, Call, Call]]:
 
 
 def pytorch_steps(
-    case: Case, tables: Sequence[torch.Tensor], gradient: torch.Tensor, sparse: bool
-) -> Callable[[Batch], torch.Tensor]:
+    tables: Sequence[torch.Tensor], gradient: torch.Tensor, sparse: bool
+) -> Callable[[Bags], torch.Tensor]:
     modules = [
         torch.nn.EmbeddingBag.from_pretrained(table, freeze=False, mode="sum", sparse=sparse)
         for table in tables
     ]
-    optimizer, starts = (
-        torch.optim.SGD([m.weight for m in modules], LEARNING_RATE),
-        bag_starts(case),
-    )
+    optimizer = torch.optim.SGD([m.weight for m in modules], LEARNING_RATE)
 
-    def step(batch: Batch) -> torch.Tensor:
-        bags = zip(modules, batch.per_table, starts, strict=True)
-        output = torch.cat([module(indices.flatten(), s) for module, indices, s in bags], dim=1)
+    def step(bags: Bags) -> torch.Tensor:
+        output = torch.cat([module(*bag) for module, bag in zip(modules, bags, strict=True)], dim=1)
         output.backward(gradient)
         optimizer.step()
         optimizer.zero_grad()
@@ -66,31 +57,35 @@ def pytorch_steps(
     return step
 
 
-def training_calls(device: str, case: Case, zipf: bool) -> list[list[Call]]:
-    """Pumice's, and PyTorch's with sparse and with dense gradients. Its CPU is best at f32."""
-    dtype = torch.float32 if device == "cpu" else torch.float16
-    store, tables = random_store(case, dtype, output_dtype=dtype)
-    gradient = random_fill(torch.empty(case.batch, case.width * len(tables), dtype=dtype))
-    batches = draw_batches(case, zipf)[:4]
+def training_calls(case: Case) -> list[list[Call]]:
+    """Pumice's, and PyTorch's with sparse and with dense gradients."""
+    store, tables = random_store(case, output_dtype=case.dtype, round_to_nearest=True)
+    width = sum(table.width for table in case.tables)
+    gradient = torch.rand(case.batch, width, dtype=case.dtype) * 2 - 1
+    batches = draw_batches(case, 4)
+    by_table = [batch.by_table(case) for batch in batches]
 
     def our_step(batch: Batch) -> torch.Tensor:
         output = store(batch.indices, batch.offsets)
         output.backward(gradient)
         return output
 
-    theirs = [pytorch_steps(case, tables, gradient, sparse) for sparse in (True, False)]
+    sides: list[list[Call]] = [[partial(our_step, batch) for batch in batches]]
+    for sparse in (True, False):
+        step = pytorch_steps(tables, gradient, sparse)
+        sides.append([partial(step, bags) for bags in by_table])
     before, results = [table.clone() for table in tables], []
-    for step in (our_step, theirs[1]):
+    for calls in (sides[0], sides[2]):
         for table, values in zip(tables, before, strict=True):
             table.copy_(values)
-        results.append((step(batches[0]).detach(), tables[0][batches[0].per_table[0][:50]]))
+        results.append((calls[0](), tables[0][by_table[0][0][0][:50]]))
     torch.testing.assert_close(*results, rtol=2e-2, atol=5e-2)
-    return [[partial(step, batch) for batch in batches] for step in (our_step, *theirs)]
+    return sides
 
 
-def time_training(device: str, case: Case, zipf: bool) -> tuple[float, float]:
+def time_training(device: str, case: Case) -> tuple[float, float]:
     with torch.device(device):
-        sides = training_calls(device, case, zipf)
+        sides = training_calls(case)
     ours, *theirs = (host_timer(calls, device) for calls in sides)
     our_seconds, their_seconds = take_turns([ours, min(theirs, key=lambda seconds: seconds())])
     return our_seconds, their_seconds
@@ -114,9 +109,12 @@ def main() -> None:
         torch.testing.assert_close(ours(), theirs())
         timers = [host_timer([call] * SMALL_CALLS, device, waits=False) for call in (ours, theirs)]
         show(name, *take_turns(timers, SMALL_REPEATS))
-    mlperf = next(case for case in cases(device != "cpu") if "MLPerf" in case.name)
-    for zipf in () if arguments.small else (False, True):
-        show(f"{mlperf.name} {'Zipf' if zipf else 'uniform'}", *time_training(device, mlperf, zipf))
+    (case,) = draw_cases("mlperf", seed=1, count=1)
+    if device == "cpu":  # where PyTorch is best at f32
+        case = for_cpu(replace(case, dtype=torch.float32))
+    for zipf in () if arguments.small else (0, case.zipf):
+        name = f"MLPerf B={case.batch} {'Zipf' if zipf else 'uniform'}"
+        show(name, *time_training(device, replace(case, zipf=zipf)))
 
 
 if __name__ == "__main__":

@@ -84,3 +84,25 @@ def graph_timer(calls: Sequence[Call]) -> Timer:
         run_all(calls)
     replay = event_timer(graph.replay)
     return lambda: replay() / len(calls)
+
+
+def queued_timer(calls: Sequence[Call]) -> Timer:
+    """The same for calls that are enqueued behind a sleeping kernel, and so need no graph. The
+    sleep doubles until it outlasts the enqueueing, or until it is clear that the calls wait."""
+    run_all(calls)
+    cycles = max(10**6, int(3e9 * len(calls) * host_seconds(calls, "cuda", waits=False)))
+
+    def seconds() -> float:
+        for doublings in range(4):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda._sleep(cycles << doublings)
+            start.record()
+            run_all(calls)
+            end.record()
+            hidden = not start.query()
+            end.synchronize()
+            if hidden:
+                return float(start.elapsed_time(end)) / 1e3 / len(calls)
+        raise RuntimeError("the calls wait for the GPU, so their launches cannot be hidden")
+
+    return seconds

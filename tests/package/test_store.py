@@ -231,7 +231,7 @@ def test_what_learns_and_how_fast():
 
 
 def test_the_extension_lends_quantized_rows_as_their_bytes():
-    """bench/embed_peers.py relies on it. docs/formats.md has the rows' layouts."""
+    """docs/formats.md has the rows' layouts."""
     row_bytes = {}
     for name, quantization in _native.QUANTIZATIONS.items():
         table = StoreTable(
