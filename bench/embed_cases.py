@@ -138,10 +138,9 @@ def quantized(draw: Random, number: int) -> Case:
     return replace(case, bits=(8, 4)[number // 3 % 2], weighted=False)
 
 
+DEVICE_KINDS = (mlperf, one_hot, uniform, production, weighted, long_bags, odd_widths, sequences)
 KINDS: dict[str, Callable[[Random, int], Case]] = {
-    kind.__name__: kind
-    for kind in (mlperf, one_hot, uniform, production, weighted, long_bags, odd_widths, sequences)
-    + (host, quantized)
+    kind.__name__: kind for kind in (*DEVICE_KINDS, host, quantized)
 }
 
 
