@@ -1,12 +1,12 @@
 # The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
-set(cpu_kernel_sources kernels/embed/cpu.c kernels/embed/cpu_codes.c kernels/train/cpu.c
+set(cpu_bag_loops kernels/embed/cpu_floats.c kernels/embed/cpu_codes.c)
+set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c
     kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c
     kernels/move/cpu.c)
 
 # Instrumenting every copy of their loops would take minutes.
 if(PUMICE_SANITIZE)
-  set_source_files_properties(kernels/embed/cpu.c kernels/embed/cpu_codes.c PROPERTIES
-                              COMPILE_DEFINITIONS SIMD_COMPACT)
+  set_source_files_properties(${cpu_bag_loops} PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 
 function(add_cpu_kernels isa)

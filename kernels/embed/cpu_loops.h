@@ -1,302 +1,255 @@
-/* The loops of embedding bags on the CPU.
+/* The loops of embedding bags on the CPU: output[bag, strip] = sum or max of table[index, strip].
  *
- * A task is a range of one table's bags. A row is cut into strips, each as many vectors as the
- * registers can accumulate, and the task goes through its bags once for each strip. With 8 lanes,
- * 107 columns are strips of
+ * Each loop has a constant number of vectors, so that its sums stay in registers, and yet serves a
+ * range of widths. Half the vectors start at the strip's front, and the others end at its back.
+ * Where the halves overlap they compute the same values, so no width needs a mask or a second pass.
+ * With 8 lanes, 27 columns are
  *
- *     | 8 vectors | 4 vectors | 1 vector | 3 lanes of a partial vector |
+ *     front   | 0..7 | 8..15 |
+ *     back           | 11..18 | 19..26 |
  *
  * The time goes in waiting for memory, so the rows of later entries are prefetched, across the ends
- * of bags. */
+ * of bags, and so are the outputs of later bags. */
 #pragma once
 
-#include "kernels/embed/cpu.h"
-#include "kernels/simd/simd.h"
+#include "kernels/embed/cpu_strips.h"
 
-enum {
-    /* In vectors. With AVX2 a few accumulators spill, which costs less than another pass over the
-     * rows. Twice as many would cost more. */
-    WIDEST_STRIP = LANES > 4 ? 16 : 2,
-    CACHE_LINE = 64,
-    /* The prefetch distance, in entries. It is doubled for strips of one cache line, whose entries
-     * take too little time to cover the memory's latency. */
-    ROWS_AHEAD = 16,
-    /* Of rows with several strips: no more than are prefetched. See bags_at_once. */
-    ENTRIES_AT_ONCE = 16,
-};
+enum { OUTPUTS_AHEAD = 8 }; /* bags */
 
-struct task {
-    const struct bag_call *args;
-    const struct bag_table *table;
-    struct positions rows; /* of the output: bags or, without pooling, indices */
-    pumice_quantization quantization;
-};
-
-/* All but `column` and `lanes` are constants, so each kind of strip gets its own loop. */
-struct strip {
+/* The constants for which a loop is compiled. */
+struct shape {
     pumice_type type;
     int code_bits; /* 8 or 4 if the rows are quantized, in place of the type */
-    /* PLAIN is a sum with no weights, no padding and 32- or 64-bit offsets like its indices.
-     * GREATEST copies a bag of one entry exactly, and so serves for no pooling too. */
-    enum { PLAIN_32, PLAIN_64, ANY_SUM, GREATEST } form;
+    bool greatest; /* it takes the maximum, not the sum */
     int vectors;
-    bool partial; /* its one vector has only `lanes` lanes */
-    int lanes;
-    int64_t column;
+    bool partial; /* its one vector has more lanes than the strip has columns */
 };
 
-/* What the loop over entries reads. In a local copy, the compiler knows that no store changes it.
- */
-struct loop_inputs {
-    const char *first_row;
-    const void *indices;
-    const float *weights;
-    int64_t row_pitch, rows, last_position;
-    bool wide;                  /* the indices are i64 */
-    bool straddles;             /* a row's strip may reach into one more cache line */
-    struct code_layout scaling; /* with `scale_at` counted from the strip */
-};
-
-SIMD_INLINE bool is_plain(struct strip strip)
+SIMD_INLINE int64_t bytes_of(struct shape shape, int64_t columns)
 {
-    return strip.form == PLAIN_32 || strip.form == PLAIN_64;
+    return shape.code_bits ? (columns * shape.code_bits + 7) >> 3
+                           : columns * pumice_type_bytes(shape.type);
 }
 
-SIMD_INLINE int64_t bytes_of(struct strip strip, int64_t columns)
+SIMD_INLINE bool is_in_front(struct shape shape, int vector)
 {
-    return strip.code_bits ? columns * strip.code_bits / 8
-                           : columns * pumice_type_bytes(strip.type);
+    return 2 * vector < shape.vectors;
 }
 
-SIMD_INLINE int strip_bytes(struct strip strip)
+/* A vector's first column, counted from the front or, for those of the back, from the end. */
+SIMD_INLINE int64_t column_of(struct shape shape, int vector)
 {
-    return (int)bytes_of(strip, (int64_t)strip.vectors * LANES);
+    return (int64_t)(is_in_front(shape, vector) ? vector : vector - shape.vectors) * LANES;
+}
+
+/* ---- Reading rows ---- */
+
+/* Touches each cache line of a strip, wherever it starts. A prefetch cannot fault. */
+SIMD_INLINE void prefetch_strip(uintptr_t front, uintptr_t end, int64_t most_bytes)
+{
+    SIMD_UNROLL
+    for (int64_t at = 0; at <= most_bytes / 2; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(front + (uintptr_t)at));
+    SIMD_UNROLL
+    for (int64_t at = (most_bytes - 1) / 2 / CACHE_LINE * CACHE_LINE; at >= 0; at -= CACHE_LINE)
+        __builtin_prefetch((const void *)(end - 1 - (uintptr_t)at));
 }
 
 /* Quantized rows give their codes. */
-SIMD_INLINE floats load_vector(const char *from, struct strip strip)
+SIMD_INLINE floats load_vector(const struct strip *strip, struct shape shape, const char *row,
+                               int vector)
 {
-    if (!strip.code_bits)
-        return strip.partial ? load_some(from, strip.type, strip.lanes)
-                             : load_floats(from, strip.type);
-    if (!strip.partial)
-        return load_codes(from, strip.code_bits);
-    char padded[LANES] = {0};
-    memcpy(padded, from, (size_t)(strip.lanes * strip.code_bits + 7) / 8);
-    return load_codes(padded, strip.code_bits);
-}
-
-SIMD_INLINE struct scaling load_scaling(const char *row, struct code_layout layout)
-{
-    struct scaling scaling;
-    if (!layout.half_scale) {
-        memcpy(&scaling, row + layout.scale_at, sizeof scaling);
-        return scaling;
+    int64_t bytes = bytes_of(shape, strip->columns);
+    if (shape.partial) {
+        floats padded = load_bytes(row, (int)bytes);
+        return shape.code_bits ? load_codes(&padded, shape.code_bits)
+                               : load_floats(&padded, shape.type);
     }
-    uint16_t halves[2];
-    memcpy(halves, row + layout.scale_at, sizeof halves);
-    return (struct scaling){half_to_float(halves[0]), half_to_float(halves[1])};
+    const char *from = (is_in_front(shape, vector) ? row : row + bytes) +
+                       bytes_of(shape, column_of(shape, vector));
+    return shape.code_bits ? load_codes(from, shape.code_bits) : load_floats(from, shape.type);
 }
 
-/* The strip of the row to prefetch. A prefetch cannot fault, so its index needs no check. */
-SIMD_INLINE uintptr_t row_ahead(const struct loop_inputs *inputs, struct strip strip,
-                                int64_t position)
+/* A row's scale, in lane 0, and its bias, in lane 1. */
+SIMD_INLINE four_floats load_scaling(const struct strip *strip, struct shape shape, const char *row)
 {
-    position += strip_bytes(strip) > CACHE_LINE ? ROWS_AHEAD : 2 * ROWS_AHEAD;
-    position = position < inputs->last_position ? position : inputs->last_position;
-    uintptr_t index = (uintptr_t)read_integer(inputs->indices, inputs->wide, position);
-    return (uintptr_t)inputs->first_row + index * (uintptr_t)inputs->row_pitch;
+    if (shape.code_bits == 4 || strip->half_scale)
+        return load_two_halves(row + strip->scale_at);
+    return (four_floats)load_word(row + strip->scale_at, 8);
 }
 
-/* Pools a bag's strip into `values`, and gives the number of entries used. */
-SIMD_INLINE int64_t pool_entries(const struct loop_inputs *inputs, const struct bag_table *table,
-                                 struct positions bag, struct strip strip, floats *values)
+/* ---- Pooling ---- */
+
+struct pooled {
+    floats values[WIDEST_SUM];
+    four_floats biases; /* in lane 1, the sum of a quantized bag's, which is added at the end */
+};
+
+SIMD_INLINE void add_row(const struct strip *strip, struct shape shape, const char *row,
+                         float weight, struct pooled *pooled)
 {
-    bool plain = is_plain(strip);
-    int64_t used = bag.end - bag.begin;
-    bool started = false;
-    float biases = 0;
+    if (shape.code_bits) {
+        four_floats scaling = load_scaling(strip, shape, row) * weight;
+        pooled->biases += scaling;
+        weight = scaling[0];
+    }
+    SIMD_UNROLL
+    for (int v = 0; v < shape.vectors; v++)
+        pooled->values[v] += load_vector(strip, shape, row, v) * weight;
+}
+
+SIMD_INLINE void compare_row(const struct strip *strip, struct shape shape, const char *row,
+                             bool first, struct pooled *pooled)
+{
+    four_floats scaling = shape.code_bits ? load_scaling(strip, shape, row) : (four_floats){0};
+    SIMD_UNROLL
+    for (int v = 0; v < shape.vectors; v++) {
+        floats next = load_vector(strip, shape, row, v);
+        if (shape.code_bits)
+            next = next * scaling[0] + scaling[1];
+        pooled->values[v] = first ? next : greater_of(next, pooled->values[v]);
+    }
+}
+
+/* How a loop reads indices and weights. Their widths are no constants of its shape, which would
+ * multiply the loops for no gain in speed. */
+struct entries {
+    const char *indices;
+    int64_t index_bytes;
+    const float *weights;
+    int64_t weight_mask; /* without weights it is 0, so that every entry reads the same 1 */
+};
+
+SIMD_INLINE void prefetch_entry(const struct strip *strip, struct shape shape,
+                                struct entries entries, int64_t at)
+{
+    /* An index's low half is enough for all but tables of over 2^32 rows, which only run slower. */
+    uint32_t index;
+    at = at < strip->last_ahead ? at : strip->last_ahead;
+    memcpy(&index, entries.indices + at * entries.index_bytes, sizeof index);
+    uintptr_t row = (uintptr_t)strip->first_row + index * (uintptr_t)strip->row_pitch;
+    if (shape.code_bits)
+        __builtin_prefetch((const void *)(row + (uintptr_t)strip->scale_at));
+    prefetch_strip(row, row + (uintptr_t)bytes_of(shape, strip->columns),
+                   bytes_of(shape, (int64_t)shape.vectors * LANES));
+}
+
+/* Gives the number of entries that it left out. */
+SIMD_INLINE int64_t pool_bag(const struct strip *strip, struct shape shape, struct entries entries,
+                             struct positions bag, struct pooled *pooled)
+{
+    int64_t left_out = 0;
     for (int64_t at = bag.begin; at < bag.end; at++) {
-        int64_t index = read_integer(inputs->indices, inputs->wide, at);
-        if (__builtin_expect((uint64_t)index >= (uint64_t)inputs->rows ||
-                                 (!plain && is_padding(table, index)),
-                             0)) {
-            used--;
+        prefetch_entry(strip, shape, entries, at + strip->entries_ahead);
+        uint64_t index = (uint64_t)read_integer(entries.indices, entries.index_bytes == 8, at);
+        if (__builtin_expect(index >= (uint64_t)strip->rows || index == strip->padding_index, 0)) {
+            left_out++;
             continue;
         }
-        const char *row = inputs->first_row + index * inputs->row_pitch;
-        float weight = strip.form == ANY_SUM && inputs->weights ? inputs->weights[at] : 1;
-        uintptr_t ahead = row_ahead(inputs, strip, at);
-        if (inputs->straddles)
-            __builtin_prefetch((const void *)(ahead + (uintptr_t)strip_bytes(strip) - 1));
-        struct scaling scaling = {1, 0};
-        if (strip.code_bits) {
-            __builtin_prefetch((const void *)(ahead + (uintptr_t)inputs->scaling.scale_at + 3));
-            scaling = load_scaling(row, inputs->scaling);
-            biases += scaling.bias * weight;
-        }
-        SIMD_UNROLL
-        for (int64_t v = 0; v < strip.vectors; v++) {
-            int64_t offset = bytes_of(strip, v * LANES);
-            if (offset % CACHE_LINE == 0) /* spread among the sums, as a burst would stall them */
-                __builtin_prefetch((const void *)(ahead + (uintptr_t)offset));
-            floats next = load_vector(row + offset, strip);
-            if (strip.form == GREATEST && strip.code_bits)
-                next = next * scaling.scale + scaling.bias;
-            if (strip.form == GREATEST)
-                values[v] = started ? greater_of(next, values[v]) : next;
-            else
-                values[v] += next * (weight * scaling.scale);
-        }
-        started = true;
+        const char *row = strip->first_row + (int64_t)index * strip->row_pitch;
+        if (!shape.greatest)
+            add_row(strip, shape, row, entries.weights[at & entries.weight_mask], pooled);
+        else if (at == bag.begin + left_out)
+            compare_row(strip, shape, row, true, pooled);
+        else
+            compare_row(strip, shape, row, false, pooled);
     }
-    if (strip.code_bits && strip.form != GREATEST) {
-        SIMD_UNROLL
-        for (int v = 0; v < strip.vectors; v++)
-            values[v] += biases;
-    }
-    return used;
+    return left_out;
 }
 
-SIMD_INLINE void store_strip_as(char *to, pumice_type type, struct strip strip,
-                                const floats *values)
+/* ---- Writing outputs ---- */
+
+SIMD_INLINE void store_strip(const struct strip *strip, struct shape shape, char *front,
+                             pumice_type type, const floats *values)
 {
-    if (strip.partial) {
-        store_some(to, type, values[0], strip.lanes);
+    int64_t size = pumice_type_bytes(type), bytes = strip->columns * size;
+    uintptr_t ahead = (uintptr_t)front + (uintptr_t)strip->output_pitch * OUTPUTS_AHEAD;
+    prefetch_strip(ahead, ahead + (uintptr_t)bytes, size * shape.vectors * LANES);
+    if (shape.partial) {
+        store_some(front, type, values[0], (int)strip->columns);
         return;
     }
-    for (int64_t v = 0; v < strip.vectors; v++)
-        store_floats(to + v * LANES * pumice_type_bytes(type), type, values[v]);
+    SIMD_UNROLL
+    for (int v = 0; v < shape.vectors; v++)
+        store_floats((is_in_front(shape, v) ? front : front + bytes) + column_of(shape, v) * size,
+                     type, values[v]);
 }
 
-SIMD_INLINE void store_strip(char *to, pumice_type type, struct strip strip, int64_t divisor,
-                             floats *values)
+SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
+                            const struct positions *bags, int64_t count, char *output)
 {
-    for (int v = 0; v < strip.vectors && divisor > 1; v++)
-        values[v] /= (float)divisor;
-    DISPATCH_FLOAT_TYPE(type, as, store_strip_as(to, as, strip, values));
-}
-
-/* Kept out of line, where they take no registers from the loops, and are compiled only once. */
-static __attribute__((noinline)) void store_any_strip(char *to, pumice_type type,
-                                                      const struct strip *strip, int64_t divisor,
-                                                      floats *values)
-{
-    store_strip(to, type, *strip, divisor, values);
-}
-
-static __attribute__((noinline)) struct positions find_any_bag(const struct task *task, int64_t row)
-{
-    if (!task->args->bags.pooled)
-        return (struct positions){row, row + 1};
-    return find_bags(&task->args->bags, task->table, row, 1, true);
-}
-
-static __attribute__((noinline, cold)) void report_left_out(const struct task *task,
-                                                            struct positions bag)
-{
-    report_bad_index(&task->args->bags, task->table, bag);
-}
-
-SIMD_INLINE void pool_strip(const struct task *task, struct strip strip)
-{
-    const struct bag_call *args = task->args;
-    const struct bag_table *table = task->table;
-    const bool plain = is_plain(strip), mean = pooling_of(table) == PUMICE_POOL_MEAN;
-    struct code_layout layout =
-        strip.code_bits ? code_layout(task->quantization, table->columns) : (struct code_layout){0};
-    const int64_t start = layout.codes_at + bytes_of(strip, strip.column);
-    const char *first_row = table->data + start;
-    layout.scale_at -= (int32_t)start;
-    uintptr_t grain =
-        (uintptr_t)(strip_bytes(strip) < CACHE_LINE ? strip_bytes(strip) : CACHE_LINE);
-    const struct loop_inputs inputs = {
-        first_row,
-        args->bags.indices,
-        args->bags.weights,
-        table->row_pitch,
-        table->rows,
-        args->bags.index_count - 1,
-        .wide = plain ? strip.form == PLAIN_64 : args->bags.wide_indices,
-        .straddles = ((uintptr_t)first_row | (uintptr_t)table->row_pitch) % grain != 0,
-        .scaling = layout};
-    const pumice_type output_type = args->output_type;
-    const int64_t pitch = table->output_pitch, first_bag = table->first_bag, end = task->rows.end;
-    char *output = output_at(args->output, table, task->rows.begin) +
-                   strip.column * pumice_type_bytes(output_type);
-    /* The bags before this one have both their offsets in the array. */
-    const int64_t listed = plain ? args->bags.offset_count - 1 - first_bag : 0;
-    const void *offsets = args->bags.offsets;
-
-    for (int64_t row = task->rows.begin; row < end; row++, output += pitch) {
-        struct positions bag = {-1, -1};
-        if (row < listed)
-            bag = (struct positions){read_integer(offsets, inputs.wide, first_bag + row),
-                                     read_integer(offsets, inputs.wide, first_bag + row + 1)};
-        if (!is_bag(bag, inputs.last_position + 1))
-            bag = find_any_bag(task, row);
-
-        floats values[WIDEST_STRIP];
+    static const float one = 1;
+    /* In a local copy, the compiler knows that no store changes it. */
+    const struct strip copy = *given, *strip = &copy;
+    const struct entries entries = {strip->bags->indices, strip->bags->wide_indices ? 8 : 4,
+                                    strip->weights ? strip->weights : &one,
+                                    strip->weights ? -1 : 0};
+    bool left_any_out = false;
+    for (const struct positions *bag = bags; bag < bags + count; bag++) {
+        struct pooled pooled;
+        pooled.biases = (four_floats){0};
         SIMD_UNROLL
-        for (int v = 0; v < strip.vectors; v++)
-            values[v] = (floats){0};
-        int64_t used = pool_entries(&inputs, table, bag, strip, values);
-        int64_t divisor = mean ? used : 1;
-        if (strip.vectors <= 4 && !strip.partial && plain) {
-            store_strip(output, output_type, strip, divisor, values);
-        } else {
-            floats in_memory[WIDEST_STRIP]; /* a copy, so that `values` can stay in registers */
+        for (int v = 0; v < shape.vectors; v++)
+            pooled.values[v] = (floats){0};
+        int64_t left_out = pool_bag(strip, shape, entries, *bag, &pooled);
+        left_any_out |= left_out != 0;
+        if (shape.code_bits && !shape.greatest) {
             SIMD_UNROLL
-            for (int v = 0; v < strip.vectors; v++)
-                in_memory[v] = values[v];
-            store_any_strip(output, output_type,
-                            &(struct strip){.vectors = strip.vectors,
-                                            .partial = strip.partial,
-                                            .lanes = strip.lanes},
-                            divisor, in_memory);
+            for (int v = 0; v < shape.vectors; v++)
+                pooled.values[v] += pooled.biases[1];
         }
-        if (used != bag.end - bag.begin && strip.column == 0)
-            report_left_out(task, bag);
+        if (!shape.greatest && strip->mean && bag->end - bag->begin - left_out > 1) {
+            SIMD_UNROLL
+            for (int v = 0; v < shape.vectors; v++)
+                pooled.values[v] /= (float)(bag->end - bag->begin - left_out);
+        }
+        DISPATCH_FLOAT_TYPE(strip->output_type, type,
+                            store_strip(strip, shape, output, type, pooled.values));
+        output += strip->output_pitch;
     }
+    return left_any_out;
 }
 
-/* Takes as many strips of this width as there is room for. */
-SIMD_INLINE void pool_strips(const struct task *task, struct strip *strip, int vectors)
-{
-    if (vectors > WIDEST_STRIP || (strip->code_bits && strip->form == GREATEST && vectors > 2))
-        return;
-    strip->vectors = vectors;
-    for (int64_t width = (int64_t)vectors * LANES; strip->column + width <= task->table->columns;
-         strip->column += width)
-        pool_strip(task, *strip);
-}
+/* ---- A format's loops ----
+ *
+ * STRIP_LOOPS(f16_strips, .type = PUMICE_F16) defines the table f16_strips_avx2, or its like, and
+ * the loops in it, such as f16_strips_sum_4. */
 
-SIMD_INLINE void pool_columns(const struct task *task, struct strip strip)
-{
-    pool_strips(task, &strip, 16);
-    pool_strips(task, &strip, 8);
-    pool_strips(task, &strip, 4);
-    pool_strips(task, &strip, 2);
-    pool_strips(task, &strip, 1);
-    strip.partial = true;
-    strip.lanes = (int)(task->table->columns - strip.column);
-    if (strip.lanes)
-        pool_strip(task, strip);
-}
+/* clang-format off */
+#define STRIP_LOOP(name, ...)                                                                      \
+    static bool name(const struct strip *strip, const struct positions *bags, int64_t count,       \
+                     char *output)                                                                 \
+    {                                                                                              \
+        return pool_strip(strip, (struct shape){__VA_ARGS__}, bags, count, output);                \
+    }
+#define SUM_LOOP(name, format, n) STRIP_LOOP(name##_sum_##n, format, .vectors = (n))
+#define MAX_LOOP(name, format, n) STRIP_LOOP(name##_max_##n, format, .vectors = (n), .greatest = true)
 
-SIMD_INLINE void pool_any_form(const struct task *task, pumice_type type, int code_bits)
-{
-    const struct bags *bags = &task->args->bags;
-    if (!pooling_adds(pooling_of(task->table)))
-        pool_columns(task, (struct strip){type, code_bits, GREATEST});
-    else if (code_bits == 4 || bags->weights || task->table->has_padding ||
-             bags->wide_indices != bags->wide_offsets)
-        pool_columns(task, (struct strip){type, code_bits, ANY_SUM});
-    else if (bags->wide_indices)
-        pool_columns(task, (struct strip){type, code_bits, PLAIN_64});
-    else
-        pool_columns(task, (struct strip){type, code_bits, PLAIN_32});
-}
+#if CONVERTS_IN_VECTORS
+#define WIDE_LOOPS(name, format)                                                                   \
+    SUM_LOOP(name, format, 3)  SUM_LOOP(name, format, 4)  SUM_LOOP(name, format, 6)                \
+    SUM_LOOP(name, format, 8)  SUM_LOOP(name, format, 10) SUM_LOOP(name, format, 12)               \
+    SUM_LOOP(name, format, 14) SUM_LOOP(name, format, 16)                                          \
+    MAX_LOOP(name, format, 4)  MAX_LOOP(name, format, 8)
+#define WIDE_SUMS(name)                                                                            \
+    name##_sum_3,  name##_sum_4,  name##_sum_6,  name##_sum_6,  name##_sum_8,  name##_sum_8,       \
+    name##_sum_10, name##_sum_10, name##_sum_12, name##_sum_12, name##_sum_14, name##_sum_14,      \
+    name##_sum_16, name##_sum_16
+#define WIDE_MAXES(name)                                                                           \
+    name##_max_4, name##_max_4, name##_max_8, name##_max_8, name##_max_8, name##_max_8
+#else
+#define WIDE_LOOPS(name, format)
+#define WIDE_SUMS(name)
+#define WIDE_MAXES(name)
+#endif
 
-/* In cpu_codes.c. */
-void FOR_THIS_ISA(pool_codes)(const struct task *task);
+#define STRIP_LOOPS(name, format)                                                                  \
+    STRIP_LOOP(name##_sum_0, format, .vectors = 1, .partial = true)                                \
+    STRIP_LOOP(name##_max_0, format, .vectors = 1, .partial = true, .greatest = true)              \
+    SUM_LOOP(name, format, 1) SUM_LOOP(name, format, 2)                                            \
+    MAX_LOOP(name, format, 1) MAX_LOOP(name, format, 2)                                            \
+    WIDE_LOOPS(name, format)                                                                       \
+    const struct strip_loops FOR_THIS_ISA(name) = {                                                \
+        {name##_sum_0, name##_sum_1, name##_sum_2, WIDE_SUMS(name)},                               \
+        {name##_max_0, name##_max_1, name##_max_2, WIDE_MAXES(name)}}
+/* clang-format on */

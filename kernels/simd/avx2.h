@@ -5,6 +5,7 @@
 
 #define VECTOR_BYTES 32
 #define VECTOR_REGISTERS 16
+#define CONVERTS_IN_VECTORS 1
 #define FOR_THIS_ISA(name) name##_avx2
 
 typedef __m256 floats;
@@ -67,7 +68,15 @@ SIMD_INLINE floats square_roots(floats values)
     return _mm256_sqrt_ps(values);
 }
 
-SIMD_INLINE float half_to_float(uint16_t bits)
+SIMD_INLINE four_floats load_two_halves(const void *from)
 {
-    return _cvtsh_ss(bits);
+    return _mm_cvtph_ps((__m128i)load_word(from, 4));
+}
+
+SIMD_INLINE floats load_bytes(const void *from, int count)
+{
+    if (count < 16)
+        return _mm256_zextps128_ps256((__m128)load_few_bytes(from, count));
+    return _mm256_setr_m128(_mm_loadu_ps(from),
+                            (__m128)load_few_bytes((const char *)from + 16, count - 16));
 }

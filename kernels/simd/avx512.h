@@ -5,6 +5,7 @@
 
 #define VECTOR_BYTES 64
 #define VECTOR_REGISTERS 32
+#define CONVERTS_IN_VECTORS 1
 #define FOR_THIS_ISA(name) name##_avx512
 
 typedef __m512 floats;
@@ -65,7 +66,12 @@ SIMD_INLINE floats square_roots(floats values)
     return _mm512_sqrt_ps(values);
 }
 
-SIMD_INLINE float half_to_float(uint16_t bits)
+SIMD_INLINE four_floats load_two_halves(const void *from)
 {
-    return _cvtsh_ss(bits);
+    return _mm_cvtph_ps((__m128i)load_word(from, 4));
+}
+
+SIMD_INLINE floats load_bytes(const void *from, int count)
+{
+    return _mm512_castsi512_ps(_mm512_maskz_loadu_epi8((UINT64_C(1) << count) - 1, from));
 }

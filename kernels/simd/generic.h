@@ -3,6 +3,7 @@
 
 #define VECTOR_BYTES 16
 #define VECTOR_REGISTERS 16
+#define CONVERTS_IN_VECTORS 0
 #define FOR_THIS_ISA(name) name##_generic
 
 typedef float floats __attribute__((vector_size(VECTOR_BYTES)));
@@ -58,7 +59,14 @@ SIMD_INLINE floats square_roots(floats values)
     return values;
 }
 
-SIMD_INLINE float half_to_float(uint16_t bits)
+SIMD_INLINE four_floats load_two_halves(const void *from)
 {
-    return pumice_f16_to_float(bits);
+    uint16_t halves[2];
+    memcpy(halves, from, sizeof halves);
+    return (four_floats){pumice_f16_to_float(halves[0]), pumice_f16_to_float(halves[1])};
+}
+
+SIMD_INLINE floats load_bytes(const void *from, int count)
+{
+    return (floats)load_few_bytes(from, count);
 }

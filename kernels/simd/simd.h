@@ -1,12 +1,14 @@
 /* Vectors of floats for the CPU's kernels, in the widest extension that the compiler's flags allow.
  *
- * Each extension's header supplies VECTOR_BYTES, VECTOR_REGISTERS, the type `floats`, and:
+ * Each extension's header supplies VECTOR_BYTES, VECTOR_REGISTERS, CONVERTS_IN_VECTORS (0 if narrow
+ * types are widened a lane at a time), the type `floats`, and:
  *
  *     floats load_floats(const void *from, pumice_type type)     widens LANES values
  *     void   store_floats(void *to, pumice_type type, floats)    rounds to nearest even
  *     floats load_codes(const void *from, int bits)              LANES numbers of 8 or 4 bits
  *     floats square_roots(floats values)
- *     float  half_to_float(uint16_t bits)
+ *     floats load_bytes(const void *from, int count)             fewer than VECTOR_BYTES, and zeros
+ *     four_floats load_two_halves(const void *from)              widens two f16, and zeros
  *     floats greater_of(floats a, floats b)                      a > b ? a : b
  *     FOR_THIS_ISA(name)                                         name_generic, _avx2 or _avx512
  *
@@ -26,10 +28,14 @@
 #define SIMD_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+#include "kernels/simd/bytes.h"
+
 #if defined(PUMICE_ISA_AVX512)
 #include "kernels/simd/avx512.h"
 #elif defined(PUMICE_ISA_AVX2)
 #include "kernels/simd/avx2.h"
+#elif defined(__aarch64__)
+#include "kernels/simd/neon.h"
 #else
 #include "kernels/simd/generic.h"
 #endif
@@ -51,8 +57,7 @@ SIMD_INLINE void copy_short(char *to, const char *from, int bytes)
 /* The first `count` lanes only, fewer than LANES. Nothing past them is touched. */
 SIMD_INLINE floats load_some(const void *from, pumice_type type, int count)
 {
-    floats padded = {0};
-    copy_short((char *)&padded, from, count * pumice_type_bytes(type));
+    floats padded = load_bytes(from, count * pumice_type_bytes(type));
     return load_floats(&padded, type);
 }
 

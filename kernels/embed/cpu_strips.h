@@ -1,0 +1,46 @@
+/* Strips: the columns of a table that one loop pools, with all their sums in registers. */
+#pragma once
+
+#include "kernels/embed/cpu.h"
+#include "kernels/simd/simd.h"
+
+enum {
+    /* In vectors. With AVX2 a few accumulators spill, which costs less than another pass over the
+     * rows. Twice as many would cost more. */
+    WIDEST_SUM = CONVERTS_IN_VECTORS ? 16 : 2,
+    WIDEST_MAX = CONVERTS_IN_VECTORS ? 8 : 2,
+    CACHE_LINE = 64,
+};
+
+struct strip {
+    const char *first_row; /* the strip's part of it */
+    int64_t rows, row_pitch;
+    uint64_t padding_index; /* if there is none, a number that is no row's */
+    int64_t columns;
+    int64_t scale_at; /* of a quantized row, in bytes from the strip */
+    bool half_scale;
+
+    const struct bags *bags;
+    const float *weights; /* or NULL */
+    bool mean;
+    int64_t entries_ahead, last_ahead; /* the prefetch's distance, and its last position */
+
+    int64_t output_pitch;
+    pumice_type output_type;
+};
+
+/* Pools a strip of `count` bags, whose offsets have been checked. It gives true if it left an entry
+ * out, as padding or as a bad index. */
+typedef bool strip_loop(const struct strip *strip, const struct positions *bags, int64_t count,
+                        char *output);
+
+/* The loops for one format of rows, by the number of vectors that the strip touches. At 0 is the
+ * loop for strips narrower than a vector. */
+struct strip_loops {
+    strip_loop *sum[WIDEST_SUM + 1];
+    strip_loop *max[WIDEST_MAX + 1]; /* copies a bag of one exactly, so it serves no pooling too */
+};
+
+/* In cpu_floats.c and cpu_codes.c. */
+extern const struct strip_loops FOR_THIS_ISA(f32_strips), FOR_THIS_ISA(f16_strips),
+    FOR_THIS_ISA(bf16_strips), FOR_THIS_ISA(int8_strips), FOR_THIS_ISA(int4_strips);
