@@ -6,6 +6,7 @@ A timer runs one turn of a contender and gives the seconds of a call. Timers dif
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 
@@ -13,14 +14,18 @@ Call = Callable[[], object]
 Timer = Callable[[], float]
 
 
-def take_turns(timers: Sequence[Timer], repeats: int = 7) -> list[float]:
-    """Each contender's median seconds. A machine's speed drifts, so they take turns, and the order
-    is reversed every round, so that none always runs on a chip that another has just heated."""
+def take_turns(
+    timers: Sequence[Timer],
+    repeats: int = 7,
+    figure: Callable[[list[float]], float] = statistics.median,
+) -> list[float]:
+    """A figure of each contender's seconds. A machine's speed drifts, so they take turns, and the
+    order is reversed every round, so that none always runs on a chip that another has heated."""
     turns: list[tuple[Timer, list[float]]] = [(timer, []) for timer in timers]
     for repeat in range(repeats):
         for timer, seconds in turns if repeat % 2 else reversed(turns):
             seconds.append(timer())
-    return [statistics.median(seconds) for _, seconds in turns]
+    return [figure(seconds) for _, seconds in turns]
 
 
 def run_all(calls: Sequence[Call]) -> None:
@@ -50,13 +55,24 @@ def host_timer(calls: Sequence[Call], device: str, waits: bool = True) -> Timer:
     return seconds
 
 
+@cache
+def larger_than_caches() -> torch.Tensor:
+    return torch.ones(2**26, device="cpu")
+
+
 def cpu_timer(calls: Sequence[Call]) -> Timer:
-    """For kernels that use all the cores."""
+    """For the CPU's kernels. The caches are swept, and the first call, which is not timed, brings
+    back what every call uses. One thread is timed by its own clock, which others disturb less."""
+    alone = torch.get_num_threads() == 1
+    clock = time.thread_time if alone else time.perf_counter
 
     def seconds() -> float:
-        time.sleep(0.05)  # lets the other side's threads stop spinning
-        run_all(calls)
-        return host_seconds(calls)
+        larger_than_caches().sum()
+        time.sleep(0 if alone else 0.02)  # lets the other sides' threads stop spinning
+        calls[0]()
+        start = clock()
+        run_all(calls[1:])
+        return (clock() - start) / len(calls[1:])
 
     return seconds
 
