@@ -111,6 +111,8 @@ static pumice_status tune_shape(struct tuner *tuner, const struct gemm_shape *sh
     int count;
     TRY(gemm_case_of_shape(&tuner->bench, shape, &product));
     TRY(list_candidates(tuner, &product, &winner.shape, candidates, &count));
+    if (shape->grouped) /* the groups that are timed only resemble the program's */
+        winner.shape = *shape;
     for (int i = 0; i < count; i++)
         TRY(try_candidate(tuner, product, &candidates[i]));
     qsort(candidates + 1, (size_t)count - 1, sizeof *candidates, by_time);

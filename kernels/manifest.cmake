@@ -51,3 +51,5 @@ modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOC
 modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 TILE 64x64 BLOCKS 4 PER_CHIP)
 modules(gemm_portable gemm/portable/kernel.c TYPE f32 f64 TILE 64x64 PER_CHIP)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)
+modules(gemm_tiny gemm/tiny/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64)
+modules(gemm_vector gemm/vector/kernel.c TYPE f16 bf16 f32 f64 TILE 1x32 BLOCKS 3)

@@ -57,6 +57,37 @@ static pumice_status make_lists(struct bench *bench, struct gemm_case *product)
     return pumice_copy(product->queue, (void *)product->lists, (void *)lists, (uint64_t)bytes);
 }
 
+/* Sizes that fall from `largest` along a power curve, whose mean is about `mean`. */
+static int64_t size_of_group(int64_t largest, int64_t mean, int64_t index, int64_t count)
+{
+    double power = (double)largest / (double)mean - 1;
+    return MAX(1, llround((double)largest * pow(1 - (double)index / (double)count, power)));
+}
+
+/* A shape says only how large its groups are at most, and on average. */
+static pumice_status invent_groups(struct bench *bench, const struct gemm_shape *shape, int unit,
+                                   pumice_gemm_params *p)
+{
+    pumice_gemm_group *groups, next = {sizeof next};
+    TRY(job_alloc(&bench->job, PUMICE_MEMORY_PINNED, shape->count * (int64_t)sizeof next,
+                  (void **)&groups));
+    for (int64_t i = 0; i < shape->count; i++) {
+        next.m = size_of_group(shape->m, shape->mean_m, i, shape->count);
+        next.n = size_of_group(shape->n, shape->mean_n, i, shape->count);
+        next.k = size_of_group(shape->k, shape->mean_k, i, shape->count);
+        next.lda = round_up(p->transpose_a ? next.m : next.k, unit);
+        next.ldb = round_up(p->transpose_b ? next.k : next.n, unit);
+        next.ldc = round_up(next.n, unit);
+        groups[i] = next;
+        next.a_offset += (p->transpose_a ? next.k : next.m) * next.lda;
+        next.b_offset += (p->transpose_b ? next.n : next.k) * next.ldb;
+        next.c_offset += next.m * next.ldc;
+    }
+    p->m = p->n = p->k = p->lda = p->ldb = p->ldc = 0;
+    p->groups = groups, p->group_count = shape->count;
+    return PUMICE_OK;
+}
+
 pumice_status gemm_case_of_shape(struct bench *bench, const struct gemm_shape *shape,
                                  struct gemm_case *product)
 {
@@ -76,6 +107,10 @@ pumice_status gemm_case_of_shape(struct bench *bench, const struct gemm_shape *s
                             .ldc = round_up(n, unit),
                             .precision = shape->tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION,
                             .flags = shape->invariant ? PUMICE_BATCH_INVARIANT : 0};
+    if (shape->grouped) {
+        TRY(invent_groups(bench, shape, shape->aligned ? 8 : 1, &p));
+        return gemm_case_of_groups(bench, p, product);
+    }
     pumice_gemm_batch batch = {sizeof batch, shape->count, (p.transpose_a ? k : m) * p.lda,
                                (p.transpose_b ? n : k) * p.ldb, m * p.ldc};
     *product =

@@ -10,7 +10,7 @@
 #include "conformance/trial.h"
 #include "runtime/device.h"
 
-enum { MOST_ITEMS = 4 };
+enum { USUAL_ITEMS = 4, MOST_ITEMS = 300 };
 enum role { A, B, C, BIAS, ROLES };
 enum kind { SINGLE, STRIDED, INDIRECT, GROUPED };
 
@@ -22,7 +22,7 @@ struct item {
 struct product {
     pumice_gemm_params params;
     pumice_gemm_batch batch;
-    pumice_gemm_group groups[MOST_ITEMS];
+    pumice_gemm_group groups[USUAL_ITEMS];
     char kernel[64];
     enum kind kind;
     double alpha, beta;
@@ -76,11 +76,25 @@ static void draw_parameters(struct trial *trial, struct product *product)
     product->has_device_scalars = random_one_in(random, 5);
 }
 
+/* As many products as it takes to fill several blocks, for the kernel that takes only such. */
+static void draw_tiny_shapes(struct trial *trial, struct product *product)
+{
+    struct random *random = &trial->random;
+    int64_t longest = 2 << random_between(random, 0, 5);
+    struct item item = {trial_size(trial, 1, longest), trial_size(trial, 1, longest),
+                        trial_size(trial, 0, random_one_in(random, 4) ? 150 : longest)};
+    int64_t most = MIN(MOST_ITEMS, 2 + 20000 / (item.m * item.n * (item.k + 4)));
+    product->kind = product->kind == INDIRECT ? INDIRECT : STRIDED;
+    product->count = (int)random_between(random, 1, most);
+    for (int i = 0; i < product->count; i++)
+        product->items[i] = item;
+}
+
 static void draw_shapes(struct trial *trial, struct product *product)
 {
     struct random *random = &trial->random;
     bool grouped = product->kind == GROUPED;
-    product->count = product->kind == SINGLE ? 1 : (int)random_between(random, 1, MOST_ITEMS);
+    product->count = product->kind == SINGLE ? 1 : (int)random_between(random, 1, USUAL_ITEMS);
     int64_t longest = trial->longest * 3 / (2 + product->count);
     for (int i = 0; i < product->count; i++) {
         struct item *item = &product->items[i];
@@ -90,6 +104,8 @@ static void draw_shapes(struct trial *trial, struct product *product)
         item->m = trial_size(trial, !grouped, longest);
         item->n = trial_size(trial, !grouped, longest);
         item->k = random_one_in(random, 25) ? 0 : trial_size(trial, 1, longest);
+        if (strstr(trial->kernel, "vector") || random_one_in(random, 8))
+            item->m = random_one_in(random, 4) ? MIN(item->m, 3) : 1;
         if (random_one_in(random, 8)) { /* deep, as a product worth splitting is */
             item->m = divide_up(item->m, 4);
             item->n = divide_up(item->n, 4);
@@ -332,29 +348,49 @@ static pumice_status run_product(struct trial *trial, struct product *product, c
     return PUMICE_OK;
 }
 
+/* A chip that is taken to have two compute units does with a small product what it otherwise would
+ * with a large one: a persistent block gets several tiles, and a block many tiny products. */
+static pumice_status run_on_units(struct trial *trial, struct product *product, int units,
+                                  const char *path)
+{
+    struct chip *chip = pumice_queue_device(trial->queue)->chip;
+    int all = chip->compute_units;
+    chip->compute_units = MIN(all, units);
+    pumice_status status = run_product(trial, product, all >= units ? path : NULL);
+    chip->compute_units = all;
+    return status;
+}
+
 pumice_status trial_gemm(struct trial *trial)
 {
     struct product product;
     draw_parameters(trial, &product);
+    bool on_cpu = !device_runs_kernels(pumice_queue_device(trial->queue));
+    if (strstr(trial->kernel, "tiny") || (on_cpu && random_one_in(&trial->random, 4))) {
+        draw_tiny_shapes(trial, &product);
+        return run_on_units(trial, &product, 2, NULL);
+    }
     draw_shapes(trial, &product);
     return run_product(trial, &product, NULL);
 }
 
 /* ---- Fixed cases ---- */
 
-/* Each runs in every type. A chip that is taken to have two compute units does with a small product
- * what it otherwise would with a large one: a persistent block gets several tiles. */
+/* Each runs in every type. */
 static const struct fixed_case {
     const char *family; /* that it is for, or "" */
     int layouts, m, n, k, splits, compute_units;
     const char *path;
     enum kind kind;
     bool unaligned;
+    int count; /* if more than one */
 } fixed_cases[] = {
     {"", 4, 24, 40, 72, 1, 2},
     {"", 1, 9, 11, 37, 1, 2, .unaligned = true}, /* repacked, on NVIDIA */
     {"", 1, 8, 8, 24, 1, 2, .kind = GROUPED},
     {"", 1, 8, 8, 192, 3, 2}, /* split-K through the workspace */
+    {"tiny", 4, 3, 5, 2, 1, 1, .kind = STRIDED, .count = 200},
+    {"vector", 2, 1, 5, 4200, 1, 64}, /* with the most parts */
     {"hopper", 4, 200, 264, 520, 1, 2, "multicast clusters"},
     {"hopper", 1, 200, 72, 1152, 3, 2, "multicast clusters"},
     {"hopper", 1, 72, 72, 192, 3, 64, "cluster split-K"},
@@ -369,15 +405,11 @@ static pumice_status run_fixed(struct trial *trial, const struct fixed_case *fix
     product.params.transpose_a = layout & 2;
     product.params.transpose_b = layout & 1;
     product.kind = fixed->kind;
-    product.items[0] = (struct item){fixed->m, fixed->n, fixed->k};
+    product.count = MAX(fixed->count, 1);
+    for (int i = 0; i < product.count; i++)
+        product.items[i] = (struct item){fixed->m, fixed->n, fixed->k};
     trial->aligned = !fixed->unaligned;
-    struct chip *chip = pumice_queue_device(trial->queue)->chip;
-    int compute_units = chip->compute_units;
-    chip->compute_units = MIN(compute_units, fixed->compute_units);
-    pumice_status status = run_product(
-        trial, &product, chip->compute_units == fixed->compute_units ? fixed->path : NULL);
-    chip->compute_units = compute_units;
-    return trial_end_case(trial, status);
+    return trial_end_case(trial, run_on_units(trial, &product, fixed->compute_units, fixed->path));
 }
 
 pumice_status sweep_gemm(struct trial *trial)

@@ -34,10 +34,15 @@ static void repeated_calls_allocate_nothing(void **state)
         .output = output};
     pumice_gemm_params product = {sizeof product, 133,         135,         137,
                                   PUMICE_BF16,    .a = halves, .b = halves, .c = output};
+    pumice_gemm_group groups[] = {{sizeof *groups, 5, 6, 7},
+                                  {sizeof *groups, 9, 8, 7, .c_offset = 30}};
+    pumice_gemm_params grouped = {sizeof grouped, .type = PUMICE_BF16, .a = halves,     .b = halves,
+                                  .c = output,    .groups = groups,    .group_count = 2};
     pumice_backward_params backward = {sizeof backward, &lookup, output, .optimizer = PUMICE_SGD};
     OK(pumice_embed_prepare(queue, &lookup));
     OK(pumice_embed_backward_prepare(queue, &backward));
     OK(pumice_gemm_prepare(queue, &product));
+    OK(pumice_gemm_prepare(queue, &grouped));
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));
 
     int heap = requests;
@@ -47,6 +52,7 @@ static void repeated_calls_allocate_nothing(void **state)
         OK(pumice_embed(queue, &lookup));
         OK(pumice_embed_backward(queue, &backward));
         OK(pumice_gemm(queue, &product));
+        OK(pumice_gemm(queue, &grouped));
         OK(pumice_queue_wait(queue, PUMICE_FOREVER));
     }
     assert_int_equal(requests, heap);

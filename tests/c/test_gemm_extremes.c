@@ -82,7 +82,8 @@ static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void 
         OK(pumice_queue_free(queue, (void *)p.a));
         OK(pumice_queue_free(queue, (void *)p.b));
     }
-    assert_int_equal(runs, kernels);
+    /* One of a GPU's kernels takes only tiny products, and one fewer than 2^31 results. */
+    assert_int_equal(runs, kernels - (on_gpu() || is_emulated() ? 1 + (m * n > INT32_MAX) : 0));
 }
 
 static void run_dense(int64_t m, int64_t n, int64_t k)

@@ -126,6 +126,8 @@ def test_every_kind_of_shape_is_saved_as_it_was_given():
         "8x8x8,bf16,NT,unaligned",
         "5x7x9,f64,NN,padded",
         "5x7x9,f64,NN",
+        "8x8x8,f32,NT,invariant",
+        "40x8x24,f64,TN,groups=9,mean=13x8x20",
     ]
     pumice("tune", "gemm", *shapes, *QUICK)
     assert [row[2] for row in lines()] == shapes
@@ -154,6 +156,8 @@ def test_a_kernel_with_wrong_results_is_never_saved():
         ("8x8x8", "names no type"),
         ("8x8x8,i32", '"i32" is not'),
         ("8x8x8,f64,tf32", "tf32 with f32"),
+        ("8x8x8,f64,mean=4x4x4", "mean= goes with groups="),
+        ("8x8x8,f64,groups=3,mean=4x9x4", "cannot pass the largest"),
         ("99999999999x99999999999x8,f32", "impossibly large"),
     ],
 )

@@ -15,13 +15,20 @@ struct packed_product {
     double alpha, beta;
 };
 
+typedef void product_loop(const gemm_args *);
+
+enum { MOST_TURNED = 1024 };
+
 struct cpu_gemm {
     int panel_rows, panel_columns; /* the lines in a panel of A, and of B */
     pack_lines *pack_a, *pack_b;
     void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
-    /* The same, from A and B where they lie. B's lines must be side by side, a vector of them at
-     * least. The bits are those of `multiply`. */
-    void (*multiply_in_place)(const gemm_args *);
+    /* The same, from A and B where they lie, and with the same bits. B must be MN-major for the
+     * first. For the second it is K-major, and has at most MOST_TURNED values. */
+    product_loop *multiply_in_place, *multiply_turned;
+    /* The same for one row, where A and B may be halves. If B is K-major A must be too, and then
+     * the bits differ. */
+    product_loop *multiply_row;
     void (*finish_row)(void *row, int64_t count, const void *bias, bool one_bias, enum activation);
 };
 

@@ -3,29 +3,11 @@
  * A tile of C, ROWS by two vectors, stays in registers for a whole panel. Each step loads two
  * vectors of B and broadcasts ROWS values of A. */
 #include "kernels/gemm/cpu/cpu.h"
+#include "kernels/gemm/cpu/one_row.h"
+#include "kernels/gemm/cpu/vectors.h"
 #include "kernels/gemm/epilogue.h"
-#include "kernels/simd/simd.h"
 
-typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
-typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
-
-enum {
-    WIDTH = VECTOR_BYTES / sizeof(real),
-    COLUMNS = 2 * WIDTH,
-    ROWS = VECTOR_REGISTERS == 32 ? 12 : 6,
-};
-
-/* Keeps a product from being fused with the sum that it goes into. Of the two in alpha AB + beta C,
- * a compiler could otherwise fuse one here and the other there, and a row's bits would differ. */
-SIMD_INLINE vector rounded(vector product)
-{
-#if defined(__x86_64__)
-    __asm__("" : "+v"(product));
-#else
-    __asm__("" : "+w"(product));
-#endif
-    return product;
-}
+enum { COLUMNS = 2 * WIDTH, ROWS = VECTOR_REGISTERS == 32 ? 12 : 6 };
 
 /* ---- Packing ---- */
 
@@ -142,10 +124,9 @@ static void multiply(const struct packed_product *product)
 
 enum { LOW_ROWS = 6, WIDE_VECTORS = VECTOR_REGISTERS == 32 ? 4 : 2 };
 
-/* `rows`, `vectors` and `adds` are constants. The first `done` columns belong to the tile before.
- */
+/* `rows`, `vectors` and `adds` are constants. A vector has only `some` values, unless that is 0. */
 SIMD_INLINE void store_unpacked_tile(const gemm_args *args, real *c, const vector *accumulators,
-                                     int rows, int vectors, int done, bool adds)
+                                     int rows, int vectors, int some, bool adds)
 {
     real alpha = (real)args->alpha, beta = (real)args->beta;
     int64_t ldc = args->ldc;
@@ -154,19 +135,14 @@ SIMD_INLINE void store_unpacked_tile(const gemm_args *args, real *c, const vecto
         __asm__("" : "+r"(c)); /* or the compiler works out every address beforehand, in memory */
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++) {
-            unaligned_vector *to = (unaligned_vector *)c + i;
-            vector old = adds ? rounded(*to * beta) : (vector){0};
-            vector values = accumulators[row * vectors + i] * alpha + old;
-            if (done)
-                memcpy(c + done, (real *)&values + done, (size_t)(WIDTH - done) * sizeof(real));
-            else
-                *to = values;
+            vector old = adds ? rounded(load_vector(c + i * WIDTH, some) * beta) : (vector){0};
+            store_vector(c + i * WIDTH, some, accumulators[row * vectors + i] * alpha + old);
         }
     }
 }
 
 SIMD_INLINE void multiply_unpacked_tile(const gemm_args *args, int64_t top, int64_t left, int rows,
-                                        int vectors, int done)
+                                        int vectors, int some)
 {
     int64_t line_step = is_k_major(args->a) ? args->a.stride : 1;
     int64_t k_step = is_k_major(args->a) ? 1 : args->a.stride, ldb = args->b.stride,
@@ -178,7 +154,7 @@ SIMD_INLINE void multiply_unpacked_tile(const gemm_args *args, int64_t top, int6
     SIMD_UNROLL
     for (int i = 0; i < rows * vectors; i++)
         accumulators[i] = (vector){0};
-    for (const real *row = c; row < c + rows * ldc; row += ldc) {
+    for (const real *row = c; !some && row < c + rows * ldc; row += ldc) {
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++)
             __builtin_prefetch((const unaligned_vector *)row + i, 1);
@@ -187,12 +163,12 @@ SIMD_INLINE void multiply_unpacked_tile(const gemm_args *args, int64_t top, int6
         SIMD_UNROLL
         for (int i = 0; i < rows * vectors; i++)
             accumulators[i] +=
-                a[i / vectors * line_step] * ((const unaligned_vector *)b)[i % vectors];
+                a[i / vectors * line_step] * load_vector(b + i % vectors * WIDTH, some);
     }
     if (args->beta == 0)
-        store_unpacked_tile(args, c, accumulators, rows, vectors, done, false);
+        store_unpacked_tile(args, c, accumulators, rows, vectors, some, false);
     else
-        store_unpacked_tile(args, c, accumulators, rows, vectors, done, true);
+        store_unpacked_tile(args, c, accumulators, rows, vectors, some, true);
 }
 
 /* A tile reads several short rows at once, which the processor does not foresee. */
@@ -206,23 +182,22 @@ SIMD_INLINE void prefetch_rows(const gemm_args *args, int64_t top)
 
 /* B's columns stay in the first-level cache while A's rows pass. */
 SIMD_INLINE void multiply_unpacked_columns(const gemm_args *args, int64_t left, int vectors,
-                                           int done)
+                                           int some)
 {
     int64_t top = 0;
     for (; top + LOW_ROWS <= args->m; top += LOW_ROWS) {
-        if (left == 0 && is_k_major(args->a))
+        if (left == 0 && !some && is_k_major(args->a))
             prefetch_rows(args, top + LOW_ROWS);
-        multiply_unpacked_tile(args, top, left, LOW_ROWS, vectors, done);
+        multiply_unpacked_tile(args, top, left, LOW_ROWS, vectors, some);
     }
     for (; top + 4 <= args->m; top += 4)
-        multiply_unpacked_tile(args, top, left, 4, vectors, done);
+        multiply_unpacked_tile(args, top, left, 4, vectors, some);
     for (; top + 2 <= args->m; top += 2)
-        multiply_unpacked_tile(args, top, left, 2, vectors, done);
+        multiply_unpacked_tile(args, top, left, 2, vectors, some);
     if (top < args->m)
-        multiply_unpacked_tile(args, top, left, 1, vectors, done);
+        multiply_unpacked_tile(args, top, left, 1, vectors, some);
 }
 
-/* A last, partial vector is moved left until it is whole. */
 static void multiply_in_place(const gemm_args *args)
 {
     enum { WIDEST = WIDE_VECTORS * WIDTH };
@@ -231,10 +206,23 @@ static void multiply_in_place(const gemm_args *args)
         multiply_unpacked_columns(args, left, WIDE_VECTORS, 0);
     for (; WIDE_VECTORS > 2 && left + COLUMNS <= args->n; left += COLUMNS)
         multiply_unpacked_columns(args, left, 2, 0);
-    for (; left < args->n; left += WIDTH) {
-        int64_t start = left + WIDTH <= args->n ? left : args->n - WIDTH;
-        multiply_unpacked_columns(args, start, 1, (int)(left - start));
-    }
+    for (; left + WIDTH <= args->n; left += WIDTH)
+        multiply_unpacked_columns(args, left, 1, 0);
+    int rest = (int)(args->n - left);
+    if (rest > 0)
+        multiply_unpacked_columns(args, left, 1, rest);
+}
+
+static void multiply_turned(const gemm_args *args)
+{
+    real turned[MOST_TURNED];
+    const real *b = args->b.data;
+    for (int64_t line = 0; line < args->n; line++)
+        for (int64_t k = 0; k < args->k; k++)
+            turned[k * args->n + line] = b[line * args->b.stride + k];
+    gemm_args straight = *args;
+    straight.b = (struct gemm_operand){turned, args->b.type, OP_MN_MAJOR, args->n};
+    multiply_in_place(&straight);
 }
 
 /* The products above have applied alpha and beta. */

@@ -1,7 +1,7 @@
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/number.h"
+#include "base/thread_buffer.h"
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
 
@@ -230,9 +230,11 @@ static pumice_status check_groups(const pumice_gemm_params *p, struct gemm_call 
         return INVALID("`group_count` is %" PRId64 ", and `groups` is NULL", p->group_count);
     gemm_work *work = &call->work;
     TRY(check_product(p, &(pumice_gemm_group){0}, false, &work->first));
-    work->groups = call->groups = malloc((size_t)(p->group_count + 1) * sizeof *call->groups);
-    if (!call->groups)
+    char *buffer =
+        thread_buffer(HOST_ARGUMENT_BYTES + (size_t)p->group_count * sizeof *call->groups);
+    if (!buffer)
         return OUT_OF_HOST_MEMORY();
+    work->groups = call->groups = (struct gemm_group *)(buffer + HOST_ARGUMENT_BYTES);
     int64_t m = 0, n = 0;
     for (int64_t i = 0; i < p->group_count; i++) {
         gemm_args args;

@@ -87,3 +87,12 @@ double usual_cost(struct cost_query query)
 {
     return total_cost(query, usual_terms(query));
 }
+
+double streaming_cost(struct cost_query query, struct streaming_terms terms)
+{
+    double units = query.call->queue->device->chip->compute_units;
+    double each = ceil(terms.blocks / units), waves = ceil(each / terms.resident);
+    return query.rates->start_ns + usual_terms(query).split_k_ns +
+           overlapped(each * terms.block_ns, waves * (terms.wait_ns + terms.block_ns),
+                      terms.bytes / (query.rates->memory_rate * units));
+}

@@ -52,4 +52,14 @@ double total_cost(struct cost_query query, struct cost_terms terms);
 /* The cost function of a family that has nothing to correct. */
 double usual_cost(struct cost_query query);
 
+/* The terms of a kernel that has no tiles to speak of, and streams its operands from memory. */
+struct streaming_terms {
+    double blocks, resident; /* in all, and on a compute unit at once */
+    double block_ns;         /* that a compute unit is busy with a block */
+    double wait_ns;          /* that a block waits for memory */
+    double bytes;
+};
+
+double streaming_cost(struct cost_query query, struct streaming_terms terms);
+
 double cpu_cost(struct cost_query query);

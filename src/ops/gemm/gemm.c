@@ -1,8 +1,6 @@
 /* GEMM's public calls: check, select, find a workspace, enqueue. */
 #include "ops/gemm/gemm.h"
 
-#include <stdlib.h>
-
 #include "base/util.h"
 #include "ops/gemm/tuning.h"
 #include "runtime/memory.h"
@@ -12,12 +10,6 @@ static pumice_status start_call(const pumice_gemm_params *given, pumice_gemm_par
 {
     TRY(gemm_check(given, params, call));
     return gemm_select(call, params->kernel, plan);
-}
-
-static pumice_status end_call(struct gemm_call *call, pumice_status status)
-{
-    free(call->groups);
-    return status;
 }
 
 static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_params *params)
@@ -41,34 +33,19 @@ static pumice_status enqueue(struct gemm_call *call, const pumice_gemm_params *p
     return workspace_end(call->queue, &workspace, gemm_enqueue(call, workspace.memory));
 }
 
-static pumice_status multiply(struct gemm_call *call, const pumice_gemm_params *given)
-{
-    pumice_gemm_params params;
-    TRY(start_call(given, &params, call, NULL));
-    if (!call->work.count)
-        return PUMICE_OK;
-    if (device_is_gpu(call->queue->device))
-        TRY(find_addresses(call, &params));
-    shape_log(call);
-    TRY(queue_lock(call->queue));
-    return queue_unlock(call->queue, enqueue(call, &params));
-}
-
 pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
 {
     REQUIRE(queue);
     struct gemm_call call = {.queue = queue};
-    return end_call(&call, multiply(&call, params));
-}
-
-static pumice_status make_plan(struct gemm_call *call, const pumice_gemm_params *given,
-                               pumice_plan *plan)
-{
-    pumice_gemm_params params;
-    pumice_plan ours = {0};
-    TRY(start_call(given, &params, call, &ours));
-    ours.workspace_bytes = (uint64_t)gemm_workspace_bytes(call);
-    return struct_export(plan, &ours, sizeof ours, "pumice_plan");
+    pumice_gemm_params checked;
+    TRY(start_call(params, &checked, &call, NULL));
+    if (!call.work.count)
+        return PUMICE_OK;
+    if (device_is_gpu(queue->device))
+        TRY(find_addresses(&call, &checked));
+    shape_log(&call);
+    TRY(queue_lock(queue));
+    return queue_unlock(queue, enqueue(&call, &checked));
 }
 
 pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *params,
@@ -76,28 +53,26 @@ pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *pa
 {
     REQUIRE(queue);
     struct gemm_call call = {.queue = queue};
-    return end_call(&call, make_plan(&call, params, plan));
-}
-
-static pumice_status prepare(struct gemm_call *call, const pumice_gemm_params *given)
-{
-    pumice_gemm_params params;
-    TRY(start_call(given, &params, call, NULL));
-    if (!call->work.count)
-        return PUMICE_OK;
-    TRY(gemm_load(call));
-    if (params.workspace)
-        return PUMICE_OK;
-    pumice_queue *queue = call->queue;
-    struct workspace workspace = {0};
-    TRY(queue_lock(queue));
-    pumice_status status = workspace_begin(queue, &workspace, gemm_workspace_bytes(call));
-    return queue_unlock(queue, workspace_end(queue, &workspace, status));
+    pumice_gemm_params checked;
+    pumice_plan ours = {0};
+    TRY(start_call(params, &checked, &call, &ours));
+    ours.workspace_bytes = (uint64_t)gemm_workspace_bytes(&call);
+    return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }
 
 pumice_status pumice_gemm_prepare(pumice_queue *queue, const pumice_gemm_params *params)
 {
     REQUIRE(queue);
     struct gemm_call call = {.queue = queue};
-    return end_call(&call, prepare(&call, params));
+    pumice_gemm_params checked;
+    TRY(start_call(params, &checked, &call, NULL));
+    if (!call.work.count)
+        return PUMICE_OK;
+    TRY(gemm_load(&call));
+    if (checked.workspace)
+        return PUMICE_OK;
+    struct workspace workspace = {0};
+    TRY(queue_lock(queue));
+    pumice_status status = workspace_begin(queue, &workspace, gemm_workspace_bytes(&call));
+    return queue_unlock(queue, workspace_end(queue, &workspace, status));
 }

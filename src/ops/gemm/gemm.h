@@ -8,6 +8,12 @@
 #include "ops/launcher.h"
 #include "pumice/gemm.h"
 
+enum {
+    HOST_ARGUMENT_BYTES = 512, /* the most that gemm_run_on_host takes */
+    /* Choices are cached by shape, so no kernel may refuse a stride or a step below this. */
+    USUAL_STRIDE_LIMIT = 1 << 29,
+};
+
 struct gemm_kernel {
     struct kernel_info info;
     const struct gemm_family *family;
@@ -18,7 +24,7 @@ struct gemm_kernel {
 struct gemm_call {
     pumice_queue *queue;
     gemm_work work;            /* a `count` of 0 means that there is nothing to do */
-    struct gemm_group *groups; /* on the host, and the call's to free */
+    struct gemm_group *groups; /* in the thread's buffer, after HOST_ARGUMENT_BYTES of room */
     bool tf32;                 /* allowed, and the operands are f32 */
     bool avoids_flush;         /* subnormal halves must count, on a chip that can flush them */
     bool invariant;            /* PUMICE_BATCH_INVARIANT */
@@ -32,12 +38,12 @@ enum cluster_use { NO_CLUSTER, CLUSTER_MULTICAST, CLUSTER_SPLIT_K };
 
 struct gemm_family {
     /* On a GPU: its modules in kernels/manifest.cmake, whether those differ by layout, and about
-     * how many of its blocks a compute unit runs at once. */
+     * how many of its blocks a compute unit runs at once. Without that last, k is never split. */
     enum family modules;
     bool by_layout;
     int resident;
 
-    /* NULL, or a name for the way in which it rounds and orders its sums. While k is not split,
+    /* NULL, or a name for the way in which it rounds and orders its sums. In batch-invariant calls
      * all kernels with one name give an element the same bits, whatever the shape and the layout.
      * Between them they must accept every shape and alignment. */
     const char *arithmetic;
@@ -55,7 +61,8 @@ struct gemm_family {
 };
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
-    mfma32_family, wmma_family, skinny_family, portable_family, cpu_family, reference_family;
+    mfma32_family, wmma_family, skinny_family, tiny_family, vector_family, portable_family,
+    cpu_family, reference_family;
 
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);

@@ -16,6 +16,8 @@
 #define WMMA(m, n) TILED(wmma, m, n, FEATURE_WMMA, "RDNA's matrix cores")
 #define SKINNY(m, n) TILED(skinny, m, n, 0, "every GPU's kernel for a few rows")
 #define PORTABLE(m, n) TILED(portable, m, n, 0, "the kernel that every GPU has")
+#define TINY(m, n) TILED(tiny, m, n, 0, "every GPU's kernel for many tiny products")
+#define VECTOR(m, n) TILED(vector, m, n, 0, "every GPU's kernel for a vector times a matrix")
 #define PACKED(name, isa, about) \
     {name, "packed and threaded, " about, ON_CPU, isa}, &cpu_family, 1, 1
 
@@ -51,6 +53,8 @@ static const struct gemm_kernel kernels[] = {
     {PORTABLE(128, 128), {104,  1500,    27}},
     {PORTABLE(64, 64),   {34.8, 400,     25}},
     {SKINNY(4, 64),      {6,    730,     7.2}},
+    {TINY(64, 64),       {24,   750,     900}},
+    {VECTOR(1, 32),      {125,  450,     700}},
 #if defined(__x86_64__)
     {PACKED("avx512", ISA_AVX512, "in AVX-512"), {1}},
     {PACKED("avx2", ISA_AVX2, "in AVX2"), {2}},

@@ -1,6 +1,5 @@
 /* What surrounds a family's kernel: the table of groups before it, and the sum of the splits after.
  * The workspace holds that table, the partial sums, and then what the family asks for. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -174,14 +173,8 @@ pumice_status gemm_run_on_host(const struct gemm_call *call, const char *name,
     if (!call->groups)
         return queue_run(call->queue, name, function, arguments, bytes);
     size_t table = (size_t)call->work.count * sizeof *call->groups;
-    char *both = malloc(bytes + table);
-    if (!both)
-        return OUT_OF_HOST_MEMORY();
-    memcpy(both, arguments, bytes);
-    memcpy(both + bytes, call->groups, table);
-    pumice_status status = queue_run(call->queue, name, function, both, bytes + table);
-    free(both);
-    return status;
+    void *both = memcpy((char *)call->groups - bytes, arguments, bytes);
+    return queue_run(call->queue, name, function, both, bytes + table);
 }
 
 void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes)

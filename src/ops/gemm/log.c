@@ -49,6 +49,9 @@ static uint64_t mark_of(const struct gemm_call *call, const struct gemm_shape *s
                              shape->k,
                              shape->count,
                              shape_kind(shape),
+                             shape->mean_m,
+                             shape->mean_n,
+                             shape->mean_k,
                              (intptr_t)call->queue->device,
                              (intptr_t)call->kernel,
                              call->work.splits};

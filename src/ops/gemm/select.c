@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/gemm/choice_cache.h"
 #include "ops/gemm/tuning.h"
 
 enum {
@@ -15,9 +16,19 @@ enum {
     SHALLOWEST_SPLIT = 128,
     MOST_SPLITS = 1024,
     MOST_PARTIALS = 1 << 26, /* values; kernels index them in 32 bits */
-    REMEMBERED = 32,
     REFUSAL_BYTES = 128,
 };
+
+static void find_means(const struct gemm_call *call, struct gemm_shape *shape)
+{
+    int64_t m = 0, n = 0, k = 0, count = MAX(shape->count, 1);
+    for (const struct gemm_group *group = call->groups; group < call->groups + shape->count;
+         group++)
+        m += group->m, n += group->n, k += group->k;
+    shape->mean_m = divide_up(m, count);
+    shape->mean_n = divide_up(n, count);
+    shape->mean_k = divide_up(k, count);
+}
 
 struct gemm_shape gemm_shape_of(const struct gemm_call *call)
 {
@@ -27,7 +38,7 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
     int64_t strides = operands * pumice_type_bytes(args->a.type) |
                       (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
     uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
-    return (struct gemm_shape){args->m,
+    struct gemm_shape shape = {args->m,
                                args->n,
                                args->k,
                                work->count,
@@ -39,7 +50,11 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
                                    strides % 16 == 0 && (work->indirect || addresses % 16 == 0),
                                .tf32 = call->tf32,
                                .indirect = work->indirect,
-                               .invariant = call->invariant};
+                               .invariant = call->invariant,
+                               .grouped = call->groups};
+    if (call->groups)
+        find_means(call, &shape);
+    return shape;
 }
 
 void choice_write(struct gemm_choice choice, char text[CHOICE_TEXT_BYTES])
@@ -55,7 +70,7 @@ static void apply(struct gemm_call *call, struct gemm_choice choice)
     int64_t k = work->first.k, splits = 1;
     call->kernel = choice.kernel;
     if (choice.splits > 1 && k && work->count && !call->groups && !call->invariant &&
-        choice.kernel->info.runs == ON_GPU)
+        choice.kernel->family->resident)
         splits = MIN(choice.splits,
                      MOST_PARTIALS / (work->count * work->first.m * round_up(work->first.n, 4)));
     work->split_depth = splits > 1 ? round_up(divide_up(k, splits), SPLIT_UNIT) : k;
@@ -282,28 +297,25 @@ static pumice_status select_afresh(struct gemm_call *call, const struct gemm_sha
     return select_by_model(call, plan);
 }
 
-/* Weighing the candidates takes longer than a launch, so each thread keeps its latest choices. */
-static pumice_status select_remembered(struct gemm_call *call, const struct gemm_shape *shape)
+/* Weighing the candidates takes longer than a launch, so choices are kept. */
+static pumice_status select_cached(struct gemm_call *call, const struct gemm_shape *shape)
 {
-    static _Thread_local struct memory {
-        const pumice_device *device;
-        struct gemm_shape shape;
-        bool avoids_flush;
-        struct gemm_choice choice;
-    } memories[REMEMBERED];
-    static _Thread_local unsigned stored;
-    const pumice_device *device = call->queue->device;
-    for (const struct memory *memory = memories; memory < memories + MIN(stored, REMEMBERED);
-         memory++)
-        if (memory->device == device && memory->avoids_flush == call->avoids_flush &&
-            shape_compare(&memory->shape, shape) == 0) {
-            apply(call, memory->choice);
-            return PUMICE_OK;
-        }
+    struct choice_key key = choice_key(call, shape);
+    struct gemm_choice choice;
+    if (choice_cache_find(&key, &choice)) {
+        apply(call, choice);
+        return PUMICE_OK;
+    }
     TRY(select_afresh(call, shape, NULL));
-    memories[stored++ % REMEMBERED] =
-        (struct memory){device, *shape, call->avoids_flush, {call->kernel, (int)call->work.splits}};
+    choice_cache_add(&key, (struct gemm_choice){call->kernel, (int)call->work.splits});
     return PUMICE_OK;
+}
+
+/* The shape says nothing of these, and some kernels refuse them. */
+static bool has_huge_strides(const gemm_work *work)
+{
+    const gemm_args *args = &work->first;
+    return (args->a.stride | args->b.stride | work->a_step | work->b_step) >= USUAL_STRIDE_LIMIT;
 }
 
 pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan *plan)
@@ -315,6 +327,6 @@ pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan 
         return PUMICE_OK;
     }
     struct gemm_shape shape = gemm_shape_of(call);
-    return plan || call->groups ? select_afresh(call, &shape, plan)
-                                : select_remembered(call, &shape);
+    return plan || has_huge_strides(&call->work) ? select_afresh(call, &shape, plan)
+                                                 : select_cached(call, &shape);
 }

@@ -17,10 +17,10 @@ pumice_status gemm_select(struct gemm_call *call, const char *name, pumice_plan 
 
 struct gemm_shape gemm_shape_of(const struct gemm_call *call);
 
-/* Whether the shape says all that the choice depends on. Other calls are not logged or tuned. */
+/* Whether the shape says which kernels may be chosen. Other calls are not logged or tuned. */
 static inline bool is_told_by_shape(const struct gemm_call *call)
 {
-    return !call->groups && !call->avoids_flush;
+    return !call->avoids_flush;
 }
 
 /* Every choice that suits the call, the one reckoned fastest first. Returns how many. */

@@ -11,19 +11,25 @@
 
 int64_t shape_kind(const struct gemm_shape *shape)
 {
-    return (int)shape->type << 7 | shape->invariant << 6 | shape->transpose_a << 5 |
-           shape->transpose_b << 4 | shape->wide << 3 | shape->aligned << 2 | shape->tf32 << 1 |
-           shape->indirect;
+    return (int)shape->type << 8 | shape->grouped << 7 | shape->invariant << 6 |
+           shape->transpose_a << 5 | shape->transpose_b << 4 | shape->wide << 3 |
+           shape->aligned << 2 | shape->tf32 << 1 | shape->indirect;
 }
 
 int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b)
 {
-    int64_t difference = a->m != b->m           ? a->m - b->m
-                         : a->n != b->n         ? a->n - b->n
-                         : a->k != b->k         ? a->k - b->k
-                         : a->count != b->count ? a->count - b->count
-                                                : shape_kind(a) - shape_kind(b);
-    return (difference > 0) - (difference < 0);
+    const int64_t differences[] = {a->m - b->m,
+                                   a->n - b->n,
+                                   a->k - b->k,
+                                   a->count - b->count,
+                                   shape_kind(a) - shape_kind(b),
+                                   a->mean_m - b->mean_m,
+                                   a->mean_n - b->mean_n,
+                                   a->mean_k - b->mean_k};
+    for (int i = 0; i < COUNT_OF(differences); i++)
+        if (differences[i])
+            return differences[i] > 0 ? 1 : -1;
+    return 0;
 }
 
 bool shape_aligns_itself(const struct gemm_shape *shape)
@@ -42,7 +48,11 @@ void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES])
              shape->indirect ? ",indirect" : "");
     if (shape->invariant)
         text_append(text, SHAPE_TEXT_BYTES, ",invariant");
-    if (shape->count != 1)
+    if (shape->grouped)
+        text_append(text, SHAPE_TEXT_BYTES,
+                    ",groups=%" PRId64 ",mean=%" PRId64 "x%" PRId64 "x%" PRId64, shape->count,
+                    shape->mean_m, shape->mean_n, shape->mean_k);
+    else if (shape->count != 1)
         text_append(text, SHAPE_TEXT_BYTES, ",batch=%" PRId64, shape->count);
     if (shape->aligned != shape_aligns_itself(shape))
         text_append(text, SHAPE_TEXT_BYTES, shape->aligned ? ",padded" : ",unaligned");
@@ -53,10 +63,12 @@ static bool read_size(const char *text, int64_t *size)
     return text && parse_count(text, size) && *size > 0;
 }
 
-static bool read_sizes(char *word, struct gemm_shape *shape)
+static bool read_sizes(const char *text, int64_t *m, int64_t *n, int64_t *k)
 {
-    return read_size(strsep(&word, "x"), &shape->m) && read_size(strsep(&word, "x"), &shape->n) &&
-           read_size(word, &shape->k);
+    char copy[SHAPE_TEXT_BYTES], *rest = copy;
+    snprintf(copy, sizeof copy, "%s", text);
+    return read_size(strsep(&rest, "x"), m) && read_size(strsep(&rest, "x"), n) &&
+           read_size(rest, k);
 }
 
 /* Types go by the names that NumPy, PyTorch and C give them too. */
@@ -115,6 +127,10 @@ static bool read_word(const char *word, struct gemm_shape *shape, bool *padded, 
         return shape->wide = type_from_word(word + strlen("out=")) == PUMICE_F32;
     if (strncmp(word, "batch=", strlen("batch=")) == 0)
         return read_size(word + strlen("batch="), &shape->count);
+    if (strncmp(word, "groups=", strlen("groups=")) == 0)
+        return shape->grouped = read_size(word + strlen("groups="), &shape->count);
+    if (strncmp(word, "mean=", strlen("mean=")) == 0)
+        return read_sizes(word + strlen("mean="), &shape->mean_m, &shape->mean_n, &shape->mean_k);
     if (strlen(word) == 2 && strspn(word, "nt") == 2) {
         shape->transpose_a = word[0] == 't';
         shape->transpose_b = word[1] == 't';
@@ -137,19 +153,26 @@ pumice_status shape_read(const char *text, struct gemm_shape *shape)
                                  .type = shape->type,
                                  .transpose_a = shape->transpose_a,
                                  .transpose_b = shape->transpose_b};
-    if (!normalize(text, copy) || !read_sizes(strsep(&rest, ","), shape))
+    if (!normalize(text, copy) || !read_sizes(strsep(&rest, ","), &shape->m, &shape->n, &shape->k))
         return INVALID("\"%.160s\" is not a shape, which starts MxNxK, each at least 1", text);
     bool padded = false, unaligned = false;
     for (const char *word; (word = strsep(&rest, ","));)
         if (!read_word(word, shape, &padded, &unaligned))
             return INVALID(
                 "shape %s: \"%s\" is not a type, NN, NT, TN, TT, batch=N, out=f32, tf32, "
-                "indirect, invariant, padded or unaligned",
+                "indirect, groups=N, mean=MxNxK, invariant, padded or unaligned",
                 text, word);
     if (!shape->type)
         return INVALID("shape %s names no type: add f16, bf16, f32 or f64 after a comma", text);
     if ((shape->wide && !is_half(shape->type)) || (shape->tf32 && shape->type != PUMICE_F32))
         return INVALID("shape %s: out=f32 goes with f16 and bf16, and tf32 with f32", text);
+    if (shape->grouped && !shape->mean_m)
+        shape->mean_m = shape->m, shape->mean_n = shape->n, shape->mean_k = shape->k;
+    if (shape->mean_m && (!shape->grouped || shape->indirect || shape->mean_m > shape->m ||
+                          shape->mean_n > shape->n || shape->mean_k > shape->k))
+        return INVALID("shape %s: mean= goes with groups=, and cannot pass the largest sizes; "
+                       "groups are never indirect",
+                       text);
     if (!fits(shape, shape->m, shape->k) || !fits(shape, shape->n, shape->k) ||
         !fits(shape, shape->m, shape->n))
         return INVALID("shape %s is impossibly large", text);

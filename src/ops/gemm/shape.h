@@ -17,6 +17,9 @@ struct gemm_shape {
     bool wide;    /* halves into f32 */
     bool aligned; /* every row of A, B and C starts on a multiple of 16 bytes */
     bool tf32, indirect, invariant;
+    /* With groups, m, n and k are the largest of any. The means are rounded up, and else 0. */
+    bool grouped;
+    int64_t mean_m, mean_n, mean_k;
 };
 
 /* All but the sizes, as one number. */

@@ -2,8 +2,8 @@
  *
  * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B.
  * That packs more than a shared scheme would, but no thread ever waits for another, and the result
- * does not depend on their number. Small blocks are not packed at all. f16 and bf16 are
- * widened to f32 on the way in. */
+ * does not depend on their number. Small blocks and single rows are not packed at all. f16 and bf16
+ * are widened to f32 on the way in. */
 #include <string.h>
 #include <unistd.h>
 
@@ -18,6 +18,8 @@ enum {
     LONGEST_BLOCK = 2048,     /* its slice of A stays in the last cache */
     LONGEST_HALF_BLOCK = 512, /* its f32 accumulators are kept until the end */
     PRODUCTS_PER_THREAD = 1 << 18, /* fewer multiplications than this are not worth a thread */
+    PRODUCTS_PER_TASK = 1 << 16,   /* nor are fewer than this worth taking from the pool */
+    ITEM_COST = 256,               /* of starting on a product, in multiplications */
     FEW_ROWS = 12,
     SMALL_BLOCK_BYTES = 64 * 1024,
 };
@@ -28,12 +30,16 @@ struct job {
     convert_row *convert;
     int64_t real_bytes;
     int threads;
+    bool by_rows; /* the products go to multiply_row */
+    int64_t task_blocks;
     int64_t block_rows, block_columns, blocks_across, blocks;
     int64_t strip_columns; /* a slice of B this wide stays in the second cache */
     /* Each thread's share of the workspace, and where its parts start. */
     char *workspace;
     int64_t b_at, widened_at, accumulators_at, thread_bytes;
 };
+
+_Static_assert(sizeof(struct job) <= HOST_ARGUMENT_BYTES, "it fits before the table of groups");
 
 struct block {
     gemm_args args;
@@ -108,7 +114,8 @@ static void cut_into_blocks(struct job *job)
 static void lay_out_workspace(struct job *job)
 {
     const gemm_args *args = &job->work.first;
-    int64_t depth = MAX(MIN(args->k, MOST_DEPTH), 1), line_bytes = depth * job->real_bytes;
+    int64_t depth = job->by_rows ? 1 : MAX(MIN(args->k, MOST_DEPTH), 1),
+            line_bytes = depth * job->real_bytes;
     job->strip_columns = piece_length(job->block_columns, 1, second_cache_bytes() / 2 / line_bytes,
                                       job->loops->panel_columns);
     int64_t widened = MAX(MAX(job->block_rows, job->strip_columns) * depth, job->block_columns);
@@ -120,49 +127,83 @@ static void lay_out_workspace(struct job *job)
     job->thread_bytes = job->accumulators_at + round_up(accumulators * job->real_bytes, 256);
 }
 
-/* Packing is repaid by many uses of each value, or by turning B round. */
-static bool needs_no_packing(const struct cpu_gemm *loops, const gemm_args *args, int64_t rows,
-                             int64_t columns)
+/* Packing is repaid by many uses of each value, or by turning a large B round. */
+static bool needs_no_packing(const gemm_args *args, int64_t rows, int64_t columns)
 {
-    return !is_half(args->a.type) && !is_k_major(args->b) && args->k &&
-           2 * columns >= loops->panel_columns &&
-           (rows <= FEW_ROWS ||
-            rows * columns * pumice_type_bytes(args->a.type) <= SMALL_BLOCK_BYTES);
+    if (!args->k || (is_k_major(args->b) && columns * MIN(args->k, MOST_DEPTH) > MOST_TURNED))
+        return false;
+    int64_t bytes = pumice_type_bytes(type_info(args->a.type).accumulator);
+    return rows <= FEW_ROWS || rows * columns * bytes <= SMALL_BLOCK_BYTES;
+}
+
+static product_loop *in_place_loop(const struct cpu_gemm *loops, const gemm_args *args)
+{
+    return is_k_major(args->b) ? loops->multiply_turned : loops->multiply_in_place;
+}
+
+/* A short row's sums are better kept in registers. */
+static bool goes_by_rows(const struct gemm_call *call)
+{
+    enum { SHORTEST = 256 };
+    const gemm_args *args = &call->work.first;
+    if (args->m != 1)
+        return false;
+    if (is_k_major(args->b))
+        return is_k_major(args->a) && !call->invariant;
+    return is_half(args->a.type) || args->n >= SHORTEST;
+}
+
+static double cost_of_all(const struct gemm_call *call)
+{
+    return MAX(call->products, call->outputs) + (double)call->work.count * ITEM_COST;
+}
+
+static int threads_for(const struct gemm_call *call)
+{
+    double worthwhile = cost_of_all(call) / PRODUCTS_PER_THREAD;
+    return (int)MAX(1, MIN(worthwhile, call->queue->device->chip->compute_units));
+}
+
+static int64_t items_per_task(const struct gemm_call *call)
+{
+    return 1 + (int64_t)(PRODUCTS_PER_TASK * (double)call->work.count / cost_of_all(call));
 }
 
 static struct job plan_job(const struct gemm_call *call)
 {
-    double worthwhile = MAX(call->products, call->outputs) / (double)PRODUCTS_PER_THREAD;
     struct job job = {
         .work = call->work,
         .loops = loops_for(call),
         .convert = convert_row_for(call->kernel->info.isa),
         .real_bytes = accumulator_bytes(&call->work),
-        .threads = (int)MAX(1, MIN(worthwhile, call->queue->device->chip->compute_units)),
+        .threads = threads_for(call),
+        .by_rows = goes_by_rows(call),
         .workspace = call->workspace,
     };
     cut_into_blocks(&job);
+    job.task_blocks = job.blocks == 1 ? items_per_task(call) : 1;
     lay_out_workspace(&job);
     return job;
 }
 
 /* ---- One block ---- */
 
-/* The part of an operand that starts at `line` and `k`, in the type of the accumulators. */
-static struct gemm_operand slice_of(const struct job *job, const struct block *block,
-                                    struct gemm_operand operand, int64_t line, int64_t lines,
-                                    int64_t k, int64_t depth)
+/* The part of an operand that starts at `line` and `k`, in the type that the loops want. If
+ * it must be widened, that is into `room`. */
+static struct gemm_operand slice_of(const struct job *job, void *room, struct gemm_operand operand,
+                                    int64_t line, int64_t lines, int64_t k, int64_t depth)
 {
     int64_t bytes = pumice_type_bytes(operand.type);
     const char *start = (const char *)operand.data + operand_offset(operand, line, k) * bytes;
-    if (!is_half(operand.type))
+    if (!is_half(operand.type) || job->by_rows)
         return (struct gemm_operand){start, operand.type, operand.op, operand.stride};
-    float *widened = (float *)(block->workspace + job->widened_at);
+    float *widened = room;
     int64_t rows = is_k_major(operand) ? lines : depth,
             columns = is_k_major(operand) ? depth : lines;
-    for (int64_t row = 0; row < rows; row++)
+    int64_t together = operand.stride == columns ? rows : 1;
+    for (int64_t row = 0; row < rows; row += together)
         job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
-                     operand.type, columns);
+                     operand.type, together * columns);
     return (struct gemm_operand){widened, PUMICE_F32, operand.op, columns};
 }
 
@@ -170,26 +211,30 @@ static struct gemm_operand slice_of(const struct job *job, const struct block *b
 static void add_slice(const struct job *job, const struct block *block, int64_t k, int64_t depth)
 {
     const gemm_args *args = &block->args;
-    if (needs_no_packing(job->loops, args, block->rows, block->columns)) {
+    char *a = block->workspace, *b = a + job->b_at, *widened = a + job->widened_at;
+    bool has_room = !is_half(args->a.type) || block->columns <= job->strip_columns;
+    if (job->by_rows || (has_room && needs_no_packing(args, block->rows, block->columns))) {
         gemm_args part = *args;
         part.m = block->rows, part.n = block->columns, part.k = depth;
-        part.a = slice_of(job, block, args->a, block->top, block->rows, k, depth);
-        part.b = slice_of(job, block, args->b, block->left, block->columns, k, depth);
-        part.c = block->accumulators;
+        part.a = slice_of(job, a, args->a, block->top, block->rows, k, depth);
+        part.b = slice_of(job, widened, args->b, block->left, block->columns, k, depth);
+        part.c = block->accumulators, part.ldc = block->accumulator_stride;
         part.beta = k ? 1 : args->beta;
-        job->loops->multiply_in_place(&part);
+        if (job->by_rows)
+            job->loops->multiply_row(&part);
+        else
+            in_place_loop(job->loops, args)(&part);
         return;
     }
-    char *a = block->workspace, *b = block->workspace + job->b_at;
     if (depth)
-        job->loops->pack_a(a, slice_of(job, block, args->a, block->top, block->rows, k, depth),
+        job->loops->pack_a(a, slice_of(job, widened, args->a, block->top, block->rows, k, depth),
                            block->rows, depth);
     for (int64_t column = 0; column < block->columns; column += job->strip_columns) {
         int64_t columns = MIN(job->strip_columns, block->columns - column);
         if (depth)
             job->loops->pack_b(
-                b, slice_of(job, block, args->b, block->left + column, columns, k, depth), columns,
-                depth);
+                b, slice_of(job, widened, args->b, block->left + column, columns, k, depth),
+                columns, depth);
         job->loops->multiply(&(struct packed_product){
             block->rows, columns, depth, a, b, block->accumulators + column * job->real_bytes,
             block->accumulator_stride, args->alpha, k ? 1 : args->beta});
@@ -239,9 +284,8 @@ static void finish_block(const struct job *job, const struct block *block)
     }
 }
 
-static void run_block(const void *context, int64_t index, int thread_index)
+static void run_block(const struct job *job, int64_t index, int thread_index)
 {
-    const struct job *job = context;
     gemm_args item = gemm_item(&job->work, index / job->blocks);
     const gemm_args *args = &item;
     index %= job->blocks;
@@ -260,6 +304,8 @@ static void run_block(const void *context, int64_t index, int thread_index)
         job->convert(accumulator_row(job, &block, row), PUMICE_F32, c_row(&block, row),
                      args->c_type, block.columns);
     int64_t depth = args->k > MOST_DEPTH ? piece_length(args->k, 1, MOST_DEPTH, 1) : MOST_DEPTH;
+    if (job->by_rows && is_k_major(args->b))
+        depth = MAX(args->k, 1);
     for (int64_t k = 0; k == 0 || k < args->k; k += depth)
         add_slice(job, &block, k, MIN(depth, args->k - k));
     if (halves || args->bias || args->activation)
@@ -268,40 +314,68 @@ static void run_block(const void *context, int64_t index, int thread_index)
 
 /* ---- The family ---- */
 
+static void run_blocks(const void *context, int64_t task, int thread_index)
+{
+    const struct job *job = context;
+    int64_t end = MIN((task + 1) * job->task_blocks, job->work.count * job->blocks);
+    for (int64_t index = task * job->task_blocks; index < end; index++)
+        run_block(job, index, thread_index);
+}
+
 static void run_job(const void *arguments)
 {
     struct job job = *(const struct job *)arguments;
     gemm_find_groups(&job.work, arguments, sizeof job);
-    pool_run(job.threads, job.work.count * job.blocks, run_block, &job);
+    pool_run(job.threads, divide_up(job.work.count * job.blocks, job.task_blocks), run_blocks,
+             &job);
 }
 
-/* The smallest products would spend longer on a plan and a workspace than on their arithmetic. */
+/* The smallest products would spend longer on blocks and a workspace than on their arithmetic. */
 struct small_job {
-    gemm_args args;
-    const struct cpu_gemm *loops;
+    gemm_work work;
+    product_loop *multiply;
+    int threads;
+    int64_t task_items;
 };
+
+static void run_items(const void *context, int64_t task, int thread_index)
+{
+    (void)thread_index;
+    const struct small_job *job = context;
+    int64_t end = MIN((task + 1) * job->task_items, job->work.count);
+    for (int64_t item = task * job->task_items; item < end; item++) {
+        gemm_args args = gemm_item(&job->work, item);
+        job->multiply(&args);
+    }
+}
 
 static void run_small_job(const void *arguments)
 {
     const struct small_job *job = arguments;
-    job->loops->multiply_in_place(&job->args);
+    if (job->threads == 1)
+        run_items(job, 0, 0);
+    else
+        pool_run(job->threads, divide_up(job->work.count, job->task_items), run_items, job);
 }
 
-/* The loops for such a product, or NULL if it is not one. */
-static const struct cpu_gemm *loops_if_small(const struct gemm_call *call)
+/* The loop for such a product, or NULL if it is not one. */
+static product_loop *loop_if_small(const struct gemm_call *call)
 {
-    const gemm_work *work = &call->work;
-    const gemm_args *args = &work->first;
+    const gemm_args *args = &call->work.first;
+    if (call->groups || args->bias || args->activation || is_half(args->c_type) ||
+        call->products >= 2.0 * PRODUCTS_PER_THREAD * (double)call->work.count)
+        return NULL;
     const struct cpu_gemm *loops = loops_for(call);
-    bool bare = work->count == 1 && !work->groups && !work->indirect && !has_device_scalars(work) &&
-                !args->bias && !args->activation;
-    bool small = call->products < 2.0 * PRODUCTS_PER_THREAD && args->k <= MOST_DEPTH;
-    return bare && small && needs_no_packing(loops, args, args->m, args->n) ? loops : NULL;
+    if (goes_by_rows(call))
+        return is_k_major(args->b) || args->k <= MOST_DEPTH ? loops->multiply_row : NULL;
+    bool direct =
+        !is_half(args->a.type) && args->k <= MOST_DEPTH && needs_no_packing(args, args->m, args->n);
+    return direct ? in_place_loop(loops, args) : NULL;
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)
 {
-    if (loops_if_small(call))
+    if (loop_if_small(call))
         return 0;
     struct job job = plan_job(call);
     return job.threads * job.thread_bytes;
@@ -310,9 +384,13 @@ static int64_t workspace_bytes(const struct gemm_call *call)
 static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *none)
 {
     (void)none;
-    struct small_job small = {call->work.first, loops_if_small(call)};
-    if (small.loops)
+    product_loop *loop = loop_if_small(call);
+    if (loop) {
+        int threads = call->work.count > 1 ? threads_for(call) : 1;
+        struct small_job small = {call->work, loop, threads,
+                                  threads > 1 ? items_per_task(call) : call->work.count};
         return queue_run(call->queue, "gemm", run_small_job, &small, sizeof small);
+    }
     struct job job = plan_job(call);
     return gemm_run_on_host(call, "gemm", run_job, &job, sizeof job);
 }

@@ -1,0 +1,114 @@
+/* A vector times a matrix on the CPU. The time goes in reading B, so B is read once, where it lies
+ * and in its own type, as a few long runs at a time. C is of the type `real`. */
+#pragma once
+
+#include "kernels/gemm/args.h"
+#include "kernels/gemm/cpu/vectors.h"
+
+enum { RUNS = 4 };
+
+/* ---- B is K-major: each result is a dot product, summed in an order of its own ---- */
+
+/* `lines` is a constant, RUNS or 1. A single line is read as RUNS vectors at a time instead. */
+SIMD_INLINE void dot_lines(const gemm_args *args, pumice_type type, int64_t first, int lines)
+{
+    const int vectors = RUNS / lines;
+    const void *x = args->a.data, *b = args->b.data;
+    int64_t stride = args->b.stride, start = first * stride, k = 0;
+    vector sums[RUNS] = {0};
+    for (; k + (int64_t)vectors * WIDTH <= args->k; k += (int64_t)vectors * WIDTH) {
+        SIMD_UNROLL
+        for (int i = 0; i < RUNS; i++) {
+            int64_t at = k + (int64_t)(i % vectors) * WIDTH;
+            sums[i] += load_widened(x, type, at, 0) *
+                       load_widened(b, type, start + i / vectors * stride + at, 0);
+        }
+    }
+    if (lines == 1)
+        sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (; k < args->k; k += WIDTH) {
+        int some = args->k - k < WIDTH ? (int)(args->k - k) : 0;
+        vector from_x = load_widened(x, type, k, some);
+        SIMD_UNROLL
+        for (int i = 0; i < lines; i++)
+            sums[i] += from_x * load_widened(b, type, start + i * stride + k, some);
+    }
+    real *c = (real *)args->c + first;
+    SIMD_UNROLL
+    for (int i = 0; i < lines; i++)
+        c[i] =
+            sum_of(sums[i]) * (real)args->alpha + (args->beta == 0 ? 0 : c[i] * (real)args->beta);
+}
+
+SIMD_INLINE void dot_all_lines(const gemm_args *args, pumice_type type)
+{
+    int64_t line = 0;
+    for (; line + RUNS <= args->n; line += RUNS)
+        dot_lines(args, type, line, RUNS);
+    for (; line < args->n; line++)
+        dot_lines(args, type, line, 1);
+}
+
+/* ---- B is MN-major: its rows are added up in order, so the bits are those of any other loop ----
+ */
+
+enum { STRIP_VECTORS = 8192 / VECTOR_BYTES }; /* the sums stay in the first-level cache */
+
+/* `rows` is a constant, RUNS or 1. */
+SIMD_INLINE void add_rows(const gemm_args *args, pumice_type type, int64_t k, int rows,
+                          int64_t left, int columns, vector *sums)
+{
+    real x[RUNS];
+    SIMD_UNROLL
+    for (int row = 0; row < rows; row++)
+        x[row] = widened_at(args->a.data, type, operand_offset(args->a, 0, k + row));
+    const void *b = args->b.data;
+    int64_t stride = args->b.stride, at = k * stride + left;
+    for (; columns >= WIDTH; columns -= WIDTH, at += WIDTH, sums++) {
+        vector sum = *sums;
+        SIMD_UNROLL
+        for (int row = 0; row < rows; row++)
+            sum += x[row] * load_widened(b, type, at + row * stride, 0);
+        *sums = sum;
+    }
+    for (int row = 0; row < rows && columns; row++)
+        *sums += x[row] * load_widened(b, type, at + row * stride, columns);
+}
+
+SIMD_INLINE void add_all_rows(const gemm_args *args, pumice_type type)
+{
+    enum { STRIP = STRIP_VECTORS * WIDTH };
+    for (int64_t left = 0; left < args->n; left += STRIP) {
+        int columns = args->n - left < STRIP ? (int)(args->n - left) : STRIP;
+        vector sums[STRIP_VECTORS];
+        memset(sums, 0, (size_t)((columns + WIDTH - 1) / WIDTH) * sizeof *sums);
+        int64_t k = 0;
+        for (; k + RUNS <= args->k; k += RUNS)
+            add_rows(args, type, k, RUNS, left, columns, sums);
+        for (; k < args->k; k++)
+            add_rows(args, type, k, 1, left, columns, sums);
+        for (int i = 0; i < columns; i += WIDTH) {
+            real *c = (real *)args->c + left + i;
+            int some = columns - i < WIDTH ? columns - i : 0;
+            vector old =
+                args->beta == 0 ? (vector){0} : rounded(load_vector(c, some) * (real)args->beta);
+            store_vector(c, some, sums[i / WIDTH] * (real)args->alpha + old);
+        }
+    }
+}
+
+SIMD_INLINE void multiply_row_of(const gemm_args *args, pumice_type type)
+{
+    if (is_k_major(args->b))
+        dot_all_lines(args, type);
+    else
+        add_all_rows(args, type);
+}
+
+static void multiply_row(const gemm_args *args)
+{
+    if (sizeof(real) == sizeof(double))
+        multiply_row_of(args, PUMICE_F64);
+    else
+        DISPATCH_FLOAT_TYPE(args->a.type, type, multiply_row_of(args, type));
+}

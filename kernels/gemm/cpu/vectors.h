@@ -1,0 +1,97 @@
+/* Vectors of the type `real`, which the including file defines. */
+#pragma once
+
+#include "kernels/simd/simd.h"
+
+typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
+
+enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / sizeof(float) };
+
+/* Keeps a product from being fused with the sum that it goes into. Of the two in alpha AB + beta C,
+ * a compiler could otherwise fuse one here and the other there, and a row's bits would differ. */
+SIMD_INLINE vector rounded(vector product)
+{
+#if defined(__x86_64__)
+    __asm__("" : "+v"(product));
+#else
+    __asm__("" : "+w"(product));
+#endif
+    return product;
+}
+
+#if defined(PUMICE_ISA_AVX512)
+SIMD_INLINE __mmask16 mask_of(int some)
+{
+    return (__mmask16)((1U << some * WORDS_IN_REAL) - 1);
+}
+#elif defined(PUMICE_ISA_AVX2)
+SIMD_INLINE __m256i mask_of(int some)
+{
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(some * WORDS_IN_REAL),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+#endif
+
+/* A whole vector if `some` is 0, and else only that many values, with zeros after them. */
+SIMD_INLINE vector load_vector(const real *from, int some)
+{
+    if (!some)
+        return *(const unaligned_vector *)from;
+#if defined(PUMICE_ISA_AVX512)
+    return (vector)_mm512_maskz_loadu_ps(mask_of(some), from);
+#elif defined(PUMICE_ISA_AVX2)
+    return (vector)_mm256_maskload_ps((const float *)from, mask_of(some));
+#else
+    vector values = {0};
+    for (int i = 0; i < WIDTH - 1; i++)
+        values[i] = i < some ? from[i] : 0;
+    return values;
+#endif
+}
+
+SIMD_INLINE void store_vector(real *to, int some, vector values)
+{
+    if (!some) {
+        *(unaligned_vector *)to = values;
+        return;
+    }
+#if defined(PUMICE_ISA_AVX512)
+    _mm512_mask_storeu_ps(to, mask_of(some), (floats)values);
+#elif defined(PUMICE_ISA_AVX2)
+    _mm256_maskstore_ps((float *)to, mask_of(some), (floats)values);
+#else
+    for (int i = 0; i < WIDTH - 1; i++)
+        if (i < some)
+            to[i] = values[i];
+#endif
+}
+
+/* The same as load_vector, from `at` elements into an array of `type`. */
+SIMD_INLINE vector load_widened(const void *array, pumice_type type, int64_t at, int some)
+{
+    if (sizeof(real) == sizeof(double) || type == PUMICE_F32)
+        return load_vector((const real *)array + at, some);
+    const uint16_t *halves = (const uint16_t *)array + at;
+    return (vector)(some ? load_some(halves, type, some) : load_floats(halves, type));
+}
+
+SIMD_INLINE real widened_at(const void *array, pumice_type type, int64_t at)
+{
+    return sizeof(real) == sizeof(double) ? ((const real *)array)[at] : value_at(array, type, at);
+}
+
+SIMD_INLINE real sum_of(vector values)
+{
+    typedef real piece __attribute__((vector_size(16)));
+    piece pieces[VECTOR_BYTES / 16];
+    memcpy(pieces, &values, sizeof values);
+    SIMD_UNROLL
+    for (int i = 1; i < VECTOR_BYTES / 16; i++)
+        pieces[0] += pieces[i];
+    real sum = 0;
+    SIMD_UNROLL
+    for (int i = 0; i < 4 / WORDS_IN_REAL; i += 2)
+        sum += pieces[0][i] + pieces[0][i + 1];
+    return sum;
+}
