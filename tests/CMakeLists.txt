@@ -9,7 +9,10 @@ if(PUMICE_TARGETS STREQUAL none)
 else()
   pumice_add_kernels(probes.pmk kernels/probes.c DEPENDS kernels/probes.h ${kernel_api}
                      OPTIONS ${kernel_options})
-  add_custom_target(probes DEPENDS probes.pmk)
+  file(GLOB math_api ${PROJECT_SOURCE_DIR}/include/pumice/math.h ${PROJECT_SOURCE_DIR}/include/pumice/math/*.h)
+  pumice_add_kernels(math.pmk kernels/math.c DEPENDS kernels/math.h ${kernel_api} ${math_api}
+                     OPTIONS ${kernel_options} --by-family)
+  add_custom_target(probes DEPENDS probes.pmk math.pmk)
 endif()
 add_library(standin MODULE standin/model.c standin/cuda.c standin/hip.c)
 target_include_directories(standin PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)

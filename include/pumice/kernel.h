@@ -10,7 +10,8 @@
  *     }
  *
  * A launch is a row of blocks, each of PUMICE_BLOCK_THREADS threads, in waves of 32 or 64. There
- * is no C library in a kernel. Each target's header supplies:
+ * is no C library in a kernel; <pumice/math.h> has exp, sin and their kin. Each target's header
+ * supplies:
  *
  *     int      pumice_thread(void)       the thread's place in its block
  *     int64_t  pumice_block(void)        the block's place in the launch
@@ -89,12 +90,52 @@ PUMICE_INLINE float pumice_shuffle_float(float value, int lane)
     return pumice_float_from_bits(pumice_shuffle(pumice_float_bits(value), lane));
 }
 
-/* The sum of `value` over the wave, in every lane. The whole wave must call it. */
+PUMICE_INLINE uint64_t pumice_double_bits(double value)
+{
+    uint64_t bits;
+    __builtin_memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+PUMICE_INLINE double pumice_double_from_bits(uint64_t bits)
+{
+    double value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+PUMICE_INLINE double pumice_shuffle_double(double value, int lane)
+{
+    uint64_t bits = pumice_double_bits(value), low = pumice_shuffle((uint32_t)bits, lane);
+    uint64_t high = pumice_shuffle((uint32_t)(bits >> 32), lane);
+    return pumice_double_from_bits(high << 32 | low);
+}
+
+PUMICE_INLINE double pumice_wave_sum_double(double value)
+{
+    for (int step = pumice_wave_size() / 2; step > 0; step /= 2)
+        value += pumice_shuffle_double(value, pumice_lane() ^ step);
+    return value;
+}
+
+/* The sum of `value` over the wave, in every lane. The whole wave must call it. What a float cannot
+ * hold, a double or an integer of 32 or 64 bits, is summed and returned as a double. */
 PUMICE_INLINE float pumice_wave_sum(float value)
 {
     for (int step = pumice_wave_size() / 2; step > 0; step /= 2)
         value += pumice_shuffle_float(value, pumice_lane() ^ step);
     return value;
 }
+
+#define pumice_wave_sum(value)                      \
+    _Generic((value),                               \
+        double: pumice_wave_sum_double,             \
+        int: pumice_wave_sum_double,                \
+        unsigned: pumice_wave_sum_double,           \
+        long: pumice_wave_sum_double,               \
+        unsigned long: pumice_wave_sum_double,      \
+        long long: pumice_wave_sum_double,          \
+        unsigned long long: pumice_wave_sum_double, \
+        default: pumice_wave_sum)(value)
 
 #endif

@@ -173,7 +173,7 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
     struct command command = {0};
     add(&command, "%s", clang->path);
     add_words(&command, "-std=gnu11 -O3 -ffreestanding -fno-strict-aliasing -Wno-psabi "
-                        "-Wno-unused-command-line-argument");
+                        "-Wno-unused-command-line-argument -fno-crash-diagnostics");
     add(&command, "-DPUMICE_BLOCK_THREADS=%d", request->block_threads);
     if (target->vendor == VENDOR_NVIDIA)
         add_nvidia_flags(&command, target);
@@ -185,13 +185,15 @@ pumice_status clang_compile(const struct clang *clang, const struct compile_requ
         add(&command, "%s", *flag);
     if (listing)
         add_words(&command, "-DPUMICE_LISTING_KERNELS -fno-sanitize=all -O0 -S -emit-llvm -w");
+    if (form == CLANG_QUIET_IR)
+        add_words(&command, "-S -emit-llvm");
     if (form == CLANG_ASSEMBLY)
         add_words(&command, "-S");
     add_words(&command, "-x c");
     add(&command, "%s%s", *request->source == '-' ? "./" : "", request->source);
     add_words(&command, "-o");
     add(&command, "%s", output);
-    pumice_status status = run(&command, NULL);
+    pumice_status status = run(&command, form == CLANG_QUIET_IR ? "/dev/null" : NULL);
     if (status != PUMICE_OK)
         return FAILURE(status, "cannot compile %s for %s: %s", request->source, id,
                        pumice_last_error());

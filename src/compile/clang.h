@@ -18,7 +18,8 @@ bool clang_knows(const struct clang *clang, const struct target *target);
 enum clang_output {
     CLANG_CODE,
     CLANG_ASSEMBLY,
-    CLANG_LISTING, /* LLVM's text, with a line "@pumice_kernel_NAME = ... [BYTES x i8]" for each */
+    CLANG_LISTING,  /* LLVM's text, with a line "@pumice_kernel_NAME = ... [BYTES x i8]" for each */
+    CLANG_QUIET_IR, /* LLVM's text of the optimized code; clang's messages are dropped */
 };
 
 /* Compiles for the target with the id `id`. */

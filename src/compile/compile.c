@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "compile/clang.h"
 #include "compile/pack.h"
+#include "compile/symbols.h"
 
 struct build {
     const struct compile_request *request;
@@ -142,6 +143,25 @@ static pumice_status list_kernels(struct build *build)
 
 /* ---- Code ---- */
 
+/* Where a GPU lacks a built-in such as sin, clang fails or crashes without naming it. So after a
+ * failure, LLVM's text is searched for those. */
+static pumice_status compile_for(const struct build *build, const char *id, enum clang_output form,
+                                 const char *path)
+{
+    struct outcome outcome = {0};
+    if (outcome_note(&outcome, clang_compile(&build->clang, build->request, id, form, path)))
+        return PUMICE_OK;
+    char maths[NAMES_BYTES] = "";
+    if (clang_compile(&build->clang, build->request, id, CLANG_QUIET_IR, path) == PUMICE_OK)
+        symbols_list_maths(path, maths);
+    if (!*maths)
+        return outcome_return(&outcome);
+    return FAILURE(outcome.status,
+                   "%s. It uses clang's built-in %s, which not every target has: <pumice/math.h> "
+                   "serves them all",
+                   outcome.message, maths);
+}
+
 /* C has no way to give a PTX kernel its block size, and without that the driver's compiler may use
  * more registers than a block can have. So it is written in after each kernel's parameters. */
 static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
@@ -197,7 +217,7 @@ static pumice_status compile_family(struct build *build, int number)
         return PUMICE_OK;
     char path[PATH_MAX];
     scratch_path(build, build->bundle.image_count + number, path);
-    return clang_compile(&build->clang, build->request, family, CLANG_ASSEMBLY, path);
+    return compile_for(build, family, CLANG_ASSEMBLY, path);
 }
 
 /* Copies the family's assembly, with the chip's name for its own, and the chip's object version. */
@@ -238,9 +258,8 @@ static pumice_status compile_image(struct build *build, int number)
     struct image_source *image = &build->bundle.images[number];
     char path[PATH_MAX];
     scratch_path(build, number, path);
-    TRY(family_of(build, number)
-            ? assemble_member(build, number, path)
-            : clang_compile(&build->clang, build->request, image->target, CLANG_CODE, path));
+    TRY(family_of(build, number) ? assemble_member(build, number, path)
+                                 : compile_for(build, image->target, CLANG_CODE, path));
     struct mapped_file file;
     TRY(file_map(path, &file));
     FILE *code = open_memstream(&image->code, &image->bytes);
@@ -249,7 +268,15 @@ static pumice_status compile_image(struct build *build, int number)
     else if (code)
         fwrite(file.data, 1, file.bytes, code);
     file_unmap(&file);
-    return code && fclose(code) == 0 ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+    if (!code || fclose(code) != 0)
+        return OUT_OF_HOST_MEMORY();
+    char undefined[NAMES_BYTES] = "";
+    symbols_list_undefined(image, undefined);
+    if (*undefined)
+        return INVALID("%s uses %s, which nothing defines for %s: a kernel is linked with no "
+                       "library, and has its maths from <pumice/math.h>",
+                       build->request->source, undefined, image->target);
+    return PUMICE_OK;
 }
 
 static void compile_task(const void *context, int64_t number, int thread_index)

@@ -37,9 +37,16 @@ static void threads_know_their_places_and_reach_each_other(void **state)
     int wave = info.wave_size, sum = wave * (wave - 1) / 2;
     for (int i = 0; i < COUNT_OF(found); i++) {
         int thread = i % 256, lane = thread % wave;
-        struct identity expected = {i / 256,       thread,    lane,
-                                    thread / wave, wave,      thread - lane + (lane + 1) % wave,
-                                    255 - thread,  (float)sum};
+        struct identity expected = {i / 256,
+                                    thread,
+                                    lane,
+                                    thread / wave,
+                                    wave,
+                                    thread - lane + (lane + 1) % wave,
+                                    255 - thread,
+                                    (float)sum,
+                                    0x1p40 * wave + sum,
+                                    0x1p24 * wave + sum};
         assert_memory_equal(&found[i], &expected, sizeof expected);
     }
 }

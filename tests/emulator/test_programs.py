@@ -30,7 +30,7 @@ def run_c_test(name, chip):
 
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize(
-    "name", ["gemm", "gemm_extremes", "gemm_invariance", "contract", "embed", "kernels"]
+    "name", ["gemm", "gemm_extremes", "gemm_invariance", "contract", "embed", "kernels", "math"]
 )
 def test_the_c_tests_of_arithmetic_pass(name, chip):
     run_c_test(name, chip)

@@ -122,6 +122,8 @@ def c_interface(include: Path) -> list[str]:
         return bool(function and f"`{function[1]}()`" not in manual)
 
     kernel = [line for line in declared(include, "kernel.h") if not is_helper(line)]
+    maths = [line for line in declared(include, "math.h") if line.startswith("function ")]
+    kernel += [line for line in maths if not is_helper(line)]
     return list(
         dict.fromkeys([*declared(include, "pumice.h"), *declared(include, "mpi.h"), *kernel])
     )

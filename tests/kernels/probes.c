@@ -17,7 +17,9 @@ PUMICE_KERNEL(identify, probe_args, args)
                           (int32_t)pumice_shuffle((uint32_t)pumice_thread(),
                                                   (pumice_lane() + 1) % pumice_wave_size()),
                           threads[PUMICE_BLOCK_THREADS - 1 - pumice_thread()],
-                          pumice_wave_sum((float)pumice_lane())};
+                          pumice_wave_sum((float)pumice_lane()),
+                          pumice_wave_sum(0x1p40 + pumice_lane()),
+                          pumice_wave_sum((1 << 24) + pumice_lane())};
 }
 
 /* Writes the block's number for the last `count` blocks before the 2^21 + 2nd. */

@@ -15,4 +15,6 @@ struct identity {
     int32_t next_lanes_thread; /* by a shuffle */
     int32_t mirror_thread;     /* through shared memory */
     float wave_sum;            /* of the lanes' numbers */
+    double wide_sum;           /* of 2^40 more than each, as doubles */
+    double integer_sum;        /* of 2^24 more than each, as integers */
 };

@@ -88,6 +88,43 @@ def test_cc_explains_failures_and_keeps_the_old_bundle():
     assert Path("k.pmk").read_text() == "old"
 
 
+def kernel_with(declaration, statement):
+    Path("k.c").write_text(f"""#include <pumice/kernel.h>
+        typedef struct {{ double *x; _Complex double *z; }} args_type;
+        {declaration};
+        PUMICE_KERNEL(set, args_type, args) {{ {statement}; }}""")
+    return "cc", "k.c", "-o", "k.pmk"
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_80", "gfx942", "gfx1030 --by-family"])
+@pytest.mark.parametrize(
+    ("declaration", "statement", "name"),
+    [
+        ("", "args->z[0] *= args->z[1]", "__muldc3"),
+        ("double sin(double)", "args->x[0] = sin(args->x[0])", "sin"),
+        ("void helper(void)", "helper()", "helper"),
+        ("extern double table[]", "args->x[0] = table[pumice_thread()]", "table"),
+    ],
+)
+def test_cc_names_an_undefined_symbol(target, declaration, statement, name):
+    said = refusal(*kernel_with(declaration, statement), "--targets", *target.split())
+    assert re.search(rf"uses {name}, which nothing defines|undefined.* symbol: {name}\n", said)
+    assert not Path("k.pmk").exists()
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_80", "gfx942"])
+def test_cc_points_from_clangs_maths_to_the_header(target):
+    command = kernel_with("", "args->x[0] = __builtin_sin(args->x[0])")
+    last_line = refusal(*command, "--targets", target).splitlines()[-1]
+    assert re.search(r"\bsin\b.*<pumice/math.h>", last_line)
+
+
+def test_cc_allows_the_calls_that_clang_makes_for_the_cpu():
+    statement = """__builtin_memmove(args->x, args->z, pumice_thread());
+        *args->x = __builtin_fma(__builtin_sqrt(*args->x), __builtin_floor(*args->x), 1)"""
+    pumice(*kernel_with("", statement), "--targets", "cpu,sm_80,gfx942")
+
+
 def test_a_bundle_without_the_devices_code_lists_what_it_has():
     need_kernels("cpu")
     pumice("cc", ROOT / "examples/softmax_kernel.c", "-o", "k.pmk", "--targets", "sm_80,gfx900")
