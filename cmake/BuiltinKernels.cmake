@@ -77,10 +77,11 @@ endfunction()
 #   REQUIRES  the feature that a target must have, from src/base/targets.h
 #   THREADS   the threads in a block, if not 256
 #   BLOCKS    the blocks that must fit on an SM at once, which limits the registers on NVIDIA
+#   WAVES     the waves that must fit on a SIMD at once, which limits the registers on AMD
 #   PER_CHIP  the code uses instructions that only some of a family's chips have
 function(modules family source)
   set(axes TYPE LAYOUT TILE BYTES VALUES)
-  cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS" "${axes};DEFINE")
+  cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS;WAVES" "${axes};DEFINE")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "modules(${family}) does not know ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -101,6 +102,10 @@ function(modules family source)
     list(APPEND options --blocks-per-unit=${arg_BLOCKS})
   else()
     set(arg_BLOCKS 0)
+  endif()
+  if(arg_WAVES)
+    list(APPEND options --flag=-Xclang=-default-function-attr
+         --flag=-Xclang=amdgpu-waves-per-eu=${arg_WAVES})
   endif()
   if(NOT arg_PER_CHIP)
     list(APPEND options --by-family)

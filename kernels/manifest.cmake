@@ -27,7 +27,7 @@ modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
 
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)
-modules(gemm_repack gemm/repack.c REQUIRES mma)
+modules(gemm_repack gemm/repack.c)
 modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
 
 modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt
@@ -42,10 +42,14 @@ modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 128x64 64x96 DEFINE IN_F64 REQ
 modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_80 THREADS 128 BLOCKS 3)
 modules(gemm_dmma gemm/mma/kernel.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_90 THREADS 128 BLOCKS 3)
 
-modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f16 bf16 f32 TILE 128x128 REQUIRES mfma)
-modules(gemm_mfma gemm/amd_matrix/kernel.c TYPE f64 TILE 128x128 REQUIRES mfma_f64)
-modules(gemm_mfma32 gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_f16)
-modules(gemm_wmma gemm/amd_matrix/kernel.c TYPE f16 bf16 TILE 128x128 REQUIRES wmma PER_CHIP)
+set(amd_matrix gemm/amd_matrix/kernel.c WAVES 2)
+modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 256x256 REQUIRES mfma_f64 THREADS 512)
+modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 REQUIRES mfma)
+modules(gemm_mfma ${amd_matrix} TYPE f32 TILE 128x128 64x64 32x96 16x128 REQUIRES mfma)
+modules(gemm_mfma ${amd_matrix} TYPE f64 TILE 128x128 64x64 32x96 16x128 REQUIRES mfma_f64)
+modules(gemm_mfma32 ${amd_matrix} TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_f16)
+modules(gemm_wmma ${amd_matrix} TYPE f16 bf16 TILE 256x256 REQUIRES wmma THREADS 512)
+modules(gemm_wmma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 REQUIRES wmma)
 
 modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
 modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 TILE 64x64 BLOCKS 4 PER_CHIP)

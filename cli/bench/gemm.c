@@ -6,6 +6,7 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "cli/bench/gemm_case.h"
+#include "cli/bench/legendre.h"
 
 enum { MOST_PEERS = 2 };
 
@@ -93,38 +94,6 @@ static pumice_status run_shapes(struct bench *bench, const struct shape *shapes,
     return PUMICE_OK;
 }
 
-/* ---- The Legendre transform of a weather model: 137 complex fields at truncation 639 ---- */
-
-enum { WAVES = 640, LATITUDES = 640, FIELDS = 274 };
-
-/* The latitudes of one hemisphere of an octahedral grid that are long enough to carry the wave. */
-static int64_t latitudes_carrying(int wave)
-{
-    int64_t count = 0;
-    for (int i = 0; i < LATITUDES; i++) {
-        double cosine = sin((i + 0.5) * M_PI / 2 / LATITUDES), points = 20 + 4 * i;
-        count += (points - 1) / (2 + cosine * cosine) - 1 >= wave;
-    }
-    return count;
-}
-
-/* A holds the polynomials, a row of latitudes for each degree, and the inverse transposes it. */
-static void legendre_groups(bool inverse, pumice_gemm_group groups[WAVES])
-{
-    pumice_gemm_group next = {sizeof next, .n = FIELDS, .ldb = round_up(FIELDS, 8),
-                              .ldc = round_up(FIELDS, 8)};
-    for (int wave = 0; wave < WAVES; wave++) {
-        int64_t latitudes = latitudes_carrying(wave), degrees = (WAVES - wave + 2) / 2;
-        next.m = inverse ? latitudes : degrees;
-        next.k = inverse ? degrees : latitudes;
-        next.lda = round_up(latitudes, 8);
-        groups[wave] = next;
-        next.a_offset += degrees * next.lda;
-        next.b_offset += next.k * next.ldb;
-        next.c_offset += next.m * next.ldc;
-    }
-}
-
 static pumice_status run_legendre(struct bench *bench, pumice_type type, bool inverse,
                                   const struct gemm_peer *peers)
 {
@@ -132,10 +101,11 @@ static pumice_status run_legendre(struct bench *bench, pumice_type type, bool in
     snprintf(name, sizeof name, "%s Legendre %s", type_name(type), inverse ? "inverse" : "direct");
     if (!bench_wants(bench, name))
         return PUMICE_OK;
-    pumice_gemm_group groups[WAVES];
+    pumice_gemm_group groups[LEGENDRE_WAVES];
     legendre_groups(inverse, groups);
-    pumice_gemm_params params = {sizeof params,          .type = type,     .c_type = type,
-                                 .transpose_a = inverse, .groups = groups, .group_count = WAVES};
+    pumice_gemm_params params = {sizeof params,    .type = type,
+                                 .c_type = type,   .transpose_a = inverse,
+                                 .groups = groups, .group_count = LEGENDRE_WAVES};
     struct gemm_case product;
     return run_case(bench, name, gemm_case_of_groups(bench, params, &product), &product, peers);
 }

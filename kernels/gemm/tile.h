@@ -70,14 +70,10 @@ PUMICE_INLINE void aim_at_partials(const gemm_work *work, uint32_t item, uint32_
     args->activation = IDENTITY;
 }
 
-/* False if the block is past the last tile. */
-PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t width, struct job *job)
+PUMICE_INLINE void job_of_block(const gemm_work *work, uint32_t block, uint32_t height,
+                                uint32_t width, struct job *job)
 {
-    if (pumice_block() >= work->tiles * work->splits)
-        return false;
-    pdl_wait();
-    uint32_t split = (uint32_t)pumice_block() / work->tiles;
-    uint32_t index = (uint32_t)pumice_block() - split * work->tiles;
+    uint32_t split = block / work->tiles, index = block - split * work->tiles;
     uint32_t rows = work->tile_rows, columns = work->tile_columns;
     uint32_t item = work->groups ? find_group(work, index) : index / (rows * columns);
     gemm_args *args = &job->args;
@@ -98,6 +94,15 @@ PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t wid
         args->b.data = (const element *)args->b.data + operand_offset(args->b, 0, start);
         args->k = args->k - start < work->split_depth ? args->k - start : work->split_depth;
     }
+}
+
+/* False if the block is past the last tile. */
+PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t width, struct job *job)
+{
+    if (pumice_block() >= work->tiles * work->splits)
+        return false;
+    pdl_wait();
+    job_of_block(work, (uint32_t)pumice_block(), height, width, job);
     return true;
 }
 

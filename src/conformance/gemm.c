@@ -391,6 +391,10 @@ static const struct fixed_case {
     {"", 1, 8, 8, 192, 3, 2}, /* split-K through the workspace */
     {"tiny", 4, 3, 5, 2, 1, 1, .kind = STRIDED, .count = 200},
     {"vector", 2, 1, 5, 4200, 1, 64}, /* with the most parts */
+    {"mfma", 4, 19, 70, 264, 1, 2},   /* deep enough for each layout's steady loop */
+    {"wmma", 4, 19, 70, 264, 1, 2},
+    {"mfma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true}, /* large enough to be repacked */
+    {"wmma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true},
     {"hopper", 4, 200, 264, 520, 1, 2, "multicast clusters"},
     {"hopper", 1, 200, 72, 1152, 3, 2, "multicast clusters"},
     {"hopper", 1, 72, 72, 192, 3, 64, "cluster split-K"},

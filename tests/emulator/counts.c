@@ -30,6 +30,8 @@ void write_counts(const struct launch *launch)
         fprintf(file, " %s=%" PRIu64, classes[i], counts->issued[i]);
     fprintf(file, " valu_lanes=%" PRIu64 " loaded=%" PRIu64 " stored=%" PRIu64, counts->lanes,
             counts->loaded, counts->stored);
+    if (launch->chip->banks)
+        fprintf(file, " conflicts=%" PRIu64, counts->conflicts);
     fprintf(file, " lds_bytes=%" PRIu64 " ran=%d of=%d\n", counts->lds_bytes, ran, total);
     fclose(file);
 }

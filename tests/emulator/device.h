@@ -17,6 +17,7 @@ struct device {
     bool ecc;            /* loads of half a register clear the other half */
     bool flushes_halves; /* matrix and dot instructions take subnormal f16 and bf16 for zero */
     bool strict, reverse;
+    bool banks;         /* whether to count the conflicts in LDS */
     const char *counts; /* the file for instruction counts, or NULL */
     const char *llvm;   /* the path of libLLVM, or NULL */
 };

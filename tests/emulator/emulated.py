@@ -128,11 +128,13 @@ def reachable_kernels(target):
     """Each kernel that the library can launch on the target, with its module's code."""
     devices = json.loads(pumice("devices", "--json", env=on_emulator(target)).stdout)["devices"]
     is_apu = next(device["integrated"] for device in devices if device["name"] == "hip:0")
+    repacks = any(re.match("gemm_(mf|wm)ma", code.module) for code in shipped_code()[target])
     return {
         (code, kernel)
         for code in shipped_code()[target]
         for kernel in code.kernels
         if not (is_apu and f"{code.module}/{kernel}" in CACHE_KERNELS)
+        if repacks or code.module != "gemm_repack"
     }
 
 

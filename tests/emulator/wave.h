@@ -13,7 +13,7 @@
 enum { LANES = 64 };
 
 struct counts {
-    uint64_t waves, issued[CLASSES], lanes, loaded, stored, lds_bytes;
+    uint64_t waves, issued[CLASSES], lanes, loaded, stored, lds_bytes, conflicts;
 };
 
 struct launch {
@@ -99,6 +99,9 @@ static inline int next_active_lane(const struct wave *w, int from)
 uint8_t *in_global(struct wave *w, uint64_t address, unsigned bytes, bool writes);
 uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores);
 uint8_t *in_stack(struct wave *w, int lane, uint32_t address, unsigned bytes);
+
+/* Adds an LDS instruction's bank conflicts to the counts, before it runs (banks.c). */
+void count_conflicts(struct wave *w, const struct access *a, unsigned bytes);
 
 /* ---- Outstanding loads (waits.c) ---- */
 

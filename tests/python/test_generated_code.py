@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from amd_code import kernel_facts
 from support import BUILD, built_targets, bundle_images, llvm, run
 
 GPU_TARGETS = [target for target in built_targets() if not target.startswith("cpu")]
@@ -88,18 +89,15 @@ def test_no_kernel_uses_scratch_or_passes_the_chips_limits(modules, target):
     for module, images in modules.items():
         if target not in images:
             continue
-        Path("code").write_bytes(images[target])
-        notes = run(llvm("llvm-readelf"), "--notes", "code").stdout
         assert images[target][8] + 2 == (6 if "generic" in target else 5)  # the object's version
-        for kernel in re.split(r"^  - ", notes.split("amdhsa.target")[0], flags=re.M)[1:]:
-            facts = dict(re.findall(r"\.(\w+):\s+(\S+)$", kernel, flags=re.M))
+        for facts in kernel_facts(images[target]).values():
             where = (module, facts["name"])
             assert facts["private_segment_fixed_size"] == "0", where
             assert facts["uses_dynamic_stack"] == "false", where
             assert int(facts["vgpr_count"]) <= most_registers, where
             assert int(facts["sgpr_count"]) <= 108, where
             assert int(facts["group_segment_fixed_size"]) <= 65536, where
-            assert int(facts["max_flat_workgroup_size"]) <= 256, where
+            assert int(facts["max_flat_workgroup_size"]) <= 512, where
             checked += 1
     assert checked >= 55
 

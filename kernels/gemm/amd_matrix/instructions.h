@@ -1,101 +1,119 @@
-/* One 16 x 16 x 16 product on AMD's matrix cores, in one shape for all of them.
+/* AMD's matrix instructions, as one operation: a block of 16 x 16 sums gains the product of a
+ * fragment of A and a fragment of B.
  *
- * Lane l holds FRAGMENT_VALUES consecutive k, from fragment_k(), of A's line l % 16 and of B's line
- * b_line(). It gets C[l % 16][c...], LANE_QUADS quads from column c = l / 16 * 4 * LANE_QUADS.
- *
- * The instructions give each lane part of a column, so B goes in as their first operand, which
- * transposes the result. Where they interleave the lanes' results, b_line() undoes that. */
+ * Lane l holds FRAGMENT_CHUNKS chunks of 16 bytes, from line l % 16 of each operand. Its group,
+ * l / 16, decides which chunks of the line those are, and which columns of row l % 16 it gets. An
+ * instruction that takes less than a fragment is issued for each part of it. The instructions give
+ * a lane part of a column, so B goes in as their first operand, which transposes the result. */
 #pragma once
 
 #include "kernels/gemm/store.h"
 
-#if defined(__GFX9__)
-enum { FRAGMENT_VALUES = 4, LANE_QUADS = 1, INTERLEAVE = TYPE == PUMICE_F64 ? 4 : 1 };
-#elif defined(__GFX11__)
-enum { FRAGMENT_VALUES = 16, LANE_QUADS = 2, INTERLEAVE = 2 };
-#else
-enum { FRAGMENT_VALUES = 8, LANE_QUADS = 2, INTERLEAVE = 1 };
-#endif
+#define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
 
-/* An MI200 takes subnormal halves for zero, and with IN_F32 multiplies them as f32 instead. */
-#ifdef IN_F32
-enum { WIDENS = true };
-#else
-enum { WIDENS = false };
-#endif
-
-typedef element fragment __attribute__((ext_vector_type(FRAGMENT_VALUES), aligned(_Alignof(quad))));
-typedef _Float16 f16_fragment __attribute__((ext_vector_type(FRAGMENT_VALUES)));
-typedef short bf16_fragment __attribute__((ext_vector_type(FRAGMENT_VALUES)));
-
-PUMICE_INLINE int fragment_k(void)
-{
-    return pumice_lane() / 16 * FRAGMENT_VALUES % 16;
-}
-
-PUMICE_INLINE int b_line(void)
-{
-    int line = pumice_lane() % 16;
-    return line % INTERLEAVE * (16 / INTERLEAVE) + line / INTERLEAVE;
-}
-
-#define AS_F16(bits) __builtin_bit_cast(f16_fragment, AS_BF16(bits))
-#define AS_BF16(bits) __builtin_convertvector(bits, bf16_fragment)
-
-#if defined(__GFX9__)
-
-/* f32 and f64 go four k at a time, one from each quarter of the wave. */
-PUMICE_INLINE void multiply_fragments(fragment a, fragment b, real4 accumulators[LANE_QUADS])
-{
-    if (TYPE == PUMICE_F64) {
-#ifdef PUMICE_TARGET_MFMA_F64
-        typedef double double4 __attribute__((ext_vector_type(4)));
-        double4 d = __builtin_convertvector(accumulators[0], double4);
-        PUMICE_UNROLL
-        for (int i = 0; i < 4; i++)
-            d = __builtin_amdgcn_mfma_f64_16x16x4f64(widen(b)[i], widen(a)[i], d, 0, 0, 0);
-        accumulators[0] = __builtin_convertvector(d, real4);
-#endif
-        return;
-    }
-    pumice_f32x4 d = __builtin_convertvector(accumulators[0], pumice_f32x4);
-    if (TYPE == PUMICE_F32 || WIDENS) {
-        PUMICE_UNROLL
-        for (int i = 0; i < 4; i++)
-            d = __builtin_amdgcn_mfma_f32_16x16x4f32((float)widen(b)[i], (float)widen(a)[i], d, 0,
-                                                     0, 0);
-    } else if (TYPE == PUMICE_F16) {
-        d = __builtin_amdgcn_mfma_f32_16x16x16f16(AS_F16(b), AS_F16(a), d, 0, 0, 0);
-    } else if (TYPE == PUMICE_BF16) {
+/* A row has the operands' type, the instruction, and what a lane gives it of each operand. */
+/* clang-format off */
 #if defined(__gfx908__)
-        d = __builtin_amdgcn_mfma_f32_16x16x8bf16(AS_BF16(b).lo, AS_BF16(a).lo, d, 0, 0, 0);
-        d = __builtin_amdgcn_mfma_f32_16x16x8bf16(AS_BF16(b).hi, AS_BF16(a).hi, d, 0, 0, 0);
+#define INSTRUCTIONS(ROW)                                          \
+    ROW(PUMICE_F16,  mfma_f32_16x16x16f16,             _Float16, 4) \
+    ROW(PUMICE_BF16, mfma_f32_16x16x8bf16,             short,    2) \
+    ROW(PUMICE_F32,  mfma_f32_16x16x4f32,              float,    1)
+#elif defined(__gfx950__)
+#define INSTRUCTIONS(ROW)                                          \
+    ROW(PUMICE_F16,  mfma_f32_16x16x32_f16,            _Float16, 8) \
+    ROW(PUMICE_BF16, mfma_f32_16x16x32_bf16,           __bf16,   8) \
+    ROW(PUMICE_F32,  mfma_f32_16x16x4f32,              float,    1) \
+    ROW(PUMICE_F64,  mfma_f64_16x16x4f64,              double,   1)
+#elif defined(__GFX9__)
+#define INSTRUCTIONS(ROW)                                          \
+    ROW(PUMICE_F16,  mfma_f32_16x16x16f16,             _Float16, 4) \
+    ROW(PUMICE_BF16, mfma_f32_16x16x16bf16_1k,         short,    4) \
+    ROW(PUMICE_F32,  mfma_f32_16x16x4f32,              float,    1) \
+    ROW(PUMICE_F64,  mfma_f64_16x16x4f64,              double,   1)
+#elif defined(__GFX11__)
+#define INSTRUCTIONS(ROW)                                           \
+    ROW(PUMICE_F16,  wmma_f32_16x16x16_f16_w32,        _Float16, 16) \
+    ROW(PUMICE_BF16, wmma_f32_16x16x16_bf16_w32,       short,    16)
 #else
-        d = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(AS_BF16(b), AS_BF16(a), d, 0, 0, 0);
+#define INSTRUCTIONS(ROW)                                          \
+    ROW(PUMICE_F16,  wmma_f32_16x16x16_f16_w32_gfx12,  _Float16, 8) \
+    ROW(PUMICE_BF16, wmma_f32_16x16x16_bf16_w32_gfx12, short,    8)
 #endif
-    } else {
-        unhandled_type();
-    }
-    accumulators[0] = __builtin_convertvector(d, real4);
-}
+/* clang-format on */
 
+/* An MI200 takes subnormal halves for zero. With IN_F32 they are widened, and use the f32 row. */
+#ifdef IN_F32
+#define FACTOR_TYPE PUMICE_F32
 #else
+#define FACTOR_TYPE TYPE
+#endif
 
-_Static_assert(TYPE == PUMICE_F16 || TYPE == PUMICE_BF16, "WMMA takes only these");
+enum { GROUPS = PUMICE_TARGET_WAVE / 16, LANE_SUMS = 16 / GROUPS };
 
-PUMICE_INLINE void multiply_fragments(fragment a, fragment b, real4 accumulators[LANE_QUADS])
-{
-    pumice_f32x8 d = pumice_join(accumulators[0], accumulators[1]);
+/* A step along k takes STEP_CHUNKS chunks of each line. On RDNA3 both groups hold all of those. */
 #if defined(__GFX11__)
-    d = TYPE == PUMICE_F16 ? __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(AS_F16(b), AS_F16(a), d)
-                           : __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(AS_BF16(b), AS_BF16(a), d);
+enum { STEP_CHUNKS = 2, FRAGMENT_CHUNKS = 2, GROUPS_INTERLEAVE = true };
 #else
-    d = TYPE == PUMICE_F16
-            ? __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(AS_F16(b), AS_F16(a), d)
-            : __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(AS_BF16(b), AS_BF16(a), d);
+enum { STEP_CHUNKS = GROUPS, FRAGMENT_CHUNKS = 1, GROUPS_INTERLEAVE = TYPE == PUMICE_F64 };
 #endif
-    accumulators[0] = d.lo;
-    accumulators[1] = d.hi;
+
+#define VALUES_IN(type, name, value, count) +(FACTOR_TYPE == (type) ? (count) : 0)
+enum { PART_VALUES = 0 INSTRUCTIONS(VALUES_IN) };
+_Static_assert(PART_VALUES > 0, "the chip has no matrix instruction for the type");
+enum { PARTS = 16 * FRAGMENT_CHUNKS / ELEMENT_BYTES / PART_VALUES };
+
+typedef VECTOR(real, LANE_SUMS) block_sums;
+
+struct fragment {
+    pumice_u32x4 chunks[FRAGMENT_CHUNKS];
+};
+
+/* The first of a step's chunks that the group holds. */
+PUMICE_INLINE uint32_t first_chunk(uint32_t group)
+{
+    return group * FRAGMENT_CHUNKS % STEP_CHUNKS;
 }
 
+/* The column of a block that the group's `index`th sum belongs to. */
+PUMICE_INLINE uint32_t sum_column(uint32_t group, uint32_t index)
+{
+    return GROUPS_INTERLEAVE ? index * GROUPS + group : group * LANE_SUMS + index;
+}
+
+PUMICE_INLINE void take_part(void *to, size_t bytes, const struct fragment *fragment, int part)
+{
+    if (FACTOR_TYPE == TYPE) {
+        __builtin_memcpy(to, (const char *)fragment + part * bytes, bytes);
+    } else {
+        float value = pumice_unpack_pair(TYPE, fragment->chunks[0][part / 2])[part % 2];
+        __builtin_memcpy(to, &value, sizeof value);
+    }
+}
+
+#define OPERAND(value, count) \
+    __typeof__(__builtin_choose_expr((count) == 1, (value)0, (VECTOR(value, count)){0}))
+
+/* MFMA has three more operands, for broadcasts. */
+#if defined(__GFX9__)
+#define ISSUE(name, ...) __builtin_amdgcn_##name(__VA_ARGS__, 0, 0, 0)
+#else
+#define ISSUE(name, ...) __builtin_amdgcn_##name(__VA_ARGS__)
 #endif
+
+#define MULTIPLY_IF(type, name, value, count)                                     \
+    if (FACTOR_TYPE == (type)) {                                                  \
+        typedef VECTOR(TYPE_STORAGE(TYPE_ACCUMULATOR(type)), LANE_SUMS) own_sums; \
+        OPERAND(value, count) of_a, of_b;                                         \
+        take_part(&of_a, sizeof of_a, a, part);                                   \
+        take_part(&of_b, sizeof of_b, b, part);                                   \
+        own_sums own = __builtin_convertvector(sums, own_sums);                   \
+        sums = __builtin_convertvector(ISSUE(name, of_b, of_a, own), block_sums); \
+    }
+
+/* One instruction. */
+PUMICE_INLINE block_sums multiply_part(const struct fragment *a, const struct fragment *b, int part,
+                                       block_sums sums)
+{
+    INSTRUCTIONS(MULTIPLY_IF)
+    return sums;
+}

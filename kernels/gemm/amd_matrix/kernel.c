@@ -1,144 +1,340 @@
 /* GEMM on AMD's matrix cores, MFMA on CDNA and WMMA on RDNA3 and RDNA4, for operands of type TYPE.
  *
- * A block of 256 threads owns a 128 x 128 tile of C, and each wave 64 rows of it by as many columns
- * as it has lanes. The matrix cores want consecutive k in a lane, so the LDS holds both operands
- * K-major:
+ * A block owns a tile of C, and each wave a rectangle of it, as blocks of 16 x 16 sums. While the
+ * waves multiply the slices of A and B that are in the LDS, the next two are on their way to
+ * registers (slices.h). Vector instructions take issue slots from the matrix cores, so the steady
+ * loop works out no addresses and tests no bounds: a scalar base advances, and the slices at the
+ * end of k are left to an outer loop.
  *
- *     lines[A or B]        DEPTH values of k   16 bytes unused
- *                         +-------------------+--+
- *          SIDE lines     | line 0            |  |
- *                         | line 1 ...        |  |
- *                         +-------------------+--+
- *
- * A thread fetches squares of 4 x 4 values, which it transposes in registers if the operand is
- * MN-major. The next slice waits in registers while this one is multiplied. */
+ * Every tile and layout adds the terms of a sum in the same order. */
 #include "kernels/gemm/amd_matrix/instructions.h"
+#include "kernels/gemm/amd_matrix/slices.h"
 
 enum {
-    SIDE = TILE_M,
-    DEPTH = ELEMENT_BYTES == 2 ? 32 : 16, /* a line of at least 64 bytes, and whole steps of 16 k */
-    PITCH = DEPTH + 16 / ELEMENT_BYTES,   /* spreads the lines over the banks */
-    SQUARES = SIDE * DEPTH / 16,          /* in one operand's slice */
-    FETCHES = 2 * SQUARES / PUMICE_BLOCK_THREADS,
-    WAVE_COLUMNS = PUMICE_TARGET_WAVE,
-    ROW_STEPS = 64 / 16,
-    COLUMN_STEPS = WAVE_COLUMNS / 16,
-    ROW_QUADS = COLUMN_STEPS * LANE_QUADS,
+    WAVES = PUMICE_BLOCK_THREADS / PUMICE_TARGET_WAVE,
+    STACKED = WAVES_DOWN(TILE_M, WAVES),
+    WAVE_ROWS = TILE_M / STACKED,
+    WAVE_COLUMNS = TILE_N / (WAVES / STACKED),
+    DOWN = WAVE_ROWS / 16, /* a wave's blocks */
+    ACROSS = WAVE_COLUMNS / 16,
+    STEPS = LINE_CHUNKS / STEP_CHUNKS,
+    ROW_PRODUCTS = ACROSS * PARTS, /* the matrix instructions for a row of blocks, in a step */
+    STEP_PRODUCTS = DOWN * ROW_PRODUCTS,
+    A_LINES = TILE_M < PERIOD ? PERIOD : TILE_M,
+    LDS_BYTES = (A_LINES + TILE_N) * LINE_BYTES,
+
+    /* A large tile is bound by its products, and gets a steady loop for each layout. */
+    IS_LARGE = TILE_M >= 128 && FACTOR_TYPE == TYPE,
 };
 
-_Static_assert(TILE_M == TILE_N && PUMICE_BLOCK_THREADS * 64 == SIDE * SIDE,
-               "a lane has 64 accumulators");
-_Static_assert(FETCHES == 1 || FETCHES == 2, "a thread fetches for one operand, or for both");
-_Static_assert(sizeof(element[2][SIDE][PITCH]) < 64 * 1024, "a block has 64 KiB of LDS");
+_Static_assert(PUMICE_BLOCK_THREADS == BLOCK_THREADS(TILE_M), "the host reckons with this");
+_Static_assert(WAVE_ROWS % 16 == 0 && WAVE_COLUMNS % 16 == 0, "a wave owns whole blocks");
+_Static_assert(TILE_N % PERIOD == 0 && A_LINES <= TILE_N, "B's slice is the larger");
+_Static_assert(TILE_N *LINE_CHUNKS <= MOST_LOADS * PUMICE_BLOCK_THREADS, "a reader holds a slice");
+_Static_assert(LDS_BYTES <= 64 * 1024, "a block has 64 KiB of LDS");
 
-typedef PUMICE_IN_SHARED element (*slices)[SIDE][PITCH];
-
-/* One of the squares that a thread fetches from each slice. */
-struct square {
-    int operand; /* 0 for A, 1 for B */
-    int line, depth;
-    bool k_major;
-    int64_t first_line;
-    struct matrix matrix;
-    quad rows[4];
+/* A thread's part in the product. */
+struct product {
+    struct reader a, b;
+    block_sums sums[DOWN][ACROSS];
 };
 
-/* Neighbouring threads take squares that are neighbours in memory. */
-PUMICE_INLINE struct square find_square(const gemm_args *args, int fetch, int64_t top, int64_t left)
+/* Where the thread's wave starts in the tile. */
+PUMICE_INLINE uint32_t wave_row(uint32_t thread)
 {
-    unsigned thread = (unsigned)pumice_thread(), index = thread % SQUARES;
-    bool of_b = FETCHES == 2 ? fetch : __builtin_amdgcn_readfirstlane((int)(thread / SQUARES));
-    struct gemm_operand a = args->a, b = args->b;
-    struct gemm_operand operand = {of_b ? b.data : a.data, TYPE, of_b ? b.op : a.op,
-                                   of_b ? b.stride : a.stride};
-    bool k_major = is_k_major(operand);
-    return (struct square){
-        .operand = of_b,
-        .line = 4 * (int)(k_major ? index / (DEPTH / 4) : index % (SIDE / 4)),
-        .depth = 4 * (int)(k_major ? index % (DEPTH / 4) : index / (SIDE / 4)),
-        .k_major = k_major,
-        .first_line = of_b ? left : top,
-        .matrix = as_stored(operand, of_b ? args->n : args->m, args->k),
-    };
+    return thread / PUMICE_TARGET_WAVE % STACKED * WAVE_ROWS;
 }
 
-PUMICE_INLINE void fetch_square(struct square *square, int64_t k)
+PUMICE_INLINE uint32_t wave_column(uint32_t thread)
 {
-    int64_t line = square->first_line + square->line, at_k = k + square->depth;
-    PUMICE_UNROLL
-    for (int i = 0; i < 4; i++)
-        square->rows[i] = load_quad(&square->matrix, (square->k_major ? line : at_k) + i,
-                                    square->k_major ? at_k : line);
+    return thread / PUMICE_TARGET_WAVE / STACKED * WAVE_COLUMNS;
 }
 
-PUMICE_INLINE void deposit_square(slices lines, const struct square *square)
+/* ---- Multiplying ---- */
+
+struct fragments {
+    struct fragment a[DOWN], b[ACROSS];
+};
+
+/* Where a lane reads its first line of a slice, for each of the line's chunks that it needs. */
+struct sources {
+    uint32_t at[STEPS][FRAGMENT_CHUNKS];
+};
+
+PUMICE_INLINE struct sources find_sources(uint32_t first_line, uint32_t thread)
 {
-    const quad *rows = square->rows;
+    uint32_t first = in_slice(first_line + thread % 16, 16 * first_chunk(thread / 16 % GROUPS));
+    struct sources sources;
     PUMICE_UNROLL
-    for (int i = 0; i < 4; i++) {
-        quad turned = {rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
-        *(PUMICE_IN_SHARED quad *)&lines[square->operand][square->line + i][square->depth] =
-            square->k_major ? rows[i] : turned;
+    for (uint32_t i = 0; i < STEPS * FRAGMENT_CHUNKS; i++) {
+        uint32_t step = i / FRAGMENT_CHUNKS, within = i % FRAGMENT_CHUNKS;
+        sources.at[step][within] = opaque(first ^ 16 * (step * STEP_CHUNKS + within));
+    }
+    return sources;
+}
+
+/* Sixteen lines further on, the swizzle has swapped the halves of a line. */
+PUMICE_INLINE struct fragment read_fragment(slice lines, const struct sources *sources,
+                                            uint32_t block, uint32_t step)
+{
+    const uint32_t *at = sources->at[step ^ block % 2 * STEPS / 2];
+    struct fragment fragment;
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < FRAGMENT_CHUNKS; i++)
+        fragment.chunks[i] =
+            *(PUMICE_IN_SHARED pumice_u32x4 *)(lines + at[i] + 16 * block * LINE_BYTES);
+    return fragment;
+}
+
+/* Reads what the wave's rows of blocks from `first` to `end` need. The first brings B's too. */
+PUMICE_INLINE void read_rows(const struct product *p, const struct sources sources[2],
+                             uint32_t step, uint32_t first, uint32_t end,
+                             struct fragments *fragments)
+{
+    PUMICE_UNROLL
+    for (uint32_t j = 0; j < ACROSS; j++)
+        if (first == 0 && end > 0)
+            fragments->b[j] = read_fragment(p->b.slice, &sources[1], j, step);
+    PUMICE_UNROLL
+    for (uint32_t i = 0; i < DOWN; i++)
+        if (i >= first && i < end)
+            fragments->a[i] = read_fragment(p->a.slice, &sources[0], i, step);
+}
+
+/* A step's matrix instructions are numbered row by row. This issues those from `first` to `end`. */
+PUMICE_INLINE void issue(struct product *p, const struct fragments *fragments, int first, int end)
+{
+    PUMICE_UNROLL
+    for (int n = first; n < end; n++) {
+        int i = n / ROW_PRODUCTS, part = n / ACROSS % PARTS, j = n % ACROSS;
+        p->sums[i][j] = multiply_part(&fragments->a[i], &fragments->b[j], part, p->sums[i][j]);
     }
 }
 
-PUMICE_INLINE void multiply(slices lines, int row, int column, real4 *accumulators)
+/* ---- The steady loop ----
+ * The LDS has room for one slice, and the matrix cores should not idle while it is refilled. So a
+ * large tile reads the last step's fragments early, and issues that step's products in four runs:
+ *
+ *     | the reads arrive | barrier | the LDS is refilled | barrier | the next reads arrive |
+ *     FIRST_RUN          REFILL_RUN                      LAST_RUN                  STEP_PRODUCTS
+ *
+ * RDNA3's fragments are twice the size, and it can hold fewer. */
+
+enum {
+    HELD_ROWS = !IS_LARGE              ? 0
+                : FRAGMENT_CHUNKS == 1 ? DOWN * 3 / 4
+                                       : 1,
+    LATE_ROWS = HELD_ROWS > 1,
+    REFILL_RUN = (DOWN - HELD_ROWS) * ROW_PRODUCTS,
+    FIRST_RUN = REFILL_RUN - IS_LARGE * ROW_PRODUCTS,
+    LAST_RUN = (DOWN - LATE_ROWS) * ROW_PRODUCTS,
+    SHARES = IS_LARGE ? 4 : 1, /* of an operand's stores */
+    TURNS = SHARES + 1,        /* for an operand: those, and its loads */
+};
+
+/* The products that follow a turn of the refill. */
+PUMICE_INLINE void issue_turn(struct product *p, const struct fragments *fragments, int turn)
 {
+    enum { COUNT = LAST_RUN - REFILL_RUN };
+    schedule_fence();
+    issue(p, fragments, REFILL_RUN + COUNT * turn / (2 * TURNS),
+          REFILL_RUN + COUNT * (turn + 1) / (2 * TURNS));
+    schedule_fence();
+}
+
+PUMICE_INLINE void refill(struct product *p, const struct fragments *fragments, bool of_b,
+                          bool k_major, const struct targets *targets)
+{
+    struct reader *reader = of_b ? &p->b : &p->a;
     PUMICE_UNROLL
-    for (int depth = 0; depth < DEPTH; depth += 16) {
-        int k = depth + fragment_k();
-        fragment b[COLUMN_STEPS];
-        PUMICE_UNROLL
-        for (int j = 0; j < COLUMN_STEPS; j++)
-            b[j] = *(PUMICE_IN_SHARED fragment *)&lines[1][column + 16 * j + b_line()][k];
-        PUMICE_UNROLL
-        for (int i = 0; i < ROW_STEPS; i++) {
-            fragment a =
-                *(PUMICE_IN_SHARED fragment *)&lines[0][row + 16 * i + pumice_lane() % 16][k];
-            PUMICE_UNROLL
-            for (int j = 0; j < COLUMN_STEPS; j++)
-                multiply_fragments(a, b[j], &accumulators[i * ROW_QUADS + j * LANE_QUADS]);
-        }
+    for (int turn = 0; turn < TURNS; turn++) {
+        if (turn < SHARES)
+            deposit(reader, k_major, targets, (uint32_t)turn, SHARES);
+        else
+            fetch_whole(reader);
+        issue_turn(p, fragments, of_b * TURNS + turn);
     }
 }
 
-PUMICE_KERNEL(gemm, gemm_work, work)
+/* Multiplies `count` slices, replaces each by the fetched one, and fetches a whole one after it. */
+PUMICE_INLINE void run_steadily(struct product *p, bool a_k_major, bool b_k_major, int count)
 {
-    PUMICE_SHARED element lines[2][SIDE][PITCH];
-    struct job job;
-    if (!find_job(work, SIDE, SIDE, &job))
+    if (count <= 0)
         return;
-    park_job(&job);
-    const gemm_args *args = &job.args;
-    int row = pumice_wave() % 2 * 64, column = pumice_wave() / 2 * WAVE_COLUMNS;
+    uint32_t thread = pinned_thread();
+    struct sources sources[2] = {find_sources(wave_row(thread), thread),
+                                 find_sources(wave_column(thread), thread)};
+    struct targets targets[2] = {find_targets(&p->a, a_k_major, thread),
+                                 find_targets(&p->b, b_k_major, thread)};
+    struct fragments fragments, next;
+    read_rows(p, sources, 0, 0, LATE_ROWS, &next);
+    PUMICE_NO_UNROLL
+    do {
+        fragments = next;
+        PUMICE_UNROLL
+        for (uint32_t step = 0; step < STEPS; step++) {
+            read_rows(p, sources, step, step == 0 ? LATE_ROWS : 0, DOWN, &fragments);
+            issue(p, &fragments, 0, step < STEPS - 1 ? STEP_PRODUCTS : FIRST_RUN);
+        }
+        schedule_fence();
+        issue(p, &fragments, FIRST_RUN, REFILL_RUN);
+        fenced_barrier();
+        refill(p, &fragments, false, a_k_major, &targets[0]);
+        refill(p, &fragments, true, b_k_major, &targets[1]);
+        fenced_barrier();
+        read_rows(p, sources, 0, 0, LATE_ROWS, &next);
+        schedule_fence();
+        issue(p, &fragments, LAST_RUN, STEP_PRODUCTS);
+        count = pinned_scalar(count - 1);
+    } while (count > 0);
+}
 
-    struct square squares[FETCHES];
+/* The loops stand in a row, and all but one are skipped. As the arms of a choice they would each
+ * get a copy of the sums. */
+PUMICE_INLINE void run_in_layout(struct product *p, int count)
+{
+    if (!IS_LARGE) {
+        run_steadily(p, p->a.k_major, p->b.k_major, count);
+        return;
+    }
     PUMICE_UNROLL
-    for (int i = 0; i < FETCHES; i++)
-        squares[i] = find_square(args, i, job.top, job.left);
-    real4 accumulators[ROW_STEPS * ROW_QUADS] = {0};
+    for (int layout = 0; layout < 4; layout++) {
+        bool a_k_major = layout / 2, b_k_major = layout % 2;
+        bool chosen = a_k_major == p->a.k_major && b_k_major == p->b.k_major;
+        run_steadily(p, a_k_major, b_k_major, pinned_scalar(chosen ? count : 0));
+    }
+}
+
+/* ---- The slices at the two ends of k ---- */
+
+PUMICE_INLINE void multiply_slice(struct product *p)
+{
+    uint32_t thread = pinned_thread(), first = first_of_wave();
+    if (wave_row(first) >= p->a.lines || wave_column(first) >= p->b.lines)
+        return;
+    struct sources sources[2] = {find_sources(wave_row(thread), thread),
+                                 find_sources(wave_column(thread), thread)};
+    PUMICE_UNROLL
+    for (uint32_t step = 0; step < STEPS; step++) {
+        struct fragments fragments;
+        read_rows(p, sources, step, 0, DOWN, &fragments);
+        issue(p, &fragments, 0, STEP_PRODUCTS);
+        schedule_fence();
+    }
+}
+
+PUMICE_INLINE void deposit_slice(const struct reader *reader)
+{
+    struct targets targets = find_targets(reader, reader->k_major, pinned_thread());
+    deposit(reader, reader->k_major, &targets, 0, 1);
+}
+
+/* Each turn fetches the slice at `k`, and multiplies the one before it. */
+PUMICE_INLINE void multiply(struct product *p, int64_t depth)
+{
+    int64_t whole = __builtin_elementwise_min(whole_depth(&p->a, depth), whole_depth(&p->b, depth));
+    whole = (int64_t)as_scalar((uint64_t)whole);
     PUMICE_NO_UNROLL
     for (int64_t k = 0;; k += DEPTH) {
-        PUMICE_UNROLL
-        for (int i = 0; i < FETCHES; i++)
-            fetch_square(&squares[i], k);
+        if (k + DEPTH <= whole) {
+            fetch_whole(&p->a);
+            fetch_whole(&p->b);
+        } else if (k < depth) {
+            int rest = depth - k < DEPTH ? (int)(depth - k) : DEPTH;
+            fetch_partial(&p->a, rest);
+            fetch_partial(&p->b, rest);
+        }
+        int64_t steady = __builtin_elementwise_min((whole - k) / DEPTH - 1, (int64_t)INT32_MAX);
+        steady = k > 0 && steady > 0 ? steady : 0;
+        run_in_layout(p, (int)steady);
+        k += steady * DEPTH;
         if (k > 0)
-            multiply(lines, row, column, accumulators);
-        if (k >= args->k)
-            break;
-        pumice_barrier();
-        PUMICE_UNROLL
-        for (int i = 0; i < FETCHES; i++)
-            deposit_square(lines, &squares[i]);
-        pumice_barrier();
+            multiply_slice(p);
+        lds_barrier();
+        if (k >= depth)
+            return;
+        deposit_slice(&p->a);
+        deposit_slice(&p->b);
+        lds_barrier();
     }
+}
 
-    job = resume_job();
-    row += pumice_lane() % 16;
-    column += pumice_lane() / 16 * 4 * LANE_QUADS;
+/* ---- The epilogue ----
+ * A wave stages its sums in the LDS, 16 rows at a time, and reads them back along the rows. So
+ * neighbouring lanes store neighbouring quads of C, and one copy of the epilogue serves them all.
+ */
+
+enum {
+    STAGED_BLOCKS = WAVES * ACROSS * 256 * sizeof(real) <= LDS_BYTES ? ACROSS : 1,
+    STAGED_QUADS = 4 * STAGED_BLOCKS, /* in a row */
+    STAGINGS = DOWN * ACROSS / STAGED_BLOCKS,
+};
+
+_Static_assert(sizeof(real4[WAVES][16][STAGED_QUADS]) <= LDS_BYTES,
+               "the stages replace the slices");
+
+typedef PUMICE_IN_SHARED real *stage;
+
+/* Quads are swizzled by their row, to spread a column over the banks. */
+PUMICE_INLINE stage in_stage(stage own, uint32_t row, uint32_t column)
+{
+    enum { SPREAD = STAGED_QUADS & -STAGED_QUADS };
+    return own + 4 * (row * STAGED_QUADS + (column / 4 ^ row % SPREAD)) + column % 4;
+}
+
+PUMICE_INLINE void stage_sums(stage own, uint32_t lane, const block_sums *sums)
+{
+    PUMICE_UNROLL
+    for (uint32_t j = 0; j < STAGED_BLOCKS; j++) {
+        PUMICE_UNROLL
+        for (uint32_t i = 0; i < LANE_SUMS; i++)
+            *in_stage(own, lane % 16, 16 * j + sum_column(lane / 16, i)) = sums[j][i];
+    }
+}
+
+PUMICE_INLINE void finish(const struct job *job, const struct product *p)
+{
+    uint32_t thread = pinned_thread(), lane = thread % PUMICE_TARGET_WAVE;
+    uint32_t first = first_of_wave();
+    stage own = (stage)p->a.slice + first / PUMICE_TARGET_WAVE * 256 * STAGED_BLOCKS;
     PUMICE_NO_UNROLL
-    for (int i = 0; i < ROW_STEPS * ROW_QUADS; i++)
-        finish_quad(args, job.top + (row + i / ROW_QUADS * 16),
-                    job.left + (column + i % ROW_QUADS / LANE_QUADS * 16 + i % LANE_QUADS * 4),
-                    shift_out(accumulators, ROW_STEPS * ROW_QUADS));
+    for (uint32_t staging = 0; staging < STAGINGS; staging++) {
+        uint32_t block = staging * STAGED_BLOCKS;
+        int64_t top = job->top + (wave_row(first) + block / ACROSS * 16);
+        int64_t left = job->left + (wave_column(first) + block % ACROSS * 16);
+        if (top >= job->args.m)
+            return;
+        PUMICE_UNROLL
+        for (uint32_t i = 0; i < DOWN * ACROSS; i += STAGED_BLOCKS) { /* registers have no index */
+            if (i == block)
+                stage_sums(own, lane, &p->sums[i / ACROSS][i % ACROSS]);
+            wave_barrier();
+        }
+        PUMICE_NO_UNROLL
+        for (uint32_t done = 0; done < 16 * STAGED_QUADS; done += PUMICE_TARGET_WAVE) {
+            uint32_t row = (done + lane) / STAGED_QUADS, column = (done + lane) % STAGED_QUADS * 4;
+            finish_quad(&job->args, top + row, left + column,
+                        *(PUMICE_IN_SHARED real4 *)in_stage(own, row, column));
+        }
+        wave_barrier();
+    }
+}
+
+PUMICE_KERNEL(gemm, amd_gemm_args, launch)
+{
+    PUMICE_SHARED __attribute__((aligned(LINE_BYTES))) char lds[LDS_BYTES];
+    const gemm_work *work = &launch->work;
+    uint32_t blocks = work->tiles * work->splits;
+    if (pumice_block() >= blocks)
+        return;
+    struct job job;
+    job_of_block(work, chiplet_order((uint32_t)pumice_block(), blocks, (uint32_t)launch->chiplets),
+                 TILE_M, TILE_N, &job);
+    const gemm_args *args = &job.args;
+    struct product product = {
+        .a = reader_for(args->a, job.top, args->m, lds, A_LINES, true),
+        .b = reader_for(args->b, job.left, args->n, lds + A_LINES * LINE_BYTES, TILE_N, false),
+    };
+    multiply(&product, (int64_t)as_scalar((uint64_t)args->k));
+    finish(&job, &product);
 }

@@ -5,7 +5,7 @@
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
 
-/* These are an H200's. Other GPUs are slower in most respects at once. */
+/* These are an H200's. NVIDIA's other GPUs are slower in most respects at once. */
 const struct gemm_rates gemm_rates = {
     .start_ns = 2220,
     .memory_rate = 29.2,

@@ -12,6 +12,7 @@
 #define TF32(m, n) TILED(tf32, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in TF32")
 #define DMMA(m, n) TILED(dmma, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in f64")
 #define MFMA(m, n) TILED(mfma, m, n, FEATURE_MFMA, "CDNA's matrix cores")
+#define MFMA_2(m, n) TILED(mfma, m, n, FEATURE_MFMA_F64, "the matrix cores of CDNA2 and later")
 #define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_F16, "MI200's matrix cores, in f32")
 #define WMMA(m, n) TILED(wmma, m, n, FEATURE_WMMA, "RDNA's matrix cores")
 #define SKINNY(m, n) TILED(skinny, m, n, 0, "every GPU's kernel for a few rows")
@@ -21,9 +22,8 @@
 #define PACKED(name, isa, about) \
     {name, "packed and threaded, " about, ON_CPU, isa}, &cpu_family, 1, 1
 
-/* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. AMD's are guesses, which put
- * the matrix cores at three times the portable kernel's speed. On the CPU they only give an order.
- */
+/* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. On AMD's chips
+ * amd_cost.c works them out instead. On the CPU they only give an order. */
 /* clang-format off */
 static const struct gemm_kernel kernels[] = {
     /*                    k_ns  tile_ns  wait_ns */
@@ -47,9 +47,18 @@ static const struct gemm_kernel kernels[] = {
     {DMMA(32, 96),       {12.9, 280,     9}},
     {DMMA(32, 64),       {8.8,  250,     6.9}},
     {DMMA(32, 32),       {4.7,  310,     4.1}},
-    {MFMA(128, 128),     {35,   2000,    40}},
-    {MFMA32(128, 128),   {70,   2000,    40}},
-    {WMMA(128, 128),     {35,   2000,    40}},
+    {MFMA_2(256, 256),   {0,    0,       0}},
+    {MFMA(128, 128),     {0,    0,       0}},
+    {MFMA(64, 64),       {0,    0,       0}},
+    {MFMA(32, 128),      {0,    0,       0}},
+    {MFMA(32, 96),       {0,    0,       0}},
+    {MFMA(16, 128),      {0,    0,       0}},
+    {MFMA32(128, 128),   {0,    0,       0}},
+    {WMMA(256, 256),     {0,    0,       0}},
+    {WMMA(128, 128),     {0,    0,       0}},
+    {WMMA(64, 64),       {0,    0,       0}},
+    {WMMA(32, 128),      {0,    0,       0}},
+    {WMMA(16, 128),      {0,    0,       0}},
     {PORTABLE(128, 128), {104,  1500,    27}},
     {PORTABLE(64, 64),   {34.8, 400,     25}},
     {SKINNY(4, 64),      {6,    730,     7.2}},

@@ -1,6 +1,6 @@
-/* NVIDIA's fast copies need rows that start on multiples of 16 bytes. An operand that has
- * none is first copied to where it does, which costs far less than a slower product.
- * The kernel knows no types, and moves each element as pieces of 16 bits. */
+/* NVIDIA's fast copies need rows that start on multiples of 16 bytes, and AMD's of 4. An operand
+ * that has none is first copied to where it does, which costs far less than a slower product. The
+ * kernel knows no types, and moves each element as pieces of 16 bits. */
 #include "base/util.h"
 #include "kernels/gemm/arrange.h"
 #include "ops/gemm/gemm.h"

@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/gemm/amd_cost.h"
 #include "ops/gemm/choice_cache.h"
 #include "ops/gemm/tuning.h"
 
@@ -120,6 +121,7 @@ static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape
     const struct gemm_kernel *kernel = call->kernel;
     int64_t tiles = MAX(gemm_tiles(call), 1);
     int64_t places = (int64_t)call->queue->device->chip->compute_units * kernel->family->resident;
+    struct gemm_rates rates = gemm_rates_of(call->queue->device);
     const int64_t wanted[] = {1, 2, 3, 4, 6, 8, places / tiles / 2, places / tiles};
     int count = 0;
     for (int i = 0; i < COUNT_OF(wanted); i++) {
@@ -129,8 +131,7 @@ static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape
         int splits = (int)call->work.splits;
         if (!count || splits > choices[count - 1].splits)
             choices[count++] = (struct gemm_choice){
-                kernel, splits,
-                kernel->family->cost((struct cost_query){call, shape, &gemm_rates})};
+                kernel, splits, kernel->family->cost((struct cost_query){call, shape, &rates})};
     }
     return count;
 }

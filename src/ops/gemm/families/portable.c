@@ -1,4 +1,5 @@
 /* The host's side of the two families that every GPU has: kernels/gemm/portable/ and skinny/. */
+#include "ops/gemm/amd_cost.h"
 #include "ops/gemm/gemm.h"
 
 /* f16 goes through the chip's dot product, if it has one. */
@@ -10,18 +11,50 @@ static const char *refusal(const struct gemm_call *call)
     return call->kernel->tile_m > 64 && type == PUMICE_F64 ? "has too few registers for f64" : NULL;
 }
 
+/* The multiply-adds that an AMD unit does in a cycle, without its matrix cores. */
+static double vector_rate(const struct amd_unit *unit, pumice_type type)
+{
+    return type == PUMICE_F64 ? unit->f64_rate : unit->f32_rate;
+}
+
+/* Each of 256 threads reads a sixteenth of the tile's rows, and of its columns. */
+static double portable_cost(struct cost_query query)
+{
+    const pumice_device *device = query.call->queue->device;
+    const struct amd_unit *unit = amd_unit_of(device);
+    if (!unit)
+        return usual_cost(query);
+    pumice_type type = query.shape->type;
+    int side = query.call->kernel->tile_m, bytes = accumulator_bytes(&query.call->work);
+    int cell_values = type == PUMICE_F16 && device_has(device, FEATURE_DOT) ? 2 : 1;
+    double cycles = side * side / vector_rate(unit, type), lds_bytes = (16 + 1) * 2 * side * bytes;
+    return amd_cost(query, (struct amd_loop){cycles / cell_values, lds_bytes / cell_values,
+                                             .depth = 16 * cell_values});
+}
+
+/* Addresses, bounds and conversions take about three instructions for each multiply-add. */
+static double skinny_cost(struct cost_query query)
+{
+    const struct amd_unit *unit = amd_unit_of(query.call->queue->device);
+    if (!unit)
+        return usual_cost(query);
+    double products = query.call->kernel->tile_m * query.call->kernel->tile_n;
+    double cycles = products / vector_rate(unit, query.shape->type) + 3 * products / 64;
+    return amd_cost(query, (struct amd_loop){cycles, .depth = 64, .waits = true});
+}
+
 const struct gemm_family portable_family = {
     .modules = FAMILY_GEMM_PORTABLE,
     .resident = 3,
     .arithmetic = "portable",
     .refusal = refusal,
-    .cost = usual_cost,
+    .cost = portable_cost,
     .enqueue = gemm_enqueue_tiles,
 };
 
 const struct gemm_family skinny_family = {
     .modules = FAMILY_GEMM_SKINNY,
     .resident = 6,
-    .cost = usual_cost,
+    .cost = skinny_cost,
     .enqueue = gemm_enqueue_tiles,
 };

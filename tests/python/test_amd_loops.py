@@ -1,0 +1,56 @@
+"""The steady loops of GEMM's large tiles on AMD's chips, as counted in their code objects.
+
+docs/targets.md gives these counts. tests/emulator/test_tiles.py has those that need addresses."""
+
+import re
+from functools import cache
+
+import pytest
+from amd_code import kernel_facts, steady_loops, waves_per_simd
+from support import BUILD, bundle_images, need_kernels
+
+CDNA = ["gfx908", "gfx90a", "gfx942", "gfx950"]
+RDNA = ["gfx1100", "gfx1151", "gfx1201"]
+HALVES = ["f16", "bf16"]
+LARGE_TILES = [
+    *((chip, "mfma", dtype, 128) for chip in CDNA for dtype in [*HALVES, "f32"]),
+    *((chip, "mfma", "f64", 128) for chip in CDNA[1:]),
+    *((chip, "mfma", dtype, 256) for chip in CDNA[1:] for dtype in HALVES),
+    *((chip, "wmma", dtype, side) for chip in RDNA for dtype in HALVES for side in (128, 256)),
+]
+
+
+@cache
+def images(module):
+    return bundle_images(BUILD / "kernels" / f"gemm_{module}.pmk")
+
+
+def code_of(module, chip):
+    need_kernels(chip)
+    return images(module)[chip]
+
+
+def instruction_depth(chip, dtype):
+    """The k of the chip's fastest instruction with 16 x 16 sums."""
+    if dtype not in HALVES:
+        return 4
+    return 32 if chip == "gfx950" else 8 if (chip, dtype) == ("gfx908", "bf16") else 16
+
+
+@pytest.mark.parametrize(("chip", "family", "dtype", "side"), LARGE_TILES)
+def test_a_large_tile_does_little_but_multiply(chip, family, dtype, side):
+    code = code_of(f"{family}_{dtype}_{side}x{side}", chip)
+    facts = kernel_facts(code)["gemm"]
+    assert waves_per_simd(facts, chip) >= 2
+    waves = int(facts["max_flat_workgroup_size"]) // int(facts["wavefront_size"])
+    depth = 1024 // int(re.sub(r"\D", "", dtype))
+    loops = steady_loops(code)
+    for loop in loops:
+        assert loop["matrix"] * waves == (side // 16) ** 2 * depth // instruction_depth(chip, dtype)
+        assert loop["vector"] == loop["multiply"] == loop["other_access"] == 0
+        assert (loop["wide_load"], loop["branch"]) == (8, 1)
+
+    # There is a loop for each layout. An instruction writes one register, so transposing the four
+    # loads of an MN-major operand of halves takes at least 16.
+    least = [0, 16, 16, 32] if dtype in HALVES else [0] * 4
+    assert sorted(loop["transpose"] for loop in loops) == least
