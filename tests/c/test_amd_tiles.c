@@ -54,7 +54,6 @@ static double legendre_fill(const char *target, int units, pumice_type type, boo
         call.outputs / (double)gemm_tiles(&call) / call.kernel->tile_m / call.kernel->tile_n;
     print_message("%s, %s %s: %s is %.1f%% full\n", target, type_name(type),
                   inverse ? "inverse" : "direct", call.kernel->info.name, 100 * fill);
-    free(call.groups);
     return fill;
 }
 
