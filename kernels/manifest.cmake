@@ -16,12 +16,15 @@ modules(embed_long embed/plain.c TYPE f16 bf16 f32 BYTES 8 16 DEFINE ROWS_IN_FLI
         THREADS 128 BLOCKS 10)
 modules(embed_short embed/plain.c TYPE f16 bf16 f32 BYTES 16 DEFINE ROWS_IN_FLIGHT=1 BLOCKS 8)
 modules(embed_codes embed/portable.c VALUES 1 8)
+modules(embed_f64 embed/f64.c THREADS 64)
+modules(first_offset embed/first_offset.c THREADS 64)
 modules(quantize embed/quantize.c)
 
 # ---- Host tables and training ----
 modules(sort sort/portable.c)
 modules(describe batch/describe.c THREADS 64)
 modules(stage batch/fetch.c) # traces give its kernels under this name
+modules(train_norm train/norm.c)
 modules(train_list train/list.c)
 modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
 

@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-enum { REPORT_WORDS = 10, REPORT_PIECE_BITS = 16, REPORT_POSITION_BITS = 46 };
+enum { REPORT_WORDS = 14, REPORT_PIECE_BITS = 16, REPORT_POSITION_BITS = 46 };
 
 enum report_kind { REPORT_INDEX = 1, REPORT_OFFSET = 2, REPORT_COUNT = 3 }; /* the higher wins */
 
@@ -22,10 +22,11 @@ struct report_sink {
     uint32_t *dirty;  /* in pinned memory, so that a wait can look without a copy */
 };
 
-/* Pieces 0 to 3 are the value, 4 to 7 the limit, and 8 and 9 the table. */
-static inline __attribute__((always_inline)) void report(struct report_sink sink,
-                                                         enum report_kind kind, int64_t position,
-                                                         int64_t value, int64_t limit, int table)
+/* Pieces 0 to 3 are the value, 4 to 7 the limit, 8 to 11 the address of the table's rows, by which
+ * the host finds its name, and 12 and 13 its number. */
+static inline __attribute__((always_inline)) void
+report_about(struct report_sink sink, enum report_kind kind, int64_t position, int64_t value,
+             int64_t limit, int table, const void *rows)
 {
     uint64_t priority =
         (uint64_t)kind << REPORT_POSITION_BITS | (uint64_t)(REPORT_LAST_POSITION - position);
@@ -33,7 +34,10 @@ static inline __attribute__((always_inline)) void report(struct report_sink sink
 #pragma nounroll
 #endif
     for (int i = 0; i < REPORT_WORDS; i++) {
-        uint64_t field = i < 4 ? (uint64_t)value : i < 8 ? (uint64_t)limit : (uint64_t)table;
+        uint64_t field = i < 4    ? (uint64_t)value
+                         : i < 8  ? (uint64_t)limit
+                         : i < 12 ? (uintptr_t)rows
+                                  : (uint64_t)table;
         uint64_t word =
             priority << REPORT_PIECE_BITS | (uint16_t)(field >> i % 4 * REPORT_PIECE_BITS);
         uint64_t old = __atomic_load_n(&sink.record[i], __ATOMIC_RELAXED);
@@ -44,4 +48,12 @@ static inline __attribute__((always_inline)) void report(struct report_sink sink
                                               __ATOMIC_RELAXED));
     }
     __atomic_store_n(sink.dirty, 1, __ATOMIC_RELAXED);
+}
+
+/* The same, where no table is to be named. */
+static inline __attribute__((always_inline)) void report(struct report_sink sink,
+                                                         enum report_kind kind, int64_t position,
+                                                         int64_t value, int64_t limit, int table)
+{
+    report_about(sink, kind, position, value, limit, table, (const void *)0);
 }

@@ -106,7 +106,7 @@ typedef struct pumice_embed_params {
 
     void *output;            /* `batch` rows; without pooling, `index_count` rows */
     int64_t output_stride;   /* elements from one row to the next; 0: no gaps */
-    pumice_type output_type; /* f32, f16 or bf16; default: the first table's, or f32 */
+    pumice_type output_type; /* a float type; default: the first table's, or f32 */
     pumice_pooling pooling;
 
     const char *kernel; /* NULL, or a name from pumice_embed_kernel, to force that kernel */
@@ -128,6 +128,10 @@ typedef struct pumice_embed_params {
     /* f64 is for checking other results, and is not fast. If one table is f64 then all are, and so
      * are the sums, the output and its gradient. These weights then replace `weights`. */
     const double *weights_f64;
+
+    /* pumice_embed reports a first offset other than 0, as PyTorch does. It costs a small launch.
+     */
+    bool offsets_start_at_zero;
 } pumice_embed_params;
 
 /* Enqueues the lookup: one launch for up to 64 tables of a type and alignment.

@@ -16,9 +16,9 @@ typedef enum pumice_placement {
 
 typedef struct pumice_store_table {
     size_t size;
-    const char *name; /* in checkpoints; copied. NULL: "table0", "table1" and so on */
+    const char *name; /* in checkpoints and errors; copied. NULL: "table0", "table1" and so on */
     int64_t rows, columns;
-    pumice_type type; /* these two are as in pumice_table */
+    pumice_type type; /* these two are as in pumice_table, but for f64 */
     pumice_quantization quantization;
     pumice_placement placement;
     /* The size of its cache, if it lies on the host. With 0, a table that was left there for want
@@ -79,8 +79,8 @@ PUMICE_API pumice_status pumice_store_save(pumice_queue *queue, pumice_store *st
                                            const char *path);
 
 /* Reads them back, whatever their placement was. Any safetensors file will do that has each table
- * by its name, shape and type; state that it lacks starts afresh. A file that does not fit the
- * store is refused before anything changes. */
+ * by its name, shape and type; a table's state starts afresh if it has none. A file that does not
+ * fit the store is refused before anything changes. */
 PUMICE_API pumice_status pumice_store_load(pumice_queue *queue, pumice_store *store,
                                            const char *path);
 

@@ -42,7 +42,7 @@ typedef struct pumice_backward_params {
 
     const void *gradient;      /* of the loss by the output, and shaped like it */
     int64_t gradient_stride;   /* elements from one row to the next; 0: no gaps */
-    pumice_type gradient_type; /* f32, f16 or bf16; default: the output's */
+    pumice_type gradient_type; /* a float type; default: the output's */
 
     pumice_optimizer optimizer;
     float learning_rate;

@@ -124,6 +124,14 @@ BAG_INLINE struct positions find_bags(const struct bags *bags, const struct bag_
     return (struct positions){0};
 }
 
+/* For a call that has asked for its offsets to start at 0. */
+BAG_INLINE void report_first_offset(const struct bags *bags)
+{
+    int64_t first = offset_at(bags, 0);
+    if (first != 0)
+        report(bags->errors, REPORT_OFFSET, 0, first, bags->index_count, 0);
+}
+
 BAG_INLINE bool is_padding(const struct bag_table *table, int64_t index)
 {
     return table->has_padding && index == table->padding_index;
@@ -150,7 +158,8 @@ BAG_INLINE bool is_left_out(const struct bags *bags, const struct bag_table *tab
 BAG_INLINE void report_index(const struct bags *bags, const struct bag_table *table,
                              int64_t position, int64_t index)
 {
-    report(bags->errors, REPORT_INDEX, position, index, table->rows, table->number);
+    report_about(bags->errors, REPORT_INDEX, position, index, table->rows, table->number,
+                 table->data);
 }
 
 /* Reports the first bad index in a range or, if they are skipped, counts them all. The loops that

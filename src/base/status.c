@@ -26,19 +26,21 @@ const char *pumice_version(void)
     return PUMICE_VERSION;
 }
 
-pumice_status bad_data_failure(const pumice_bad_data *details)
+pumice_status bad_data_failure(const pumice_bad_data *details, const char *table)
 {
     bad_data = *details;
     if (details->kind == PUMICE_BAD_INDEX)
         return FAILURE(PUMICE_BAD_DATA,
-                       "indices[%" PRId64 "] is %" PRId64 ", but table %d has %" PRId64 " rows",
-                       details->position, details->value, details->table, details->limit);
+                       "indices[%" PRId64 "] is %" PRId64 ", but %s has %" PRId64 " rows",
+                       details->position, details->value, table, details->limit);
     if (details->kind == PUMICE_BAD_COUNT)
         return FAILURE(PUMICE_BAD_DATA,
                        "the sparse gradient's count would be %" PRId64
                        ", but its capacity is %" PRId64,
                        details->value, details->limit);
     bool outside = details->value < 0 || details->value > details->limit;
+    if (details->position == 0 && !outside)
+        return FAILURE(PUMICE_BAD_DATA, "offsets[0] is %" PRId64 ", and must be 0", details->value);
     return FAILURE(PUMICE_BAD_DATA,
                    "offsets[%" PRId64 "] is %" PRId64 ", %s; there are %" PRId64 " indices",
                    details->position, details->value,

@@ -1,4 +1,5 @@
-/* Cases for embedding bags. Bad indices must be reported and left out. */
+/* Cases for embedding bags. Bad indices must be left out, and reported or counted. */
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/number.h"
@@ -9,48 +10,67 @@
 /* A scaled code and a bias are each rounded, and may cancel. */
 #define QUANTIZED_MAGNITUDE 4
 
-/* Checks one bag's values, which start at `first_column` of the output's `row`. */
+/* Checks one bag's values. */
 static pumice_status check_bag(const struct drawn_bags *lookup, int t, int64_t begin, int64_t end,
-                               int64_t row, int64_t first_column)
+                               struct place place)
 {
     const pumice_table *table = &lookup->tables[t];
-    pumice_pooling pooling = lookup->params.pooling;
+    pumice_pooling pooling = lookup->features[t].pooling;
+    bool weighted = lookup->weights && pooling_adds(pooling);
     for (int64_t column = 0; column < table->columns; column++) {
-        double sum = 0, magnitude = 0, greatest = -INFINITY, used = 0;
+        struct sum sum = {0};
+        double greatest = -INFINITY;
         for (int64_t at = begin; at < end; at++) {
             int64_t index = drawn_row(lookup, t, at);
             if (index < 0)
                 continue;
             double value = drawn_value(lookup, t, index, column);
-            double weight = lookup->weights ? array_given(lookup->weights, 0, at) : 1;
-            sum += value * weight;
-            magnitude += fabs(weight) * (table->quantization ? QUANTIZED_MAGNITUDE : fabs(value));
+            double weight = weighted ? array_given(lookup->weights, 0, at) : 1;
+            add_term(&sum, value * weight);
+            if (table->quantization)
+                sum.magnitude += fabs(weight) * (QUANTIZED_MAGNITUDE - fabs(value));
             greatest = fmax(greatest, value);
-            used++;
         }
-        double divisor = pooling == PUMICE_POOL_MEAN ? fmax(used, 1) : 1;
+        double divisor = pooling == PUMICE_POOL_MEAN ? MAX(sum.terms, 1) : 1;
         bool exact = !pooling_adds(pooling) && !table->quantization;
-        double slack = exact ? 0 : (used + 2) * 0x1p-24 * magnitude / divisor;
-        double expected = pooling == PUMICE_POOL_MAX && used > 0 ? greatest : sum / divisor;
-        TRY(array_expect(lookup->output, row, first_column + column, expected, slack));
+        double slack = exact ? 0 : slack_of(lookup, sum, !table->quantization) / divisor;
+        double expected = pooling == PUMICE_POOL_MAX && sum.terms ? greatest : sum.value / divisor;
+        TRY(array_expect(lookup->output, place.row, place.column + column, expected, slack));
     }
     return PUMICE_OK;
 }
 
+/* What lies between features, or below a short one, must still be poison. */
+static pumice_status check_gaps(const struct drawn_bags *lookup)
+{
+    const struct array *output = lookup->output;
+    int64_t extra = 0;
+    for (int64_t row = 0; row < output->rows; row++)
+        for (int64_t column = 0; column < output->columns; column++)
+            extra +=
+                !isnan(element_get(output->result, output->type, row * output->stride + column));
+    for (int t = 0; t < lookup->params.table_count; t++)
+        extra -= lookup->features[t].batch * lookup->tables[t].columns;
+    return extra ? MISMATCH("%" PRId64 " elements outside the bags were written", extra)
+                 : PUMICE_OK;
+}
+
 static pumice_status check_output(const struct drawn_bags *lookup)
 {
-    const pumice_embed_params *params = &lookup->params;
-    int64_t column = 0;
-    for (int t = 0; t < params->table_count; column += lookup->tables[t++].columns) {
-        const int64_t *starts = lookup->starts + t * params->batch;
-        if (params->pooling == PUMICE_POOL_NONE)
-            for (int64_t at = starts[0]; at < starts[params->batch]; at++)
-                TRY(check_bag(lookup, t, at, at + 1, at, 0));
+    bool pooled = lookup->form->pooling != PUMICE_POOL_NONE;
+    for (int t = 0; t < lookup->params.table_count; t++) {
+        const int64_t *starts = lookup->starts[t], batch = lookup->features[t].batch;
+        if (pooled)
+            for (int64_t bag = 0; bag < batch; bag++)
+                TRY(check_bag(lookup, t, starts[bag], starts[bag + 1], place_of(lookup, t, bag)));
         else
-            for (int64_t bag = 0; bag < params->batch; bag++)
-                TRY(check_bag(lookup, t, starts[bag], starts[bag + 1], bag, column));
+            for (int64_t at = starts[0]; at < starts[batch]; at++)
+                TRY(check_bag(lookup, t, at, at + 1, place_of(lookup, t, at)));
     }
-    return PUMICE_OK;
+    if (lookup->skipped)
+        TRY(array_expect(lookup->skipped, 0, 0,
+                         array_given(lookup->skipped, 0, 0) + (double)lookup->bad_count, 0));
+    return pooled && lookup->form->has_features ? check_gaps(lookup) : PUMICE_OK;
 }
 
 static pumice_status run(struct trial *trial, const struct batch_form *form)
@@ -107,5 +127,15 @@ pumice_status sweep_embed(struct trial *trial)
     for (int i = 0; i < COUNT_OF(forms); i++)
         for (int w = 0; w < COUNT_OF(widths); w++)
             TRY(sweep_formats(trial, forms[i], widths[w]));
+    for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++) {
+        struct batch_form form = f64_form(pooling, false);
+        TRY(trial_end_case(trial, run(trial, &form)));
+    }
+    struct batch_form form;
+    const char *name;
+    for (int i = 0; (name = draw_model_form(trial, i, false, &form)); i++) {
+        DESCRIBE(trial, "%s: ", name);
+        TRY(trial_end_case(trial, run(trial, &form)));
+    }
     return PUMICE_OK;
 }

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "pumice/pumice.h"
 
-enum { MOST_ARRAYS = 320 };
+enum { MOST_ARRAYS = 1300 };
 
 /* A matrix on the host and its twin on the device. Around its rows, and between them, lies poison
  * that reads as NaN. An input ends where its allocation does, so that a sanitizer sees an overrun.

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/queue.h"
+#include "runtime/table_names.h"
 
 enum { SLAB_SLOTS = 256, RECORD_BYTES = REPORT_WORDS * sizeof(uint64_t) };
 
@@ -108,13 +109,15 @@ pumice_status errors_collect(pumice_queue *queue)
     if (!rank)
         return PUMICE_OK;
     uint64_t kind = rank >> REPORT_POSITION_BITS;
-    return bad_data_failure(&(pumice_bad_data){
+    const pumice_bad_data details = {
         .kind = kind == REPORT_INDEX    ? PUMICE_BAD_INDEX
                 : kind == REPORT_OFFSET ? PUMICE_BAD_OFFSET
                                         : PUMICE_BAD_COUNT,
         .position = REPORT_LAST_POSITION - (int64_t)(rank & REPORT_LAST_POSITION),
         .value = join_pieces(mirror->record, 4),
         .limit = join_pieces(mirror->record + 4, 4),
-        .table = (int32_t)join_pieces(mirror->record + 8, 2),
-    });
+        .table = (int32_t)join_pieces(mirror->record + 12, 2),
+    };
+    const void *rows = (const void *)join_pieces(mirror->record + 8, 4);
+    return bad_data_failure(&details, table_label_at(rows, details.table).text);
 }

@@ -67,7 +67,8 @@ static pumice_status make_header(const pumice_store *store, struct safetensors *
 {
     for (int64_t i = 0; i < store->count; i++)
         if (strlen(store->tables[i].name) > LONGEST_NAME)
-            return about_table(i, INVALID("its name is longer than %d bytes", LONGEST_NAME));
+            return about_stored(store, i,
+                                INVALID("its name is longer than %d bytes", LONGEST_NAME));
     TRY(visit_parts(store, add_to_header, header));
     TRY(safetensors_add_note(header, VERSION_KEY, VERSION));
     TRY(safetensors_add_note(header, OPTIMIZER_KEY, optimizer_info(store->optimizer).name));
@@ -171,6 +172,24 @@ static pumice_status find_in_file(const struct safetensors *file, const struct p
     return PUMICE_OK;
 }
 
+/* An optimizer's state may start afresh, but only as a whole: Adam's moments without their count of
+ * steps would be corrected as if they were new. */
+static pumice_status check_whole_state(const struct stored_table *stored,
+                                       const struct safetensors *file)
+{
+    struct part first, other;
+    for (int i = 2; i < stored->own_count; i++) {
+        describe_part(stored, 1, &first);
+        describe_part(stored, i, &other);
+        bool has_first = safetensors_has(file, first.name);
+        if (has_first != safetensors_has(file, other.name))
+            return BAD_FILE(
+                "it has \"%s\" but not \"%s\": an optimizer needs all its state, or none",
+                has_first ? first.name : other.name, has_first ? other.name : first.name);
+    }
+    return PUMICE_OK;
+}
+
 /* With no `queue`, it only checks. */
 static pumice_status load_table(pumice_queue *queue, const pumice_store *store, int64_t number,
                                 const struct safetensors *file)
@@ -179,6 +198,7 @@ static pumice_status load_table(pumice_queue *queue, const pumice_store *store, 
     char key[LONGEST_NAME + 32];
     quantization_key(stored, key);
     TRY(check_note(file, key, quantization_names[stored->table.quantization]));
+    TRY(check_whole_state(stored, file));
     for (int i = 0; i < stored->tensor_count; i++) {
         struct part part;
         const void *data;

@@ -100,7 +100,7 @@ static pumice_status fill_device(struct placer *placer)
     pumice_status status = PUMICE_OK;
     for (int64_t i = 0; i < store->count && status == PUMICE_OK; i++)
         if (order[i]->placement == PUMICE_PLACE_AUTO)
-            status = about_table(order[i] - store->tables, try_device(placer, order[i]));
+            status = about_stored(store, order[i] - store->tables, try_device(placer, order[i]));
     free(order);
     return status;
 }
@@ -153,7 +153,8 @@ static pumice_status add_caches(struct placer *placer)
          stored++) {
         wanted += takes_share(stored) ? (double)cache_bytes(stored, stored->table.rows) : 0;
         if (stored->on_host)
-            TRY(about_table(stored - store->tables, add_cache(placer, stored, stored->cache_rows)));
+            TRY(about_stored(store, stored - store->tables,
+                             add_cache(placer, stored, stored->cache_rows)));
     }
     double fraction = MIN(1, (double)placer->left / MAX(wanted, 1));
     for (struct stored_table *stored = store->tables; stored < store->tables + store->count;
@@ -189,10 +190,10 @@ pumice_status store_place(pumice_store *store, uint64_t budget)
 
     for (int64_t i = 0; i < store->count; i++)
         if (store->tables[i].placement == PUMICE_PLACE_DEVICE)
-            TRY(about_table(i, put_on_device(&placer, &store->tables[i])));
+            TRY(about_stored(store, i, put_on_device(&placer, &store->tables[i])));
     TRY(fill_device(&placer));
     for (int64_t i = 0; i < store->count; i++)
         if (store->tables[i].on_host)
-            TRY(about_table(i, put_on_host(&placer, &store->tables[i])));
+            TRY(about_stored(store, i, put_on_host(&placer, &store->tables[i])));
     return placer.has_caches ? add_caches(&placer) : PUMICE_OK;
 }

@@ -8,8 +8,16 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "ops/embed/fetch.h"
+#include "runtime/memory.h"
 
 enum { MOST_TABLES = 4096 };
+
+pumice_status about_stored(const pumice_store *store, int64_t number, pumice_status status)
+{
+    const struct stored_table *stored = &store->tables[number];
+    return WITH_CONTEXT(status, "%s",
+                        table_label(stored->is_named ? stored->name : NULL, number).text);
+}
 
 static void add_tensor(struct stored_table *stored, struct state_slot slot, struct slot_shape shape)
 {
@@ -35,6 +43,26 @@ static void list_tensors(struct stored_table *stored)
     stored->own_count = stored->tensor_count;
 }
 
+static pumice_status name_table(const char *name, int64_t number, struct stored_table *stored)
+{
+    char plain_name[32];
+    snprintf(plain_name, sizeof plain_name, "table%" PRId64, number);
+    stored->name = strdup(name ? name : plain_name);
+    stored->is_named = name != NULL;
+    return stored->name ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+}
+
+static pumice_status list_name(pumice_store *store, struct stored_table *stored)
+{
+    const void *rows = stored->table.data;
+    if (!stored->is_named || !rows)
+        return PUMICE_OK;
+    TRY(memory_for_kernels(store->device, "data", &rows));
+    stored->listed = (struct table_name){.rows = rows, .text = stored->name};
+    table_name_add(&stored->listed);
+    return PUMICE_OK;
+}
+
 static pumice_status read_table(const pumice_store_options *options, int64_t number,
                                 struct stored_table *stored)
 {
@@ -44,6 +72,7 @@ static pumice_status read_table(const pumice_store_options *options, int64_t num
                       "pumice_store_table"));
     if (given.size != stride)
         return INVALID("its `size` is %zu, and the first table's %zu", given.size, stride);
+    TRY(name_table(given.name, number, stored));
     pumice_table *table = &stored->table;
     *table =
         (pumice_table){.size = sizeof *table,
@@ -53,6 +82,8 @@ static pumice_status read_table(const pumice_store_options *options, int64_t num
                        .quantization = given.quantization,
                        .optimizer = given.quantization ? PUMICE_NO_OPTIMIZER : options->optimizer};
     fill_in_table(table);
+    if (!table->quantization)
+        TRY(check_float_or_half("type", table->type));
     TRY(check_table_format(table));
     if (given.rows < 0 || !extent_fits(given.rows, table->columns + 8, sizeof(float) * MOST_TABLES))
         return INVALID("it has %" PRId64 " rows of %" PRId64
@@ -68,11 +99,7 @@ static pumice_status read_table(const pumice_store_options *options, int64_t num
     list_tensors(stored);
     stored->placement = given.placement;
     stored->cache_rows = MIN(given.cache_rows, given.rows);
-
-    char plain_name[32];
-    snprintf(plain_name, sizeof plain_name, "table%" PRId64, number);
-    stored->name = strdup(given.name ? given.name : plain_name);
-    return stored->name ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+    return PUMICE_OK;
 }
 
 static pumice_status zero(pumice_queue *queue, void *memory, int64_t bytes)
@@ -114,7 +141,7 @@ static pumice_status fill_store(pumice_queue *queue, const pumice_store_options 
                                 pumice_store *store)
 {
     for (int64_t number = 0; number < store->count; number++)
-        TRY(about_table(number, read_table(options, number, &store->tables[number])));
+        TRY(about_stored(store, number, read_table(options, number, &store->tables[number])));
     TRY(checkpoint_check_names(store));
     if (options->optimizer && !options->round_to_nearest)
         TRY(give_random_states(store));
@@ -125,6 +152,7 @@ static pumice_status fill_store(pumice_queue *queue, const pumice_store_options 
     TRY(zero(queue, store->caches.totals, sizeof(struct cache_totals)));
     for (int64_t number = 0; number < store->count; number++) {
         struct stored_table *stored = &store->tables[number];
+        TRY(list_name(store, stored));
         TRY(empty_cache(queue, &stored->cache.cache));
         for (int i = 0; i < stored->tensor_count; i++)
             TRY(store_reset(queue, store, number, &stored->tensors[i]));
@@ -185,6 +213,7 @@ pumice_status pumice_store_destroy(pumice_store *store)
     struct outcome outcome = {0};
     for (struct stored_table *stored = store->tables; stored < store->tables + store->count;
          stored++) {
+        table_name_remove(&stored->listed);
         store_free_tensors(store, stored, &outcome);
         outcome_note(&outcome, pumice_free(store->device, stored->cache.cache.lines));
         free(stored->name);

@@ -5,6 +5,7 @@
 #include "ops/embed/table.h"
 #include "pumice/detail/optimizer_table.h"
 #include "pumice/store.h"
+#include "runtime/table_names.h"
 
 /* A table's values, or a slot of its state. */
 struct stored_tensor {
@@ -18,6 +19,8 @@ struct stored_tensor {
 struct stored_table {
     pumice_table table; /* as it is handed out */
     char *name;
+    bool is_named;            /* by the caller, and so messages use the name */
+    struct table_name listed; /* for those of lookups */
     pumice_placement placement;
     int64_t cache_rows; /* asked for */
     bool on_host;
@@ -39,6 +42,9 @@ struct pumice_store {
     int64_t count;
     struct stored_table tables[];
 };
+
+/* Passes a status on, naming the table if it is a failure. */
+pumice_status about_stored(const pumice_store *store, int64_t number, pumice_status status);
 
 /* Decides where everything goes, and allocates it. What it got before a failure is in the store. */
 pumice_status store_place(pumice_store *store, uint64_t budget);

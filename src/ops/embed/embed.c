@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/util.h"
 #include "ops/embed/cpu.h"
+#include "ops/embed/f64.h"
 #include "ops/embed/fetch.h"
 #include "ops/embed/pooling.h"
 #include "runtime/memory.h"
@@ -97,12 +98,33 @@ static pumice_status run_window(const struct launcher *launcher, const struct lo
     return workspace_end(queue, &workspace, execute(launcher, &plan, workspace.memory));
 }
 
+static void check_first_offset_on_cpu(const void *bags)
+{
+    report_first_offset(bags);
+}
+
+static pumice_status check_first_offset(const struct launcher *launcher,
+                                        const struct lookup *lookup)
+{
+    const struct bags *bags = &lookup->bags;
+    if (!lookup->params.offsets_start_at_zero || !bags->offset_count)
+        return PUMICE_OK;
+    if (runs_on_cpu(lookup))
+        return launch_on_cpu(launcher, "first_offset", check_first_offset_on_cpu, bags,
+                             sizeof *bags);
+    return launch_threads(launcher, VARIANT(FAMILY_FIRST_OFFSET), "first_offset", 1, bags,
+                          sizeof *bags);
+}
+
 static pumice_status run(struct lookup *lookup, enum fetch_purpose purpose, bool dry_run)
 {
     const struct launcher launcher = {lookup->queue, dry_run};
     TRY(lookup_locate(lookup, dry_run));
     TRY(lookup_lock(lookup));
-    pumice_status status = PUMICE_OK;
+    pumice_status status =
+        purpose == FETCH_AHEAD ? PUMICE_OK : check_first_offset(&launcher, lookup);
+    if (status == PUMICE_OK && is_f64(lookup))
+        return lookup_unlock(lookup, f64_forward(&launcher, lookup));
     for (int64_t first = 0; first < lookup->params.table_count && status == PUMICE_OK;
          first += MOST_FEATURES)
         status = run_window(&launcher, lookup, first, purpose);
@@ -148,6 +170,8 @@ pumice_status pumice_embed_plan(pumice_queue *queue, const pumice_embed_params *
     struct lookup lookup;
     TRY(import_forward(queue, params, &lookup));
     TRY(lookup_locate(&lookup, true));
+    if (is_f64(&lookup))
+        return f64_plan(false, plan);
     pumice_plan ours = {.kernel = lookup.kernel->info.name};
     text_append(ours.reason, sizeof ours.reason, "%s; %s", lookup.kernel->info.about,
                 lookup.params.kernel ? "asked for by name" : "the best that this device runs");

@@ -89,9 +89,12 @@ static pumice_status add_table(struct lookup *lookup, int64_t number)
     struct lookup_table *table = &lookup->tables[number];
     const pumice_table *given = &table->given;
     size_t stride = params->tables[0].size;
+    table->given.data = NULL; /* for about_table, if even the copy fails */
     TRY(import_table((const char *)params->tables + (size_t)number * stride, &table->given));
     if (given->size != stride)
         return INVALID("its `size` is %zu, and the first table's %zu", given->size, stride);
+    if ((given->type == PUMICE_F64) != is_f64(lookup))
+        return INVALID("either all tables are f64, or none is: make a call for each kind");
 
     table->bag = (struct bag_table){
         .data = given->rows ? given->data : &no_rows,
@@ -117,7 +120,7 @@ static pumice_status import_tables(struct lookup *lookup)
     TRY(find_room(lookup, count));
     lookup->caches = NULL;
     for (int64_t number = 0; number < count; number++)
-        TRY(about_table(number, add_table(lookup, number)));
+        TRY(about_table(&lookup->tables[number].given, number, add_table(lookup, number)));
     return PUMICE_OK;
 }
 
@@ -151,17 +154,30 @@ static pumice_status check_bags(pumice_embed_params *params, int64_t bags)
     return PUMICE_OK;
 }
 
+pumice_status check_output_type(const struct lookup *lookup, const char *name, pumice_type type)
+{
+    if (!is_f64(lookup))
+        return check_float_or_half(name, type);
+    if (type != PUMICE_F64)
+        return INVALID("`%s` is %s: it must be f64, as the tables are", name, type_name(type));
+    return PUMICE_OK;
+}
+
 static pumice_status check_weights_and_output_type(struct lookup *lookup)
 {
     pumice_embed_params *params = &lookup->params;
     const pumice_table *first = &lookup->tables[0].given;
-    if (params->weights && !takes_weights(lookup))
+    if (is_f64(lookup) ? params->weights != NULL : params->weights_f64 != NULL)
+        return INVALID("`weights_f64` goes with f64 tables, and `weights` with all others");
+    if ((params->weights || params->weights_f64) && !takes_weights(lookup))
         return INVALID("weights go with sum and mean pooling only");
     if (params->weights)
         TRY(check_vector("weights", params->weights, PUMICE_F32, params->index_count));
+    if (params->weights_f64)
+        TRY(check_vector("weights_f64", params->weights_f64, PUMICE_F64, params->index_count));
     if (!params->output_type)
         params->output_type = first->quantization ? PUMICE_F32 : first->type;
-    return check_float_or_half("output_type", params->output_type);
+    return check_output_type(lookup, "output_type", params->output_type);
 }
 
 static pumice_status check_policy(const pumice_embed_params *params)
@@ -188,7 +204,7 @@ static pumice_status import_bags(struct lookup *lookup)
     struct bags *bags = &lookup->bags;
     TRY(import_features(lookup));
     for (int64_t number = 1; number < params->table_count && !bags->pooled; number++)
-        TRY(about_table(number, check_unpooled(lookup, number)));
+        TRY(about_table(&lookup->tables[number].given, number, check_unpooled(lookup, number)));
     TRY(check_bags(params, bags->bag_count));
     TRY(check_weights_and_output_type(lookup));
     TRY(check_policy(params));
@@ -243,12 +259,14 @@ pumice_status lookup_locate(struct lookup *lookup, bool dry_run)
         TRY(memory_unless_empty(device, "offsets", bags->offset_count, &bags->offsets));
         TRY(memory_unless_empty(device, "weights", bags->index_count,
                                 (const void **)&bags->weights));
+        TRY(memory_unless_empty(device, "weights_f64", bags->index_count,
+                                (const void **)&lookup->params.weights_f64));
         TRY(memory_for_kernels(device, "skipped", (const void **)&bags->skipped));
     }
     for (int64_t number = 0; number < lookup->params.table_count; number++) {
         pumice_status status = locate_table(device, &lookup->tables[number]);
         if (!dry_run)
-            TRY(about_table(number, status));
+            TRY(about_table(&lookup->tables[number].given, number, status));
     }
     return PUMICE_OK;
 }

@@ -66,6 +66,9 @@ struct output_array {
 /* Checks that array, and tells each table where its bags lie in it. */
 pumice_status lookup_place_outputs(struct lookup *lookup, struct output_array array);
 
+/* Checks the type of either array. `name` is its member's. */
+pumice_status check_output_type(const struct lookup *lookup, const char *name, pumice_type type);
+
 /* A step of lookup_import, after the tables': gives each its bags and its pooling. */
 pumice_status import_features(struct lookup *lookup);
 
@@ -89,6 +92,12 @@ static inline bool same_rows(const struct lookup_table *a, const struct lookup_t
 static inline uint64_t row_alignments(const struct lookup_table *table)
 {
     return (uintptr_t)table->given.data | (uint64_t)(table->bag.row_pitch | table->row_bytes);
+}
+
+/* Such a call has kernels of its own: see f64.h. */
+static inline bool is_f64(const struct lookup *lookup)
+{
+    return lookup->tables[0].given.type == PUMICE_F64;
 }
 
 static inline bool has_pooling(const struct lookup *lookup, pumice_pooling pooling)

@@ -6,6 +6,7 @@
 #include "base/pool.h"
 #include "base/util.h"
 #include "kernels/embed/codes.h"
+#include "ops/checks.h"
 #include "ops/embed/table.h"
 #include "ops/launcher.h"
 #include "runtime/memory.h"
@@ -47,6 +48,8 @@ static pumice_status import_operand(const char *name, const pumice_table *given,
                                     pumice_table *table)
 {
     TRY(WITH_CONTEXT(import_table(given, table), "`%s`", name));
+    if (!table->quantization)
+        TRY(WITH_CONTEXT(check_float_or_half("type", table->type), "`%s`", name));
     if ((table->quantization != 0) != quantized)
         return INVALID("`%s` must %s quantized", name, quantized ? "be" : "not be");
     if (table->cache)

@@ -7,6 +7,7 @@
 #include "ops/checks.h"
 #include "pumice/detail/optimizer_table.h"
 #include "pumice/quantize.h"
+#include "runtime/table_names.h"
 
 #define MOST_COLUMNS (INT64_C(1) << 28)
 
@@ -31,9 +32,9 @@ int64_t pumice_quantized_row_bytes(pumice_quantization quantization, int64_t col
                : 0;
 }
 
-pumice_status about_table(int64_t number, pumice_status status)
+pumice_status about_table(const pumice_table *table, int64_t number, pumice_status status)
 {
-    return WITH_CONTEXT(status, "table %" PRId64, number);
+    return WITH_CONTEXT(status, "%s", table_label_at(table->data, number).text);
 }
 
 int64_t table_row_bytes(const pumice_table *table)
@@ -54,8 +55,8 @@ pumice_status check_table_format(const pumice_table *table)
     if (table->quantization && table->type != PUMICE_U8)
         return INVALID("it is quantized, and so its `type` must be u8, not %s",
                        type_name(table->type));
-    if (!table->quantization)
-        TRY(check_float_or_half("type", table->type));
+    if (!table->quantization && table->type != PUMICE_F64 && !is_float_or_half(table->type))
+        return INVALID("`type` is %s: it must be f32, f16, bf16 or f64", type_name(table->type));
     if (table->columns < 1 || table->columns > MOST_COLUMNS)
         return INVALID("it has %" PRId64 " columns, and must have from 1 to 2^28", table->columns);
     return PUMICE_OK;

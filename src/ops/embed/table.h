@@ -14,8 +14,9 @@ pumice_status check_optimizer(pumice_optimizer optimizer);
 /* Copies and checks a caller's table, and fills in its defaults. */
 pumice_status import_table(const void *given, pumice_table *table);
 
-/* Passes a status on, naming the table if it is a failure. */
-pumice_status about_table(int64_t number, pumice_status status);
+/* Passes a status on. A failure gets the table's name, if a store has given it one, or else its
+ * number. */
+pumice_status about_table(const pumice_table *table, int64_t number, pumice_status status);
 
 int64_t table_row_bytes(const pumice_table *table);
 int64_t table_pitch(const pumice_table *table);

@@ -1,6 +1,7 @@
 /* The backward pass's plan, its workspace, and its public calls. */
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/embed/f64.h"
 #include "ops/embed/fetch.h"
 #include "ops/train/train.h"
 
@@ -115,6 +116,8 @@ static struct training lay_out(const struct backward_plan *plan, struct bump_all
                           (size_t)call->widest * (size_t)pumice_type_bytes(args->source_type));
     if (changes_something(args))
         lay_out_sums(plan, allocator, &training);
+    if (params->norm)
+        training.norm = norm_lay_out(args, params->norm, allocator);
     return training;
 }
 
@@ -190,8 +193,24 @@ static pumice_status execute(const struct launcher *launcher, const struct backw
     if (plan->batch.fetches)
         TRY(fetch_rows(launcher, &fetch));
     if (runs_on_cpu(&call->lookup))
-        return launch_on_cpu(launcher, "embed backward", train_on_cpu, &training, sizeof training);
-    return train_on_gpu(launcher, &training, plan->values);
+        TRY(launch_on_cpu(launcher, "embed backward", train_on_cpu, &training, sizeof training));
+    else
+        TRY(train_on_gpu(launcher, &training, plan->values));
+    return params->norm ? find_norm(launcher, runs_on_cpu(&call->lookup), &training.norm)
+                        : PUMICE_OK;
+}
+
+static pumice_status run_f64(const struct launcher *launcher, const struct backward *call,
+                             struct workspace workspace)
+{
+    const f64_args args = {.output = (char *)call->params.gradient,
+                           .max_gradient = call->params.max_gradient,
+                           .weight_gradients = call->params.weight_gradients_f64,
+                           .sparse = sparse_of(&call->sparse_out),
+                           .values = call->sparse_out.values_f64,
+                           .widest = call->widest};
+    TRY(lookup_lock(&call->lookup));
+    return lookup_unlock(&call->lookup, f64_backward(launcher, &call->lookup, args, workspace));
 }
 
 static pumice_status run(struct backward *call, bool dry_run)
@@ -200,6 +219,8 @@ static pumice_status run(struct backward *call, bool dry_run)
     struct workspace workspace = {call->params.workspace, call->params.workspace_bytes};
     struct backward_plan plan;
     TRY(backward_locate(call, dry_run));
+    if (is_f64(&call->lookup))
+        return run_f64(&launcher, call, workspace);
     TRY(plan_backward(call, &plan));
     TRY(lookup_lock(&call->lookup));
     pumice_status status = workspace_begin(launcher.queue, &workspace, plan.workspace_bytes);
@@ -215,8 +236,10 @@ pumice_status pumice_embed_backward(pumice_queue *queue, const pumice_backward_p
 {
     struct backward call;
     TRY(backward_import(queue, params, &call));
-    if (!call.params.gradient && !reads_sparse(&call.params))
-        return PUMICE_OK; /* the output had no rows */
+    /* An output with no rows still has a norm, and counts as a step. */
+    if (!call.params.gradient && !reads_sparse(&call.params) && !call.params.norm &&
+        !slots_with(call.params.optimizer, PER_TABLE))
+        return PUMICE_OK;
     return run(&call, false);
 }
 
@@ -235,6 +258,8 @@ pumice_status pumice_embed_backward_plan(pumice_queue *queue, const pumice_backw
     struct backward_plan made;
     TRY(backward_import(queue, params, &call));
     TRY(backward_locate(&call, true));
+    if (is_f64(&call.lookup))
+        return f64_plan(true, plan);
     TRY(plan_backward(&call, &made));
     pumice_plan ours = {.kernel = call.lookup.kernel->info.name,
                         .workspace_bytes = (uint64_t)made.workspace_bytes};

@@ -53,16 +53,21 @@ static pumice_status check_settings(pumice_backward_params *params)
     return check_scalar("norm", params->norm);
 }
 
+static bool has_weight_gradients(const pumice_backward_params *params)
+{
+    return params->weight_gradients || params->weight_gradients_f64;
+}
+
 static pumice_status check_job(const pumice_backward_params *params)
 {
     if (params->coalesced && (!params->sparse || params->optimizer))
         return INVALID("`coalesced` goes with `sparse`, and without `optimizer`");
-    if (reads_sparse(params) && (params->gradient || params->weight_gradients))
+    if (reads_sparse(params) && (params->gradient || has_weight_gradients(params)))
         return INVALID("`sparse` and `%s` %s a sparse gradient, and go without `gradient` "
                        "and `weight_gradients`: make two calls",
                        params->optimizer ? "optimizer" : "coalesced",
                        params->optimizer ? "apply" : "coalesce");
-    if (!params->sparse && !params->optimizer && !params->weight_gradients)
+    if (!params->sparse && !params->optimizer && !has_weight_gradients(params))
         return INVALID("there is nothing to do: set `optimizer`, `sparse` or `weight_gradients`");
     if (!params->optimizer && (params->gradient_scale || params->skip_update))
         return INVALID("`gradient_scale` and `skip_update` go with an optimizer");
@@ -99,6 +104,10 @@ static pumice_status import_sparse(const struct backward *call, const pumice_spa
     TRY(check_vector("sparse->rows", sparse->rows, PUMICE_I64, sparse->capacity));
     if (sparse->tables || call->lookup.params.table_count > 1)
         TRY(check_vector("sparse->tables", sparse->tables, PUMICE_I32, sparse->capacity));
+    if (is_f64(&call->lookup))
+        return check_matrix("sparse->values_f64", sparse->values_f64, PUMICE_F64, sparse->capacity,
+                            call->widest, &sparse->stride);
+    sparse->values_f64 = NULL;
     return check_matrix("sparse->values", sparse->values, PUMICE_F32, sparse->capacity,
                         call->widest, &sparse->stride);
 }
@@ -125,15 +134,31 @@ static pumice_status check_gradients(struct backward *call)
     const pumice_embed_params *forward = &call->lookup.params;
     if (!params->gradient_type)
         params->gradient_type = forward->output_type;
-    TRY(check_float_or_half("gradient_type", params->gradient_type));
+    TRY(check_output_type(&call->lookup, "gradient_type", params->gradient_type));
     TRY(lookup_place_outputs(&call->lookup, (struct output_array){"gradient", params->gradient,
                                                                   params->gradient_type,
                                                                   params->gradient_stride}));
-    if (params->weight_gradients && !takes_weights(&call->lookup))
+    if (has_weight_gradients(params) && !takes_weights(&call->lookup))
         return INVALID("`weight_gradients` goes with sum and mean pooling only");
     if (params->weight_gradients)
         TRY(check_vector("weight_gradients", params->weight_gradients, PUMICE_F32,
                          forward->index_count));
+    if (params->weight_gradients_f64)
+        TRY(check_vector("weight_gradients_f64", params->weight_gradients_f64, PUMICE_F64,
+                         forward->index_count));
+    return PUMICE_OK;
+}
+
+static pumice_status check_precision(const struct backward *call)
+{
+    const pumice_backward_params *params = &call->params;
+    bool f64 = is_f64(&call->lookup);
+    if (f64 && (params->optimizer || params->coalesced || params->norm))
+        return FAILURE(PUMICE_UNSUPPORTED,
+                       "f64 tables have gradients, but no `optimizer`, `coalesced` or `norm`");
+    if (f64 ? params->weight_gradients != NULL : params->weight_gradients_f64 != NULL)
+        return INVALID("`weight_gradients_f64` goes with f64 tables, and `weight_gradients` with "
+                       "all others");
     return PUMICE_OK;
 }
 
@@ -147,6 +172,7 @@ pumice_status backward_import(pumice_queue *queue, const pumice_backward_params 
     TRY(check_settings(params));
     TRY(check_job(params));
     TRY(lookup_import(queue, params->forward, !reads_sparse(params), &call->lookup));
+    TRY(check_precision(call));
     if (!reads_sparse(params))
         TRY(check_gradients(call));
     if (forward->table_count > MOST_FEATURES)
@@ -155,7 +181,7 @@ pumice_status backward_import(pumice_queue *queue, const pumice_backward_params 
     call->widest = 0;
     for (int64_t number = 0; number < forward->table_count; number++) {
         const struct lookup_table *table = &call->lookup.tables[number];
-        TRY(about_table(number, check_trainable(call, &table->given)));
+        TRY(about_table(&table->given, number, check_trainable(call, &table->given)));
         call->widest = MAX(call->widest, table->bag.columns);
     }
     TRY(import_sparse_gradients(call));
@@ -211,6 +237,9 @@ static pumice_status locate_sparse(pumice_device *device, pumice_sparse_gradient
     TRY(memory_for_kernels(device, "sparse->count", (const void **)&sparse->count));
     TRY(memory_unless_empty(device, "sparse->tables", entries, (const void **)&sparse->tables));
     TRY(memory_unless_empty(device, "sparse->rows", entries, (const void **)&sparse->rows));
+    if (sparse->values_f64)
+        return memory_unless_empty(device, "sparse->values_f64", entries,
+                                   (const void **)&sparse->values_f64);
     return memory_unless_empty(device, "sparse->values", entries, (const void **)&sparse->values);
 }
 
@@ -229,6 +258,7 @@ pumice_status backward_locate(struct backward *call, bool dry_run)
     } operands[] = {
         {"gradient", output_rows(&lookup->params), &params->gradient},
         {"weight_gradients", lookup->params.index_count, &params->weight_gradients},
+        {"weight_gradients_f64", lookup->params.index_count, &params->weight_gradients_f64},
         {"device_learning_rate", 1, &params->device_learning_rate},
         {"gradient_scale", 1, &params->gradient_scale},
         {"skip_update", 1, &params->skip_update},
@@ -239,7 +269,7 @@ pumice_status backward_locate(struct backward *call, bool dry_run)
     TRY(locate_sparse(device, &call->sparse_in));
     TRY(locate_sparse(device, &call->sparse_out));
     for (int number = 0; number < lookup->params.table_count && params->optimizer; number++)
-        TRY(about_table(number,
+        TRY(about_table(&lookup->tables[number].given, number,
                         locate_state(device, params->optimizer, &lookup->tables[number].given)));
     return check_sharing(call);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/train/args.h"
+#include "kernels/train/norm.h"
 #include "ops/embed/lookup.h"
 #include "ops/sort/sort.h"
 #include "pumice/train.h"
@@ -33,6 +34,7 @@ struct training {
     const struct train_loops *loops; /* on the CPU */
     float *thread_sums;              /* likewise: a row for each thread */
     int threads;
+    norm_args norm; /* zeros unless it is asked for */
 };
 
 static inline bool changes_something(const train_args *args)
@@ -49,6 +51,10 @@ static inline int64_t cpu_sum_pitch(const train_args *args)
 /* These run once the batch is described. `values` is how many columns a GPU thread may take. */
 pumice_status train_on_gpu(const struct launcher *launcher, struct training *training, int values);
 host_function train_on_cpu;
+
+/* norm.c: it runs last. */
+norm_args norm_lay_out(const train_args *args, float *norm, struct bump_allocator *allocator);
+pumice_status find_norm(const struct launcher *launcher, bool on_cpu, const norm_args *args);
 
 /* The specification of the sums and the optimizers. */
 extern const struct train_loops train_loops_reference;
