@@ -7,7 +7,7 @@
 enum {
     /* The prefetch's distance. Popular rows are in a cache already, so it is several times what the
      * memory's latency alone would ask for. The limits are in entries. */
-    BYTES_AHEAD = 12288,
+    BYTES_AHEAD = 8192,
     LEAST_AHEAD = 8,
     MOST_AHEAD = 128,
     BAGS_AT_ONCE = 64,
@@ -25,6 +25,7 @@ struct strips {
     strip_loop *const *loops;
     int64_t value_bits;
     int64_t width; /* of each strip but the last */
+    int64_t ahead; /* the prefetch's distance, in entries */
 };
 
 static const struct strip_loops *loops_of(const struct cpu_table *table)
@@ -52,6 +53,8 @@ static struct strips plan_strips(const struct bag_call *call, const struct cpu_t
     int64_t widest = pooling_adds(pooling) ? WIDEST_SUM / 2 : WIDEST_MAX / 2; /* in pairs */
     int64_t pairs = 1 + (bag->columns - 1) / (2 * LANES), count = (pairs + widest - 1) / widest;
     int64_t ahead = BYTES_AHEAD / (CACHE_LINE / 2 + (int64_t)bag->columns * layout.bits / 8);
+    ahead = least(ahead < LEAST_AHEAD ? LEAST_AHEAD : least(ahead, MOST_AHEAD),
+                  entries.end - entries.begin);
     return (struct strips){
         {.first_row = bag->data + layout.codes_at,
          .rows = bag->rows,
@@ -60,16 +63,20 @@ static struct strips plan_strips(const struct bag_call *call, const struct cpu_t
          .columns = bag->columns,
          .scale_at = layout.scale_at - layout.codes_at,
          .half_scale = layout.half_scale,
-         .bags = &call->bags,
+         .indices = call->bags.indices,
+         .later_indices =
+             ahead ? (const char *)call->bags.indices + ahead * (call->bags.wide_indices ? 8 : 4)
+                   : NULL,
+         .prefetch_until = entries.end - ahead,
+         .wide_indices = call->bags.wide_indices,
          .weights = call->bags.weights,
          .mean = pooling == PUMICE_POOL_MEAN,
-         .entries_ahead = ahead < LEAST_AHEAD ? LEAST_AHEAD : least(ahead, MOST_AHEAD),
-         .last_ahead = entries.end - 1,
          .output_pitch = bag->output_pitch,
          .output_type = call->output_type},
         pooling_adds(pooling) ? loops_of(table)->sum : loops_of(table)->max,
         layout.bits,
-        (pairs + count - 1) / count * 2 * LANES};
+        (pairs + count - 1) / count * 2 * LANES,
+        ahead};
 }
 
 /* The loops prefetch the rows of later entries, which leaves out those of the first. */
@@ -78,10 +85,10 @@ static void prefetch_first_rows(const struct strips *strips, struct positions en
     const struct strip *whole = &strips->whole;
     uintptr_t bytes =
         (uintptr_t)least(whole->columns * strips->value_bits / 8, BYTES_AHEAD / LEAST_AHEAD);
-    for (int64_t at = entries.begin; at < least(entries.end, entries.begin + whole->entries_ahead);
-         at++) {
+    for (int64_t at = entries.begin; at < entries.begin + strips->ahead; at++) {
         uintptr_t row = (uintptr_t)whole->first_row +
-                        (uintptr_t)index_at(whole->bags, at) * (uintptr_t)whole->row_pitch;
+                        (uintptr_t)read_integer(whole->indices, whole->wide_indices, at) *
+                            (uintptr_t)whole->row_pitch;
         for (uintptr_t line = 0; line < row % CACHE_LINE + bytes; line += CACHE_LINE)
             __builtin_prefetch((const void *)(row + line));
     }
@@ -153,7 +160,7 @@ void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table 
     struct positions entries = /* only to be prefetched */
         bags->pooled ? claimed_bags(bags, &table->bag, rows.begin, rows.end - rows.begin) : rows;
     if (!is_bag(entries, bags->index_count) || entries.begin == entries.end)
-        entries = (struct positions){bags->index_count, bags->index_count};
+        entries = (struct positions){0};
     const struct strips strips = plan_strips(call, table, entries);
     prefetch_first_rows(&strips, entries);
 

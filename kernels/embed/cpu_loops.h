@@ -111,50 +111,48 @@ SIMD_INLINE void compare_row(const struct strip *strip, struct shape shape, cons
     }
 }
 
-/* How a loop reads indices and weights. Their widths are no constants of its shape, which would
- * multiply the loops for no gain in speed. */
-struct entries {
-    const char *indices;
-    int64_t index_bytes;
-    const float *weights;
-    int64_t weight_mask; /* without weights it is 0, so that every entry reads the same 1 */
-};
-
-SIMD_INLINE void prefetch_entry(const struct strip *strip, struct shape shape,
-                                struct entries entries, int64_t at)
+SIMD_INLINE void prefetch_row(const struct strip *strip, struct shape shape, int64_t index)
 {
-    /* An index's low half is enough for all but tables of over 2^32 rows, which only run slower. */
-    uint32_t index;
-    at = at < strip->last_ahead ? at : strip->last_ahead;
-    memcpy(&index, entries.indices + at * entries.index_bytes, sizeof index);
-    uintptr_t row = (uintptr_t)strip->first_row + index * (uintptr_t)strip->row_pitch;
+    uintptr_t row = (uintptr_t)strip->first_row + (uintptr_t)index * (uintptr_t)strip->row_pitch;
     if (shape.code_bits)
         __builtin_prefetch((const void *)(row + (uintptr_t)strip->scale_at));
     prefetch_strip(row, row + (uintptr_t)bytes_of(shape, strip->columns),
                    bytes_of(shape, (int64_t)shape.vectors * LANES));
 }
 
-/* Gives the number of entries that it left out. */
-SIMD_INLINE int64_t pool_bag(const struct strip *strip, struct shape shape, struct entries entries,
-                             struct positions bag, struct pooled *pooled)
+/* Gives the number of entries that it left out. Each instruction in this loop counts, even while
+ * memory is the limit: the shorter it is, the more rows the processor has in flight. */
+SIMD_INLINE int64_t pool_entries(const struct strip *strip, struct shape shape, bool wide,
+                                 bool weighted, struct positions bag, struct pooled *pooled)
 {
     int64_t left_out = 0;
     for (int64_t at = bag.begin; at < bag.end; at++) {
-        prefetch_entry(strip, shape, entries, at + strip->entries_ahead);
-        uint64_t index = (uint64_t)read_integer(entries.indices, entries.index_bytes == 8, at);
+        if (__builtin_expect(at < strip->prefetch_until, 1))
+            prefetch_row(strip, shape, read_integer(strip->later_indices, wide, at));
+        uint64_t index = (uint64_t)read_integer(strip->indices, wide, at);
         if (__builtin_expect(index >= (uint64_t)strip->rows || index == strip->padding_index, 0)) {
             left_out++;
             continue;
         }
         const char *row = strip->first_row + (int64_t)index * strip->row_pitch;
         if (!shape.greatest)
-            add_row(strip, shape, row, entries.weights[at & entries.weight_mask], pooled);
+            add_row(strip, shape, row, weighted ? strip->weights[at] : 1, pooled);
         else if (at == bag.begin + left_out)
             compare_row(strip, shape, row, true, pooled);
         else
             compare_row(strip, shape, row, false, pooled);
     }
     return left_out;
+}
+
+SIMD_INLINE int64_t pool_bag(const struct strip *strip, struct shape shape, struct positions bag,
+                             struct pooled *pooled)
+{
+    if (strip->weights && !shape.greatest)
+        return strip->wide_indices ? pool_entries(strip, shape, true, true, bag, pooled)
+                                   : pool_entries(strip, shape, false, true, bag, pooled);
+    return strip->wide_indices ? pool_entries(strip, shape, true, false, bag, pooled)
+                               : pool_entries(strip, shape, false, false, bag, pooled);
 }
 
 /* ---- Writing outputs ---- */
@@ -164,7 +162,9 @@ SIMD_INLINE void store_strip(const struct strip *strip, struct shape shape, char
 {
     int64_t size = pumice_type_bytes(type), bytes = strip->columns * size;
     uintptr_t ahead = (uintptr_t)front + (uintptr_t)strip->output_pitch * OUTPUTS_AHEAD;
-    prefetch_strip(ahead, ahead + (uintptr_t)bytes, size * shape.vectors * LANES);
+    SIMD_UNROLL
+    for (int64_t at = 0; at < size * shape.vectors * LANES; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(ahead + (uintptr_t)at), 1);
     if (shape.partial) {
         store_some(front, type, values[0], (int)strip->columns);
         return;
@@ -178,12 +178,8 @@ SIMD_INLINE void store_strip(const struct strip *strip, struct shape shape, char
 SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
                             const struct positions *bags, int64_t count, char *output)
 {
-    static const float one = 1;
     /* In a local copy, the compiler knows that no store changes it. */
     const struct strip copy = *given, *strip = &copy;
-    const struct entries entries = {strip->bags->indices, strip->bags->wide_indices ? 8 : 4,
-                                    strip->weights ? strip->weights : &one,
-                                    strip->weights ? -1 : 0};
     bool left_any_out = false;
     for (const struct positions *bag = bags; bag < bags + count; bag++) {
         struct pooled pooled;
@@ -191,7 +187,7 @@ SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
         SIMD_UNROLL
         for (int v = 0; v < shape.vectors; v++)
             pooled.values[v] = (floats){0};
-        int64_t left_out = pool_bag(strip, shape, entries, *bag, &pooled);
+        int64_t left_out = pool_bag(strip, shape, *bag, &pooled);
         left_any_out |= left_out != 0;
         if (shape.code_bits && !shape.greatest) {
             SIMD_UNROLL

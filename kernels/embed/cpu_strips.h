@@ -20,10 +20,11 @@ struct strip {
     int64_t scale_at; /* of a quantized row, in bytes from the strip */
     bool half_scale;
 
-    const struct bags *bags;
-    const float *weights; /* or NULL */
-    bool mean;
-    int64_t entries_ahead, last_ahead; /* the prefetch's distance, and its last position */
+    const void *indices;
+    const void *later_indices; /* the same array, from the prefetch's distance on */
+    int64_t prefetch_until;    /* a position */
+    const float *weights;      /* or NULL */
+    bool wide_indices, mean;
 
     int64_t output_pitch;
     pumice_type output_type;
