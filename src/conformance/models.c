@@ -6,7 +6,7 @@
 
 /* They launch no variant that the other fixed cases do not, so a run of small cases goes without.
  */
-enum { LEAST_SIZE = 200 };
+enum { LEAST_SIZE = 256 };
 
 static void add_table(struct batch_form *form, pumice_type type, int64_t rows, int64_t columns)
 {

@@ -224,7 +224,7 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(params.output_stride = 1, "`output` has a stride of 1");
     REFUSED((params.pooling = PUMICE_POOL_MAX, params.weights = good.indices), "sum and mean");
     REFUSED(params.kernel = "fastest", "no kernel \"fastest\", only ");
-    REFUSED(table.type = PUMICE_F64, "table 0: `type` is f64");
+    REFUSED(table.type = PUMICE_I32, "table 0: `type` is i32");
     REFUSED(table.columns = 0, "table 0: it has 0 columns");
     REFUSED(table.rows = INT64_MAX, "too large");
 }

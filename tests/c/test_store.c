@@ -340,7 +340,7 @@ static void wrong_tables_are_refused(void **state)
     REFUSED(tables[1].name = "a", "two tensors would be called \"a");
     REFUSED(tables[1].name = "a.optimizer_state", "two tensors would be called");
     REFUSED(tables[1].name = "\xff", "must be UTF-8");
-    REFUSED(tables[1].rows = -1, "table 1: it has -1 rows");
+    REFUSED(tables[1].rows = -1, "table \"a\": it has -1 rows");
     REFUSED(tables[1].rows = INT64_MAX, "2^44 bytes");
     REFUSED(tables[1].columns = 0, "0 columns");
     REFUSED(tables[1].quantization = PUMICE_INT4_TBE, "must be u8, not f16");
