@@ -159,7 +159,7 @@ void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table 
     const struct bags *bags = &call->bags;
     struct positions entries = /* only to be prefetched */
         bags->pooled ? claimed_bags(bags, &table->bag, rows.begin, rows.end - rows.begin) : rows;
-    if (!is_bag(entries, bags->index_count) || entries.begin == entries.end)
+    if (!is_bag(entries, bags->index_count))
         entries = (struct positions){0};
     const struct strips strips = plan_strips(call, table, entries);
     prefetch_first_rows(&strips, entries);

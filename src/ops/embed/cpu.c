@@ -40,17 +40,12 @@ struct schedule {
 
 /* ---- Measuring work ---- */
 
-static bool is_pooled(const struct job *job)
-{
-    return job->call.bags.pooled;
-}
-
 static struct positions output_rows_of(const struct job *job, const struct cpu_table *table,
                                        bool reports)
 {
     const struct bags *bags = &job->call.bags;
-    return is_pooled(job) ? (struct positions){0, table->bag.bag_count}
-                          : find_bags(bags, &table->bag, 0, table->bag.bag_count, reports);
+    return bags->pooled ? (struct positions){0, table->bag.bag_count}
+                        : find_bags(bags, &table->bag, 0, table->bag.bag_count, reports);
 }
 
 /* The work of a range of output rows. Bad offsets make it a poor guess, and do no other harm. */
@@ -59,7 +54,7 @@ static double work_of(const struct job *job, const struct cpu_table *table, stru
     const struct bags *bags = &job->call.bags;
     int64_t count = rows.end - rows.begin, columns = table->bag.columns;
     struct positions entries =
-        is_pooled(job) ? claimed_bags(bags, &table->bag, rows.begin, count) : rows;
+        bags->pooled ? claimed_bags(bags, &table->bag, rows.begin, count) : rows;
     int64_t read = is_bag(entries, bags->index_count) ? entries.end - entries.begin : 0;
     /* Converting a narrow value takes about as long as moving two bytes. */
     int64_t row_bytes = columns * MAX(2, pumice_type_bytes(table->type));

@@ -24,7 +24,7 @@ static const struct embed_kernel kernels[] = {
      bag_task_avx2,
      &train_loops_avx2},
 #endif
-    {{"generic", "threaded, with prefetch, for any processor", ON_CPU},
+    {{"generic", "threaded, with prefetch, for any processor; NEON on aarch64", ON_CPU},
      bag_task_generic,
      &train_loops_generic},
     {{"reference", "the plain loop that specifies the operation", ON_CPU}, bag_task_reference},
