@@ -124,6 +124,15 @@ def test_max_norm_is_refused_for_an_immutable_array():
         pumice.embedding_bag(convert([[0]]), convert([[2.0]]), max_norm=1)
 
 
+def test_unaligned_arrays_are_copied():
+    def shifted(array):
+        return np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+    table, indices = np.arange(8, dtype=np.float32).reshape(4, 2), np.array([[1, 3]])
+    assert pumice.embedding_bag(shifted(indices), shifted(table)).tolist() == [[4, 5]]
+    assert pumice.matmul(shifted(table), shifted(table[1])).tolist() == [3, 13, 23, 33]
+
+
 def test_a_table_can_change_before_the_backward_pass():
     table = pumice.torch.EmbeddingBag(4, 2, max_norm=0.1, mode="sum")
     (table(torch.tensor([[1]])) + table(torch.tensor([[1, 2]]))).sum().backward()
@@ -135,6 +144,9 @@ def test_nested_tensors_are_bags():
     nested, weight = torch.nested.nested_tensor(bags, layout=torch.jagged), torch.randn(4, 2)
     expected = torch.stack([weight[bag].mean(0) for bag in bags])
     torch.testing.assert_close(pumice.embedding_bag(nested, weight), expected)
+    rows = pumice.torch.Embedding.from_pretrained(weight)(nested)
+    found = pumice.linear(rows, weight).unbind()
+    torch.testing.assert_close(found, tuple(weight[bag] @ weight.T for bag in bags))
 
 
 def test_the_module_has_pytorchs_state_and_results(place):
@@ -173,11 +185,8 @@ TABLE, FLAT, STARTS = np.ones((5, 2), np.float32), np.array([1, 2, 3]), np.array
         ({"offsets": STARTS[:0], "include_last_offset": True}, ValueError, "at least one entry"),
         ({"input": [1, 2]}, TypeError, "not a <class 'list'>"),
         ({"input": FLAT.astype(np.int16)}, TypeError, "`input` must be int32 or int64, not int16"),
-        (
-            {"weight": TABLE.astype(float)},
-            TypeError,
-            "be float32, float16 or bfloat16, not float64",
-        ),
+        ({"weight": TABLE.astype(int)}, TypeError, "`weight` must be float.*, not int64"),
+        ({"offsets": STARTS + 1}, IndexError, r"offsets\[0\] is 1"),
         ({"weight": TABLE[0]}, ValueError, "`weight` must have two axes, not 1"),
         ({"weight": None}, TypeError, "not a <class 'NoneType'>"),
         ({"mode": "none"}, ValueError, "sum, mean or max"),

@@ -1,6 +1,7 @@
 """A call that fits tests/interface/python.txt must go on fitting."""
 
 import inspect
+from dataclasses import is_dataclass
 
 from support import ROOT
 
@@ -8,6 +9,7 @@ import pumice
 import pumice.torch
 
 RECORD = ROOT / "tests/interface/python.txt"
+WITH_PYTORCHS_ARGUMENTS = (pumice.torch.Embedding, pumice.torch.EmbeddingBag)
 
 
 def public_things():
@@ -15,7 +17,9 @@ def public_things():
         for name in module.__all__:
             thing = getattr(module, name)
             yield f"{module.__name__}.{name}", thing
-            for member in vars(thing) if hasattr(thing, "forward") else ():
+            for member in (
+                vars(thing) if isinstance(thing, type) and not is_dataclass(thing) else ()
+            ):
                 if not member.startswith("_"):
                     yield f"{module.__name__}.{name}.{member}", getattr(thing, member)
 
@@ -28,7 +32,7 @@ def describe():
         for number, (own, parameter) in enumerate(parameters.items()):
             position = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else number
             default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-            if own != "self" and thing is not pumice.torch.EmbeddingBag:  # which has PyTorch's
+            if own != "self" and thing not in WITH_PYTORCHS_ARGUMENTS:
                 yield f"{name}({position}: {own}{default})"
 
 

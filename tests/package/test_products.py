@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import pumice
+import pumice.torch
 
 TYPES = st.sampled_from([np.float16, np.float32, np.float64])
 
@@ -172,3 +173,25 @@ def test_wrong_equations_are_named(equation, count, message):
 def test_a_chain_is_taken_in_a_cheap_order():
     tall = np.ones((1_000_000, 1), np.float32)  # the first two would make 4 TB
     assert (pumice.einsum("ij,jk,kl->il", tall, tall.T, tall) == 1e6).all()
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@given(st.data(), st.lists(st.integers(0, 4), min_size=2, max_size=4), st.sampled_from([0, 1, 2]))
+def test_linear_agrees_with_numpy(library, data, sizes, bias_rank):
+    *batch, columns = sizes
+    shapes = [batch, (columns, batch[-1]), *[(), [(columns,)], [(*batch[:-1], 1)]][bias_rank]]
+    x, weight, *bias = (data.draw(whole_numbers(shape, np.float32)) for shape in shapes)
+    found = pumice.linear(*map(converter(library), (x, weight, *bias)))
+    np.testing.assert_array_equal(to_numpy(found), sum(bias, x @ weight.T))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_row_can_be_made_independent_of_its_batch(place, dtype):
+    layer = pumice.torch.Linear(4096, 48, device=place, dtype=dtype, batch_invariant=True)
+    x, other = torch.randn(70, 4096).to(place, dtype), torch.randn(48, 300).to(place, dtype)
+    for function in (
+        layer,
+        lambda x: pumice.matmul(x, layer.weight.T, batch_invariant=True),
+        lambda x: pumice.einsum("bi,ji,jk->bk", x, layer.weight, other, batch_invariant=True),
+    ):
+        assert torch.equal(function(x[3:4]), function(x)[3:4])

@@ -11,10 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import read_safetensors
 
-from pumice import _native
-from pumice._records import Feature, StoreTable
-from pumice.torch import EmbeddingStore, Table
-from pumice.torch._operators import TORCH
+import pumice
+from pumice.torch import EmbeddingStore, StoreOptimizer, Table
 
 TABLES = {"users": Table(30, 8), "items": Table(50, 20, padding_idx=-1)}
 
@@ -121,6 +119,70 @@ def test_equal_bags_need_no_offsets_and_rows_need_no_pooling():
     store = EmbeddingStore([Table(9, 4), Table(9, 2)])
     expected = torch.cat([store.weight(n)[indices[n, :, 0]] for n in (0, 1)], dim=1)
     assert torch.equal(store(indices[:, :, 0]), expected)
+
+
+def wait_for_errors(output):
+    output.cpu()
+    pumice.check()
+
+
+def test_rows_outside_the_offsets_are_zeros(place):
+    store, indices = EmbeddingStore([Table(9, 3)], mode="none", device=place), torch.arange(9)
+    torch.full((9, 3), 7.0, device=place)  # leaves something in the memory that is used next
+    found = store(indices.to(place), torch.tensor([2, 4, 6], device=place))
+    assert torch.equal(found, store.weight(0) * ((indices >= 2) & (indices < 6))[:, None].to(place))
+
+
+@pytest.mark.parametrize("steps_later", [False, True])
+@pytest.mark.parametrize("sizes", [[3, 0, 2], [[1, 2], [0, 1], [2, 0]]])
+def test_each_feature_has_its_own_mode_and_batch(place, sizes, steps_later):
+    features, modes = ["items", "users", "items"], ["mean", "sum", "max"]
+    store = EmbeddingStore(TABLES, features=features, mode=modes, learning_rate=1, device=place)
+    optimizer = StoreOptimizer(store) if steps_later else None
+    weights = {name: store.weight(name).clone().requires_grad_() for name in TABLES}
+    table = torch.tensor(sizes).reshape(3, -1)
+    bags = torch.randint(30, (int(table.sum()), 2), device=place)
+    parts = bags.split(table.flatten().tolist())
+    expected = torch.cat(
+        [
+            getattr(
+                weights[name][parts[number * table.shape[1] + part]], mode.replace("max", "amax")
+            )(1).flatten()
+            for part in range(table.shape[1])
+            for number, (name, mode) in enumerate(zip(features, modes, strict=True))
+        ]
+    )
+    found = store(bags.flatten(), 2 * torch.arange(len(bags) + 1, device=place), None, sizes)
+    torch.testing.assert_close(found, expected)
+    (found.sin().sum() + expected.sin().sum()).backward()
+    if optimizer:
+        optimizer.step()
+    for name, weight in weights.items():
+        torch.testing.assert_close(store.weight(name), weight - weight.grad)
+
+
+def test_bad_indices_can_be_skipped_and_counted(place):
+    options = {"mode": "mean", "learning_rate": 1, "std": 0, "bad_indices": "skip"}
+    store = EmbeddingStore([Table(3, 1), Table(0, 2)], device=place, **options)
+    store.weight(0).fill_(4)
+    output = store(torch.tensor([[[1, 3], [-1, 2**40]], [[0, 0], [0, 0]]], device=place))
+    output.sum().backward()
+    wait_for_errors(output)
+    assert output.tolist() == [[4, 0, 0], [0, 0, 0]]
+    assert store.weight(0).flatten().tolist() == [4, 3, 4]
+    assert store.counters().skipped == 7
+
+
+def test_a_table_may_be_empty(place, tmp_path):
+    store = EmbeddingStore([Table(0, 4), Table(2, 4)], optimizer="adam", device=place)
+    output = store(torch.tensor([1], device=place), torch.tensor([0, 0, 1], device=place))
+    assert torch.equal(output, torch.cat([output.new_zeros(1, 4), store.weight(1)[1:]], 1))
+    output.sum().backward()
+    store.save(tmp_path / "saved")
+    twin = copy.deepcopy(store)
+    twin.load(tmp_path / "saved")
+    assert twin.weight(0).shape == (0, 4)
+    assert_same(twin, store)
 
 
 def check_placements(place):
@@ -230,18 +292,6 @@ def test_what_learns_and_how_fast():
     )
 
 
-def test_the_extension_lends_quantized_rows_as_their_bytes():
-    """docs/formats.md has the rows' layouts."""
-    row_bytes = {}
-    for name, quantization in _native.QUANTIZATIONS.items():
-        table = StoreTable(
-            "t", 3, 10, "uint8", _native.PLACEMENTS["auto"], quantization=quantization
-        )
-        store = _native.Store(TORCH, torch.empty(()), (table,), (Feature(0),))
-        row_bytes[name] = torch.from_dlpack(store.memory(0)["weight"]).shape[1]
-    assert row_bytes == {"int8_fused": 18, "int4_fused": 9, "int8_tbe": 14, "int4_tbe": 9}
-
-
 def test_a_tables_tensor_outlives_its_store():
     weight = EmbeddingStore([Table(100_000, 64)], std=0).weight(0)
     gc.collect()
@@ -252,12 +302,21 @@ def test_a_tables_tensor_outlives_its_store():
     ("tables", "options", "error", "message"),
     [
         ([], {}, ValueError, "from 1 to 4096"),
-        ([Table(-1, 2)], {}, ValueError, "table 0: it has -1 rows"),
+        ([Table(-1, 2)], {}, ValueError, 'table "0": it has -1 rows'),
         ([Table(1, 2, torch.float64)], {}, ValueError, "f32, f16 or bf16"),
         ([Table(1, 2, torch.bool)], {}, TypeError, "no type bool"),
         ([Table(1, 2, placement="disk")], {}, ValueError, "`placement` is 'disk'"),
         (TABLES, {"features": ["shops"]}, ValueError, "'shops', and must be one of"),
-        (TABLES, {"optimizer": "adam"}, ValueError, "`optimizer` is 'adam'"),
+        (TABLES, {"optimizer": "lamb"}, ValueError, "`optimizer` is 'lamb'"),
+        (TABLES, {"optimizer": "adam", "betas": (0.9, 1)}, ValueError, "`betas` is 1"),
+        (TABLES, {"weight_decay": -1}, ValueError, "`weight_decay` is -1"),
+        (TABLES, {"decay_mode": "l1"}, ValueError, "`decay_mode` is 'l1'"),
+        (TABLES, {"max_gradient": 0}, ValueError, "`max_gradient` is 0"),
+        (TABLES, {"bad_indices": "clamp"}, ValueError, "`bad_indices` is 'clamp'"),
+        (TABLES, {"mode": ["sum"]}, ValueError, "2 features, and 1 entries in `mode`"),
+        (TABLES, {"mode": ["sum", "none"]}, ValueError, "for all the features"),
+        (TABLES, {"mode": "none"}, ValueError, "equally wide"),
+        ([Table(1, 2, quantization="int8")], {}, ValueError, "`optimizer` must be None"),
         (TABLES, {"learning_rate": float("nan")}, ValueError, "`learning_rate` is nan"),
     ],
 )
@@ -270,5 +329,11 @@ def test_wrong_bags_are_named():
     store = EmbeddingStore(TABLES)
     with pytest.raises(ValueError, match=r"2 \* batch \+ 1 `offsets`"):
         store(torch.tensor([1, 2]), torch.tensor([0, 1]))
-    with pytest.raises(IndexError, match="table 1"):
+    with pytest.raises(ValueError, match="an entry for each of 2 features"):
+        store(torch.tensor([1, 2]), torch.tensor([0, 1, 2]), None, [2])
+    with pytest.raises(ValueError, match="makes 3 bags"):
+        store(torch.tensor([1, 2]), torch.tensor([0, 1, 2]), None, [2, 1])
+    with pytest.raises(ValueError, match="`batch_sizes` holds -1"):
+        store(torch.tensor([1, 2]), torch.tensor([0, 1, 2]), None, [3, -1])
+    with pytest.raises(IndexError, match="items"):
         store(torch.tensor([[1], [50]]))

@@ -85,7 +85,11 @@ int64_t array_size(const struct array *array)
 
 bool array_has_layout(const struct array *array, enum layout layout)
 {
-    if (layout == ANY_STRIDES || !array_size(array))
+    if (!array_size(array))
+        return true;
+    if (array->type && (uintptr_t)array->data % (uintptr_t)pumice_type_bytes(array->type))
+        return false;
+    if (layout == ANY_STRIDES)
         return true;
     int64_t dense = 1;
     for (int axis = array->rank - 1; axis >= 0; dense *= array->shape[axis--]) {
@@ -95,6 +99,11 @@ bool array_has_layout(const struct array *array, enum layout layout)
             return false;
     }
     return true;
+}
+
+int64_t array_row_stride(const struct array *array)
+{
+    return array->rank == 2 && array->shape[0] > 1 && array->shape[1] ? array->strides[0] : 0;
 }
 
 PyObject *array_shape(const struct array *array)

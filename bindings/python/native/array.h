@@ -10,7 +10,8 @@ struct array {
     int64_t shape[PUMICE_MOST_AXES], strides[PUMICE_MOST_AXES];
 };
 
-/* What an operation needs of an operand's strides. One that falls short is copied. */
+/* What an operation needs of an operand's strides. One that falls short is copied, as is one whose
+ * elements are not aligned. */
 enum layout { ANY_STRIDES, CONTIGUOUS_ROWS, CONTIGUOUS };
 
 /* Copies the description. `name` is for messages. */
@@ -19,6 +20,9 @@ bool array_read(const struct dl_tensor *tensor, const char *name, struct array *
 bool array_has_layout(const struct array *array, enum layout layout);
 PyObject *array_shape(const struct array *array);
 int64_t array_size(const struct array *array);
+
+/* For an array with CONTIGUOUS_ROWS: its stride as Pumice takes it, where 0 means no gaps. */
+int64_t array_row_stride(const struct array *array);
 
 /* Says whether an operand may have the type. */
 typedef bool type_test(pumice_type type);

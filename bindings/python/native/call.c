@@ -11,6 +11,18 @@ static PyObject *hold(struct call *call, PyObject *object)
     return object;
 }
 
+void call_let_go(struct call *call, int count)
+{
+    while (call->held_count > count)
+        Py_DECREF(call->held[--call->held_count]);
+}
+
+void *call_scratch(struct call *call, size_t bytes)
+{
+    PyObject *memory = hold(call, PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)bytes));
+    return memory ? PyByteArray_AsString(memory) : NULL;
+}
+
 static PyObject *ask(struct call *call, PyObject *function, PyObject *argument)
 {
     return hold(call, PyObject_CallFunctionObjArgs(function, argument, NULL));
@@ -47,6 +59,23 @@ static bool describe(struct call *call, PyObject *object, struct dl_tensor *tens
                      versioned->major, DL_MAJOR_VERSION);
     *tensor = versioned->tensor;
     return true;
+}
+
+/* A library may have arrays that are no plain memory, such as sparse ones, or wrappers round
+ * others. Some fail to be exported, and some go with a null pointer. */
+static bool describe_operand(struct call *call, PyObject *object, const char *name,
+                             struct dl_tensor *tensor, struct array *array)
+{
+    bool is_exported = describe(call, object, tensor);
+    if (is_exported ? !array_read(tensor, name, array)
+                    : !PyErr_ExceptionMatches(PyExc_RuntimeError) &&
+                          !PyErr_ExceptionMatches(PyExc_BufferError))
+        return false;
+    if (is_exported && (tensor->data || !array_size(array)))
+        return true;
+    PyErr_Format(opaque_error, "`%s` is not a dense array in memory of its own, as DLPack needs",
+                 name);
+    return false;
 }
 
 /* Where an array's work is done. */
@@ -114,7 +143,7 @@ bool call_borrow(struct call *call, PyObject *object, const char *name, enum lay
     if (!call->first)
         call->exchange = exchange_of(call);
     struct dl_tensor tensor;
-    if (!describe(call, object, &tensor) || !array_read(&tensor, name, array) ||
+    if (!describe_operand(call, object, name, &tensor, array) ||
         !join(call, object, name, working_device(tensor.device)))
         return false;
     PyObject *is_negated =
@@ -182,7 +211,6 @@ PyObject *call_end(struct call *call, PyObject *result)
     if (call->queue && call->device.type != DL_CPU)
         gpu_queue_add_users(call->queue, -1);
     Py_XINCREF(result);
-    for (int i = 0; i < call->held_count; i++)
-        Py_DECREF(call->held[i]);
+    call_let_go(call, 0);
     return result;
 }

@@ -26,6 +26,12 @@ struct call {
 bool call_borrow(struct call *call, PyObject *object, const char *name, enum layout layout,
                  struct array *array);
 
+/* Lets go of all but the first `count` things that the call holds. */
+void call_let_go(struct call *call, int count);
+
+/* Host memory that lasts until the call ends. */
+void *call_scratch(struct call *call, size_t bytes);
+
 /* For messages: an array's `dtype`, or failing that None. */
 PyObject *call_dtype(struct call *call, PyObject *object);
 

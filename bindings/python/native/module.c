@@ -4,6 +4,7 @@
 #include "pumice/detail/optimizer_table.h"
 
 PyTypeObject *memory_type, *store_type;
+PyObject *opaque_error;
 
 static PyObject *exception_for(pumice_status status)
 {
@@ -44,9 +45,11 @@ bool set_item(PyObject *dict, const char *key, PyObject *value)
 
 static PyMethodDef functions[] = {
     {"product", native_product, METH_VARARGS},
+    {"linear", native_linear, METH_VARARGS},
     {"embed", native_embed, METH_VARARGS},
     {"prefetch", native_prefetch, METH_VARARGS},
     {"backward", (PyCFunction)(void (*)(void))native_backward, METH_VARARGS | METH_KEYWORDS},
+    {"quantize", native_quantize, METH_VARARGS},
     {"check", native_check, METH_NOARGS},
     {"forget_stream", native_forget_stream, METH_O},
     {0},
@@ -90,7 +93,9 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "pumice._native", NULL, -1, functions};
     PyObject *module = PyModule_Create(&definition);
-    if (module && add_type(module, &memory_spec, &memory_type) &&
+    opaque_error = PyErr_NewException("pumice._native.OpaqueArrayError", PyExc_TypeError, NULL);
+    if (module && PyModule_AddObjectRef(module, "OpaqueArrayError", opaque_error) == 0 &&
+        add_type(module, &memory_spec, &memory_type) &&
         add_type(module, &store_spec, &store_type) && add_enums(PyModule_GetDict(module)) &&
         PyModule_AddStringConstant(module, "version", pumice_version()) == 0)
         return module;

@@ -61,11 +61,14 @@ bool set_item(PyObject *dict, const char *key, PyObject *value);
 
 /* The module's functions and types. _native.pyi has their signatures. */
 PyObject *native_product(PyObject *module, PyObject *arguments);
+PyObject *native_linear(PyObject *module, PyObject *arguments);
 PyObject *native_embed(PyObject *module, PyObject *arguments);
 PyObject *native_prefetch(PyObject *module, PyObject *arguments);
 PyObject *native_backward(PyObject *module, PyObject *arguments, PyObject *keywords);
+PyObject *native_quantize(PyObject *module, PyObject *arguments);
 PyObject *native_check(PyObject *module, PyObject *nothing);
 PyObject *native_forget_stream(PyObject *module, PyObject *stream);
 
 extern PyType_Spec memory_spec, store_spec;
 extern PyTypeObject *memory_type, *store_type;
+extern PyObject *opaque_error;

@@ -1,10 +1,10 @@
-/* matmul and einsum. */
+/* matmul, einsum and linear. */
 #include "call.h"
 
 struct product {
     struct call call;
     struct array a, b, c;
-    int allow_tf32;
+    int allow_tf32, batch_invariant;
 };
 
 static bool can_multiply(pumice_type type)
@@ -30,6 +30,11 @@ static pumice_precision precision_of(const struct product *product)
     return product->allow_tf32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION;
 }
 
+static uint64_t flags_of(const struct product *product)
+{
+    return product->batch_invariant ? PUMICE_BATCH_INVARIANT : 0;
+}
+
 static pumice_view view_of(const struct array *array)
 {
     return (pumice_view){sizeof(pumice_view), array->data, array->rank, array->shape,
@@ -40,8 +45,14 @@ static PyObject *contract(struct product *product, const char *equation)
 {
     struct call *call = &product->call;
     pumice_view a = view_of(&product->a), b = view_of(&product->b), c;
-    pumice_contract_params params = {
-        sizeof params, equation, &a, &b, &c, product->a.type, .precision = precision_of(product)};
+    pumice_contract_params params = {sizeof params,
+                                     equation,
+                                     &a,
+                                     &b,
+                                     &c,
+                                     product->a.type,
+                                     .precision = precision_of(product),
+                                     .flags = flags_of(product)};
     if (!succeeded(pumice_contract_shape(&params, &product->c.rank, product->c.shape)))
         return NULL;
     PyObject *result = call_allocate(call, &product->c);
@@ -74,8 +85,13 @@ static PyObject *matmul(struct product *product)
     /* Two matrices are spared the reading of an equation. */
     static const char *const equations[2][2] = {{"k,k->", "k,...kn->...n"},
                                                 {"...mk,k->...m", "...mk,...kn->...mn"}};
-    pumice_gemm_params params = {sizeof params, .k = rows,    .type = a->type,
-                                 .a = a->data,  .b = b->data, .precision = precision_of(product)};
+    pumice_gemm_params params = {sizeof params,
+                                 .k = rows,
+                                 .type = a->type,
+                                 .a = a->data,
+                                 .b = b->data,
+                                 .precision = precision_of(product),
+                                 .flags = flags_of(product)};
     if (!is_matrix(a, &params.transpose_a, &params.lda) ||
         !is_matrix(b, &params.transpose_b, &params.ldb))
         return contract(product, equations[a->rank > 1][b->rank > 1]);
@@ -94,10 +110,76 @@ PyObject *native_product(PyObject *Py_UNUSED(module), PyObject *arguments)
     struct product product = {0};
     const char *equation;
     PyObject *a, *b, *result = NULL;
-    if (!PyArg_ParseTuple(arguments, "OzOOp", &product.call.library, &equation, &a, &b,
-                          &product.allow_tf32))
+    if (!PyArg_ParseTuple(arguments, "OzOOpp", &product.call.library, &equation, &a, &b,
+                          &product.allow_tf32, &product.batch_invariant))
         return NULL;
     if (borrow_operands(&product, a, b))
         result = equation ? contract(&product, equation) : matmul(&product);
     return call_end(&product.call, result);
+}
+
+/* ---- linear ---- */
+
+static bool borrow_like(struct product *product, PyObject *object, const char *name,
+                        enum layout layout, struct array *array)
+{
+    struct call *call = &product->call;
+    if (!call_borrow(call, object, name, layout, array))
+        return false;
+    if (!can_multiply(array->type))
+        return RAISE(TypeError, "`%s` must be %s, not %S", name, types_passing(can_multiply).text,
+                     call_dtype(call, object));
+    return array->type == product->a.type ||
+           RAISE(TypeError, "`%s` is %S, and `x` is %S", name, call_dtype(call, object),
+                 call_dtype(call, call->first));
+}
+
+static PyObject *linear(struct product *product, PyObject *x, PyObject *weight, PyObject *bias)
+{
+    struct call *call = &product->call;
+    struct array *a = &product->a, *b = &product->b, addend = {0};
+    if (!borrow_like(product, x, "x", CONTIGUOUS_ROWS, a) ||
+        !borrow_like(product, weight, "weight", ANY_STRIDES, b) ||
+        (bias != Py_None && !borrow_like(product, bias, "bias", CONTIGUOUS, &addend)))
+        return NULL;
+    if (!a->rank || b->rank != 2 || a->shape[a->rank - 1] != b->shape[1] ||
+        (addend.data && array_size(&addend) != b->shape[0]))
+        return PyErr_Format(PyExc_ValueError, "the shapes of `x`, `weight` and `bias` do not fit");
+    pumice_gemm_params params = {sizeof params,
+                                 .n = b->shape[0],
+                                 .k = b->shape[1],
+                                 .type = a->type,
+                                 .a = a->data,
+                                 .lda = array_row_stride(a),
+                                 .bias = addend.data,
+                                 .precision = precision_of(product),
+                                 .flags = flags_of(product)};
+    bool is_transposed;
+    if (!is_matrix(b, &is_transposed, &params.ldb)) {
+        if (!call_borrow(call, weight, "weight", CONTIGUOUS, b))
+            return NULL;
+        is_transposed = false;
+        params.ldb = 0;
+    }
+    params.b = b->data;
+    params.transpose_b = !is_transposed;
+
+    product->c = *a;
+    product->c.shape[a->rank - 1] = params.n;
+    PyObject *result = call_allocate(call, &product->c);
+    if (!result || !array_size(&product->c))
+        return result;
+    params.m = array_size(&product->c) / params.n;
+    params.c = product->c.data;
+    return CALL_ENQUEUE(call, pumice_gemm, pumice_gemm_plan, &params) ? result : NULL;
+}
+
+PyObject *native_linear(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct product product = {0};
+    PyObject *x, *weight, *bias;
+    if (!PyArg_ParseTuple(arguments, "OOOOpp", &product.call.library, &x, &weight, &bias,
+                          &product.allow_tf32, &product.batch_invariant))
+        return NULL;
+    return call_end(&product.call, linear(&product, x, weight, bias));
 }

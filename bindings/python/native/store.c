@@ -146,10 +146,11 @@ static bool lend(const Store *self, const struct call *call, const pumice_table 
     struct slot_shape shape = slot_shape(table, slot);
     struct array array = {
         slot_data(table, slot), slot.type, shape.rank, {shape.sizes[0], shape.sizes[1]}};
-    pumice_location location;
-    if (!succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &location)))
+    pumice_location location = PUMICE_IN_DEVICE; /* for a table without rows */
+    if (array.data &&
+        !succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &location)))
         return false;
-    bool on_host = array.data && location != PUMICE_IN_DEVICE;
+    bool on_host = location != PUMICE_IN_DEVICE;
     struct dl_device device = on_host ? (struct dl_device){DL_CPU} : call->device;
     return set_item(parts, slot.name, memory_lend(&self->tables->owner, device, &array));
 }
@@ -182,23 +183,6 @@ static PyObject *flush(PyObject *object, PyObject *evicts)
     bool done = borrow_store(self, &call) &&
                 WITHOUT_GIL(write_back(call.queue, self->tables->store)) &&
                 WITHOUT_GIL(pumice_queue_drain(call.queue, PUMICE_FOREVER));
-    return call_end(&call, done ? Py_None : NULL);
-}
-
-/* The source's caches must have been flushed. */
-static PyObject *quantize(PyObject *object, PyObject *arguments)
-{
-    Store *self = (Store *)object, *source;
-    long long number;
-    if (!PyArg_ParseTuple(arguments, "O!L", store_type, &source, &number))
-        return NULL;
-    struct call call = {self->library};
-    pumice_table to = {sizeof to}, from = {sizeof from};
-    bool done = borrow_store(self, &call) && borrow_store(source, &call) &&
-                succeeded(pumice_store_get(self->tables->store, number, &to)) &&
-                succeeded(pumice_store_get(source->tables->store, number, &from));
-    to.cache = from.cache = NULL;
-    done = done && WITHOUT_GIL(pumice_quantize(call.queue, &to, &from));
     return call_end(&call, done ? Py_None : NULL);
 }
 
@@ -247,7 +231,7 @@ static PyMethodDef methods[] = {
     {"counters", counters, METH_NOARGS},
     {"save", save, METH_O},
     {"load", load, METH_O},
-    {"quantize", quantize, METH_VARARGS},
+
     {0},
 };
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from pumice import _native
 from pumice._bags import embedding_bag
-from pumice._products import einsum, matmul
+from pumice._products import einsum, linear, matmul
 
 if TYPE_CHECKING:
     from pumice import torch as torch
 
-__all__ = ["__version__", "check", "einsum", "embedding_bag", "matmul"]
+__all__ = ["__version__", "check", "einsum", "embedding_bag", "linear", "matmul"]
 __version__ = _native.version
 
 

@@ -26,6 +26,7 @@ def embedding_bag(
 
     `input` holds int32 or int64 indices: a bag in each row, or in one axis with `offsets` saying
     where each bag starts. `weight` is float32, float16 or bfloat16, and sums are kept in float32.
+    It may also be float64, which is for checking other results and is not fast.
 
     A bad index or offset raises IndexError. On a GPU that comes from a later call, or `check`.
     """
@@ -35,34 +36,35 @@ def embedding_bag(
         raise ValueError("max pooling goes with neither `scale_grad_by_freq` nor `sparse`")
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError(f"`per_sample_weights` goes with sum pooling only, not {mode}")
-    indices: Any = input
-    weights: Any = per_sample_weights
-    if is_tensor(indices) and indices.is_nested:
-        offsets, include_last_offset = indices.offsets(), True
-        indices, weights = indices.values(), None if weights is None else weights.values()
-    batch = count_bags(indices, offsets, include_last_offset)
-    in_pytorch = is_tensor(weight)
+    result: Array
+    if is_tensor(weight):
+        result = pumice.torch._functions.embedding_bag(
+            input,
+            weight,
+            offsets,
+            max_norm,
+            norm_type,
+            scale_grad_by_freq,
+            mode,
+            sparse,
+            per_sample_weights,
+            include_last_offset,
+            padding_idx,
+        )
+        return result
+
+    batch, library = count_bags(input, offsets, include_last_offset), library_of(weight)
+    namespace, weights = library.namespace, per_sample_weights
     if weights is not None:
-        check_weights(indices, weights)
-        if in_pytorch:
-            weights = pumice.torch._bags.as_float32(weights)
-        else:
-            namespace = library_of(weight).namespace
-            weights = namespace.asarray(weights, dtype=namespace.float32)
-    pooling = POOLINGS[mode]
+        check_weights(input, weights)
+        weights = namespace.asarray(weights, dtype=sum_type(namespace, weight))
     padding = None if padding_idx is None else padding_row(padding_idx, weight)
     if max_norm is not None:
-        renorm(weight, indices, max_norm, norm_type)
-
-    result: Array
-    if in_pytorch:
-        pool = pumice.torch._bags.sparse_pool(weight) if sparse else pumice.torch._bags.pool
-        result = pool(
-            scale_grad_by_freq, sparse, weight, indices, offsets, weights, batch, pooling, padding
-        )
-    else:
-        lookup = new_lookup((weight, indices, offsets, weights, batch, pooling, padding))
-        result = _native.embed(library_of(weight), lookup)
+        if library.adopt:
+            raise ValueError(f"`max_norm` changes `weight`, which a {type(weight)} may not allow")
+        renorm_rows(namespace, weight, input, max_norm, norm_type)
+    fields = (weight, input, offsets, weights, batch, POOLINGS[mode], padding, None)
+    result = _native.embed(library, new_lookup(fields))
     return result
 
 
@@ -97,21 +99,18 @@ def padding_row(padding_idx: int, weight: Any) -> int:
     return padding_idx + rows if padding_idx < 0 else padding_idx
 
 
-def renorm(table: Any, indices: Any, max_norm: float, norm_type: float) -> None:
-    """Scales down the rows in use whose norms are over `max_norm`."""
-    if is_tensor(table):
-        pumice.torch._bags.renorm(table.detach(), indices, max_norm, norm_type)
-    elif library_of(table).adopt:
-        raise ValueError(f"`max_norm` changes `weight`, which a {type(table)} may not allow")
-    else:
-        renorm_rows(library_of(table).namespace, table, indices, max_norm, norm_type)
+def sum_type(namespace: Any, weight: Any) -> Any:
+    """The type in which a table's rows are summed."""
+    is_double = weight.dtype in (namespace.float64, ">f8")
+    return namespace.float64 if is_double else namespace.float32
 
 
 def renorm_rows(
     namespace: Any, weight: Any, indices: Any, max_norm: float, norm_type: float
 ) -> None:
+    """Scales down the rows in use whose norms are over `max_norm`."""
     rows = namespace.unique(indices[(indices >= 0) & (indices < len(weight))])
-    values = namespace.asarray(weight[rows], dtype=namespace.float32)
+    values = namespace.asarray(weight[rows], dtype=sum_type(namespace, weight))
     norms = namespace.linalg.norm(values, norm_type, axis=1)
     over = norms > max_norm
     scaled = values[over] * (max_norm / (norms[over] + 1e-7))[:, None]

@@ -67,7 +67,7 @@ def torch_library(torch: Any) -> Library:
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         export=torch.utils.dlpack.to_dlpack,
         is_negated=torch.Tensor.is_neg,
-        contiguous=lambda tensor: tensor.resolve_neg().contiguous(),
+        contiguous=lambda tensor: tensor.clone(memory_format=torch.contiguous_format),
         stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
         empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),
         one=lambda like: like.new_ones(()),
@@ -103,7 +103,7 @@ class CupyStreams:
 def cupy_library(cupy: Any) -> Library:
     def contiguous(array: Any) -> Any:
         with array.device:
-            return cupy.ascontiguousarray(array)
+            return cupy.array(array, order="C")
 
     def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         with like.device:
@@ -176,6 +176,9 @@ def library_of(array: object) -> Library:
 
 
 def is_tensor(array: object) -> bool:
-    """Whether it is PyTorch's. torch.compile can trace this, and not `library_of`."""
+    """Whether it is PyTorch's, or stands for one in torch.fx. torch.compile can trace this, and not
+    `library_of`."""
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(array, torch.Tensor)
+    return torch is not None and (
+        isinstance(array, torch.Tensor) or isinstance(array, torch.fx.Proxy)  # noqa: SIM101
+    )

@@ -1,65 +1,109 @@
-"""Embedding bags over one tensor, and their gradients."""
+"""The operators for embedding bags over one tensor, and for their gradients.
 
+Unless it takes maxima, a bag is linear in the table and in the weights. So each of `pool`,
+`dense_gradient` and `weights_gradient` has the other two for its derivatives, to any order.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pumice import _native
-from pumice._bags import renorm_rows
 from pumice._native import OPTIMIZERS, POOLINGS
 from pumice._records import Lookup, SparseGradient, Update, new_lookup
-from pumice.torch._operators import TORCH, Gradient, is_compiling, operator
+from pumice.torch._operators import TORCH, Arguments, Gradient, operator
 
 # An operator takes no named tuple. Its `bags` are the fields of a Lookup that follow the table.
 BAGS = "Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch, int pooling, int? padding"
 
+MAX, NO_POOLING = POOLINGS["max"], POOLINGS["none"]
 ADD = Update(OPTIMIZERS["sgd"], learning_rate=-1.0)  # turns a table of zeros into the gradient
 
 
+def refuse_maxima(arguments: Arguments) -> None:
+    if arguments[-2] == MAX:
+        raise NotImplementedError("max pooling has no second or forward-mode derivative")
+
+
 def sum_by_row(gradient: Tensor, lookup: Lookup) -> SparseGradient:
+    """A float64 table gets an entry for each index instead, with row -1 if that is left out."""
     table, indices = lookup.tables, lookup.indices
-    capacity = min(indices.numel(), len(table))
+    is_double = table.dtype == torch.float64
+    capacity = indices.numel() if is_double else min(indices.numel(), table.shape[0])
     sums = SparseGradient(
         used=indices.new_zeros(1, dtype=torch.int64),
         rows=indices.new_empty(capacity, dtype=torch.int64),
-        values=table.new_empty((capacity, table.shape[1]), dtype=torch.float32),
+        values=table.new_empty(
+            (capacity, table.shape[1]), dtype=torch.float64 if is_double else torch.float32
+        ),
     )
+    if is_double:
+        sums.rows.fill_(-1)
+        sums.values.zero_()
     if capacity and gradient.numel():
         _native.backward(TORCH, lookup, gradient, sparse=sums)
     return sums
+
+
+# ---- By the table ----
 
 
 def fake_dense(gradient: Tensor, rows: int, *_: Any) -> Tensor:
     return gradient.new_empty((rows, gradient.shape[1]))
 
 
-@operator(f"(Tensor gradient, SymInt rows, Tensor? weight, {BAGS}) -> Tensor", fake_dense)
+def save_dense(ctx: Any, arguments: Arguments, _wanted: Sequence[bool]) -> None:
+    gradient, _rows, _table, indices, offsets, weights, *ctx.rest = arguments
+    ctx.save_for_backward(gradient, indices, offsets, weights)
+
+
+def dense_backward(ctx: Any, table: Tensor, wants_gradient: bool, wants_weights: bool) -> Any:
+    gradient, *bags = (*ctx.saved_tensors, *ctx.rest)
+    refuse_maxima(bags)
+    by_gradient = pool(False, False, table, *bags) if wants_gradient else None
+    lookup = Lookup(table, *bags)
+    if by_gradient is not None and lookup.pooling == NO_POOLING and lookup.padding is not None:
+        by_gradient = by_gradient.masked_fill(lookup.indices.reshape(-1, 1) == lookup.padding, 0)
+    return by_gradient, weights_gradient(gradient, table, *bags) if wants_weights else None
+
+
+@operator(
+    f"(Tensor gradient, SymInt rows, Tensor? weight, {BAGS}) -> Tensor",
+    fake_dense,
+    Gradient(("gradient", "weights"), save_dense, dense_backward, refuse_maxima),
+)
 def dense_gradient(gradient: Tensor, rows: int, table: Tensor | None, *bags: Any) -> Tensor:
     """Only max pooling needs `table`, to find its maxima again."""
     result = gradient.new_zeros((rows, gradient.shape[1]))
     lookup = Lookup(result, *bags)
-    if not gradient.numel() or not lookup.indices.numel():
+    if not gradient.numel() or not lookup.indices.numel() or not rows:
         return result
-    if lookup.pooling == POOLINGS["max"]:
-        sums = sum_by_row(gradient, Lookup(table, *bags))
-        _native.backward(TORCH, lookup, update=ADD, sparse=sums)
-    else:
+    if lookup.pooling != MAX and result.dtype != torch.float64:
         _native.backward(TORCH, lookup, gradient, ADD)
+        return result
+    sums = sum_by_row(gradient, lookup if table is None else Lookup(table, *bags))
+    if result.dtype == torch.float64:
+        return result.index_put_((sums.rows,), sums.values, accumulate=True)
+    _native.backward(TORCH, lookup, update=ADD, sparse=sums)
     return result
 
 
 def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
     table, sums = lookup.tables, sum_by_row(gradient, lookup)
-    used = int(sums.used)
-    parts = sums.rows[None, :used].clone(), sums.values[:used].to(table.dtype), table.shape
+    coalesced = table.dtype != torch.float64
+    used = slice(int(sums.used)) if coalesced else sums.rows >= 0
+    parts = sums.rows[None, used], sums.values[used].to(table.dtype), table.shape
     try:  # The public call switches its checks off through a setting that all threads share.
         return torch.ops.aten._sparse_coo_tensor_unsafe(
             *parts, dtype=table.dtype, layout=torch.sparse_coo, device=table.device
-        )._coalesced_(True)
+        )._coalesced_(coalesced)
     except AttributeError:
-        return torch.sparse_coo_tensor(*parts, check_invariants=False, is_coalesced=True)
+        return torch.sparse_coo_tensor(*parts, check_invariants=False, is_coalesced=coalesced)
+
+
+# ---- By the weights ----
 
 
 def fake_weights(_gradient: Tensor, table: Tensor, *bags: Any) -> Any:
@@ -67,7 +111,24 @@ def fake_weights(_gradient: Tensor, table: Tensor, *bags: Any) -> Any:
     return weights.new_empty(weights.shape)
 
 
-@operator(f"(Tensor gradient, Tensor weight, {BAGS}) -> Tensor", fake_weights)
+def save_weights(ctx: Any, arguments: Arguments, _wanted: Sequence[bool]) -> None:
+    gradient, table, indices, offsets, _weights, *ctx.rest = arguments
+    ctx.save_for_backward(gradient, table, indices, offsets)
+
+
+def weights_backward(ctx: Any, weights: Tensor, wants_gradient: bool, wants_table: bool) -> Any:
+    gradient, table, *bags = (*ctx.saved_tensors, weights, *ctx.rest)
+    return (
+        pool(False, False, table, *bags) if wants_gradient else None,
+        dense_gradient(gradient, table.shape[0], None, *bags) if wants_table else None,
+    )
+
+
+@operator(
+    f"(Tensor gradient, Tensor weight, {BAGS}) -> Tensor",
+    fake_weights,
+    Gradient(("gradient", "weight"), save_weights, weights_backward),
+)
 def weights_gradient(gradient: Tensor, table: Tensor, *bags: Any) -> Any:
     lookup = Lookup(table, *bags)
     result = lookup.weights.new_zeros(lookup.weights.shape)
@@ -76,38 +137,47 @@ def weights_gradient(gradient: Tensor, table: Tensor, *bags: Any) -> Any:
     return result
 
 
+# ---- The lookup ----
+
+
 def frequencies(indices: Tensor) -> Tensor:
     """How often each index occurs."""
     indices = indices.contiguous()
     ordered = indices.flatten().sort().values
-    first = torch.searchsorted(ordered, indices)
-    return (torch.searchsorted(ordered, indices, right=True) - first).float()
+    return torch.searchsorted(ordered, indices, right=True) - torch.searchsorted(ordered, indices)
 
 
-def save(ctx: Any, arguments: tuple[Any, ...]) -> None:
+def save(ctx: Any, arguments: Arguments, wanted: Sequence[bool]) -> None:
     """A table that is saved may not change before the backward pass, so few are."""
     by_frequency, sparse, table, indices, offsets, weights, batch, pooling, padding = arguments
-    reads_table = pooling == POOLINGS["max"] or (weights is not None and weights.requires_grad)
+    reads_table = pooling == MAX or wanted[1]
     ctx.save_for_backward(table if reads_table else None, indices, offsets, weights)
     sparse_table = table.detach() if sparse else None
     ctx.rest = by_frequency, sparse_table, table.shape[0], batch, pooling, padding
 
 
-@once_differentiable
 def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool) -> Any:
     table, indices, offsets, weights = ctx.saved_tensors
-    by_frequency, sparse_table, rows, *rest = ctx.rest
+    by_frequency, sparse_table, rows, batch, pooling, padding = ctx.rest
+    rest = batch, pooling, padding
     by_table = by_weights = None
     if wants_weights:
         by_weights = weights_gradient(gradient, table, indices, offsets, weights, *rest)
-    if wants_table:
-        if by_frequency:
-            weights = (1 if weights is None else weights) / frequencies(indices)
-        bags = (indices, offsets, weights, *rest)
-        if sparse_table is None:
-            by_table = dense_gradient(gradient, rows, table, *bags)
+    if not wants_table:
+        return None, by_weights
+    if by_frequency:
+        counts = frequencies(indices).to(torch.promote_types(gradient.dtype, torch.float32))
+        if pooling == NO_POOLING:
+            gradient = (gradient / counts.reshape(-1, 1)).to(gradient.dtype)
         else:
-            by_table = sparse_gradient(gradient, Lookup(sparse_table, *bags))
+            weights = (1 if weights is None else weights) / counts
+    if sparse_table is None:
+        maxima = table.detach() if pooling == MAX else None
+        by_table = dense_gradient(gradient, rows, maxima, indices, offsets, weights, *rest)
+    elif torch.is_grad_enabled() and (gradient.requires_grad or wants_weights):
+        raise NotImplementedError("a sparse gradient has no derivative: leave out `sparse=True`")
+    else:
+        by_table = sparse_gradient(gradient, Lookup(sparse_table, indices, offsets, weights, *rest))
     return by_table, by_weights
 
 
@@ -118,26 +188,10 @@ def fake_pool(_by_frequency: bool, _sparse: bool, table: Tensor, *bags: Any) -> 
 @operator(
     f"(bool by_frequency, bool sparse, Tensor weight, {BAGS}) -> Tensor",
     fake_pool,
-    Gradient(("weight", "weights"), save, backward),
+    Gradient(("weight", "weights"), save, backward, refuse_maxima),
 )
 def pool(_by_frequency: bool, _sparse: bool, *fields: Any) -> Any:
-    return _native.embed(TORCH, new_lookup(fields))
-
-
-def sparse_pool(table: Tensor) -> Any:
-    """A compiled graph cannot have a sparse gradient, so a call that makes one runs outside it."""
-    return torch.compiler.disable(pool) if table.requires_grad and is_compiling() else pool
-
-
-def as_float32(weights: Any) -> Any:
-    """What is not a tensor is left for the extension to refuse."""
-    converts = isinstance(weights, Tensor) and weights.dtype != torch.float32
-    return weights.float() if converts else weights
-
-
-def renorm(table: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
-    """On a GPU, PyTorch's own kernel knows only two norms, and a bad index would be fatal to it."""
-    if norm_type not in (1, 2):
-        renorm_rows(torch, table, indices, max_norm, norm_type)
-    elif len(table):
-        torch.embedding_renorm_(table, indices.clamp(0, len(table) - 1), max_norm, norm_type)
+    """Without pooling, a padding row is read as it is in PyTorch, and only does not learn."""
+    *lookup, pooling, padding = fields
+    padding = None if pooling == NO_POOLING else padding
+    return _native.embed(TORCH, new_lookup((*lookup, pooling, padding, None)))
