@@ -53,10 +53,15 @@ modules(gemm_mfma ${amd_matrix} TYPE f64 TILE 128x128 64x64 32x96 16x128 REQUIRE
 modules(gemm_mfma32 ${amd_matrix} TYPE f16 bf16 TILE 128x128 DEFINE IN_F32 REQUIRES flushes_f16)
 modules(gemm_wmma ${amd_matrix} TYPE f16 bf16 TILE 256x256 REQUIRES wmma THREADS 512)
 modules(gemm_wmma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 REQUIRES wmma)
+modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 128x128 REQUIRES wmma THREADS 128)
+modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 32x96 REQUIRES wmma THREADS 64)
 
-modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 f32 TILE 128x128 BLOCKS 2 PER_CHIP)
-modules(gemm_portable gemm/portable/kernel.c TYPE f16 bf16 TILE 64x64 BLOCKS 4 PER_CHIP)
-modules(gemm_portable gemm/portable/kernel.c TYPE f32 f64 TILE 64x64 PER_CHIP)
+set(portable gemm/portable/kernel.c WAVES 2) # only f16 can use a chip's dot product
+modules(gemm_portable ${portable} TYPE f16 TILE 128x128 BLOCKS 2 PER_CHIP)
+modules(gemm_portable ${portable} TYPE f16 TILE 64x64 BLOCKS 4 PER_CHIP)
+modules(gemm_portable ${portable} TYPE bf16 f32 TILE 128x128 BLOCKS 2)
+modules(gemm_portable ${portable} TYPE bf16 TILE 64x64 BLOCKS 4)
+modules(gemm_portable ${portable} TYPE f32 f64 TILE 64x64)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)
 modules(gemm_tiny gemm/tiny/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64)
 modules(gemm_vector gemm/vector/kernel.c TYPE f16 bf16 f32 f64 TILE 1x32 BLOCKS 3)

@@ -393,6 +393,7 @@ static const struct fixed_case {
     {"vector", 2, 1, 5, 4200, 1, 64}, /* with the most parts */
     {"mfma", 4, 19, 70, 264, 1, 2},   /* deep enough for each layout's steady loop */
     {"wmma", 4, 19, 70, 264, 1, 2},
+    {"fma", 4, 19, 70, 72, 1, 2},
     {"mfma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true}, /* large enough to be repacked */
     {"wmma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true},
     {"hopper", 4, 200, 264, 520, 1, 2, "multicast clusters"},

@@ -138,15 +138,21 @@ def reachable_kernels(target):
     }
 
 
-def check_selftest(target, **env):
-    """`pumice selftest` must pass, and must launch every kernel."""
-    said = pumice("selftest", env=on_emulator(target, EMULATED_COUNTS="counts", **env)).stdout
-    assert f"Kernels  {target}\n" in said
+def check_selftest(target, kernels=None, **env):
+    """`pumice selftest` must pass, and must launch those kernels, or else every one.
+
+    If they are all GEMM's tiles, only those are tested."""
+    kernels = kernels or reachable_kernels(target)
+    assert kernels
+    tiles = [re.fullmatch(r"gemm_([a-z\d]+)_\w+_(\d+x\d+)", code.module) for code, _ in kernels]
+    runs = {("--kernel", f"{tile[1]}-{tile[2]}") for tile in tiles} if all(tiles) else {()}
+    env = on_emulator(target, EMULATED_COUNTS="counts", **env)
+    for options in sorted(runs):
+        assert f"Kernels  {target}\n" in pumice("selftest", *options, env=env).stdout
     launched = set(re.findall(r"^kernel=(\S+) module=(\S+)", Path("counts").read_text(), re.M))
-    assert reachable_kernels(target)
     never_ran = sorted(
         f"{code.module}/{kernel}"
-        for code, kernel in reachable_kernels(target)
+        for code, kernel in kernels
         if (kernel, code.checksum) not in launched
     )
     assert not never_ran, f"on {target}, {len(never_ran)} never ran:\n" + "\n".join(never_ran)

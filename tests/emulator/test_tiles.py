@@ -17,6 +17,7 @@ KERNELS = {  # bf16 takes the same paths as f16
     **{(c, "f4"): [f"mfma-{tile}" for tile in WIDE_TILES] for c in ("gfx908", "gfx942", "gfx950")},
     **{(c, "f8"): [f"mfma-{tile}" for tile in WIDE_TILES] for c in ("gfx90a", "gfx950")},
     **{(c, "f2"): [f"wmma-{tile}" for tile in HALF_TILES] for c in ("gfx1100", "gfx1201")},
+    **{(c, "f4"): ["fma-128x128", "fma-32x96"] for c in ("gfx1100", "gfx1201")},
 }
 LAYOUTS = ["NT", "TN"]  # between them, each operand lies each way
 RANDOM = np.random.default_rng(1)
@@ -66,7 +67,7 @@ def test_the_emulator_counts_conflicts(chip, words, cycles):
 
 @pytest.mark.parametrize(("chip", "dtype"), KERNELS)
 def test_no_slice_has_a_bank_conflict_and_every_tile_gives_the_same_bits(chip, dtype):
-    """Two more slices, which the steady loop takes, add no conflict to those of the epilogue."""
+    """More slices, some of them for the steady loop, add no conflict to those of the epilogue."""
     depth = 128 // np.dtype(dtype).itemsize
     a, b = draw(dtype, 24, 40, 3 * depth + 8)
     results = []

@@ -54,3 +54,23 @@ def test_a_large_tile_does_little_but_multiply(chip, family, dtype, side):
     # loads of an MN-major operand of halves takes at least 16.
     least = [0, 16, 16, 32] if dtype in HALVES else [0] * 4
     assert sorted(loop["transpose"] for loop in loops) == least
+
+
+@pytest.mark.parametrize("chip", RDNA)
+@pytest.mark.parametrize(("rows", "columns"), [(128, 128), (32, 96)])
+def test_every_fma_in_f32_is_paired(chip, rows, columns):
+    code = code_of(f"fma_f32_{rows}x{columns}", chip)
+    facts = kernel_facts(code)["gemm"]
+    assert waves_per_simd(facts, chip) >= 2
+    (loop,) = steady_loops(code)
+    assert 2 * loop["paired_fma"] * int(facts["max_flat_workgroup_size"]) == rows * columns * 16
+    assert loop["fma"] == loop["vector"] == loop["multiply"] == loop["other_access"] == 0
+    assert (loop["wide_load"], loop["branch"]) == (8, 1)
+
+
+@pytest.mark.parametrize("chip", ["gfx900", "gfx906", *CDNA])
+def test_the_portable_kernel_has_two_waves_a_simd(chip):
+    modules = [f"{dtype}_{side}x{side}" for dtype in [*HALVES, "f32"] for side in (64, 128)]
+    for module in [*modules, "f64_64x64"]:
+        facts = kernel_facts(code_of(f"portable_{module}", chip))["gemm"]
+        assert waves_per_simd(facts, chip) >= 2, module

@@ -83,9 +83,9 @@ def kernel_for(gpu, dtype, **more):
         ("gfx908:sramecc+:xnack-", "mfma", "mfma", "portable"),
         ("gfx90a:sramecc+:xnack+ gfx942:sramecc+:xnack-", "mfma", "mfma", "mfma"),
         ("gfx950", "mfma", "mfma", "mfma"),
-        ("gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152", "wmma", *["portable"] * 2),
-        ("gfx1153", "wmma", "portable", "portable"),
-        ("gfx1200 gfx1201", "wmma", "portable", "portable"),
+        ("gfx1100 gfx1101 gfx1102 gfx1103 gfx1150 gfx1151 gfx1152", "wmma", "fma", "portable"),
+        ("gfx1153", "wmma", "fma", "portable"),
+        ("gfx1200 gfx1201", "wmma", "fma", "portable"),
     ],
 )
 def test_each_amd_chip_gets_its_best_kernel(gpus, f16, f32, f64):

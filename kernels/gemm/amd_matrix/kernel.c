@@ -232,26 +232,17 @@ PUMICE_INLINE void deposit_slice(const struct reader *reader)
 /* Each turn fetches the slice at `k`, and multiplies the one before it. */
 PUMICE_INLINE void multiply(struct product *p, int64_t depth)
 {
-    int64_t whole = __builtin_elementwise_min(whole_depth(&p->a, depth), whole_depth(&p->b, depth));
-    whole = (int64_t)as_scalar((uint64_t)whole);
+    struct depths depths = depths_of(&p->a, &p->b, depth);
     PUMICE_NO_UNROLL
     for (int64_t k = 0;; k += DEPTH) {
-        if (k + DEPTH <= whole) {
-            fetch_whole(&p->a);
-            fetch_whole(&p->b);
-        } else if (k < depth) {
-            int rest = depth - k < DEPTH ? (int)(depth - k) : DEPTH;
-            fetch_partial(&p->a, rest);
-            fetch_partial(&p->b, rest);
-        }
-        int64_t steady = __builtin_elementwise_min((whole - k) / DEPTH - 1, (int64_t)INT32_MAX);
-        steady = k > 0 && steady > 0 ? steady : 0;
-        run_in_layout(p, (int)steady);
-        k += steady * DEPTH;
+        fetch_any(&p->a, &p->b, depths, k);
+        int turns = steady_turns(depths, k);
+        run_in_layout(p, turns);
+        k += (int64_t)turns * DEPTH;
         if (k > 0)
             multiply_slice(p);
         lds_barrier();
-        if (k >= depth)
+        if (k >= depths.all)
             return;
         deposit_slice(&p->a);
         deposit_slice(&p->b);
@@ -331,10 +322,10 @@ PUMICE_KERNEL(gemm, amd_gemm_args, launch)
     job_of_block(work, chiplet_order((uint32_t)pumice_block(), blocks, (uint32_t)launch->chiplets),
                  TILE_M, TILE_N, &job);
     const gemm_args *args = &job.args;
-    struct product product = {
-        .a = reader_for(args->a, job.top, args->m, lds, A_LINES, true),
-        .b = reader_for(args->b, job.left, args->n, lds + A_LINES * LINE_BYTES, TILE_N, false),
-    };
-    multiply(&product, (int64_t)as_scalar((uint64_t)args->k));
+    struct product product = {reader_into(lds, A_LINES, true),
+                              reader_into(lds + A_LINES * LINE_BYTES, TILE_N, false)};
+    start_reading(&product.a, args->a, job.top, args->m);
+    start_reading(&product.b, args->b, job.left, args->n);
+    multiply(&product, args->k);
     finish(&job, &product);
 }

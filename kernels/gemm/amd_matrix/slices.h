@@ -13,21 +13,19 @@
  * to be pieces, so a thread loads four neighbours along k, and transposes them in registers. */
 #pragma once
 
-#include "kernels/amd/wave.h"
 #include "kernels/gemm/amd_matrix/args.h"
 #include "kernels/gemm/tile.h"
 
 enum {
     DEPTH = LINE_BYTES / ELEMENT_BYTES,
     LINE_CHUNKS = LINE_BYTES / 16,
-    CHUNK_VALUES = 16 / ELEMENT_BYTES,
     PIECE_VALUES = ELEMENT_BYTES < 4 ? 4 : 1,
     PERIOD = 32, /* of the swizzle, in lines */
     MOST_LOADS = 4,
 };
 
-typedef PUMICE_IN_SHARED char *slice;
-typedef element chunk __attribute__((ext_vector_type(CHUNK_VALUES)));
+#include "kernels/gemm/amd_reader.h"
+
 typedef element piece __attribute__((ext_vector_type(PIECE_VALUES)));
 
 /* What the bytes of a line are XORed with. That of a ^ b is the XOR of theirs, so a thread reaches
@@ -42,30 +40,13 @@ PUMICE_INLINE uint32_t in_slice(uint32_t line, uint32_t byte)
     return (line * LINE_BYTES + byte) ^ swizzle(line);
 }
 
-/* One operand of a tile. Its first four members are constants. */
-struct reader {
-    slice slice;
-    uint32_t threads, first_thread; /* that take part: a small slice has no work for the rest */
-    uint32_t loads;                 /* by each of them, for a slice */
-    bool k_major;
-    uint32_t lines; /* of the tile, that the operand has */
-    int64_t stride;
-    const PUMICE_IN_GLOBAL char *next; /* the next slice's first element */
-    uint32_t offsets[MOST_LOADS];      /* from there, in bytes */
-    pumice_u32x4 chunks[MOST_LOADS];
-};
-
 /* The lines' worth of chunks that the threads load at once. */
 PUMICE_INLINE uint32_t pass_lines(const struct reader *reader)
 {
     return reader->threads / LINE_CHUNKS;
 }
 
-struct spot {
-    uint32_t line, k;
-};
-
-/* Where a chunk starts in its slice. Four or eight neighbouring threads read neighbouring chunks,
+/* Four or eight neighbouring threads read neighbouring chunks,
  * and the threads that the LDS serves together store to all of its banks. */
 PUMICE_INLINE struct spot find_spot(const struct reader *reader, bool k_major, uint32_t thread,
                                     uint32_t load)
@@ -81,116 +62,14 @@ PUMICE_INLINE struct spot find_spot(const struct reader *reader, bool k_major, u
                          thread / 4 % LINE_PIECES * PIECE_VALUES + row};
 }
 
-PUMICE_INLINE bool takes_part(const struct reader *reader)
-{
-    return reader->threads == PUMICE_BLOCK_THREADS ||
-           first_of_wave() - reader->first_thread < reader->threads;
-}
-
-/* For a slice of `height` lines, from line `first` of the operand's `lines`. A chunk past the last
- * line is replaced by the last chunk, which spoils only sums that are never stored. */
-PUMICE_INLINE struct reader reader_for(struct gemm_operand operand, int64_t first, int64_t lines,
-                                       slice to, uint32_t height, bool by_last_threads)
+/* For a slice of `height` lines. One that has no work for all threads takes the first or the last.
+ */
+PUMICE_INLINE struct reader reader_into(slice to, uint32_t height, bool by_last_threads)
 {
     uint32_t chunks = height * LINE_CHUNKS;
     uint32_t threads = __builtin_elementwise_min(chunks / PIECE_VALUES, PUMICE_BLOCK_THREADS + 0U);
-    const element *start = (const element *)operand.data + operand_offset(operand, first, 0);
-    struct reader reader = {
-        .slice = to,
-        .threads = threads,
-        .first_thread = by_last_threads ? PUMICE_BLOCK_THREADS - threads : 0,
-        .loads = chunks / threads,
-        .k_major = is_k_major(operand),
-        .lines = lines - first < height ? (uint32_t)(lines - first) : height,
-        .stride = (int64_t)as_scalar((uint64_t)operand.stride),
-        .next = (const PUMICE_IN_GLOBAL char *)as_scalar((uintptr_t)start),
-    };
-    uint32_t last = reader.k_major ? reader.lines - 1 : (reader.lines - 1) & -CHUNK_VALUES;
-    PUMICE_UNROLL
-    for (uint32_t i = 0; i < MOST_LOADS; i++) {
-        struct spot spot = find_spot(&reader, reader.k_major, (uint32_t)pumice_thread(), i);
-        uint32_t line = spot.line < last ? spot.line : last;
-        uint32_t row = reader.k_major ? line : spot.k, column = reader.k_major ? spot.k : line;
-        reader.offsets[i] = (row * (uint32_t)reader.stride + column) * ELEMENT_BYTES;
-    }
-    return reader;
-}
-
-/* A load of 16 bytes needs only the alignment of 4. */
-PUMICE_INLINE bool is_aligned(const struct reader *reader)
-{
-    return ((uintptr_t)reader->next | (uintptr_t)reader->stride * ELEMENT_BYTES) % 4 == 0;
-}
-
-PUMICE_INLINE pumice_u32x4 load_chunk(const PUMICE_IN_GLOBAL char *from)
-{
-    typedef pumice_u32x4 words __attribute__((aligned(4)));
-    return *(const PUMICE_IN_GLOBAL words *)from;
-}
-
-/* How much of k fetch_whole() can serve. An MN-major chunk that passes the last line runs on into
- * the following k, which must exist. */
-PUMICE_INLINE int64_t whole_depth(const struct reader *reader, int64_t k)
-{
-    int64_t rows = reader->k_major ? reader->lines : DEPTH;
-    if (!is_aligned(reader) || reader->stride > INT32_MAX ||
-        rows * reader->stride * ELEMENT_BYTES > INT32_MAX)
-        return 0;
-    return !reader->k_major && reader->lines % CHUNK_VALUES ? k - CHUNK_VALUES : k;
-}
-
-PUMICE_INLINE void advance(struct reader *reader)
-{
-    reader->next += reader->k_major ? LINE_BYTES : reader->stride * LINE_BYTES;
-}
-
-/* Starts the loads of the next slice, with no vector arithmetic. */
-PUMICE_INLINE void fetch_whole(struct reader *reader)
-{
-    if (takes_part(reader)) {
-        PUMICE_UNROLL
-        for (uint32_t i = 0; i < MOST_LOADS; i++) {
-            if (i >= reader->loads)
-                continue;
-            reader->offsets[i] = pinned(reader->offsets[i]); /* or it is widened beforehand */
-            reader->chunks[i] = load_chunk(reader->next + reader->offsets[i]);
-        }
-    }
-    advance(reader);
-}
-
-/* The first `count` values of a chunk, and then zeros. */
-PUMICE_INLINE pumice_u32x4 load_values(const PUMICE_IN_GLOBAL char *from, int count)
-{
-    chunk values;
-    PUMICE_UNROLL
-    for (int i = 0; i < CHUNK_VALUES; i++) {
-        element value = ((const PUMICE_IN_GLOBAL element *)from)[i < count ? i : 0];
-        values[i] = i < count ? value : 0;
-    }
-    return __builtin_bit_cast(pumice_u32x4, values);
-}
-
-/* The same for any alignment and stride, and a slice that has only `depth` of its k. */
-PUMICE_INLINE void fetch_partial(struct reader *reader, int depth)
-{
-    uint32_t thread = pinned_thread();
-    bool k_major = reader->k_major;
-    int rows = k_major ? (int)reader->lines : depth, columns = k_major ? depth : (int)reader->lines;
-    PUMICE_UNROLL
-    for (uint32_t i = 0; i < MOST_LOADS; i++) {
-        struct spot spot = find_spot(reader, k_major, thread, i);
-        uint32_t row = k_major ? spot.line : spot.k, column = k_major ? spot.k : spot.line;
-        const PUMICE_IN_GLOBAL char *from =
-            reader->next + (row * reader->stride + column) * ELEMENT_BYTES;
-        int count = columns - (int)column;
-        reader->chunks[i] = 0;
-        if (i >= reader->loads || !takes_part(reader) || (int)row >= rows || count <= 0)
-            continue;
-        reader->chunks[i] = count >= CHUNK_VALUES && is_aligned(reader) ? load_chunk(from)
-                                                                        : load_values(from, count);
-    }
-    advance(reader);
+    return (struct reader){to, height, chunks / threads, threads,
+                           by_last_threads ? PUMICE_BLOCK_THREADS - threads : 0};
 }
 
 /* What PIECE_VALUES chunks of an MN-major operand hold of their `line`th line. */

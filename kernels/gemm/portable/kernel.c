@@ -1,8 +1,8 @@
 /* GEMM on any GPU, without matrix cores, for operands of type TYPE.
  *
  * A block of 256 threads owns a square tile of C, 64 or 128 a side. Each thread owns a 4 x 4 square
- * in each of its 64 x 64 parts. Slices of A and B pass through two buffers of shared memory (LDS),
- * so the next is fetched while this one is multiplied:
+ * in each of its 64 x 64 parts. Slices of A and B pass through buffers of shared memory (LDS),
+ * and the next is fetched while this one is multiplied:
  *
  *     cells[buffer][A or B]     SIDE lines       4 unused
  *                            +------------------+--+
@@ -13,6 +13,10 @@
  * A cell is one value, in the accumulators' type. Where the chip has a dot product of f16 pairs
  * into f32, it is such a pair along k, which doubles the rate. */
 #include "kernels/gemm/store.h"
+
+#if defined(__GFX9__)
+#include "kernels/amd/wave.h"
+#endif
 
 #ifdef PUMICE_TARGET_DOT
 enum { CELL_VALUES = TYPE == PUMICE_F16 ? 2 : 1 };
@@ -26,6 +30,14 @@ enum {
     DEPTH = 16,        /* so that a part of a slice has one quad for each thread */
     PITCH = SIDE + 4,  /* spreads a column of cells over the banks */
 };
+
+/* On Vega and CDNA a block is one wave for each SIMD. A second block, to work while the first
+ * waits, is worth more than a second buffer, and fits only if each takes half of the 64 KiB. */
+#if defined(__GFX9__)
+enum { BUFFERS = sizeof(real[2][2][DEPTH][PITCH]) < 32 * 1024 ? 2 : 1 };
+#else
+enum { BUFFERS = 2 };
+#endif
 
 _Static_assert(TILE_M == TILE_N && SIDE % 64 == 0, "the tile is a square of 64 x 64 parts");
 _Static_assert(PUMICE_BLOCK_THREADS * 16 == 64 * 64, "a thread owns 4 x 4 of a part");
@@ -47,7 +59,11 @@ struct spot {
 
 PUMICE_INLINE struct spot find_spot(bool k_major, int part)
 {
+#if defined(__GFX9__) /* two waves have 128 registers each, and none for what this could keep */
+    unsigned index = pinned_thread() + (unsigned)(part * PUMICE_BLOCK_THREADS);
+#else
     unsigned index = (unsigned)(pumice_thread() + part * PUMICE_BLOCK_THREADS);
+#endif
     if (k_major)
         return (struct spot){(int)(index / (DEPTH / 4)), (int)(index % (DEPTH / 4) * 4)};
     return (struct spot){(int)(index % (SIDE / 4) * 4), (int)(index / (SIDE / 4))};
@@ -148,15 +164,19 @@ PUMICE_INLINE void deposit(slice cells, bool k_major, const struct fetched *fetc
     }
 }
 
-PUMICE_INLINE real multiply_add(real a, real b, real accumulator)
+PUMICE_INLINE real4 multiply_add(real a, real4 b, real4 accumulators)
 {
 #ifdef PUMICE_TARGET_DOT
-    if (CELL_VALUES == 2)
-        return __builtin_amdgcn_fdot2(__builtin_bit_cast(pumice_f16x2, (float)a),
-                                      __builtin_bit_cast(pumice_f16x2, (float)b),
-                                      (float)accumulator, false);
+    if (CELL_VALUES == 2) {
+        PUMICE_UNROLL
+        for (int c = 0; c < 4; c++)
+            accumulators[c] = __builtin_amdgcn_fdot2(__builtin_bit_cast(pumice_f16x2, (float)a),
+                                                     __builtin_bit_cast(pumice_f16x2, (float)b[c]),
+                                                     (float)accumulators[c], false);
+        return accumulators;
+    }
 #endif
-    return a * b + accumulator;
+    return a * b + accumulators;
 }
 
 /* accumulators[r * PARTS + p] is the thread's quad in its rth row and the pth part along the
@@ -172,17 +192,17 @@ PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *accumu
             from_b[part] = *(PUMICE_IN_SHARED real4 *)&b[depth][column + 64 * part];
         }
         PUMICE_UNROLL
-        for (int i = 0; i < 16 * PARTS * PARTS; i++) {
-            int r = i / (4 * PARTS), part = i / 4 % PARTS, c = i % 4;
-            accumulators[i / 4][c] =
-                multiply_add(from_a[r / 4][r % 4], from_b[part][c], accumulators[i / 4][c]);
+        for (int i = 0; i < 4 * PARTS * PARTS; i++) {
+            int r = i / PARTS;
+            accumulators[i] =
+                multiply_add(from_a[r / 4][r % 4], from_b[i % PARTS], accumulators[i]);
         }
     }
 }
 
 PUMICE_KERNEL(gemm, gemm_work, work)
 {
-    PUMICE_SHARED __attribute__((aligned(32))) real cells[2][2][DEPTH][PITCH];
+    PUMICE_SHARED __attribute__((aligned(32))) real cells[BUFFERS][2][DEPTH][PITCH];
     struct job job;
     if (!find_job(work, SIDE, SIDE, &job))
         return;
@@ -196,17 +216,20 @@ PUMICE_KERNEL(gemm, gemm_work, work)
     struct reader a = reader_for(args->a, is_k_major(work->first.a), job.top, args->m);
     struct reader b = reader_for(args->b, is_k_major(work->first.b), job.left, args->n);
     real4 accumulators[4 * PARTS * PARTS] = {0};
+    enum { OTHER = BUFFERS - 1 };
     int buffer = 0;
     bool started = false;
     PUMICE_NO_UNROLL
     for (int64_t left = args->k;;
-         left -= (int64_t)DEPTH * CELL_VALUES, buffer ^= 1, started = true) {
+         left -= (int64_t)DEPTH * CELL_VALUES, buffer ^= OTHER, started = true) {
         pumice_barrier();
         struct fetched next_a = fetch(&a, true, left), next_b = fetch(&b, false, left);
         if (started)
-            multiply(cells[buffer ^ 1][0], cells[buffer ^ 1][1], row, column, accumulators);
+            multiply(cells[buffer ^ OTHER][0], cells[buffer ^ OTHER][1], row, column, accumulators);
         if (left <= 0)
             break;
+        if (BUFFERS == 1)
+            pumice_barrier();
         deposit(cells[buffer][0], a.k_major, &next_a);
         deposit(cells[buffer][1], b.k_major, &next_b);
     }

@@ -61,8 +61,8 @@ struct gemm_family {
 };
 
 extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
-    mfma32_family, wmma_family, skinny_family, tiny_family, vector_family, portable_family,
-    cpu_family, reference_family;
+    mfma32_family, wmma_family, fma_family, skinny_family, tiny_family, vector_family,
+    portable_family, cpu_family, reference_family;
 
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);

@@ -15,6 +15,7 @@
 #define MFMA_2(m, n) TILED(mfma, m, n, FEATURE_MFMA_F64, "the matrix cores of CDNA2 and later")
 #define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_F16, "MI200's matrix cores, in f32")
 #define WMMA(m, n) TILED(wmma, m, n, FEATURE_WMMA, "RDNA's matrix cores")
+#define FMA(m, n) TILED(fma, m, n, FEATURE_WMMA, "RDNA's paired FMAs")
 #define SKINNY(m, n) TILED(skinny, m, n, 0, "every GPU's kernel for a few rows")
 #define PORTABLE(m, n) TILED(portable, m, n, 0, "the kernel that every GPU has")
 #define TINY(m, n) TILED(tiny, m, n, 0, "every GPU's kernel for many tiny products")
@@ -59,6 +60,8 @@ static const struct gemm_kernel kernels[] = {
     {WMMA(64, 64),       {0,    0,       0}},
     {WMMA(32, 128),      {0,    0,       0}},
     {WMMA(16, 128),      {0,    0,       0}},
+    {FMA(128, 128),      {0,    0,       0}},
+    {FMA(32, 96),        {0,    0,       0}},
     {PORTABLE(128, 128), {104,  1500,    27}},
     {PORTABLE(64, 64),   {34.8, 400,     25}},
     {SKINNY(4, 64),      {6,    730,     7.2}},
