@@ -1,5 +1,7 @@
 """PyTorch's own samples for its operators, from the installed package, and its checks of ours."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -53,6 +55,11 @@ def run(function, sample, convert):
     return result, [gradient.to_dense() for gradient in gradients]
 
 
+def densely(function, *args, **kwargs):
+    """PyTorch has no sparse gradient for some of its own samples."""
+    return function(*args, **kwargs | ({"sparse": False} if "sparse" in kwargs else {}))
+
+
 def exactly(tensor):
     return tensor.to("cpu", torch.float64 if tensor.is_floating_point() else None, copy=True)
 
@@ -66,7 +73,7 @@ def test_every_sample_gives_pytorchs_result_and_gradients(name, dtype, place):
     assert samples
     for sample in samples:
         result, gradients = run(OURS[name], sample, torch.clone)
-        expected, their_gradients = run(info.op, sample, exactly)
+        expected, their_gradients = run(partial(densely, info.op), sample, exactly)
         assert result.dtype == dtype
         pairs = [(result, expected)]
         if not exception_for(name, sample.kwargs):

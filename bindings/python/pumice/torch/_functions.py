@@ -80,6 +80,10 @@ def matmul(a: Tensor, b: Tensor, *options: bool) -> Any:
 def einsum(equation: str, operands: list[Tensor], *options: bool) -> Any:
     if is_recorded(*operands):
         return torch.ops.pumice.einsum(equation, operands, *options)
+    if "..." in equation and "->" in equation and "..." not in equation.partition("->")[2]:
+        # PyTorch sums over those axes, where NumPy refuses.
+        terms, _ = parse_equation(f"{equation}...", [rank_of(operand) for operand in operands])
+        equation = f"{','.join(terms)}->{equation.partition('->')[2]}"
     if may_autocast() and (operands[0].is_cuda or sums_a_shared_axis(equation, operands)):
         operands = list(autocast(*operands))
     return contract_all(equation, operands, *options)
