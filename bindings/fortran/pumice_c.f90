@@ -89,6 +89,9 @@ module pumice_c
       integer(c_int) :: type
       logical(c_bool) :: has_padding = .false.
       integer(c_int64_t) :: padding_index = 0
+      integer(c_int) :: quantization = 0, optimizer = 0
+      type(c_ptr) :: optimizer_state = c_null_ptr, random_state = c_null_ptr, cache = c_null_ptr
+      type(c_ptr) :: exp_avg = c_null_ptr, exp_avg_sq = c_null_ptr, step = c_null_ptr
    end type
 
    type, bind(c) :: c_embed_params
@@ -103,6 +106,26 @@ module pumice_c
       type(c_ptr) :: weights, output
       integer(c_int64_t) :: output_stride
       integer(c_int) :: output_type, pooling
+      type(c_ptr) :: kernel = c_null_ptr, workspace = c_null_ptr
+      integer(c_int64_t) :: workspace_bytes = 0
+      type(c_ptr) :: features = c_null_ptr
+      integer(c_int) :: index_policy = 0
+      type(c_ptr) :: skipped = c_null_ptr, weights_f64 = c_null_ptr
+   end type
+
+   type, bind(c) :: c_backward_params
+      integer(c_size_t) :: size
+      type(c_ptr) :: forward, gradient
+      integer(c_int64_t) :: gradient_stride
+      integer(c_int) :: gradient_type, optimizer
+      real(c_float) :: learning_rate, epsilon
+      type(c_ptr) :: device_learning_rate = c_null_ptr, sparse = c_null_ptr
+      type(c_ptr) :: weight_gradients = c_null_ptr, workspace = c_null_ptr
+      integer(c_int64_t) :: workspace_bytes = 0
+      real(c_double) :: beta1, beta2
+      real(c_float) :: weight_decay
+      integer(c_int) :: decay_mode
+      real(c_float) :: max_gradient
    end type
 
    interface
@@ -184,6 +207,11 @@ module pumice_c
          import
          type(c_ptr), value :: queue
          type(c_embed_params), intent(in) :: params
+      end function
+      integer(c_int) function c_embed_backward(queue, params) bind(c, name='pumice_embed_backward')
+         import
+         type(c_ptr), value :: queue
+         type(c_backward_params), intent(in) :: params
       end function
       integer(c_int) function c_gemm(queue, params) bind(c, name='pumice_gemm')
          import

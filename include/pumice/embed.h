@@ -134,7 +134,7 @@ typedef struct pumice_embed_params {
     bool offsets_start_at_zero;
 } pumice_embed_params;
 
-/* Enqueues the lookup: one launch for up to 64 tables of a type and alignment.
+/* Enqueues the lookup: one launch for up to 54 tables of a type and alignment.
  *
  * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
  * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is

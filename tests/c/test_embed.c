@@ -229,6 +229,91 @@ static void wrong_arguments_are_named(void **state)
     REFUSED(table.rows = INT64_MAX, "too large");
 }
 
+static void a_first_offset_other_than_zero_is_reported_on_request(void **state)
+{
+    FOR_EACH_KERNEL () {
+        pumice_embed_params params = bags((int64_t[]){0, 1, 2}, 3, (int64_t[]){1, 3}, 1);
+        OK(pumice_embed(queue, &params));
+        expect_output(&params, (float[]){6, -60});
+        params.offsets_start_at_zero = true;
+        OK(pumice_embed(queue, &params));
+        expect_report("offsets[0] is 1, and must be 0",
+                      (pumice_bad_data){.kind = PUMICE_BAD_OFFSET, .value = 1, .limit = 3});
+    }
+}
+
+static void skipping_bad_indices_still_reports_a_bad_offset(void **state)
+{
+    FOR_EACH_KERNEL () {
+        pumice_embed_params params = bags((int64_t[]){9, 1, -3, 2}, 4, (int64_t[]){0, 4, 5}, 2);
+        int64_t skipped = 0;
+        params.pooling = PUMICE_POOL_MEAN;
+        params.index_policy = PUMICE_SKIP_BAD_INDICES;
+        params.skipped = on_device(&skipped, sizeof skipped);
+        OK(pumice_embed(queue, &params));
+        FAILS(PUMICE_BAD_DATA, "offsets[2] is 5", pumice_queue_wait(queue, PUMICE_FOREVER));
+        expect_output(&params, (float[]){3, -30, 0, 0});
+        fetch(&skipped, params.skipped, sizeof skipped);
+        assert_int_equal(skipped, 2);
+    }
+}
+
+/* FBGEMM's bags go by feature and then by rank, and its output by rank and then by feature. */
+static void variable_batches_come_out_in_fbgemms_order(void **state)
+{
+    const size_t size = sizeof(pumice_feature);
+    const pumice_feature features[] = {{size, 2, PUMICE_POOL_SUM, 0, 2},
+                                       {size, 1, PUMICE_POOL_SUM, 4, 2},
+                                       {size, 0, PUMICE_POOL_MAX, 4, 2},
+                                       {size, 1, PUMICE_POOL_MAX, 6, 2}};
+    FOR_EACH_KERNEL () {
+        pumice_embed_params params =
+            bags((int64_t[]){0, 1, 2, 3, 1, 2}, 6, (int64_t[]){0, 2, 3, 4, 6}, 4);
+        params.tables = (pumice_table[]){table, table, table, table};
+        params.table_count = 4;
+        params.features = features;
+        OK(pumice_embed(queue, &params));
+        expect_output(&params, (float[]){3, -30, 4, -40, 8, -80, 4, -20});
+    }
+}
+
+static void wrong_features_and_mixed_precisions_are_refused(void **state)
+{
+    kernel = NULL;
+    pumice_embed_params good = bags((int64_t[]){0, 1}, 2, (int64_t[]){0, 1, 2}, 2), params;
+    const pumice_feature plain = {sizeof plain, 1};
+    pumice_feature features[2];
+    pumice_table tables[2];
+    good.tables = tables;
+    good.table_count = 2;
+    good.features = features;
+#define REFUSED_WITH_FEATURES(change, part) \
+    params = good;                          \
+    features[0] = features[1] = plain;      \
+    tables[0] = tables[1] = table;          \
+    (change);                               \
+    FAILS(PUMICE_INVALID_ARGUMENT, part, pumice_embed(queue, &params))
+    REFUSED_WITH_FEATURES(features[1].batch = -1, "feature 1: `batch` is -1");
+    REFUSED_WITH_FEATURES(features[1].batch = UINT32_MAX, "2^32 - 1 bags");
+    REFUSED_WITH_FEATURES(features[1].batch = 5, "6 bags need 7");
+    REFUSED_WITH_FEATURES(features[1].size = 16, "the first feature's");
+    REFUSED_WITH_FEATURES(features[1].pooling = PUMICE_POOL_NONE, "all features are pooled");
+    REFUSED_WITH_FEATURES(features[1].output_offset = 2, "needs an `output_stride`");
+    REFUSED_WITH_FEATURES(features[1].output_stride = 2, "or none has");
+    REFUSED_WITH_FEATURES(features[0].output_stride = 1, "a stride of 1");
+    REFUSED_WITH_FEATURES((features[0].output_stride = 2, features[0].output_offset = -2),
+                          "`output_offset` is -2");
+    REFUSED_WITH_FEATURES((features[0].output_stride = 2, params.output_stride = 4),
+                          "`output_stride` must be 0");
+    REFUSED_WITH_FEATURES(params.index_policy = (pumice_index_policy)2, "`index_policy` is 2");
+    REFUSED_WITH_FEATURES(tables[1].type = PUMICE_F64, "table 1: either all tables are f64");
+    REFUSED_WITH_FEATURES(params.output_type = PUMICE_F64, "`output_type` is f64");
+    REFUSED_WITH_FEATURES(params.weights_f64 = good.indices, "goes with f64 tables");
+    REFUSED_WITH_FEATURES(
+        (tables[0].type = tables[1].type = PUMICE_F64, params.output_type = PUMICE_F32),
+        "must be f64, as the tables are");
+}
+
 /* The first table's bags run on into the third's, whose rows are narrower. */
 static void offsets_that_cross_tables_read_nothing_outside(void **state)
 {
@@ -286,7 +371,11 @@ int main(void)
         DEVICE_TEST(a_table_one_column_wide_works),
         DEVICE_TEST(a_long_bag_is_summed_in_fp32),
         DEVICE_TEST(padding_is_left_out_whatever_its_weight),
+        DEVICE_TEST(a_first_offset_other_than_zero_is_reported_on_request),
+        DEVICE_TEST(skipping_bad_indices_still_reports_a_bad_offset),
+        DEVICE_TEST(variable_batches_come_out_in_fbgemms_order),
         DEVICE_TEST(wrong_arguments_are_named),
+        DEVICE_TEST(wrong_features_and_mixed_precisions_are_refused),
     };
     return run_on_devices(tests, COUNT_OF(tests));
 }

@@ -145,7 +145,7 @@ static void placement_and_caches_change_no_bit(void **state)
     NEEDS_CACHES();
     static const int64_t cache_rows[] = {0, 16, 160, ROWS};
     for (int i = 0; i < 2 * COUNT_OF(cache_rows); i++) {
-        pumice_optimizer optimizer = (pumice_optimizer)(PUMICE_SGD + i % 3);
+        pumice_optimizer optimizer = (pumice_optimizer)(PUMICE_SGD + i % 5);
         pumice_queue *ahead = NULL;
         if (i % 2)
             OK(pumice_queue_create(device, NULL, &ahead));
@@ -229,7 +229,7 @@ static void a_cache_serves_only_its_own_table(void **state)
     pumice_embed_params batch = batch_of(&model, 1);
     pumice_backward_params backward = {sizeof backward, &batch, batch.output,
                                        .optimizer = PUMICE_SGD};
-    FAILS(PUMICE_INVALID_ARGUMENT, "table 0: its cache is read-only",
+    FAILS(PUMICE_INVALID_ARGUMENT, "table \"users\": its cache is read-only",
           pumice_embed_backward(queue, &backward));
     model.tables[3] = other.tables[3];
     FAILS(PUMICE_INVALID_ARGUMENT, "table 3: its cache is of another store",
@@ -239,6 +239,42 @@ static void a_cache_serves_only_its_own_table(void **state)
           pumice_embed(queue, &batch));
     OK(pumice_store_destroy(model.store));
     OK(pumice_store_destroy(other.store));
+}
+
+static void a_write_from_outside_shows_once_the_cache_is_invalidated(void **state)
+{
+    NEEDS_CACHES();
+    struct model model = model_of(PUMICE_SGD, PUMICE_PLACE_HOST, ROWS);
+    train(&model, 0, 2, NULL, &found);
+    for (int i = 0; i < TABLES; i++) {
+        OK(pumice_fill(queue, model.tables[i].data, (uint64_t)bytes_of(&model.tables[i]), "", 1));
+        OK(pumice_store_invalidate(queue, model.store, i));
+    }
+    FAILS(PUMICE_INVALID_ARGUMENT, "no table 3", pumice_store_invalidate(queue, model.store, 3));
+    train(&model, 1, 2, NULL, &found);
+    assert_memory_equal(found.outputs[1], (float[BATCH * WIDTH]){0}, sizeof found.outputs[1]);
+    OK(pumice_store_destroy(model.store));
+}
+
+/* The last feature has the first table. */
+static void errors_give_the_tables_name(void **state)
+{
+    for (pumice_placement placement = PUMICE_PLACE_DEVICE; placement <= PUMICE_PLACE_HOST;
+         placement++) {
+        struct model model = model_of(PUMICE_SGD, placement, 16);
+        pumice_embed_params batch = batch_of(&model, 1);
+        pumice_backward_params step = {sizeof step, &batch, batch.output, .optimizer = PUMICE_SGD};
+        OK(pumice_fill(queue, (int32_t *)batch.indices + INDICES - 1, 4, &(int32_t){ROWS}, 4));
+        for (int backward = 0; backward < 2; backward++) {
+            OK(backward ? pumice_embed_backward(queue, &step) : pumice_embed(queue, &batch));
+            FAILS(PUMICE_BAD_DATA, "is 1000, but table \"users\" has 1000 rows",
+                  pumice_queue_wait(queue, PUMICE_FOREVER));
+        }
+        model.tables[1].stride = 1;
+        FAILS(PUMICE_INVALID_ARGUMENT, "table \"odd\": `data` has a stride",
+              pumice_embed(queue, &batch));
+        OK(pumice_store_destroy(model.store));
+    }
 }
 
 /* ---- Checkpoints ---- */
@@ -253,7 +289,7 @@ static void name_checkpoint(void)
 static void training_resumes_bit_for_bit_in_another_placement(void **state)
 {
     name_checkpoint();
-    for (pumice_optimizer optimizer = PUMICE_SGD; optimizer <= PUMICE_ROWWISE_ADAGRAD;
+    for (pumice_optimizer optimizer = PUMICE_SGD; optimizer <= PUMICE_PARTIAL_ROWWISE_ADAM;
          optimizer++) {
         expect_as_on_the_device(optimizer);
         struct model first = model_of(
@@ -270,6 +306,47 @@ static void training_resumes_bit_for_bit_in_another_placement(void **state)
         train(&second, 4, 8, NULL, &found);
         finish(&second, &found);
         assert_memory_equal(&found, &expected, sizeof found);
+    }
+    unlink(path);
+}
+
+/* A rank's shard of a small table may have no rows. */
+static void empty_tables_are_trained_saved_and_loaded(void **state)
+{
+    name_checkpoint();
+    const size_t size = sizeof(pumice_store_table);
+    const pumice_store_table given[] = {{size, "none", 0, 2, PUMICE_F16},
+                                        {size, "one", 1, 2, PUMICE_F32},
+                                        {size, "far", 0, 2, PUMICE_F16, 0, PUMICE_PLACE_HOST, 8}};
+    for (pumice_optimizer optimizer = PUMICE_SGD; optimizer <= PUMICE_PARTIAL_ROWWISE_ADAM;
+         optimizer++) {
+        pumice_store *store;
+        pumice_store_options options = {sizeof options, given, 3, .optimizer = optimizer};
+        OK(pumice_store_create(queue, &options, &store));
+        pumice_table tables[3] = {{sizeof *tables}, {sizeof *tables}, {sizeof *tables}};
+        for (int i = 0; i < 3; i++)
+            OK(pumice_store_get(store, i, &tables[i]));
+        float output[6] = {1, 1, 1, 1, 1, 1};
+        pumice_embed_params batch = {sizeof batch,
+                                     tables,
+                                     3,
+                                     1,
+                                     on_device((int32_t[3]){0}, 12),
+                                     3,
+                                     .index_type = PUMICE_I32,
+                                     .output = ON_DEVICE(output),
+                                     .output_type = PUMICE_F32,
+                                     .index_policy = PUMICE_SKIP_BAD_INDICES};
+        pumice_backward_params step = {sizeof step, &batch, batch.output, .optimizer = optimizer,
+                                       .learning_rate = 1};
+        OK(pumice_embed_backward(queue, &step));
+        OK(pumice_store_save(queue, store, path));
+        OK(pumice_store_load(queue, store, path));
+        OK(pumice_embed(queue, &batch));
+        fetch(output, batch.output, sizeof output);
+        for (int i = 0; i < 6; i++)
+            assert_true(fabsf(output[i] + (float)(i / 2 == 1)) < 1e-6F);
+        OK(pumice_store_destroy(store));
     }
     unlink(path);
 }
@@ -342,6 +419,7 @@ static void wrong_tables_are_refused(void **state)
     REFUSED(tables[1].name = "\xff", "must be UTF-8");
     REFUSED(tables[1].rows = -1, "table \"a\": it has -1 rows");
     REFUSED(tables[1].rows = INT64_MAX, "2^44 bytes");
+    REFUSED(tables[1].type = PUMICE_F64, "`type` is f64");
     REFUSED(tables[1].columns = 0, "0 columns");
     REFUSED(tables[1].quantization = PUMICE_INT4_TBE, "must be u8, not f16");
     REFUSED(tables[1].cache_rows = -5, "`cache_rows` is -5");
@@ -354,6 +432,9 @@ int main(void)
         DEVICE_TEST(a_row_crosses_the_link_once_and_a_prefetch_makes_it_a_hit),
         DEVICE_TEST(auto_fills_the_budget_with_small_tables_and_then_caches),
         DEVICE_TEST(a_cache_serves_only_its_own_table),
+        DEVICE_TEST(a_write_from_outside_shows_once_the_cache_is_invalidated),
+        DEVICE_TEST(errors_give_the_tables_name),
+        DEVICE_TEST(empty_tables_are_trained_saved_and_loaded),
         DEVICE_TEST(training_resumes_bit_for_bit_in_another_placement),
         DEVICE_TEST(a_file_that_does_not_fit_changes_nothing),
         DEVICE_TEST(a_kill_or_a_full_disk_leaves_the_last_checkpoint),

@@ -100,6 +100,118 @@ static void a_replay_reads_the_learning_rate_anew(void **state)
     assert_true(found == -13.5F);
 }
 
+static void give_adam(pumice_backward_params *params)
+{
+    params->optimizer = PUMICE_ADAM;
+    table.exp_avg = floats_of(0, table.rows * table.columns);
+    table.exp_avg_sq = floats_of(0, table.rows * table.columns);
+    table.step = zeros(8);
+}
+
+static int64_t steps_taken(void)
+{
+    int64_t steps;
+    fetch(&steps, table.step, sizeof steps);
+    return steps;
+}
+
+/* While a gradient stays the same, a step is the rate times its sign, but only if the count that
+ * corrects the moments is right. The third replay overflows, and is skipped. */
+static void each_replay_of_adam_counts_a_step_unless_it_is_skipped(void **state)
+{
+    float *gradient = floats_of(0, 1), *skip = floats_of(0, 1), found;
+    pumice_backward_params params = sgd(PUMICE_F32, 1, 1, (const int32_t[]){0}, 1, gradient);
+    give_adam(&params);
+    params.skip_update = skip;
+    pumice_graph *graph;
+    OK(pumice_embed_backward_prepare(queue, &params));
+    OK(pumice_capture_begin(queue));
+    OK(pumice_embed_backward(queue, &params));
+    OK(pumice_capture_end(queue, &graph));
+    for (int replay = 0; replay < 6; replay++) {
+        OK(pumice_fill(queue, gradient, 4, &(float){replay == 2 ? INFINITY : 3}, 4));
+        OK(pumice_fill(queue, skip, 4, &(float){replay == 2}, 4));
+        OK(pumice_graph_launch(graph));
+    }
+    fetch(&found, table.data, sizeof found);
+    OK(pumice_graph_destroy(graph));
+    assert_true(fabsf(found + 5) < 1e-5F);
+    assert_int_equal(steps_taken(), 5);
+}
+
+/* So ranks that have no samples stay in step with the others. */
+static void an_empty_batch_is_a_step_and_has_a_norm(void **state)
+{
+    pumice_backward_params params = sgd(PUMICE_F32, 2, 2, NULL, 0, NULL);
+    pumice_sparse_gradient sparse = sparse_of(0, 2);
+    give_adam(&params);
+    OK(pumice_embed_backward(queue, &params));
+    assert_int_equal(steps_taken(), 1);
+    params.optimizer = PUMICE_NO_OPTIMIZER;
+    params.sparse = &sparse;
+    params.norm = floats_of(7, 1);
+    OK(pumice_embed_backward(queue, &params));
+    float norm;
+    fetch(&norm, params.norm, sizeof norm);
+    assert_true(norm == 0);
+}
+
+static void the_clamp_bounds_infinities_and_keeps_nan(void **state)
+{
+    const float gradient[] = {NAN, INFINITY, -INFINITY, 0.5F};
+    pumice_backward_params params = sgd(PUMICE_F32, 1, 4, (int32_t[]){0}, 1, ON_DEVICE(gradient));
+    params.max_gradient = 2;
+    OK(pumice_embed_backward(queue, &params));
+    float found[4];
+    fetch(found, table.data, sizeof found);
+    assert_true(isnan(found[0]) && found[1] == -2 && found[2] == 2 && found[3] == -0.5F);
+}
+
+static void coalescing_without_room_loses_nothing(void **state)
+{
+    pumice_sparse_gradient sparse = sparse_of(4, 1), small = sparse_of(1, 1), fit = sparse_of(2, 1);
+    pumice_backward_params params =
+        sgd(PUMICE_F32, 4, 1, (int32_t[]){3, 1}, 2, on_device((float[]){2, 1.5F}, 8));
+    params.optimizer = PUMICE_NO_OPTIMIZER;
+    params.sparse = &sparse;
+    for (int batch = 0; batch < 2; batch++)
+        OK(pumice_embed_backward(queue, &params));
+    params.gradient = NULL;
+    params.coalesced = &small;
+    OK(pumice_embed_backward(queue, &params));
+    FAILS(PUMICE_BAD_DATA, "count would be 2, but its capacity is 1",
+          pumice_queue_wait(queue, PUMICE_FOREVER));
+    assert_true(count_of(&sparse) == 4 && count_of(&small) == 0);
+
+    params.coalesced = &fit;
+    params.norm = floats_of(0, 1);
+    OK(pumice_embed_backward(queue, &params));
+    float norm;
+    fetch(&norm, params.norm, sizeof norm);
+    assert_true(count_of(&sparse) == 0 && count_of(&fit) == 2 && norm == 5);
+}
+
+static void an_f64_gradient_with_a_bad_offset_or_no_room_changes_nothing(void **state)
+{
+    for (int has_room = 0; has_room < 2; has_room++) {
+        pumice_backward_params params = sgd(PUMICE_F64, 4, 1, (int32_t[]){0, 1}, 2, zeros(16));
+        pumice_sparse_gradient sparse = sparse_of(1 + has_room, 2);
+        sparse.values_f64 = (void *)sparse.values;
+        forward.offsets = on_device((int32_t[]){0, has_room ? 3 : 1, 2}, 12);
+        forward.offset_count = 3;
+        params.gradient_type = PUMICE_F64;
+        FAILS(PUMICE_UNSUPPORTED, "no `optimizer`", pumice_embed_backward(queue, &params));
+        params.optimizer = PUMICE_NO_OPTIMIZER;
+        params.sparse = &sparse;
+        OK(pumice_embed_backward(queue, &params));
+        FAILS(PUMICE_BAD_DATA, has_room ? "offsets[1] is 3" : "count would be 2",
+              pumice_queue_wait(queue, PUMICE_FOREVER));
+        double value;
+        fetch(&value, sparse.values_f64, sizeof value);
+        assert_true(count_of(&sparse) == 0 && isnan(value));
+    }
+}
+
 static void the_same_batch_gives_the_same_bits(void **state)
 {
     static float gradient[MANY][WIDTH];
@@ -312,6 +424,20 @@ static void wrong_arguments_are_refused(void **state)
     REFUSED(params.optimizer = PUMICE_ADAGRAD, "table 0: `optimizer_state` is NULL");
     REFUSED(params.learning_rate = NAN, "`learning_rate` is nan");
     REFUSED(params.epsilon = -1, "`epsilon` is -1");
+    REFUSED(params.optimizer = PUMICE_ADAM, "table 0: `exp_avg` is NULL");
+    REFUSED(params.beta2 = 1, "`beta2` is 1");
+    REFUSED(params.beta1 = NAN, "`beta1` is nan");
+    REFUSED(params.weight_decay = -1, "`weight_decay` is -1");
+    REFUSED(params.decay_mode = (pumice_decay_mode)2, "`decay_mode` is 2");
+    REFUSED(params.max_gradient = -1, "`max_gradient` is -1");
+    REFUSED(params.norm = table.data, "`norm` goes with");
+    REFUSED(params.coalesced = &sparse, "`coalesced` goes with");
+    REFUSED((params = (pumice_backward_params){sizeof params, &forward, .sparse = &sparse,
+                                               .coalesced = &sparse}),
+            "needs its own");
+    REFUSED((params.optimizer = PUMICE_NO_OPTIMIZER, params.sparse = &sparse,
+             params.skip_update = table.data),
+            "go with an optimizer");
     REFUSED(params.sparse = &sparse, "make two calls");
     REFUSED(params.workspace = table.data, "the workspace is 0 bytes");
     table.optimizer = PUMICE_ROWWISE_ADAGRAD;
@@ -324,6 +450,11 @@ static void wrong_arguments_are_refused(void **state)
     REFUSED(forward.table_count = 2, "table 1 has the `data` of table 0");
     views[1] = (pumice_table){sizeof table, table.data, 1, 2, .quantization = PUMICE_INT8_TBE};
     REFUSED(forward.table_count = 2, "table 1: it is quantized");
+    give_adam(&good);
+    table.optimizer = PUMICE_ADAM;
+    views[0] = views[1] = table;
+    views[1].data = table.exp_avg;
+    REFUSED(forward.table_count = 2, "table 1 has the `step` of table 0");
 }
 
 int main(void)
@@ -331,6 +462,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         DEVICE_TEST(a_row_with_half_the_lookups_gets_each_once),
         DEVICE_TEST(a_replay_reads_the_learning_rate_anew),
+        DEVICE_TEST(each_replay_of_adam_counts_a_step_unless_it_is_skipped),
+        DEVICE_TEST(an_empty_batch_is_a_step_and_has_a_norm),
+        DEVICE_TEST(the_clamp_bounds_infinities_and_keeps_nan),
+        DEVICE_TEST(coalescing_without_room_loses_nothing),
+        DEVICE_TEST(an_f64_gradient_with_a_bad_offset_or_no_room_changes_nothing),
         DEVICE_TEST(the_same_batch_gives_the_same_bits),
         DEVICE_TEST(small_steps_add_up_by_stochastic_rounding),
         DEVICE_TEST(stochastic_rounding_keeps_nan_and_infinity),

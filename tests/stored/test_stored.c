@@ -3,7 +3,7 @@
 #include "base/targets.h"
 #include "tests/c/support.h"
 
-/* Copies a file, with 2 for the version that follows `before` in it. */
+/* Copies a file, with one added to the byte that follows `before` in it, such as a version. */
 static const char *newer_copy(const char *path, const char *before)
 {
     struct mapped_file file;
@@ -51,7 +51,7 @@ static void a_newer_bundle_is_refused(void **state)
     expect_message("bundle has format version 2", __FILE__, __LINE__);
 }
 
-static pumice_store *empty_store(void)
+static pumice_store *empty_store(pumice_optimizer optimizer)
 {
     const pumice_store_table tables[] = {
         {sizeof *tables, "users", 3, 2, PUMICE_F32},
@@ -59,7 +59,7 @@ static pumice_store *empty_store(void)
         {sizeof *tables, "words", 1, 2, .quantization = PUMICE_INT8_FUSED},
     };
     pumice_store_options options = {sizeof options, tables, COUNT_OF(tables),
-                                    .optimizer = PUMICE_ROWWISE_ADAGRAD};
+                                    .optimizer = optimizer};
     pumice_store *store;
     OK(pumice_store_create(queue, &options, &store));
     return store;
@@ -77,7 +77,7 @@ static void expect_bytes(const void *memory, const void *expected, size_t bytes)
 
 static void the_checkpoint_loads(void **state)
 {
-    pumice_store *store = empty_store();
+    pumice_store *store = empty_store(PUMICE_ROWWISE_ADAGRAD);
     OK(pumice_store_load(queue, store, STORED "checkpoint.safetensors"));
     pumice_table users = {sizeof users}, items = users, words = users;
     OK(pumice_store_get(store, 0, &users));
@@ -92,9 +92,32 @@ static void the_checkpoint_loads(void **state)
     OK(pumice_store_destroy(store));
 }
 
+/* The older file has the same tables and none of Adam's state, which then starts afresh. */
+static void the_checkpoint_of_adam_loads(void **state)
+{
+    pumice_store *store = empty_store(PUMICE_PARTIAL_ROWWISE_ADAM);
+    OK(pumice_store_load(queue, store, STORED "checkpoint-adam.safetensors"));
+    pumice_table users = {sizeof users};
+    OK(pumice_store_get(store, 0, &users));
+    EXPECT(users.data, float, 1, 2, 3, 4, 5, 6);
+    EXPECT(users.exp_avg, float, -1, -2, -3, -4, -5, -6);
+    EXPECT(users.exp_avg_sq, float, 10, 20, 30);
+    EXPECT(users.step, int64_t, 1234);
+
+    const char *path = newer_copy(STORED "checkpoint-adam.safetensors", "\"users.ste");
+    FAILS(PUMICE_FILE_ERROR, "but not \"users.step\"", pumice_store_load(queue, store, path));
+    EXPECT(users.step, int64_t, 1234);
+
+    OK(pumice_store_load(queue, store, STORED "checkpoint.safetensors"));
+    EXPECT(users.data, float, 1, 2, 3, 4, 5, 6);
+    EXPECT(users.exp_avg, float, 0, 0, 0, 0, 0, 0);
+    EXPECT(users.step, int64_t, 0);
+    OK(pumice_store_destroy(store));
+}
+
 static void a_newer_checkpoint_is_refused(void **state)
 {
-    pumice_store *store = empty_store();
+    pumice_store *store = empty_store(PUMICE_ROWWISE_ADAGRAD);
     const char *path = newer_copy(STORED "checkpoint.safetensors", "\"pumice.version\":\"");
     FAILS(PUMICE_FILE_ERROR, "checkpoint of version 2", pumice_store_load(queue, store, path));
     OK(pumice_store_destroy(store));
@@ -106,6 +129,7 @@ int main(void)
         DEVICE_TEST(the_bundle_runs),
         DEVICE_TEST(a_newer_bundle_is_refused),
         DEVICE_TEST(the_checkpoint_loads),
+        DEVICE_TEST(the_checkpoint_of_adam_loads),
         DEVICE_TEST(a_newer_checkpoint_is_refused),
     };
     return run_on_devices(tests, COUNT_OF(tests));

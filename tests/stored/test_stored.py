@@ -9,6 +9,8 @@ format gets a new folder. test_stored.c opens the bundle and the checkpoint.
     by-family.pmk           pumice cc tests/kernels/halves.c --targets gfx900,gfx906 --by-family
                                 --block-threads 64; tests/emulator runs it
     checkpoint.safetensors  pumice_store_save
+    checkpoint-adam.safetensors
+                            the same with partial row-wise Adam, whose tensors came later
     gemm.log, gemm-tuning   two runs of pumice gemm, and pumice tune gemm, on a CPU without AVX2
     pumice.env              pumice tune env
     machine                 pumice doctor --save, of two made-up Radeons with ROCm 6.1.2

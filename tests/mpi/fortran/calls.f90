@@ -12,6 +12,8 @@ program calls
    call matrices()
    call groups()
    call bags()
+   call bags_of_real64()
+   call training()
    call close_all()
 
 contains
@@ -206,5 +208,74 @@ contains
       call pumice_embed(queue, table, indices, output)
       call pumice_queue_wait(queue, stat=stat)
       call check(stat == pumice_bad_data, 'an index past the table')
+      offsets(1) = 10
+      call pumice_embed(queue, table, indices, output, skip_bad_indices=.true., skipped=offsets(1))
+      call pumice_queue_wait(queue)
+      call check(offsets(1) == 11 .and. all(nint(output(1, :)) == [17, 0, 1, 9]), 'a skipped index')
+   end subroutine
+
+   subroutine bags_of_real64()
+      type(pumice_reservation) :: room
+      real(real64), pointer :: table(:, :), output(:, :), weights(:)
+      integer(int32), pointer :: indices(:)
+      room = plan(512, pumice_memory_pinned)
+      call pumice_arena_get(arena, room, table, [1, 2])
+      call pumice_arena_get(arena, room, output, [1, 1], 128_int64)
+      call pumice_arena_get(arena, room, weights, [2], 256_int64)
+      call pumice_arena_get(arena, room, indices, [2], 384_int64)
+      table(1, :) = [2.0_real64**40, 1.0_real64]
+      weights = [1, 3]
+      indices = [0, 1]
+      call pumice_embed(queue, table, indices, output, weights=weights)
+      call pumice_queue_wait(queue)
+      call check(nint(output(1, 1), int64) == 2_int64**40 + 3, 'a sum that real32 cannot hold')
+   end subroutine
+
+   ! While a gradient stays the same, each of Adam's steps is the rate times its sign.
+   subroutine training()
+      type(pumice_reservation) :: room
+      type(pumice_optimizer) :: adam
+      real(real32), pointer :: table(:, :), gradient(:, :), m(:, :), v(:, :), by_weight(:)
+      integer(int64), pointer :: indices(:), step(:)
+      integer :: i
+      room = plan(1024, pumice_memory_pinned)
+      call pumice_arena_get(arena, room, table, [2, 3])
+      call pumice_arena_get(arena, room, gradient, [2, 1], 128_int64)
+      call pumice_arena_get(arena, room, m, [2, 3], 256_int64)
+      call pumice_arena_get(arena, room, v, [2, 3], 384_int64)
+      call pumice_arena_get(arena, room, by_weight, [2], 512_int64)
+      call pumice_arena_get(arena, room, indices, [2], 640_int64)
+      call pumice_arena_get(arena, room, step, [1], 768_int64)
+      table = 8
+      m = 0
+      v = 0
+      step = 0
+      gradient(:, 1) = [3, -5]
+      indices = [2, 7]
+      adam = pumice_optimizer(pumice_adam, 1.0, beta1=0.5_real64)
+      do i = 1, 2
+         call pumice_embed_backward(queue, table, indices, gradient, adam, exp_avg=m, exp_avg_sq=v, &
+                                    step=step(1), skip_bad_indices=.true.)
+      end do
+      call pumice_queue_wait(queue)
+      call check(all(abs(table - reshape([8, 8, 8, 8, 6, 10], [2, 3])) < 1e-5), 'two steps of Adam')
+      call check(step(1) == 2 .and. all(abs(m(:, 3) - [2.25, -3.75]) < 1e-6), 'its state')
+
+      indices = [0, 0]
+      call pumice_embed_backward(queue, table, indices, gradient, &
+                                 pumice_optimizer(pumice_sgd, 0.5, weight_decay=1.0, max_gradient=4.0), &
+                                 weight_gradients=by_weight)
+      call pumice_queue_wait(queue)
+      call check(all(nint(table(:, 1)) == [1, 8]) .and. all(nint(by_weight) == -8), 'decay and a clamp')
+
+      adam%method = pumice_partial_rowwise_adam
+      call pumice_embed_backward(queue, table, indices, gradient, adam, exp_avg=m, exp_avg_sq=v, &
+                                 step=step(1), stat=stat)
+      call refused('`exp_avg_sq` has 6 elements, and needs 3')
+      call pumice_embed_backward(queue, table, indices, gradient, adam, exp_avg=m, &
+                                 exp_avg_sq=v(:, 1:0), stat=stat)
+      call refused('`exp_avg_sq` has 0 elements')
+      call pumice_embed_backward(queue, table, indices, gradient, adam, exp_avg=m, stat=stat)
+      call refused('`exp_avg_sq` is NULL')
    end subroutine
 end program
