@@ -1,6 +1,6 @@
-/* Times pumice_mpi_alltoallv beside what a program would do without it:
+/* Times Pumice's exchanges beside what a program would do without them:
  *
- *     mpirun -n 2 exchange_peers [KIB] [host] [device] [pieces] ...
+ *     mpirun -n 2 exchange_peers [KIB] [host] [device] [pieces] [overlap] ...
  *
  * A size is a rank's whole send buffer, in equal shares; a number keeps what follows to that size.
  * The contenders take turns, a turn lasts until its slowest rank ends, and the median counts. Every
@@ -31,6 +31,11 @@ static char *send, *receive;               /* those two, or communication memory
 static int share, calls_in_turn, counts[MOST_RANKS], others[MOST_RANKS], places[MOST_RANKS];
 static int64_t wide_counts[MOST_RANKS];
 
+static pumice_mpi_comm *planner; /* if it is set, each race makes a plan on it */
+static pumice_mpi_plan *plan;
+static pumice_gemm_params product;
+static int products; /* in a turn */
+
 struct contender {
     const char *name;
     void (*run)(pumice_mpi_comm *comm);
@@ -58,11 +63,45 @@ static void finish(void)
 
 /* ---- The contenders ---- */
 
+static pumice_mpi_alltoallv_params equal_shares(void)
+{
+    return (pumice_mpi_alltoallv_params){
+        sizeof(pumice_mpi_alltoallv_params), 1, send, receive, wide_counts, wide_counts};
+}
+
 static void with_pumice(pumice_mpi_comm *comm)
 {
-    pumice_mpi_alltoallv_params params = {sizeof params, 1,           send,
-                                          receive,       wide_counts, wide_counts};
+    pumice_mpi_alltoallv_params params = equal_shares();
     check(pumice_mpi_alltoallv(comm, queue, &params));
+}
+
+static void planned(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    check(pumice_mpi_start(plan, send == (char *)host_send ? NULL : queue));
+    check(pumice_mpi_wait(plan));
+}
+
+static void enqueue_products(void)
+{
+    for (int i = 0; i < products; i++)
+        check(pumice_gemm(queue, &product));
+}
+
+static void products_alone(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    enqueue_products();
+    finish();
+}
+
+static void planned_beside_products(pumice_mpi_comm *comm)
+{
+    (void)comm;
+    check(pumice_mpi_start(plan, queue));
+    enqueue_products();
+    check(pumice_mpi_wait(plan));
+    finish();
 }
 
 static void bare(pumice_mpi_comm *comm)
@@ -147,8 +186,12 @@ static void race(const char *where, int64_t bytes, struct contender *contenders,
         others[peer] = peer == rank ? 0 : share;
         places[peer] = peer * share;
     }
+    pumice_mpi_alltoallv_params params = equal_shares();
+    if (planner)
+        check(pumice_mpi_plan_alltoallv(planner, &params, &plan));
     for (int i = 0; i < count; i++)
-        verify(&contenders[i]);
+        if (contenders[i].run != products_alone)
+            verify(&contenders[i]);
 
     calls_in_turn = (int)(1 + 16 * MIB / (bytes + 128 * KIB));
     struct turns turns = {time_turn, contenders, count, .repeats = 1};
@@ -162,6 +205,8 @@ static void race(const char *where, int64_t bytes, struct contender *contenders,
         printf("%-7s %7d KiB  %-26s %10.1f us  %5.2fx\n", where, (int)(bytes / KIB),
                contenders[i].name, seconds[i] * 1e6, seconds[0] / seconds[i]);
     fflush(stdout);
+    check(pumice_mpi_plan_destroy(plan));
+    plan = NULL;
 }
 
 static struct contender pumice_with(const char *name, pumice_mpi_options options)
@@ -176,17 +221,20 @@ static void retire(const struct contender *contenders, int count)
 {
     for (int i = 0; i < count; i++)
         check(pumice_mpi_comm_destroy(contenders[i].comm));
+    planner = NULL;
 }
 
 static void on_host(void)
 {
     struct contender contenders[] = {{"MPI_Alltoallv", bare},
-                                     pumice_with("Pumice", (pumice_mpi_options){0})};
+                                     pumice_with("Pumice", (pumice_mpi_options){0}),
+                                     {"Pumice, planned", planned}};
+    planner = contenders[1].comm;
     send = (char *)host_send;
     receive = (char *)host_receive;
     for (int64_t bytes = KIB; bytes <= LARGEST; bytes *= 4)
-        race("host", bytes, contenders, 2);
-    retire(contenders, 2);
+        race("host", bytes, contenders, 3);
+    retire(contenders, 3);
 }
 
 static void on_device(void)
@@ -224,6 +272,35 @@ static void by_piece(void)
     }
 }
 
+/* The exchange and the products together would ideally take as long as the longer of the two. */
+static void beside_products(void)
+{
+    enum { SIDE = 4096 };
+    pumice_device_info info = {.size = sizeof info};
+    check(pumice_device_describe(device, &info));
+    int64_t side = info.backend == PUMICE_CPU ? SIDE / 16 : SIDE;
+    uint64_t bytes = (uint64_t)(side * side) * sizeof(double);
+    char *matrices;
+    check(pumice_alloc(device, PUMICE_MEMORY_DEVICE, 2 * bytes, (void **)&matrices));
+    check(pumice_fill(queue, matrices, bytes, &(double){0.3}, sizeof(double)));
+    product =
+        (pumice_gemm_params){sizeof product, side,          side,          side,
+                             PUMICE_F64,     .a = matrices, .b = matrices, .c = matrices + bytes};
+    struct contender contenders[] = {{"both", planned_beside_products},
+                                     pumice_with("the exchange alone", (pumice_mpi_options){0}),
+                                     {"the products alone", products_alone}};
+    contenders[1].run = planned;
+    planner = contenders[1].comm;
+    for (products = 1; products <= 4; products *= 2)
+        for (int64_t sent = LARGEST / 4; sent <= LARGEST; sent *= 4) {
+            char name[16];
+            snprintf(name, sizeof name, "%d GEMM", products);
+            race(name, sent, contenders, 3);
+        }
+    retire(contenders, 3);
+    check(pumice_free(device, matrices));
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -257,8 +334,11 @@ int main(int argc, char **argv)
             on_device();
         else if (strcmp(argv[i], "pieces") == 0)
             by_piece();
+        else if (strcmp(argv[i], "overlap") == 0)
+            beside_products();
         else if (rank == 0)
-            fprintf(stderr, "exchange_peers: \"%s\" is not host, device or pieces\n", argv[i]);
+            fprintf(stderr, "exchange_peers: \"%s\" is not host, device, pieces or overlap\n",
+                    argv[i]);
     }
     check(pumice_queue_destroy(queue));
     return MPI_Finalize();

@@ -1,11 +1,12 @@
 /* Exchanging device buffers over MPI. These calls are in libpumice_mpi, and pumice.h leaves them
  * out.
  *
- * Every call but pumice_mpi_comm_describe is collective, and is made between MPI_Init and
- * MPI_Finalize, by one thread at a time for each communicator. A failure on one rank is returned on
- * all, with that rank's number and message. The exception is a bad communicator, since it leaves no
- * way to tell the others. MPI's own errors go to the communicator's error handler; if that returns,
- * they are PUMICE_DRIVER_ERROR on the rank that met them. */
+ * Calls are made between MPI_Init and MPI_Finalize, by one thread at a time for each communicator.
+ * All are collective, but for pumice_mpi_comm_describe and those that take a plan. A collective
+ * call's failure on one rank is returned on all, with that rank's number and message. The exception
+ * is a bad communicator, since it leaves no way to tell the others. MPI's own errors go to the
+ * communicator's error handler; if that returns, they are PUMICE_DRIVER_ERROR on the rank that met
+ * them. */
 #ifndef PUMICE_MPI_H
 #define PUMICE_MPI_H
 
@@ -50,7 +51,8 @@ PUMICE_API pumice_status pumice_mpi_comm_create(MPI_Comm ranks, pumice_device *d
                                                 const pumice_mpi_options *options,
                                                 pumice_mpi_comm **comm);
 
-/* Destroys it, whatever it returns; a failure here is the rank's own. NULL is ignored. */
+/* Finishes its exchanges and destroys it, whatever it returns; a failure here is the rank's own.
+ * Its plans must still be destroyed. NULL is ignored. */
 PUMICE_API pumice_status pumice_mpi_comm_destroy(pumice_mpi_comm *comm);
 
 /* Whether MPI takes the devices' pointers. Where ranks differ, the earliest answer here holds. */
@@ -104,5 +106,70 @@ PUMICE_API pumice_status pumice_mpi_alltoallv(pumice_mpi_comm *comm, pumice_queu
 PUMICE_API pumice_status pumice_mpi_alltoall(pumice_mpi_comm *comm, pumice_queue *queue,
                                              const void *send, void *receive, int64_t count,
                                              int64_t element_bytes);
+
+/* ---- Plans ----
+ *
+ * A plan is an exchange whose buffers and shares are checked once, as pumice_mpi_alltoallv checks
+ * them, and which then runs any number of times without blocking:
+ *
+ *     plan -> start -> other work -> wait -> start -> other work -> wait -> ... -> destroy
+ *
+ * The arrays that describe it are not needed after it is made. Its buffers are, whenever it runs.
+ */
+
+typedef struct pumice_mpi_plan pumice_mpi_plan;
+
+PUMICE_API pumice_status pumice_mpi_plan_alltoallv(pumice_mpi_comm *comm,
+                                                   const pumice_mpi_alltoallv_params *params,
+                                                   pumice_mpi_plan **plan);
+
+/* `count` elements from `offset`, for a rank or from it. With no elements, or with MPI_PROC_NULL
+ * for its rank, a message is ignored. */
+typedef struct pumice_mpi_message {
+    int32_t rank;
+    int64_t offset, count;
+} pumice_mpi_message;
+
+/* Sends and receives between some pairs of ranks, as for halos. A rank may name a peer many times,
+ * and may name itself. A pair's messages match in the order of their lists. */
+typedef struct pumice_mpi_neighbours_params {
+    size_t size;
+    int64_t element_bytes;
+    const void *send; /* as for an all-to-all; the two may be one buffer */
+    void *receive;
+    const pumice_mpi_message *sends, *receives;
+    int32_t send_count, receive_count; /* from 0 to 2^24 */
+    pumice_status earlier_failure;
+} pumice_mpi_neighbours_params;
+
+PUMICE_API pumice_status pumice_mpi_plan_neighbours(pumice_mpi_comm *comm,
+                                                    const pumice_mpi_neighbours_params *params,
+                                                    pumice_mpi_plan **plan);
+
+/* Starts the exchange after the work now on `queue`, and waits for neither. Work enqueued later
+ * runs beside it, and until the wait must not write what is sent nor touch what is received. The
+ * queue must last until then too. It may be NULL if both buffers are on the host, and ready. Only a
+ * rank's own share between a GPU and pageable memory makes the call wait, as pumice_copy does.
+ *
+ * Several plans may be in flight; ranks must start those of a communicator in the same order. The
+ * call fails only if the plan cannot start, because it is in flight, say. Any other failure comes
+ * from the wait, so that no peer is left waiting.
+ *
+ * No thread moves the data: the calls on the communicator's plans do. So between a start and its
+ * wait, a rank must not block on something that a peer does only after its own wait. */
+PUMICE_API pumice_status pumice_mpi_start(pumice_mpi_plan *plan, pumice_queue *queue);
+
+/* Blocks until this rank's data has gone and come, so later work on any queue sees it. It does not
+ * wait for work enqueued since the start. A plan that is not started returns at once.
+ *
+ * A rank that fails gets its own failure, and each peer that lacks data for it gets
+ * PUMICE_BAD_DATA. What was received is then undefined, and the plan can be started again. */
+PUMICE_API pumice_status pumice_mpi_wait(pumice_mpi_plan *plan);
+
+/* Moves what can move without blocking. If that finishes the exchange, it is pumice_mpi_wait. */
+PUMICE_API pumice_status pumice_mpi_test(pumice_mpi_plan *plan, bool *finished);
+
+/* Waits for the plan and destroys it, whatever it returns. NULL is ignored. */
+PUMICE_API pumice_status pumice_mpi_plan_destroy(pumice_mpi_plan *plan);
 
 #endif

@@ -3,47 +3,48 @@
 #include "comm.h"
 #include "pumice/memory.h"
 
-static void pack(const pumice_mpi_comm *comm, const struct side *side)
+static void pack(const struct side *side, struct layout layout)
 {
-    for (int rank = 0, end = 0; rank < comm->ranks; end += side->counts[rank++]) {
-        side->counts[rank] = rank == comm->rank ? 0 : (int)side->shares[rank].bytes;
-        side->places[rank] = end;
+    for (int rank = 0, end = 0; rank < side->count; end += layout.counts[rank++]) {
+        layout.counts[rank] = side->shares[rank].step ? (int)side->shares[rank].bytes : 0;
+        layout.places[rank] = end;
     }
 }
 
 /* The bytes of the shares from `*rank` on that lie end to end. It moves `*rank` past them. */
-static int64_t take_run(const pumice_mpi_comm *comm, const struct side *side, int *rank)
+static int64_t take_run(const struct side *side, struct layout layout, int *rank)
 {
     int64_t start = side->shares[*rank].offset, end = start;
-    while (*rank < comm->ranks && (!side->counts[*rank] || side->shares[*rank].offset == end))
-        end += side->counts[(*rank)++];
+    while (*rank < side->count && (!layout.counts[*rank] || side->shares[*rank].offset == end))
+        end += layout.counts[(*rank)++];
     return end - start;
 }
 
-static pumice_status copy_runs(const pumice_mpi_comm *comm, const struct side *side)
+static void copy_runs(struct exchange *exchange, const struct side *side, struct layout layout)
 {
-    bool down = side == &comm->send;
-    pumice_queue *queue = down ? comm->staging.down : comm->staging.up;
-    char *box = down ? comm->staging.outbox : comm->staging.inbox;
-    struct outcome outcome = {0};
-    for (int rank = 0; rank < comm->ranks;) {
+    const struct staging *staging = &exchange->comm->staging;
+    bool down = side == &exchange->send;
+    pumice_queue *queue = down ? staging->down : staging->up;
+    char *box = down ? staging->outbox : staging->inbox;
+    for (int rank = 0; rank < side->count;) {
         int first = rank;
-        uint64_t bytes = (uint64_t)take_run(comm, side, &rank);
+        uint64_t bytes = (uint64_t)take_run(side, layout, &rank);
         if (!bytes)
             continue;
-        char *staged = box + side->places[first], *own = side->buffer + side->shares[first].offset;
-        outcome_note(&outcome, pumice_copy(queue, down ? staged : own, down ? own : staged, bytes));
+        char *staged = box + layout.places[first], *own = side->buffer + side->shares[first].offset;
+        outcome_note(&exchange->outcome,
+                     pumice_copy(queue, down ? staged : own, down ? own : staged, bytes));
     }
-    outcome_note(&outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
-    return outcome_return(&outcome);
+    outcome_note(&exchange->outcome, pumice_queue_wait(queue, PUMICE_FOREVER));
 }
 
-pumice_status move_batched(pumice_mpi_comm *comm, struct outcome *outcome)
+pumice_status move_batched(struct exchange *exchange)
 {
-    pack(comm, &comm->send);
-    pack(comm, &comm->receive);
-    outcome_note(outcome, copy_runs(comm, &comm->send));
+    const pumice_mpi_comm *comm = exchange->comm;
+    pack(&exchange->send, comm->send);
+    pack(&exchange->receive, comm->receive);
+    copy_runs(exchange, &exchange->send, comm->send);
     TRY(move_whole(comm, comm->staging.outbox, comm->staging.inbox));
-    outcome_note(outcome, copy_runs(comm, &comm->receive));
+    copy_runs(exchange, &exchange->receive, comm->receive);
     return PUMICE_OK;
 }

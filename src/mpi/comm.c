@@ -40,19 +40,26 @@ static pumice_status read_options(const pumice_mpi_options *given, pumice_mpi_op
     return PUMICE_OK;
 }
 
-static bool allocate_side(struct side *side, size_t ranks)
+pumice_status check_queue(const pumice_mpi_comm *comm, const pumice_queue *queue)
 {
-    side->shares = calloc(ranks, sizeof *side->shares);
-    side->counts = calloc(ranks, sizeof *side->counts);
-    side->places = calloc(ranks, sizeof *side->places);
-    return side->shares && side->counts && side->places;
+    if (!queue)
+        return INVALID("`queue` is NULL");
+    if (pumice_queue_device(queue) != comm->device)
+        return INVALID("the queue is not on the communicator's device");
+    return PUMICE_OK;
 }
 
-static void free_side(const struct side *side)
+static bool allocate_layout(struct layout *layout, size_t ranks)
 {
-    free(side->shares);
-    free(side->counts);
-    free(side->places);
+    layout->counts = calloc(ranks, sizeof *layout->counts);
+    layout->places = calloc(ranks, sizeof *layout->places);
+    return layout->counts && layout->places;
+}
+
+static void free_layout(struct layout layout)
+{
+    free(layout.counts);
+    free(layout.places);
 }
 
 /* The part of a communicator that a rank makes alone. */
@@ -65,11 +72,11 @@ static pumice_status prepare(pumice_mpi_comm *comm, pumice_device *device)
     TRY_MPI(MPI_Comm_rank(comm->mpi, &comm->rank));
     TRY_MPI(MPI_Comm_size(comm->mpi, &comm->ranks));
     size_t ranks = (size_t)comm->ranks;
-    comm->spans = calloc(2 * ranks, sizeof *comm->spans);
-    comm->requests = calloc(2 * ranks, sizeof(MPI_Request));
-    bool made = comm->spans && comm->requests && allocate_side(&comm->send, ranks) &&
-                allocate_side(&comm->receive, ranks);
-    return made ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+    comm->totals = calloc(2 * ranks, sizeof *comm->totals);
+    if (!comm->totals || !allocate_layout(&comm->send, ranks) ||
+        !allocate_layout(&comm->receive, ranks))
+        return OUT_OF_HOST_MEMORY();
+    return exchange_open(&comm->exchange, comm, comm->ranks, comm->ranks);
 }
 
 /* Every rank takes the least hopeful verdict, from a rank with a GPU if there is one. */
@@ -100,13 +107,16 @@ static pumice_status choose_path(pumice_mpi_comm *comm, const pumice_mpi_options
 
 static void tear_down(pumice_mpi_comm *comm, struct outcome *outcome)
 {
-    staging_close(&comm->staging, outcome);
-    free_side(&comm->send);
-    free_side(&comm->receive);
-    free(comm->spans);
-    free(comm->requests);
     pumice_status usable = check_ranks(comm->mpi); /* MPI may have ended first */
     outcome_note(outcome, usable);
+    if (usable == PUMICE_OK)
+        plans_finish(comm);
+    plans_abandon(comm);
+    staging_close(&comm->staging, outcome);
+    exchange_close(&comm->exchange);
+    free_layout(comm->send);
+    free_layout(comm->receive);
+    free(comm->totals);
     if (usable == PUMICE_OK)
         MPI_Comm_free(&comm->mpi);
 }
@@ -128,6 +138,7 @@ pumice_status pumice_mpi_comm_create(MPI_Comm ranks, pumice_device *device,
         status = choose_path(&draft, &options);
     if (status == PUMICE_OK) {
         *comm = draft;
+        comm->exchange.comm = comm;
         *out = comm;
         return PUMICE_OK;
     }

@@ -1,32 +1,19 @@
-/* A communicator, and the exchange that it is making. */
+/* A communicator. */
 #pragma once
 
 #include "awareness.h"
-#include "staging.h"
+#include "exchange.h"
 
-/* What goes to one rank, or comes from it, in bytes. */
-struct share {
-    int64_t offset, bytes;
+/* One side's shares, by rank, as MPI_Alltoallv takes them. */
+struct layout {
+    int *counts, *places;
 };
 
-/* The sending or the receiving half of an exchange. */
-struct side {
-    char *buffer;
-    bool on_gpu;
-    struct share *shares; /* by rank */
-    int *counts, *places; /* the shares as MPI_Alltoallv takes them */
+/* All that one rank sends to another. */
+struct total {
+    uint64_t bytes, checksum;
 };
 
-/* Addresses that an exchange reads or writes. */
-struct span {
-    uintptr_t start, end;
-    int rank;
-    bool written;
-};
-
-enum { TAG_DATA = 1, TAG_DONE = 2 };
-
-/* It holds all the memory that an exchange needs, so none can fail once the ranks have agreed. */
 struct pumice_mpi_comm {
     MPI_Comm mpi;
     int rank, ranks;
@@ -36,31 +23,19 @@ struct pumice_mpi_comm {
     bool direct;
     struct staging staging; /* unless direct */
 
-    struct side send, receive;
-    struct span *spans;    /* two for each rank */
-    MPI_Request *requests; /* likewise */
+    struct exchange exchange; /* of the calls that take no plan */
+    struct layout send, receive;
+    struct total *totals; /* by rank, to explain a mismatch */
+
+    pumice_mpi_plan *plans;
+    pumice_mpi_plan *in_flight; /* in the order of their starting */
 };
 
-/* Checks a rank's arguments, and sets the two sides from them. With `uniform`, that is every count,
- * and the arrays are not read. */
-pumice_status shares_read(pumice_mpi_comm *comm, const pumice_mpi_alltoallv_params *params,
-                          const int64_t *uniform);
+pumice_status check_queue(const pumice_mpi_comm *comm, const pumice_queue *queue);
 
-/* The ranks' sums of this add up to zero if each sends what its peer expects. If not, they do so by
- * a chance of 2^-64. */
-uint64_t shares_checksum(const pumice_mpi_comm *comm);
+/* Brings the plans in flight to their end. A peer may be waiting for one of them, so this comes
+ * before any collective call. Each plan keeps its result for pumice_mpi_wait. */
+void plans_finish(pumice_mpi_comm *comm);
 
-/* Collective. Fails on a rank that would receive more or less than it expects. */
-pumice_status shares_compare(pumice_mpi_comm *comm);
-
-/* The ways to move shares. Each is collective. The staged ones leave out a rank's own share, and
- * note a device's failure and go on. */
-
-/* One MPI_Alltoallv on the two buffers, with each side's `counts` and `places`. */
-pumice_status move_whole(const pumice_mpi_comm *comm, const void *send, void *receive);
-
-/* Small shares, which fit the staging memory together. */
-pumice_status move_batched(pumice_mpi_comm *comm, struct outcome *outcome);
-
-/* Any shares, in pieces whose copies and messages overlap. */
-pumice_status move_pipelined(pumice_mpi_comm *comm, struct outcome *outcome);
+/* Parts the plans from the communicator, so that they cannot be started again. */
+void plans_abandon(pumice_mpi_comm *comm);

@@ -17,51 +17,26 @@
 #include "comm.h"
 #include "pumice/memory.h"
 
-struct slot {
-    int peer;
-    char *own;    /* the piece's place in the caller's buffer */
-    char *staged; /* and in a box */
-    int bytes;
-    int number; /* of the sender's slot */
-    pumice_signal copied;
-    MPI_Request message, reply;
-};
-
-struct pipeline;
+enum { NO_SLOT = -1 }; /* what a rank that has failed tells a neighbour */
 
 /* Gives whether the piece was ready for the phase, and has now passed it. */
 typedef pumice_status phase(struct pipeline *pipeline, struct slot *slot, bool *passed);
 
-enum { PHASES = 3 };
-
-struct pipeline {
-    pumice_mpi_comm *comm;
-    struct outcome *outcome;
-    const struct side *side;
-    phase *phases[PHASES];
-    int step;               /* the next piece is of that step's share, */
-    int64_t taken;          /* this many bytes in */
-    int64_t passed[PHASES]; /* the pieces that have passed each phase */
-    struct slot slots[SLOTS];
-};
-
 /* Cuts the next piece, if there is one. */
 static bool cut_piece(struct pipeline *pipeline, struct slot *slot)
 {
-    const pumice_mpi_comm *comm = pipeline->comm;
-    bool outgoing = pipeline->side == &comm->send;
-    for (; pipeline->step < comm->ranks; pipeline->step++, pipeline->taken = 0) {
-        int peer =
-            (comm->rank + (outgoing ? pipeline->step : comm->ranks - pipeline->step)) % comm->ranks;
-        struct share share = pipeline->side->shares[peer];
-        int64_t left = share.bytes - pipeline->taken, piece = comm->staging.piece_bytes;
-        if (!left)
+    const struct staging *staging = &pipeline->exchange->comm->staging;
+    const struct side *side = pipeline->side;
+    char *box = side == &pipeline->exchange->send ? staging->outbox : staging->inbox;
+    for (; pipeline->share < side->count; pipeline->share++, pipeline->taken = 0) {
+        struct share share = side->shares[pipeline->share];
+        int64_t left = share.bytes - pipeline->taken, piece = staging->piece_bytes;
+        if (!share.step || !left)
             continue;
         int number = (int)(slot - pipeline->slots);
-        *slot = (struct slot){.peer = peer,
-                              .own = pipeline->side->buffer + share.offset + pipeline->taken,
-                              .staged = (outgoing ? comm->staging.outbox : comm->staging.inbox) +
-                                        number * piece,
+        *slot = (struct slot){.peer = share.peer,
+                              .own = side->buffer + share.offset + pipeline->taken,
+                              .staged = box + number * piece,
                               .bytes = (int)(left < piece ? left : piece),
                               .number = number,
                               .reply = MPI_REQUEST_NULL};
@@ -73,29 +48,30 @@ static bool cut_piece(struct pipeline *pipeline, struct slot *slot)
 
 static char *neighbours_outbox(const struct pipeline *pipeline, const struct slot *slot)
 {
-    return pipeline->comm->staging.outboxes[slot->peer];
+    return pipeline->exchange->comm->staging.outboxes[slot->peer];
 }
 
 static void start_copy(struct pipeline *pipeline, struct slot *slot, pumice_queue *queue, void *to,
                        const void *from)
 {
-    if (pipeline->outcome->status == PUMICE_OK &&
-        outcome_note(pipeline->outcome, pumice_copy(queue, to, from, (uint64_t)slot->bytes)))
-        outcome_note(pipeline->outcome, pumice_queue_signal(queue, &slot->copied));
+    if (pipeline->exchange->outcome.status == PUMICE_OK &&
+        outcome_note(&pipeline->exchange->outcome,
+                     pumice_copy(queue, to, from, (uint64_t)slot->bytes)))
+        outcome_note(&pipeline->exchange->outcome, pumice_queue_signal(queue, &slot->copied));
 }
 
 static bool is_copied(struct pipeline *pipeline, const struct slot *slot)
 {
     pumice_status status = pumice_signal_wait(slot->copied, 0);
     if (status != PUMICE_TIMEOUT)
-        outcome_note(pipeline->outcome, status);
+        outcome_note(&pipeline->exchange->outcome, status);
     return status != PUMICE_TIMEOUT;
 }
 
-static pumice_status is_complete(MPI_Request *request, bool *complete)
+static pumice_status is_complete(MPI_Request *request, bool *complete, MPI_Status *status)
 {
     int flag;
-    TRY_MPI(MPI_Test(request, &flag, MPI_STATUS_IGNORE));
+    TRY_MPI(MPI_Test(request, &flag, status));
     *complete = flag;
     return PUMICE_OK;
 }
@@ -105,15 +81,19 @@ static pumice_status is_complete(MPI_Request *request, bool *complete)
 static pumice_status download(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
     if ((*passed = cut_piece(pipeline, slot)))
-        start_copy(pipeline, slot, pipeline->comm->staging.down, slot->staged, slot->own);
+        start_copy(pipeline, slot, pipeline->exchange->comm->staging.down, slot->staged, slot->own);
     return PUMICE_OK;
 }
 
 static pumice_status send_piece(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
-    MPI_Comm mpi = pipeline->comm->mpi;
+    MPI_Comm mpi = pipeline->exchange->comm->mpi;
     if (!(*passed = is_copied(pipeline, slot)))
         return PUMICE_OK;
+    if (pipeline->exchange->outcome.status != PUMICE_OK) {
+        slot->number = NO_SLOT;
+        slot->bytes = 0;
+    }
     if (neighbours_outbox(pipeline, slot)) {
         TRY_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, slot->peer, TAG_DONE, mpi, &slot->reply));
         TRY_MPI(MPI_Isend(&slot->number, 1, MPI_INT, slot->peer, TAG_DATA, mpi, &slot->message));
@@ -127,15 +107,15 @@ static pumice_status send_piece(struct pipeline *pipeline, struct slot *slot, bo
 static pumice_status finish_send(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
     (void)pipeline;
-    TRY(is_complete(&slot->message, passed));
-    return *passed ? is_complete(&slot->reply, passed) : PUMICE_OK;
+    TRY(is_complete(&slot->message, passed, MPI_STATUS_IGNORE));
+    return *passed ? is_complete(&slot->reply, passed, MPI_STATUS_IGNORE) : PUMICE_OK;
 }
 
 /* ---- Incoming ---- */
 
 static pumice_status expect_piece(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
-    MPI_Comm mpi = pipeline->comm->mpi;
+    MPI_Comm mpi = pipeline->exchange->comm->mpi;
     if (!(*passed = cut_piece(pipeline, slot)))
         return PUMICE_OK;
     if (neighbours_outbox(pipeline, slot))
@@ -148,10 +128,17 @@ static pumice_status expect_piece(struct pipeline *pipeline, struct slot *slot, 
 
 static pumice_status upload(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
-    const struct staging *staging = &pipeline->comm->staging;
-    TRY(is_complete(&slot->message, passed));
+    const struct staging *staging = &pipeline->exchange->comm->staging;
+    MPI_Status status;
+    int bytes;
+    TRY(is_complete(&slot->message, passed, &status));
     if (!*passed)
         return PUMICE_OK;
+    TRY_MPI(MPI_Get_count(&status, MPI_BYTE, &bytes));
+    if (!bytes || slot->number == NO_SLOT) {
+        pipeline->exchange->failed_peer = slot->peer;
+        return PUMICE_OK;
+    }
     char *outbox = neighbours_outbox(pipeline, slot);
     start_copy(pipeline, slot, staging->up, slot->own,
                outbox ? outbox + slot->number * staging->piece_bytes : slot->staged);
@@ -162,18 +149,18 @@ static pumice_status upload(struct pipeline *pipeline, struct slot *slot, bool *
 static pumice_status finish_upload(struct pipeline *pipeline, struct slot *slot, bool *passed)
 {
     if ((*passed = is_copied(pipeline, slot)) && neighbours_outbox(pipeline, slot))
-        TRY_MPI(MPI_Send(NULL, 0, MPI_BYTE, slot->peer, TAG_DONE, pipeline->comm->mpi));
+        TRY_MPI(MPI_Send(NULL, 0, MPI_BYTE, slot->peer, TAG_DONE, pipeline->exchange->comm->mpi));
     return PUMICE_OK;
 }
 
 /* ---- Both ---- */
 
 /* Takes every piece that is ready through a phase. */
-static pumice_status run_phase(struct pipeline *pipeline, int i, bool *moved)
+static pumice_status run_phase(struct pipeline *pipeline, int i, phase *pass, bool *moved)
 {
     int64_t offered = i ? pipeline->passed[i - 1] : pipeline->passed[PHASES - 1] + SLOTS;
     for (bool passed = true; passed && pipeline->passed[i] < offered;) {
-        TRY(pipeline->phases[i](pipeline, &pipeline->slots[pipeline->passed[i] % SLOTS], &passed));
+        TRY(pass(pipeline, &pipeline->slots[pipeline->passed[i] % SLOTS], &passed));
         pipeline->passed[i] += passed;
         *moved |= passed;
     }
@@ -182,28 +169,34 @@ static pumice_status run_phase(struct pipeline *pipeline, int i, bool *moved)
 
 static bool is_finished(const struct pipeline *pipeline)
 {
-    return pipeline->step == pipeline->comm->ranks &&
+    return pipeline->share == pipeline->side->count &&
            pipeline->passed[PHASES - 1] == pipeline->passed[0];
 }
 
-pumice_status move_pipelined(pumice_mpi_comm *comm, struct outcome *outcome)
+void pipeline_start(struct exchange *exchange)
 {
-    struct pipeline out = {
-        comm, outcome, &comm->send, {download, send_piece, finish_send}, .step = 1};
-    struct pipeline in = {
-        comm, outcome, &comm->receive, {expect_piece, upload, finish_upload}, .step = 1};
-    while (!is_finished(&out) || !is_finished(&in)) {
+    exchange->outgoing = (struct pipeline){.exchange = exchange, .side = &exchange->send};
+    exchange->incoming = (struct pipeline){.exchange = exchange, .side = &exchange->receive};
+}
+
+pumice_status pipeline_advance(struct exchange *exchange, bool may_block, bool *finished)
+{
+    static phase *const outgoing[PHASES] = {download, send_piece, finish_send};
+    static phase *const incoming[PHASES] = {expect_piece, upload, finish_upload};
+    while (!(*finished = is_finished(&exchange->outgoing) && is_finished(&exchange->incoming))) {
         bool moved = false;
         for (int i = 0; i < PHASES; i++) {
-            TRY(run_phase(&out, i, &moved));
-            TRY(run_phase(&in, i, &moved));
+            TRY(run_phase(&exchange->outgoing, i, outgoing[i], &moved));
+            TRY(run_phase(&exchange->incoming, i, incoming[i], &moved));
         }
+        if (!moved && !may_block)
+            return PUMICE_OK;
         if (!moved)
             sched_yield(); /* the rank that is awaited may need this core */
     }
-    if (outcome->status != PUMICE_OK) { /* a copy whose signal failed may still be running */
-        pumice_queue_wait(comm->staging.down, PUMICE_FOREVER);
-        pumice_queue_wait(comm->staging.up, PUMICE_FOREVER);
+    if (exchange->outcome.status != PUMICE_OK) { /* a copy whose signal failed may be running */
+        pumice_queue_wait(exchange->comm->staging.down, PUMICE_FOREVER);
+        pumice_queue_wait(exchange->comm->staging.up, PUMICE_FOREVER);
     }
     return PUMICE_OK;
 }

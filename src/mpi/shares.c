@@ -1,4 +1,4 @@
-/* Checking an exchange's arguments: on one rank, and between ranks. */
+/* Reading and checking a rank's arguments to an exchange. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,63 +7,120 @@
 
 #define LARGEST_BUFFER (INT64_C(1) << 56)
 
-/* One side, as the caller gave it. */
-struct given {
-    const char *name;
-    const void *buffer;
-    const int64_t *counts, *offsets, *uniform;
-    int64_t element_bytes;
-};
-
-static pumice_status read_share(const struct given *given, int rank, int64_t *end,
-                                struct share *share)
+pumice_status exchange_open(struct exchange *exchange, pumice_mpi_comm *comm, int sends,
+                            int receives)
 {
-    int64_t count = given->uniform ? *given->uniform : given->counts[rank];
-    int64_t offset = given->offsets && count ? given->offsets[rank] : *end, bytes;
-    if (count < 0 || offset < 0)
-        return INVALID("the %s %s for rank %d is %" PRId64, given->name,
-                       count < 0 ? "count" : "offset", rank, count < 0 ? count : offset);
-    if (__builtin_add_overflow(offset, count, end) ||
-        __builtin_mul_overflow(*end, given->element_bytes, &bytes) || bytes > LARGEST_BUFFER)
-        return INVALID("the %s share for rank %d, %" PRId64 " elements from %" PRId64
-                       ", ends past 2^56 bytes",
-                       given->name, rank, count, offset);
-    *share = (struct share){offset * given->element_bytes, count * given->element_bytes};
+    size_t shares = (size_t)sends + (size_t)receives + 1;
+    exchange->comm = comm;
+    exchange->send.shares = calloc(shares, sizeof(struct share));
+    exchange->spans = calloc(shares, sizeof(struct span));
+    exchange->rounds.requests = calloc(shares, sizeof(MPI_Request));
+    exchange->rounds.statuses = calloc(shares, sizeof(MPI_Status));
+    if (!exchange->send.shares || !exchange->spans || !exchange->rounds.requests ||
+        !exchange->rounds.statuses)
+        return OUT_OF_HOST_MEMORY();
+    exchange->receive.shares = exchange->send.shares + sends;
     return PUMICE_OK;
 }
 
-static pumice_status read_side(const pumice_mpi_comm *comm, struct given given, struct side *side)
+void exchange_close(const struct exchange *exchange)
 {
-    if (!given.counts && !given.uniform)
-        return INVALID("`%s_counts` is NULL", given.name);
-    if (given.buffer == MPI_IN_PLACE)
-        return FAILURE(PUMICE_UNSUPPORTED, "`%s` is MPI_IN_PLACE: use two buffers", given.name);
-    const struct share *any = NULL;
-    int64_t end = 0;
-    for (int rank = 0; rank < comm->ranks; rank++) {
-        TRY(read_share(&given, rank, &end, &side->shares[rank]));
-        any = side->shares[rank].bytes ? &side->shares[rank] : any;
+    free(exchange->send.shares);
+    free(exchange->spans);
+    free(exchange->rounds.requests);
+    free(exchange->rounds.statuses);
+}
+
+/* ---- One side ---- */
+
+static const char *name_of(const struct exchange *exchange, const struct side *side)
+{
+    return side == &exchange->send ? "send" : "receive";
+}
+
+static pumice_status add_share(const struct exchange *exchange, struct side *side,
+                               pumice_mpi_message message, int64_t element_bytes)
+{
+    const char *name = name_of(exchange, side);
+    int64_t count = message.count, offset = count ? message.offset : 0, end;
+    if (count < 0 || offset < 0)
+        return INVALID("the %s %s for rank %d is %" PRId64, name, count < 0 ? "count" : "offset",
+                       message.rank, count < 0 ? count : offset);
+    if (__builtin_add_overflow(offset, count, &end) ||
+        __builtin_mul_overflow(end, element_bytes, &end) || end > LARGEST_BUFFER)
+        return INVALID("the %s share for rank %d, %" PRId64 " elements from %" PRId64
+                       ", ends past 2^56 bytes",
+                       name, message.rank, count, offset);
+    int ahead = (message.rank - exchange->comm->rank) * (side == &exchange->send ? 1 : -1);
+    side->shares[side->count++] =
+        (struct share){.peer = message.rank,
+                       .step = ahead < 0 ? ahead + exchange->comm->ranks : ahead,
+                       .offset = offset * element_bytes,
+                       .bytes = count * element_bytes};
+    return PUMICE_OK;
+}
+
+static pumice_status read_counts(const struct exchange *exchange, struct side *side,
+                                 const int64_t *counts, const int64_t *offsets,
+                                 const int64_t *uniform, int64_t element_bytes)
+{
+    if (!counts && !uniform)
+        return INVALID("`%s_counts` is NULL", name_of(exchange, side));
+    side->count = 0;
+    for (pumice_mpi_message next = {0}; next.rank < exchange->comm->ranks; next.rank++) {
+        next.count = uniform ? *uniform : counts[next.rank];
+        next.offset = offsets ? offsets[next.rank] : next.offset;
+        TRY(add_share(exchange, side, next, element_bytes));
+        next.offset += next.count;
     }
-    if (any && !given.buffer)
-        return INVALID("`%s` is NULL, but has elements", given.name);
-    side->buffer = (char *)given.buffer;
+    return PUMICE_OK;
+}
+
+static pumice_status read_messages(const struct exchange *exchange, struct side *side,
+                                   const pumice_mpi_message *messages, int count,
+                                   int64_t element_bytes)
+{
+    if (count && !messages)
+        return INVALID("`%ss` is NULL", name_of(exchange, side));
+    for (int i = 0; i < count; i++) {
+        if (messages[i].rank == MPI_PROC_NULL)
+            continue;
+        if (messages[i].rank < 0 || messages[i].rank >= exchange->comm->ranks)
+            return INVALID("a %s names rank %d, and there are %d", name_of(exchange, side),
+                           messages[i].rank, exchange->comm->ranks);
+        TRY(add_share(exchange, side, messages[i], element_bytes));
+    }
+    return PUMICE_OK;
+}
+
+static pumice_status read_buffer(const struct exchange *exchange, struct side *side,
+                                 const void *buffer)
+{
+    const char *name = name_of(exchange, side);
+    if (buffer == MPI_IN_PLACE)
+        return FAILURE(PUMICE_UNSUPPORTED, "`%s` is MPI_IN_PLACE: use two buffers", name);
+    const struct share *any = NULL;
+    for (int i = 0; i < side->count && !any; i++)
+        any = side->shares[i].bytes ? &side->shares[i] : NULL;
+    if (any && !buffer)
+        return INVALID("`%s` is NULL, but has elements", name);
+    side->buffer = (char *)buffer;
     pumice_location place = PUMICE_IN_PAGEABLE;
-    if (any && comm->backend != PUMICE_CPU)
-        TRY(pumice_locate(comm->device, side->buffer + any->offset, &place));
+    if (any && exchange->comm->backend != PUMICE_CPU)
+        TRY(pumice_locate(exchange->comm->device, side->buffer + any->offset, &place));
     side->on_gpu = place != PUMICE_IN_PAGEABLE && place != PUMICE_IN_PINNED;
     return PUMICE_OK;
 }
 
 /* ---- Overlaps ---- */
 
-static int add_spans(pumice_mpi_comm *comm, const struct side *side, int count)
+static int add_spans(struct exchange *exchange, const struct side *side, int count)
 {
-    for (int rank = 0; rank < comm->ranks; rank++) {
-        struct share share = side->shares[rank];
-        uintptr_t start = (uintptr_t)side->buffer + (uintptr_t)share.offset;
-        if (share.bytes)
-            comm->spans[count++] =
-                (struct span){start, start + (uintptr_t)share.bytes, rank, side == &comm->receive};
+    for (const struct share *share = side->shares; share < side->shares + side->count; share++) {
+        uintptr_t start = (uintptr_t)side->buffer + (uintptr_t)share->offset;
+        if (share->bytes)
+            exchange->spans[count++] = (struct span){start, start + (uintptr_t)share->bytes,
+                                                     share->peer, side == &exchange->receive};
     }
     return count;
 }
@@ -74,19 +131,19 @@ static int by_start(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-static pumice_status check_apart(pumice_mpi_comm *comm)
+static pumice_status check_apart(struct exchange *exchange)
 {
-    bool send_first = (uintptr_t)comm->send.buffer < (uintptr_t)comm->receive.buffer;
-    int count = add_spans(comm, send_first ? &comm->send : &comm->receive, 0);
-    count = add_spans(comm, send_first ? &comm->receive : &comm->send, count);
-    const struct span *spans = comm->spans;
+    bool send_first = (uintptr_t)exchange->send.buffer < (uintptr_t)exchange->receive.buffer;
+    int count = add_spans(exchange, send_first ? &exchange->send : &exchange->receive, 0);
+    count = add_spans(exchange, send_first ? &exchange->receive : &exchange->send, count);
+    const struct span *spans = exchange->spans;
     int apart = 1; /* as a rule they come in order, and need no sorting */
     while (apart < count && spans[apart - 1].end <= spans[apart].start)
         apart++;
     if (apart >= count)
         return PUMICE_OK;
 
-    qsort(comm->spans, (size_t)count, sizeof *spans, by_start);
+    qsort(exchange->spans, (size_t)count, sizeof *spans, by_start);
     struct span furthest[2] = {0}; /* of those read so far, and of those written */
     for (const struct span *span = spans; span < spans + count; span++) {
         const struct span *met = span->start < furthest[1].end ? &furthest[1] : &furthest[0];
@@ -100,53 +157,66 @@ static pumice_status check_apart(pumice_mpi_comm *comm)
     return PUMICE_OK;
 }
 
-pumice_status shares_read(pumice_mpi_comm *comm, const pumice_mpi_alltoallv_params *params,
+/* ---- Both sides ---- */
+
+static pumice_status check_element(int64_t bytes)
+{
+    return bytes < 1 ? INVALID("element_bytes is %" PRId64, bytes) : PUMICE_OK;
+}
+
+static pumice_status read_buffers(struct exchange *exchange, const void *send, const void *receive)
+{
+    TRY(read_buffer(exchange, &exchange->send, send));
+    TRY(read_buffer(exchange, &exchange->receive, receive));
+    return check_apart(exchange);
+}
+
+pumice_status shares_read(struct exchange *exchange, const pumice_mpi_alltoallv_params *params,
                           const int64_t *uniform)
 {
-    if (params->element_bytes < 1)
-        return INVALID("element_bytes is %" PRId64, params->element_bytes);
-    TRY(read_side(comm,
-                  (struct given){"send", params->send, params->send_counts, params->send_offsets,
-                                 uniform, params->element_bytes},
-                  &comm->send));
-    TRY(read_side(comm,
-                  (struct given){"receive", params->receive, params->receive_counts,
-                                 params->receive_offsets, uniform, params->element_bytes},
-                  &comm->receive));
-    return check_apart(comm);
+    TRY(check_element(params->element_bytes));
+    TRY(read_counts(exchange, &exchange->send, params->send_counts, params->send_offsets, uniform,
+                    params->element_bytes));
+    TRY(read_counts(exchange, &exchange->receive, params->receive_counts, params->receive_offsets,
+                    uniform, params->element_bytes));
+    return read_buffers(exchange, params->send, params->receive);
 }
 
-/* ---- Between ranks ---- */
-
-/* A bijection that mixes its input's bits: MurmurHash3's finalizer. */
-static uint64_t mix_bits(uint64_t bits)
+pumice_status shares_read_messages(struct exchange *exchange,
+                                   const pumice_mpi_neighbours_params *params)
 {
-    bits = (bits ^ bits >> 33) * UINT64_C(0xff51afd7ed558ccd);
-    bits = (bits ^ bits >> 33) * UINT64_C(0xc4ceb9fe1a85ec53);
-    return bits ^ bits >> 33;
+    TRY(check_element(params->element_bytes));
+    TRY(read_messages(exchange, &exchange->send, params->sends, params->send_count,
+                      params->element_bytes));
+    TRY(read_messages(exchange, &exchange->receive, params->receives, params->receive_count,
+                      params->element_bytes));
+    return read_buffers(exchange, params->send, params->receive);
 }
 
-static uint64_t fingerprint(int from, int to, int64_t bytes)
+static int by_step(const void *left, const void *right)
 {
-    return mix_bits(mix_bits((uint64_t)from << 32 | (uint64_t)to) + (uint64_t)bytes);
+    const struct share *a = left, *b = right;
+    return a->step != b->step ? a->step - b->step : a->ordinal - b->ordinal;
 }
 
-uint64_t shares_checksum(const pumice_mpi_comm *comm)
+static void sort_side(struct side *side)
 {
-    uint64_t sum = 0;
-    for (int rank = 0; rank < comm->ranks; rank++)
-        sum += fingerprint(comm->rank, rank, comm->send.shares[rank].bytes) -
-               fingerprint(rank, comm->rank, comm->receive.shares[rank].bytes);
-    return sum;
+    struct share *shares = side->shares;
+    int kept = 0;
+    for (int i = 0; i < side->count; i++) {
+        shares[i].ordinal = i; /* so that a peer's shares keep their order */
+        if (shares[i].bytes)
+            shares[kept++] = shares[i];
+    }
+    side->count = kept;
+    qsort(shares, (size_t)kept, sizeof *shares, by_step);
+    for (int i = 0; i < kept; i++)
+        shares[i].ordinal =
+            i && shares[i - 1].step == shares[i].step ? shares[i - 1].ordinal + 1 : 0;
 }
 
-pumice_status shares_compare(pumice_mpi_comm *comm)
+void shares_sort(struct exchange *exchange)
 {
-    struct share *offered = comm->send.shares;
-    TRY_MPI(MPI_Alltoall(MPI_IN_PLACE, 0, MPI_BYTE, offered, sizeof *offered, MPI_BYTE, comm->mpi));
-    for (int rank = 0; rank < comm->ranks; rank++)
-        if (offered[rank].bytes != comm->receive.shares[rank].bytes)
-            return INVALID("it expects %" PRId64 " bytes from rank %d, which sends %" PRId64,
-                           comm->receive.shares[rank].bytes, rank, offered[rank].bytes);
-    return PUMICE_OK;
+    sort_side(&exchange->send);
+    sort_side(&exchange->receive);
 }

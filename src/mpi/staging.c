@@ -130,8 +130,11 @@ static pumice_status open_own(struct staging *staging, MPI_Comm ranks)
     TRY_MPI(MPI_Comm_size(ranks, &count));
     if (!(staging->outboxes = calloc((size_t)count, sizeof *staging->outboxes)))
         return OUT_OF_HOST_MEMORY();
-    pumice_queue_options down = {.size = sizeof down, .name = "MPI outgoing"};
-    pumice_queue_options up = {.size = sizeof up, .name = "MPI incoming"};
+    /* A copy kernel would have to wait for the kernels that an exchange is meant to overlap. */
+    pumice_queue_options down = {
+        .size = sizeof down, .name = "MPI outgoing", .copy_policy = PUMICE_COPY_ENGINE};
+    pumice_queue_options up = down;
+    up.name = "MPI incoming";
     TRY(pumice_queue_create(staging->device, &down, &staging->down));
     TRY(pumice_queue_create(staging->device, &up, &staging->up));
     return allocate_box(staging, &staging->inbox);

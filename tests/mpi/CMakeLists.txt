@@ -1,12 +1,14 @@
 # The programs that test_mpi.py and test_fortran.py run.
 if(TARGET pumice_mpi)
-  foreach(program exchanges setup)
+  foreach(program exchanges plans setup)
     add_executable(mpi_${program} ${program}.c harness.c)
     target_include_directories(mpi_${program} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(mpi_${program} PRIVATE pumice_mpi ${CMAKE_DL_LIBS})
     set_target_properties(mpi_${program} PROPERTIES C_VISIBILITY_PRESET default) # they stand in for MPI calls
     add_dependencies(mpi_${program} standin)
   endforeach()
+  target_sources(mpi_exchanges PRIVATE trial.c)
+  target_sources(mpi_plans PRIVATE trial.c)
 endif()
 
 if(TARGET pumice_fortran)

@@ -9,6 +9,7 @@ from jobs import MI300A, built, checksum, is_sanitized, mpirun, on_standin, pass
 from support import BUILD, ROOT, llvm, run
 
 EXCHANGES = ("random", "equal", "interleaved", "isend", "mistakes")
+PLANS = ("again", "halos", "mistakes", "lifetime")
 
 
 def test_the_library_exports_its_header():
@@ -30,6 +31,16 @@ def test_one_rank_exchanges_with_itself():
 def test_exchanges_on_the_standin(ranks, gpus):
     failures = ["failures"] if ranks == 2 else []
     passes(ranks, built("tests/mpi_exchanges"), *EXCHANGES, *failures, env=on_standin(gpus))
+
+
+def test_plans_on_the_device_present():
+    passes(3, built("tests/mpi_plans"), *PLANS)
+
+
+@pytest.mark.parametrize(("ranks", "gpus"), [(1, MI300A), (2, MI300A), (4, "sm_90,sm_90")])
+def test_plans_on_the_standin(ranks, gpus):
+    more = ["overlap", "failures"] if ranks == 2 else []
+    passes(ranks, built("tests/mpi_plans"), *PLANS, *more, env=on_standin(gpus))
 
 
 def test_a_share_of_over_two_billion_elements():
@@ -64,9 +75,11 @@ def test_the_source_builds_and_passes_with_mpich():
     objects = list(Path().glob("*.o"))
     mpich = {"launcher": "mpirun.mpich"}
 
-    tests = (ROOT / "tests/mpi/exchanges.c", ROOT / "tests/mpi/harness.c", f"-I{ROOT}/src")
-    run("mpicc.mpich", "-O1", *tests, f"-I{ROOT}", *objects, *pumice, "-o", "exchanges")
-    passes(2, "./exchanges", *EXCHANGES, env=on_standin(MI300A), **mpich)
+    for name, tests in {"exchanges": EXCHANGES, "plans": PLANS}.items():
+        sources = [ROOT / f"tests/mpi/{part}.c" for part in (name, "harness", "trial")]
+        includes = (f"-I{ROOT}", f"-I{ROOT}/src")
+        run("mpicc.mpich", "-O1", *sources, *includes, *objects, *pumice, "-o", name)
+        passes(2, f"./{name}", *tests, env=on_standin(MI300A), **mpich)
 
     built("examples/legendre")
     order = re.findall(r"\w+\.[fF]90", Path("fortran/CMakeLists.txt").read_text())

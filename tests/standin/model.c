@@ -326,6 +326,14 @@ int model_launch(const char *call, void *handle, void *graph_handle)
     return leave(0);
 }
 
+static void await(int64_t time)
+{
+    for (; now() < time; pthread_mutex_lock(&lock)) {
+        pthread_mutex_unlock(&lock);
+        usleep(50);
+    }
+}
+
 int model_copy(const char *call, void *handle, void *to, size_t to_pitch, const void *from,
                size_t from_pitch, size_t row_bytes, size_t rows)
 {
@@ -336,6 +344,7 @@ int model_copy(const char *call, void *handle, void *to, size_t to_pitch, const 
         copy.due = stream->done_at += state.copy_ns;
         code = delay(copy);
     } else if (!code) {
+        await(state.copy_ns ? stream->done_at : 0); /* it must not overtake a delayed one */
         perform(&copy);
     }
     state.copies += !code && from;
@@ -346,10 +355,7 @@ int model_synchronize(const char *call, void *handle)
 {
     struct object *stream;
     int code = enter_stream(call, handle, &stream);
-    for (int64_t end = code ? 0 : stream->done_at; now() < end; pthread_mutex_lock(&lock)) {
-        pthread_mutex_unlock(&lock);
-        usleep(50);
-    }
+    await(code ? 0 : stream->done_at);
     return leave(code);
 }
 
