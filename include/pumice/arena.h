@@ -12,12 +12,18 @@
 
 typedef struct pumice_arena pumice_arena;
 
+typedef enum pumice_arena_flag {
+    /* A GPU's own memory gets a twin in pinned memory, for code that keeps a copy on the host. */
+    PUMICE_ARENA_HOST_TWIN = 1,
+} pumice_arena_flag;
+
 typedef struct pumice_arena_options {
     size_t size;
     uint64_t alignment; /* of every reservation: a power of two from 16 to 2 MiB; default 256 */
     /* For debugging: fills all memory that holds no live data with 0xFF, a NaN in every type, at
      * each instantiation and step, and waits for that. $PUMICE_ARENA_POISON=1 sets it too. */
     bool poison;
+    uint64_t flags; /* pumice_arena_flag values, or'd together */
 } pumice_arena_options;
 
 /* Creates an arena, with an empty plan, for work on `queue`; `options` may be NULL. Memory passes
@@ -73,6 +79,12 @@ PUMICE_API pumice_status pumice_arena_instantiate(pumice_arena *arena);
 PUMICE_API pumice_status pumice_arena_get(pumice_arena *arena, pumice_reservation reservation,
                                           void **memory, uint64_t *bytes);
 
+/* The same, with the address that the host may use: the twin's, or that of memory which the host
+ * can reach anyway. A GPU's own memory without a twin is an error. Nothing copies between a
+ * reservation and its twin but the program, and twins share memory as their reservations do. */
+PUMICE_API pumice_status pumice_arena_get_twin(pumice_arena *arena, pumice_reservation reservation,
+                                               void **memory, uint64_t *bytes);
+
 /* Says that the work enqueued from now on belongs to `step`. Going back runs the plan again. The
  * call is optional: it serves the check in pumice_arena_get, and poisoning. */
 PUMICE_API pumice_status pumice_arena_step(pumice_arena *arena, int32_t step);
@@ -83,7 +95,7 @@ PUMICE_API pumice_status pumice_arena_reset(pumice_arena *arena);
 /* ---- Hooks ---- */
 
 /* Told of each block, so as to map it for OpenACC, say, or drop graphs that hold its addresses.
- * Either function may be NULL. A hook's call on its own arena is an error. */
+ * Any function may be NULL. A hook's call on its own arena is an error. */
 typedef struct pumice_arena_hook {
     size_t size;
     /* Runs before a new block is used. Any status but PUMICE_OK fails the instantiation, with the
@@ -92,6 +104,10 @@ typedef struct pumice_arena_hook {
     /* Runs before a block is freed, once the device's queues have finished their work. */
     void (*freeing)(void *context, void *block, uint64_t bytes);
     void *context;
+    /* In place of those two, for a hook that needs the block's twin. `host` is that, or the block
+     * itself if it has none. */
+    pumice_status (*map)(void *context, void *host, void *block, uint64_t bytes);
+    void (*unmap)(void *context, void *host, void *block, uint64_t bytes);
 } pumice_arena_hook;
 
 /* Adds a hook, for the blocks that exist and all later ones. Adding it again does nothing. Hooks

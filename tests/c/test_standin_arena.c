@@ -155,6 +155,72 @@ static void each_driver_call_fails_in_turn(void **state)
     assert_true(turn > 4);
 }
 
+static struct mapping {
+    char *host, *block;
+} mapped;
+
+static pumice_status map(void *context, void *host, void *block, uint64_t bytes)
+{
+    assert_null(mapped.block);
+    mapped = (struct mapping){host, block};
+    return PUMICE_OK;
+}
+
+static void unmap(void *context, void *host, void *block, uint64_t bytes)
+{
+    assert_true(mapped.host == host && mapped.block == block);
+    mapped = (struct mapping){0};
+}
+
+static void reopen_with_twins(void)
+{
+    pumice_arena_options options = {sizeof options, 4096, .flags = PUMICE_ARENA_HOST_TWIN};
+    OK(pumice_arena_destroy(arena));
+    OK(pumice_arena_create(queue, &options, &arena));
+}
+
+static void a_twin_is_pinned_and_follows_its_block(void **state)
+{
+    pumice_reserve_params params = {sizeof params, 100};
+    pumice_reservation reservations[2];
+    char *memory, *twin;
+    OK(pumice_arena_reserve(arena, &params, reservations));
+    OK(pumice_arena_instantiate(arena));
+    FAILS(PUMICE_INVALID_ARGUMENT, "without host twins",
+          pumice_arena_get_twin(arena, reservations[0], (void **)&twin, NULL));
+
+    reopen_with_twins();
+    pumice_arena_hook hook = {sizeof hook, .map = map, .unmap = unmap};
+    OK(pumice_arena_add_hook(arena, &hook));
+    for (; params.bytes < 8 * MIB; params.bytes *= 200) {
+        OK(pumice_arena_reset(arena));
+        for (int i = 0; i < 2; i++)
+            OK(pumice_arena_reserve(arena, &params, &reservations[i]));
+        OK(pumice_arena_instantiate(arena));
+        for (int i = 0; i < 2; i++) {
+            OK(pumice_arena_get(arena, reservations[i], (void **)&memory, NULL));
+            OK(pumice_arena_get_twin(arena, reservations[i], (void **)&twin, NULL));
+            assert_int_equal(place_of(memory), PUMICE_IN_DEVICE);
+            assert_int_equal(place_of(twin + params.bytes - 1), PUMICE_IN_PINNED);
+            assert_int_equal(twin - mapped.host, memory - mapped.block);
+            assert_int_equal((uintptr_t)twin % 4096, 0);
+        }
+    }
+}
+
+static void a_twin_that_cannot_be_had_leaks_nothing(void **state)
+{
+    reopen_with_twins();
+    OK(pumice_queue_wait(queue, PUMICE_FOREVER));
+    int64_t before = standin->allocations;
+    for (int turn = 1; standin->fail_at = standin->calls + turn,
+             plan(PUMICE_MEMORY_DEVICE, 1000, NULL) != PUMICE_OK;
+         turn++)
+        assert_int_equal(standin->allocations, before);
+    standin->fail_at = 0;
+    assert_int_equal(standin->allocations, before + 2);
+}
+
 int main(int argc, char **argv)
 {
     use_standin_as(argc, argv, "sm_90/132/i,sm_90", "gfx942:sramecc+:xnack+/228/i,gfx942");
@@ -166,6 +232,8 @@ int main(int argc, char **argv)
         ARENA_TEST(growth_needs_room_only_for_the_new_block),
         ARENA_TEST(a_failed_growth_leaves_a_usable_arena),
         ARENA_TEST(each_driver_call_fails_in_turn),
+        ARENA_TEST(a_twin_is_pinned_and_follows_its_block),
+        ARENA_TEST(a_twin_that_cannot_be_had_leaks_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -82,6 +82,9 @@ pumice_status pumice_arena_create(pumice_queue *queue, const pumice_arena_option
         alignment & (alignment - 1))
         return INVALID("alignment is %" PRIu64 ": it must be a power of two from %d to %d",
                        alignment, SMALLEST_ALIGNMENT, LARGEST_ALIGNMENT);
+    if (options.flags & ~(uint64_t)PUMICE_ARENA_HOST_TWIN)
+        return INVALID("flags is %#" PRIx64 ", which has bits that are no pumice_arena_flag",
+                       options.flags);
     int poison_all = 0;
     TRY(setting_number("PUMICE_ARENA_POISON", 0, 1, &poison_all));
 
@@ -91,6 +94,7 @@ pumice_status pumice_arena_create(pumice_queue *queue, const pumice_arena_option
     arena->poison = options.poison || poison_all;
     arena->blocks.queue = queue;
     arena->blocks.alignment = (int64_t)alignment;
+    arena->blocks.twins = options.flags & PUMICE_ARENA_HOST_TWIN;
     start_plan(arena);
     *out = arena;
     return PUMICE_OK;
@@ -303,8 +307,8 @@ static pumice_status check_instantiated(const pumice_arena *arena)
                                : INVALID("the plan has no memory until pumice_arena_instantiate");
 }
 
-static pumice_status get(const pumice_arena *arena, pumice_reservation handle, void **memory,
-                         uint64_t *bytes)
+static pumice_status get(const pumice_arena *arena, pumice_reservation handle, bool twin,
+                         void **memory, uint64_t *bytes)
 {
     if (handle.plan != arena->plan || handle.index >= (uint64_t)arena->count)
         return INVALID(handle.plan ? "the reservation is stale: it is of an earlier plan, or of "
@@ -317,8 +321,13 @@ static pumice_status get(const pumice_arena *arena, pumice_reservation handle, v
                        "at step %d",
                        r->usage->name, r->buffer.last, arena->step);
     const struct arena_block *block = &arena->blocks.block[block_of(r->memory_class)];
+    char *start = twin ? block->host : block->start;
+    if (r->bytes && !start)
+        return INVALID("the reservation \"%.200s\" is in a GPU's own memory, and the arena was "
+                       "created without host twins",
+                       r->usage->name);
     if (memory)
-        *memory = r->bytes ? block->start + r->buffer.offset : NULL;
+        *memory = r->bytes ? start + r->buffer.offset : NULL;
     if (bytes)
         *bytes = (uint64_t)r->bytes;
     return PUMICE_OK;
@@ -329,7 +338,15 @@ pumice_status pumice_arena_get(pumice_arena *arena, pumice_reservation reservati
 {
     REQUIRE(arena);
     TRY(lock(arena));
-    return unlock(arena, get(arena, reservation, memory, bytes));
+    return unlock(arena, get(arena, reservation, false, memory, bytes));
+}
+
+pumice_status pumice_arena_get_twin(pumice_arena *arena, pumice_reservation reservation,
+                                    void **memory, uint64_t *bytes)
+{
+    REQUIRE(arena);
+    TRY(lock(arena));
+    return unlock(arena, get(arena, reservation, true, memory, bytes));
 }
 
 pumice_status pumice_arena_step(pumice_arena *arena, int32_t step)

@@ -39,18 +39,28 @@ static pumice_status await_queues(pumice_queue *own)
 
 /* ---- Hooks ---- */
 
+static void *host_or_block(const struct arena_block *block)
+{
+    return block->host ? block->host : block->start;
+}
+
 static pumice_status call_allocated(const pumice_arena_hook *hook, const struct arena_block *block)
 {
-    if (!hook->allocated || !block->start)
+    if (!(hook->allocated || hook->map) || !block->start)
         return PUMICE_OK;
     set_message("it gave no cause");
-    return WITH_CONTEXT(hook->allocated(hook->context, block->start, (uint64_t)block->bytes), "%s",
-                        "a hook refused the block");
+    uint64_t bytes = (uint64_t)block->bytes;
+    return WITH_CONTEXT(hook->map
+                            ? hook->map(hook->context, host_or_block(block), block->start, bytes)
+                            : hook->allocated(hook->context, block->start, bytes),
+                        "%s", "a hook refused the block");
 }
 
 static void call_freeing(const pumice_arena_hook *hook, const struct arena_block *block)
 {
-    if (hook->freeing && block->start)
+    if (hook->unmap && block->start)
+        hook->unmap(hook->context, host_or_block(block), block->start, (uint64_t)block->bytes);
+    else if (hook->freeing && block->start)
         hook->freeing(hook->context, block->start, (uint64_t)block->bytes);
 }
 
@@ -59,6 +69,7 @@ static int find_hook(const struct blocks *blocks, const pumice_arena_hook *hook)
     for (int i = 0; i < blocks->hook_count; i++) {
         const pumice_arena_hook *known = &blocks->hooks[i];
         if (known->allocated == hook->allocated && known->freeing == hook->freeing &&
+            known->map == hook->map && known->unmap == hook->unmap &&
             known->context == hook->context)
             return i;
     }
@@ -67,6 +78,8 @@ static int find_hook(const struct blocks *blocks, const pumice_arena_hook *hook)
 
 pumice_status blocks_add_hook(struct blocks *blocks, const pumice_arena_hook *hook)
 {
+    if ((hook->allocated && hook->map) || (hook->freeing && hook->unmap))
+        return INVALID("a hook has `map` and `unmap` in place of `allocated` and `freeing`");
     if (find_hook(blocks, hook) >= 0)
         return PUMICE_OK;
     if (blocks->hook_count == MOST_HOOKS)
@@ -100,6 +113,11 @@ pumice_status blocks_remove_hook(struct blocks *blocks, const pumice_arena_hook 
 
 /* ---- Blocks ---- */
 
+static char *aligned(void *memory, int64_t alignment)
+{
+    return (char *)memory + -(uintptr_t)memory % (uint64_t)alignment;
+}
+
 /* Gives a block that no hook knows of yet. */
 static pumice_status allocate(const struct blocks *blocks, pumice_memory_class memory_class,
                               int64_t bytes, struct arena_block *block)
@@ -107,10 +125,23 @@ static pumice_status allocate(const struct blocks *blocks, pumice_memory_class m
     int64_t slack = MAX(0, blocks->alignment - ALLOCATOR_ALIGNMENT), whole = bytes + slack;
     if (memory_class == PUMICE_MEMORY_COMMUNICATION)
         whole = round_up(whole, COMMUNICATION_UNIT);
+    pumice_device *device = blocks->queue->device;
     void *memory;
-    TRY(pumice_alloc(blocks->queue->device, memory_class, (uint64_t)whole, &memory));
-    int64_t skipped = (int64_t)(-(uintptr_t)memory % (uint64_t)blocks->alignment);
-    *block = (struct arena_block){memory, (char *)memory + skipped, whole - slack, memory_class};
+    TRY(pumice_alloc(device, memory_class, (uint64_t)whole, &memory));
+    struct arena_block made = {memory, aligned(memory, blocks->alignment), whole - slack,
+                               memory_class};
+    if (!device_is_gpu(device) || block_of(memory_class) != PUMICE_MEMORY_DEVICE) {
+        made.host = made.start;
+    } else if (blocks->twins) {
+        struct outcome outcome = {0};
+        if (!outcome_note(&outcome, pumice_alloc(device, PUMICE_MEMORY_PINNED, (uint64_t)whole,
+                                                 &made.twin_allocation))) {
+            pumice_free(device, memory);
+            return WITH_CONTEXT(outcome_return(&outcome), "%s", "its twin on the host");
+        }
+        made.host = aligned(made.twin_allocation, blocks->alignment);
+    }
+    *block = made;
     return PUMICE_OK;
 }
 
@@ -129,10 +160,14 @@ static pumice_status release(struct blocks *blocks, struct arena_block *block, i
     pumice_device *device = blocks->queue->device;
     bool pinned =
         block->memory_class == PUMICE_MEMORY_PINNED || block->memory_class == PUMICE_MEMORY_UNIFIED;
-    void *allocation = block->allocation;
+    void *allocation = block->allocation, *twin = block->twin_allocation;
     set_block(block, (struct arena_block){.memory_class = block->memory_class,
                                           .allocations = block->allocations});
-    return device->ops->free(device->chip, pinned, allocation);
+    struct outcome outcome = {0};
+    outcome_note(&outcome, device->ops->free(device->chip, pinned, allocation));
+    if (twin)
+        outcome_note(&outcome, device->ops->free(device->chip, true, twin));
+    return outcome_return(&outcome);
 }
 
 /* Puts `fresh` in the place of an empty block, unless a hook refuses it. */

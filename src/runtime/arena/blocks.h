@@ -12,11 +12,14 @@ struct arena_block {
     int64_t bytes;
     pumice_memory_class memory_class;
     int64_t allocations;
+    void *twin_allocation;
+    char *host; /* the twin's start, or `start` if the host can reach that, or NULL */
 };
 
 struct blocks {
     pumice_queue *queue;
     int64_t alignment;
+    bool twins;
     struct arena_block block[BLOCKS];
     pumice_arena_hook hooks[MOST_HOOKS];
     int hook_count;
