@@ -138,9 +138,9 @@ static void run(pumice_gemm_params *p, struct array arrays[3])
 
 /* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. A
  * transpose is 0, 1, or -1 for nonsense. */
-static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int transpose_b, int m,
-                int n, int k, double alpha, const void *a, int lda, const void *b, int ldb,
-                double beta, void *c, int ldc)
+static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int transpose_b, int64_t m,
+                int64_t n, int64_t k, double alpha, const void *a, int64_t lda, const void *b,
+                int64_t ldb, double beta, void *c, int64_t ldc)
 {
     pumice_gemm_params p = {sizeof p,    m,           n,      k,   type, .layout = layout,
                             transpose_a, transpose_b, a,      b,   c,    lda,
@@ -151,8 +151,8 @@ static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int tra
         array_of(&p.b, &p.ldb, k, n, by_columns != p.transpose_b, true),
         array_of((const void **)&p.c, &p.ldc, m, n, by_columns, beta != 0),
     };
-    const int signed_arguments[] = {transpose_a, transpose_b, m, n, k},
-              stride_positions[] = {8, 10, 13};
+    const int64_t signed_arguments[] = {transpose_a, transpose_b, m, n, k};
+    const int stride_positions[] = {8, 10, 13};
     for (int i = 0; i < 5; i++)
         if (signed_arguments[i] < 0)
             return i + 1;
@@ -202,8 +202,9 @@ static void report_c(const char *routine, int position)
 
 /* The C routines have the layout in front of the other arguments. */
 static void gemm_from_c(const char *routine, pumice_type type, int layout, int transpose_a,
-                        int transpose_b, int m, int n, int k, double alpha, const void *a, int lda,
-                        const void *b, int ldb, double beta, void *c, int ldc)
+                        int transpose_b, int64_t m, int64_t n, int64_t k, double alpha,
+                        const void *a, int64_t lda, const void *b, int64_t ldb, double beta,
+                        void *c, int64_t ldc)
 {
     if (layout != CBLAS_ROW_MAJOR && layout != CBLAS_COLUMN_MAJOR) {
         report_c(routine, 1);
@@ -218,38 +219,51 @@ static void gemm_from_c(const char *routine, pumice_type type, int layout, int t
 
 /* ---- The routines ---- */
 
-EXPORTED void sgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
-                     const int *k, const float *alpha, const float *a, const int *lda,
-                     const float *b, const int *ldb, const float *beta, float *c, const int *ldc)
-{
-    report_fortran("SGEMM ",
-                   gemm(PUMICE_F32, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),
-                        transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a, *lda, b, *ldb,
-                        *beta, c, *ldc));
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): `real` and `integer` are types
+#define FORTRAN_GEMM(name, title, type, real, integer)                                            \
+    EXPORTED void name(const char *transpose_a, const char *transpose_b, const integer *m,        \
+                       const integer *n, const integer *k, const real *alpha, const real *a,      \
+                       const integer *lda, const real *b, const integer *ldb, const real *beta,   \
+                       real *c, const integer *ldc)                                               \
+    {                                                                                             \
+        report_fortran(title, gemm(type, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a), \
+                                   transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a,     \
+                                   *lda, b, *ldb, *beta, c, *ldc));                               \
+    }
 
-EXPORTED void dgemm_(const char *transpose_a, const char *transpose_b, const int *m, const int *n,
-                     const int *k, const double *alpha, const double *a, const int *lda,
-                     const double *b, const int *ldb, const double *beta, double *c, const int *ldc)
-{
-    report_fortran("DGEMM ",
-                   gemm(PUMICE_F64, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),
-                        transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a, *lda, b, *ldb,
-                        *beta, c, *ldc));
-}
+#define C_GEMM(name, type, real, integer)                                                          \
+    EXPORTED void name(int layout, int transpose_a, int transpose_b, integer m, integer n,         \
+                       integer k, real alpha, const real *a, integer lda, const real *b,           \
+                       integer ldb, real beta, real *c, integer ldc)                               \
+    {                                                                                              \
+        gemm_from_c(#name, type, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, \
+                    beta, c, ldc);                                                                 \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
 
-EXPORTED void cblas_sgemm(int layout, int transpose_a, int transpose_b, int m, int n, int k,
-                          float alpha, const float *a, int lda, const float *b, int ldb, float beta,
-                          float *c, int ldc)
-{
-    gemm_from_c(__func__, PUMICE_F32, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b,
-                ldb, beta, c, ldc);
-}
+FORTRAN_GEMM(sgemm_, "SGEMM ", PUMICE_F32, float, int)
+FORTRAN_GEMM(dgemm_, "DGEMM ", PUMICE_F64, double, int)
+C_GEMM(cblas_sgemm, PUMICE_F32, float, int)
+C_GEMM(cblas_dgemm, PUMICE_F64, double, int)
 
-EXPORTED void cblas_dgemm(int layout, int transpose_a, int transpose_b, int m, int n, int k,
-                          double alpha, const double *a, int lda, const double *b, int ldb,
-                          double beta, double *c, int ldc)
-{
-    gemm_from_c(__func__, PUMICE_F64, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b,
-                ldb, beta, c, ldc);
-}
+/* With 64-bit integers, as OpenBLAS names them. */
+FORTRAN_GEMM(sgemm_64_, "SGEMM ", PUMICE_F32, float, int64_t)
+FORTRAN_GEMM(dgemm_64_, "DGEMM ", PUMICE_F64, double, int64_t)
+C_GEMM(cblas_sgemm64_, PUMICE_F32, float, int64_t)
+C_GEMM(cblas_dgemm64_, PUMICE_F64, double, int64_t)
+
+#define ALIAS(name, routine) EXPORTED __attribute__((alias(#routine))) __typeof__(routine) name
+
+/* As Netlib and MKL name them. */
+ALIAS(cblas_sgemm_64, cblas_sgemm64_);
+ALIAS(cblas_dgemm_64, cblas_dgemm64_);
+
+/* The wheels of NumPy and SciPy bring an OpenBLAS of their own, with a prefix on every name. */
+ALIAS(scipy_sgemm_, sgemm_);
+ALIAS(scipy_dgemm_, dgemm_);
+ALIAS(scipy_cblas_sgemm, cblas_sgemm);
+ALIAS(scipy_cblas_dgemm, cblas_dgemm);
+ALIAS(scipy_sgemm_64_, sgemm_64_);
+ALIAS(scipy_dgemm_64_, dgemm_64_);
+ALIAS(scipy_cblas_sgemm64_, cblas_sgemm64_);
+ALIAS(scipy_cblas_dgemm64_, cblas_dgemm64_);

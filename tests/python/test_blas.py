@@ -1,6 +1,7 @@
 """libpumice_blas: under Netlib's testers, and with arrays on devices."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,10 +45,37 @@ def test_netlibs_tester_passes_with_the_library_preloaded(tester, settings, rout
     assert Path("log").read_text().count(f",{kind},") > 100  # so it was Pumice that computed
 
 
-def test_only_the_four_routines_are_exported():
+NAMES = [
+    form.format(kind)
+    for kind in "sd"
+    for plain in ("{}gemm_", "{}gemm_64_", "cblas_{}gemm", "cblas_{}gemm64_")
+    for form in (plain, f"scipy_{plain}")
+] + ["cblas_sgemm_64", "cblas_dgemm_64"]
+
+# Each name multiplies a row by a column. The 64-bit strides would be 0 if they were narrowed.
+CALL_EACH = """
+import ctypes as c, sys
+for name in sys.argv[1:]:
+    real = c.c_float if "sgemm" in name else c.c_double
+    integer, stride = (c.c_int64, 2**32) if "64" in name else (c.c_int32, 2)
+    a, b, result = (real * 2)(1, 2), (real * 2)(3, 4), (real * 1)(5)
+    m, k, lda, ld = map(integer, (1, 2, 1, stride))
+    rest = [m, m, k, real(2), a, lda, b, ld, real(1), result, ld]
+    front = (102, 111, 111) if "cblas" in name else (b"N", b"N")
+    getattr(c.CDLL(None), name)(*front, *(rest if "cblas" in name else map(c.byref, rest)))
+    print(result[0])
+"""
+
+
+def test_every_name_takes_its_own_types():
+    said = run(sys.executable, "-c", CALL_EACH, *NAMES, env=preloaded()).stdout
+    assert said.split() == ["27.0"] * len(NAMES)
+
+
+def test_only_the_routines_are_exported():
     listing = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", LIBRARY).stdout
     names = {name for name in listing.split() if not name.startswith("_")}
-    assert names == {"sgemm_", "dgemm_", "cblas_sgemm", "cblas_dgemm"}
+    assert names == set(NAMES)
 
 
 @pytest.mark.parametrize("name", devices())
