@@ -16,7 +16,7 @@ if(TARGET Pumice::mpi)
   target_link_libraries(sharded PRIVATE Pumice::mpi)
 endif()
 
-if(TARGET Pumice::mpi_fortran)
+if(TARGET Pumice::mpi_fortran AND MPI_Fortran_HAVE_F08_MODULE)
   pumice_fortran_program(legendre legendre.f90)
   target_link_libraries(legendre PRIVATE Pumice::mpi_fortran)
 endif()

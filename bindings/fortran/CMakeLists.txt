@@ -6,8 +6,21 @@ add_library(Pumice::fortran ALIAS pumice_fortran)
 target_link_libraries(pumice_fortran PUBLIC Pumice::pumice)
 target_include_directories(pumice_fortran PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 
-if(TARGET Pumice::mpi AND MPI_Fortran_HAVE_F08_MODULE)
-  add_library(pumice_mpi_fortran STATIC pumice_mpi_handles.c pumice_mpi_ranks.f90 pumice_mpi.F90)
+if(TARGET Pumice::mpi)
+  add_library(pumice_mpi_fortran STATIC pumice_mpi_handles.c pumice_mpi_ranks.f90
+              pumice_mpi_shares.f90 pumice_mpi.F90)
   add_library(Pumice::mpi_fortran ALIAS pumice_mpi_fortran)
-  target_link_libraries(pumice_mpi_fortran PUBLIC pumice_fortran Pumice::mpi MPI::MPI_Fortran)
+  target_link_libraries(pumice_mpi_fortran PUBLIC pumice_fortran Pumice::mpi)
+  if(MPI_Fortran_FOUND) # for the program's own calls
+    target_link_libraries(pumice_mpi_fortran PUBLIC MPI::MPI_Fortran)
+  endif()
 endif()
+
+# These are compiled as part of ecTrans, with its options.
+add_library(pumice_ectrans INTERFACE)
+add_library(Pumice::ectrans ALIAS pumice_ectrans)
+target_link_libraries(pumice_ectrans INTERFACE pumice_fortran)
+foreach(source growing_allocator_mod.F90 buffered_allocator_mod.F90 gemm.c)
+  target_sources(pumice_ectrans INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/ectrans/${source}>
+                 $<INSTALL_INTERFACE:${CMAKE_INSTALL_DATADIR}/pumice/src/fortran/ectrans/${source}>)
+endforeach()

@@ -64,19 +64,20 @@ contains
    end function
 
    ! Without a shape, the array takes the rest of the reservation.
-   subroutine get_1(arena, reservation, array, shape, offset, stat)
+   subroutine get_1(arena, reservation, array, shape, offset, stat, twin)
       type(pumice_arena), intent(in) :: arena
       type(pumice_reservation), intent(in) :: reservation
       ELEMENT, pointer, intent(out) :: array(:)
       integer, intent(in), optional :: shape(1)
       integer(i8), intent(in), optional :: offset
       integer, intent(out), optional :: stat
+      logical, intent(in), optional :: twin
       integer(i8) :: extents(1)
       type(c_ptr) :: address
       nullify (array)
       extents = all_that_fit
       if (present(shape)) extents = shape
-      if (carve(arena, reservation, element_bytes, extents, offset, address, stat)) &
+      if (carve(arena, reservation, element_bytes, extents, offset, twin, address, stat)) &
          call c_f_pointer(address, array, extents)
    end subroutine
 

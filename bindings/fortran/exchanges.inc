@@ -2,42 +2,47 @@
    use pumice_c
    use pumice_runtime, only: pumice_queue
    use pumice_arrays, only: view_of
-   use pumice_mpi_ranks, only: pumice_mpi_comm, exchange
+   use pumice_mpi_ranks, only: pumice_mpi_comm
+   use pumice_mpi_shares
    implicit none
    private
 
    public :: pumice_mpi_alltoall, pumice_mpi_alltoallv
+   public :: pumice_mpi_plan_alltoallv, pumice_mpi_plan_neighbours
 
    interface pumice_mpi_alltoall
-      module procedure equal_shares
+      module procedure equal_shares_32, equal_shares_64
    end interface
    interface pumice_mpi_alltoallv
-      module procedure any_shares
+      module procedure any_shares_32, any_shares_64
+   end interface
+   interface pumice_mpi_plan_alltoallv
+      module procedure plan_shares_32, plan_shares_64
+   end interface
+   interface pumice_mpi_plan_neighbours
+      module procedure plan_messages
    end interface
 
 contains
 
-   subroutine equal_shares(comm, queue, send, receive, count, stat)
-      type(pumice_mpi_comm), intent(in) :: comm
-      type(pumice_queue), intent(in) :: queue
-      ELEMENT, intent(in), target :: send(..)
-      ELEMENT, intent(inout), target :: receive(..)
-      integer(i8), intent(in) :: count
-      integer, intent(out), optional :: stat
-      call any_shares(comm, queue, send, receive, spread(count, 1, comm%ranks), &
-                      spread(count, 1, comm%ranks), stat=stat)
-   end subroutine
+#define COUNTER integer(c_int32_t)
+#define EQUAL_SHARES equal_shares_32
+#define ANY_SHARES any_shares_32
+#define PLAN_SHARES plan_shares_32
+#include "counts.inc"
+#define COUNTER integer(c_int64_t)
+#define EQUAL_SHARES equal_shares_64
+#define ANY_SHARES any_shares_64
+#define PLAN_SHARES plan_shares_64
+#include "counts.inc"
 
-   subroutine any_shares(comm, queue, send, receive, send_counts, receive_counts, send_offsets, &
-                         receive_offsets, stat)
+   subroutine plan_messages(comm, send, receive, sends, receives, plan, stat)
       type(pumice_mpi_comm), intent(in) :: comm
-      type(pumice_queue), intent(in) :: queue
-      ELEMENT, intent(in), target :: send(..)
-      ELEMENT, intent(inout), target :: receive(..)
-      integer(i8), intent(in) :: send_counts(:), receive_counts(:)
-      integer(i8), intent(in), optional :: send_offsets(:), receive_offsets(:)
+      ELEMENT, intent(in), target, asynchronous :: send(..)
+      ELEMENT, intent(inout), target, asynchronous :: receive(..)
+      type(pumice_mpi_message), intent(in) :: sends(:), receives(:)
+      type(pumice_mpi_plan), intent(out) :: plan
       integer, intent(out), optional :: stat
-      call conclude(exchange(comm, queue, view_of(send), view_of(receive), send_counts, &
-                             receive_counts, send_offsets, receive_offsets), stat)
+      call conclude(neighbours(comm, view_of(send), view_of(receive), sends, receives, plan), stat)
    end subroutine
 #undef ELEMENT

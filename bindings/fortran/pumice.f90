@@ -11,8 +11,9 @@ module pumice
    use pumice_runtime
    use pumice_arrays, only: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill, pumice_gemm
    use pumice_bags
-   use pumice_openacc
-   use pumice_openmp
+   use pumice_openacc, only: pumice_map_openacc
+   use pumice_openmp, only: pumice_map_openmp
    use pumice_ectrans
    implicit none
+   private :: create_on_device, free_function
 end module

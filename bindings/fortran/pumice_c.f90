@@ -29,6 +29,7 @@ module pumice_c
       integer(c_size_t) :: size
       integer(c_int64_t) :: alignment
       logical(c_bool) :: poison
+      integer(c_int64_t) :: flags
    end type
 
    type, bind(c) :: c_reserve_params
@@ -43,6 +44,7 @@ module pumice_c
       integer(c_size_t) :: size
       type(c_funptr) :: allocated = c_null_funptr, freeing = c_null_funptr
       type(c_ptr) :: context = c_null_ptr
+      type(c_funptr) :: map = c_null_funptr, unmap = c_null_funptr
    end type
 
    type, bind(c) :: pumice_reservation
@@ -146,6 +148,11 @@ module pumice_c
          type(c_ptr), value :: name
          type(c_ptr) :: device
       end function
+      integer(c_int) function c_device_of(memory, device) bind(c, name='pumice_device_of')
+         import
+         type(c_ptr), value :: memory
+         type(c_ptr) :: device
+      end function
       integer(c_int) function c_device_describe(device, info) bind(c, name='pumice_device_describe')
          import
          type(c_ptr), value :: device
@@ -243,6 +250,14 @@ module pumice_c
       end function
       integer(c_int) function c_arena_get(arena, reservation, memory, bytes) &
          bind(c, name='pumice_arena_get')
+         import
+         type(c_ptr), value :: arena
+         type(pumice_reservation), value :: reservation
+         type(c_ptr) :: memory
+         integer(c_int64_t) :: bytes
+      end function
+      integer(c_int) function c_arena_get_twin(arena, reservation, memory, bytes) &
+         bind(c, name='pumice_arena_get_twin')
          import
          type(c_ptr), value :: arena
          type(pumice_reservation), value :: reservation

@@ -5,7 +5,7 @@
 module pumice_ectrans
    use pumice_c
    use pumice_runtime
-   use pumice_views, only: nowhere
+   use pumice_views, only: nowhere, distance
    use pumice_arrays
    implicit none
    private
@@ -13,34 +13,40 @@ module pumice_ectrans
    public :: make_buffered_allocator, reserve, reserve_gam, instantiate_allocator
    public :: get_allocation, get_allocation_gam, assign_ptr
    public :: create_growing_allocator, destroy_growing_allocator, register_free_function
+   public :: create_on_device, free_function ! for the modules in ectrans/
 
    integer, parameter :: alignment = 128
 
    type, public :: growing_allocation_type
       type(pumice_arena) :: ordinary, gam
       type(pumice_queue) :: queue
+      logical :: host_twin = .false.
    end type
 
    type :: request
       integer(i8) :: bytes = 0
       logical :: gam = .false.
       character(64) :: name = ''
-      type(pumice_reservation) :: reservation
+      type(pumice_reservation) :: reservation = pumice_reservation()
    end type
 
    ! It learns of its arenas only when it is instantiated, and so keeps the requests until then.
    type, public :: buffered_allocator
-      private
-      integer(i8) :: serial = 0
-      integer :: count = 0
-      type(request), allocatable :: requests(:)
-      type(growing_allocation_type), pointer :: growing => null()
+      type(growing_allocation_type), pointer :: ptr => null()
+      integer(i8), private :: serial = 0
+      integer, private :: count = 0
+      type(request), allocatable, private :: requests(:)
    end type
 
    type, public :: allocation_reservation_handle
       private
       integer(i8) :: serial = 0
       integer :: index = 0
+   end type
+
+   type :: twin_pair
+      type(c_ptr) :: host, device
+      integer(i8) :: bytes
    end type
 
    interface assign_ptr
@@ -61,27 +67,49 @@ module pumice_ectrans
    end interface
 
    integer(i8) :: allocators_made = 0
-   type(pumice_queue) :: latest_queue ! for ASSIGN_PTR, which is given nothing that leads to one
+
+   ! For ASSIGN_PTR, which is given nothing that leads to a device: the latest instantiation's.
+   type(pumice_queue) :: latest_queue
+   type(twin_pair), allocatable :: latest_twins(:)
 
 contains
 
    ! ---- The growing allocation ----
 
-   ! Without this call, or without a queue, it is on the default device's default stream. That
-   ! stream is never destroyed, so its queue is never released.
-   subroutine create_growing_allocator(alloc, queue)
+   ! Without this call, or without a queue, it is on the default device. With `host_twin`,
+   ! allocations are addresses in the twin, which directives translate.
+   subroutine create_growing_allocator(alloc, queue, host_twin)
       type(growing_allocation_type), intent(inout) :: alloc
       type(pumice_queue), intent(in), optional :: queue
+      logical, intent(in), optional :: host_twin
       type(pumice_device) :: device
-      call destroy_growing_allocator(alloc)
       if (present(queue)) then
-         alloc%queue = queue
+         call create_on_queue(alloc, queue, host_twin)
       else
          call pumice_device_open(device)
-         call conclude(c_queue_acquire(device%pointer, c_null_ptr, c_null_ptr, alloc%queue%pointer))
+         call create_on_device(alloc, device, host_twin)
       end if
-      call pumice_arena_create(alloc%queue, alloc%ordinary, alignment)
-      call pumice_arena_create(alloc%queue, alloc%gam, alignment)
+   end subroutine
+
+   ! The default stream is never destroyed, so its queue is never released.
+   subroutine create_on_device(alloc, device, host_twin)
+      type(growing_allocation_type), intent(inout) :: alloc
+      type(pumice_device), intent(in) :: device
+      logical, intent(in), optional :: host_twin
+      type(pumice_queue) :: queue
+      call conclude(c_queue_acquire(device%pointer, c_null_ptr, c_null_ptr, queue%pointer))
+      call create_on_queue(alloc, queue, host_twin)
+   end subroutine
+
+   subroutine create_on_queue(alloc, queue, host_twin)
+      type(growing_allocation_type), intent(inout) :: alloc
+      type(pumice_queue), intent(in) :: queue
+      logical, intent(in), optional :: host_twin
+      call destroy_growing_allocator(alloc)
+      alloc%queue = queue
+      alloc%host_twin = is_set(host_twin)
+      call pumice_arena_create(queue, alloc%ordinary, alignment, host_twin=host_twin)
+      call pumice_arena_create(queue, alloc%gam, alignment, host_twin=host_twin)
    end subroutine
 
    subroutine create_if_needed(alloc)
@@ -179,13 +207,21 @@ contains
       reserve_gam = add(allocator, sz, .true., who)
    end function
 
+   type(twin_pair) function pair_of(growing, r) result(pair)
+      type(growing_allocation_type), intent(in) :: growing
+      type(request), intent(in) :: r
+      type(pumice_arena) :: arena
+      arena = merge(growing%gam, growing%ordinary, r%gam)
+      call conclude(c_arena_get(arena%pointer, r%reservation, pair%device, pair%bytes))
+      call conclude(c_arena_get_twin(arena%pointer, r%reservation, pair%host, pair%bytes))
+   end function
+
    subroutine instantiate_allocator(allocator, growing_allocation)
       type(buffered_allocator), intent(inout) :: allocator
       type(growing_allocation_type), intent(inout), target :: growing_allocation
       integer :: i
       call create_if_needed(growing_allocation)
-      allocator%growing => growing_allocation
-      latest_queue = growing_allocation%queue
+      allocator%ptr => growing_allocation
       associate (ordinary => growing_allocation%ordinary, gam => growing_allocation%gam)
          call pumice_arena_reset(ordinary)
          call pumice_arena_reset(gam)
@@ -199,6 +235,9 @@ contains
          call pumice_arena_instantiate(ordinary)
          call pumice_arena_instantiate(gam)
       end associate
+      latest_queue = growing_allocation%queue
+      latest_twins = [(pair_of(growing_allocation, allocator%requests(i)), &
+                       i=1, merge(allocator%count, 0, growing_allocation%host_twin))]
    end subroutine
 
    ! A handle knows its kind, so either name takes either kind.
@@ -208,10 +247,11 @@ contains
       integer(c_int8_t), pointer :: bytes(:)
       if (reservation%index == 0 .or. reservation%serial /= allocator%serial) &
          call conclude(invalid('GET_ALLOCATION: the handle is not of this allocator'))
-      if (.not. associated(allocator%growing)) &
+      if (.not. associated(allocator%ptr)) &
          call conclude(invalid('GET_ALLOCATION: the allocator has not been instantiated'))
-      associate (r => allocator%requests(reservation%index), growing => allocator%growing)
-         call pumice_arena_get(merge(growing%gam, growing%ordinary, r%gam), r%reservation, bytes)
+      associate (r => allocator%requests(reservation%index), growing => allocator%ptr)
+         call pumice_arena_get(merge(growing%gam, growing%ordinary, r%gam), r%reservation, bytes, &
+                               twin=growing%host_twin)
       end associate
    end function
 
@@ -224,11 +264,26 @@ contains
 
    ! ---- Typed parts of an allocation ----
 
+   ! The device's memory for an address in a twin. Any other address is the device's already.
+   type(c_ptr) function on_device(address)
+      type(c_ptr), intent(in) :: address
+      integer(i8) :: offset
+      integer :: i
+      on_device = address
+      if (.not. allocated(latest_twins)) return
+      do i = 1, size(latest_twins)
+         offset = distance(latest_twins(i)%host, address)
+         if (offset >= 0 .and. offset < latest_twins(i)%bytes) &
+            on_device = transfer(transfer(latest_twins(i)%device, 0_c_intptr_t) + offset, address)
+      end do
+   end function
+
    ! `start` counts from 1. The fill is waited for, so it needs no stream.
    type(c_ptr) function part_of(src, start, length, set_value) result(address)
       integer(c_int8_t), pointer, intent(in) :: src(:)
       integer(c_size_t), intent(in) :: start, length
       logical, intent(in), optional :: set_value
+      integer(c_int8_t), target :: all_ones = -1
       if (start < 1 .or. length < 0 .or. length > size(src, kind=i8) - (start - 1)) &
          call conclude(invalid('ASSIGN_PTR: '//decimal(int(length, i8))//' bytes from byte ' &
                                //decimal(int(start, i8))//' are not within the allocation''s ' &
@@ -237,7 +292,8 @@ contains
       if (length == 0) return
       address = c_loc(src(start))
       if (.not. is_set(set_value)) return
-      call pumice_fill(latest_queue, src(start:start + length - 1), -1_c_int8_t)
+      call conclude(c_fill(latest_queue%pointer, on_device(address), int(length, i8), &
+                           c_loc(all_ones), 1))
       call conclude(c_queue_drain(latest_queue%pointer, forever))
    end function
 

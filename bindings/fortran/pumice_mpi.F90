@@ -37,6 +37,8 @@ end module
 
 module pumice_mpi
    use pumice_mpi_ranks
+   use pumice_mpi_shares, only: pumice_mpi_plan, pumice_mpi_message, pumice_mpi_start, &
+                                pumice_mpi_test, pumice_mpi_wait, pumice_mpi_plan_destroy
    use pumice_mpi_real32
    use pumice_mpi_real64
    use pumice_mpi_complex32
@@ -45,5 +47,4 @@ module pumice_mpi
    use pumice_mpi_int32
    use pumice_mpi_int64
    implicit none
-   private :: exchange
 end module

@@ -20,3 +20,8 @@ pumice_status pumice_fortran_comm_create(int ranks, pumice_device *device,
 {
     return pumice_mpi_comm_create(from_fortran(ranks), device, options, comm);
 }
+
+int pumice_fortran_no_rank(void)
+{
+    return MPI_PROC_NULL;
+}

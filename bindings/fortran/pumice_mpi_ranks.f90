@@ -1,17 +1,15 @@
 ! Devices and communicators for MPI ranks. Each call is the C call of the same name, and takes a
 ! communicator of the module `mpi` or of `mpi_f08`.
 module pumice_mpi_ranks
-   use mpi_f08, only: mpi_comm
    use pumice_c
-   use pumice_runtime, only: pumice_device, pumice_queue
-   use pumice_views, only: view, check_views
+   use pumice_runtime, only: pumice_device
    implicit none
    private
 
    public :: pumice_mpi_auto, pumice_mpi_direct, pumice_mpi_staged
    public :: pumice_mpi_aware_no, pumice_mpi_aware_unknown, pumice_mpi_aware_forced, &
              pumice_mpi_aware_yes
-   public :: pumice_mpi_device_open, pumice_mpi_comm_create, pumice_mpi_comm_destroy, exchange
+   public :: pumice_mpi_device_open, pumice_mpi_comm_create, pumice_mpi_comm_destroy
 
    enum, bind(c)
       enumerator :: pumice_mpi_auto = 1, pumice_mpi_direct, pumice_mpi_staged
@@ -28,6 +26,12 @@ module pumice_mpi_ranks
       character(:), allocatable :: reason
    end type
 
+   ! MPI defines the type so, and Fortran takes two such definitions for one type. Not using mpi_f08
+   ! lets the module build where MPI's own were made by another compiler.
+   type, bind(c) :: mpi_comm
+      integer(c_int) :: mpi_val
+   end type
+
    type, bind(c) :: c_options
       integer(c_size_t) :: size
       integer(c_int) :: path
@@ -40,13 +44,6 @@ module pumice_mpi_ranks
       integer(c_int) :: rank, ranks, awareness, path
       type(c_ptr) :: reason
       integer(c_int) :: neighbours
-   end type
-
-   type, bind(c) :: c_alltoallv_params
-      integer(c_size_t) :: size
-      integer(c_int64_t) :: element_bytes
-      type(c_ptr) :: send, receive, send_counts, receive_counts, send_offsets, receive_offsets
-      integer(c_int) :: earlier_failure
    end type
 
    interface pumice_mpi_device_open
@@ -79,11 +76,6 @@ module pumice_mpi_ranks
       integer(c_int) function c_comm_destroy(comm) bind(c, name='pumice_mpi_comm_destroy')
          import
          type(c_ptr), value :: comm
-      end function
-      integer(c_int) function c_alltoallv(comm, queue, params) bind(c, name='pumice_mpi_alltoallv')
-         import
-         type(c_ptr), value :: comm, queue
-         type(c_alltoallv_params), intent(in) :: params
       end function
    end interface
 
@@ -144,51 +136,4 @@ contains
       call conclude(c_comm_destroy(comm%pointer), stat)
       comm%pointer = c_null_ptr
    end subroutine
-
-   ! Checks what C cannot know, the arrays' sizes, and puts counts and offsets side by side.
-   integer(c_int) function read_shares(name, array, counts, offsets, shares) result(status)
-      character(*), intent(in) :: name
-      type(view), intent(in) :: array
-      integer(i8), intent(in) :: counts(0:)
-      integer(i8), intent(in), optional :: offsets(0:)
-      integer(i8), intent(out) :: shares(0:, :)
-      integer(i8) :: peer, next
-      logical :: short
-      status = check_views([name], [array])
-      short = size(counts) < size(shares, 1)
-      if (present(offsets)) short = short .or. size(offsets) < size(shares, 1)
-      if (short) status = invalid('the '//name//' counts and offsets need an entry for each of ' &
-                                  //decimal(size(shares, 1, i8))//' ranks')
-      next = 0
-      do peer = 0, size(shares, 1) - 1
-         if (status /= pumice_ok) return
-         if (present(offsets)) next = offsets(peer)
-         shares(peer, :) = [counts(peer), next]
-         if (counts(peer) <= 0 .or. next < 0) cycle
-         if (counts(peer) <= array%rows - next) then
-            next = next + counts(peer)
-         else
-            status = invalid('the share for rank '//decimal(peer)//' reaches past the ' &
-                             //decimal(array%rows)//' elements of `'//name//'`')
-         end if
-      end do
-   end function
-
-   integer(c_int) function exchange(comm, queue, send, receive, send_counts, receive_counts, &
-                                    send_offsets, receive_offsets) result(status)
-      type(pumice_mpi_comm), intent(in) :: comm
-      type(pumice_queue), intent(in) :: queue
-      type(view), intent(in) :: send, receive
-      integer(i8), intent(in) :: send_counts(:), receive_counts(:)
-      integer(i8), intent(in), optional :: send_offsets(:), receive_offsets(:)
-      integer(i8), target :: shares(max(comm%ranks, 1), 4)
-      type(c_alltoallv_params) :: params
-      status = read_shares('send', send, send_counts, send_offsets, shares(:comm%ranks, 1:2))
-      if (status == pumice_ok) status = read_shares('receive', receive, receive_counts, &
-                                                    receive_offsets, shares(:comm%ranks, 3:4))
-      params = c_alltoallv_params(c_sizeof(params), send%element_bytes, send%address, &
-                                  receive%address, c_loc(shares(1, 1)), c_loc(shares(1, 3)), &
-                                  c_loc(shares(1, 2)), c_loc(shares(1, 4)), status)
-      status = c_alltoallv(comm%pointer, queue%pointer, params)
-   end function
 end module

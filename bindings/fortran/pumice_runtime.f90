@@ -56,6 +56,20 @@ module pumice_runtime
          type(c_ptr), value :: context, block
          integer(c_int64_t), value :: bytes
       end subroutine
+      integer(c_int) function map_hook(context, host, block, bytes) bind(c)
+         import
+         type(c_ptr), value :: context, host, block
+         integer(c_int64_t), value :: bytes
+      end function
+      subroutine unmap_hook(context, host, block, bytes) bind(c)
+         import
+         type(c_ptr), value :: context, host, block
+         integer(c_int64_t), value :: bytes
+      end subroutine
+   end interface
+
+   interface pumice_arena_reserve
+      module procedure reserve_32, reserve_64
    end interface
 
 contains
@@ -131,14 +145,15 @@ contains
 
    ! ---- Arenas ----
 
-   subroutine pumice_arena_create(queue, arena, alignment, poison, stat)
+   subroutine pumice_arena_create(queue, arena, alignment, poison, stat, host_twin)
       type(pumice_queue), intent(in) :: queue
       type(pumice_arena), intent(out) :: arena
       integer, intent(in), optional :: alignment
-      logical, intent(in), optional :: poison
+      logical, intent(in), optional :: poison, host_twin
       integer, intent(out), optional :: stat
       type(c_arena_options) :: options
-      options = c_arena_options(c_sizeof(options), given_or(0, alignment), is_set(poison))
+      options = c_arena_options(c_sizeof(options), given_or(0, alignment), is_set(poison), &
+                                merge(1, 0, logical(is_set(host_twin))))
       call conclude(c_arena_create(queue%pointer, options, arena%pointer), stat)
    end subroutine
 
@@ -150,8 +165,7 @@ contains
    end subroutine
 
    ! Giving `steps`, the first and the last, implies pumice_lifetime_steps.
-   subroutine pumice_arena_reserve(arena, bytes, reservation, memory_class, lifetime, name, steps, &
-                                   stat)
+   subroutine reserve_64(arena, bytes, reservation, memory_class, lifetime, name, steps, stat)
       type(pumice_arena), intent(in) :: arena
       integer(i8), intent(in) :: bytes
       type(pumice_reservation), intent(out) :: reservation
@@ -174,6 +188,16 @@ contains
       call conclude(c_arena_reserve(arena%pointer, params, reservation), stat)
    end subroutine
 
+   subroutine reserve_32(arena, bytes, reservation, memory_class, lifetime, name, steps, stat)
+      type(pumice_arena), intent(in) :: arena
+      integer(c_int32_t), intent(in) :: bytes
+      type(pumice_reservation), intent(out) :: reservation
+      integer, intent(in), optional :: memory_class, lifetime, steps(2)
+      character(*), intent(in), optional :: name
+      integer, intent(out), optional :: stat
+      call reserve_64(arena, int(bytes, i8), reservation, memory_class, lifetime, name, steps, stat)
+   end subroutine
+
    subroutine pumice_arena_instantiate(arena, stat)
       type(pumice_arena), intent(in) :: arena
       integer, intent(out), optional :: stat
@@ -193,32 +217,42 @@ contains
       call conclude(c_arena_reset(arena%pointer), stat)
    end subroutine
 
-   type(c_arena_hook) function hook_of(allocated, freeing, context) result(hook)
+   type(c_arena_hook) function hook_of(allocated, freeing, context, map, unmap) result(hook)
       procedure(allocated_hook), optional :: allocated
       procedure(freeing_hook), optional :: freeing
       type(c_ptr), intent(in), optional :: context
+      procedure(map_hook), optional :: map
+      procedure(unmap_hook), optional :: unmap
       hook%size = c_sizeof(hook)
       if (present(allocated)) hook%allocated = c_funloc(allocated)
       if (present(freeing)) hook%freeing = c_funloc(freeing)
       if (present(context)) hook%context = context
+      if (present(map)) hook%map = c_funloc(map)
+      if (present(unmap)) hook%unmap = c_funloc(unmap)
    end function
 
-   subroutine pumice_arena_add_hook(arena, allocated, freeing, context, stat)
+   subroutine pumice_arena_add_hook(arena, allocated, freeing, context, stat, map, unmap)
       type(pumice_arena), intent(in) :: arena
       procedure(allocated_hook), optional :: allocated
       procedure(freeing_hook), optional :: freeing
       type(c_ptr), intent(in), optional :: context
+      procedure(map_hook), optional :: map
+      procedure(unmap_hook), optional :: unmap
       integer, intent(out), optional :: stat
-      call conclude(c_arena_add_hook(arena%pointer, hook_of(allocated, freeing, context)), stat)
+      call conclude(c_arena_add_hook(arena%pointer, &
+                                     hook_of(allocated, freeing, context, map, unmap)), stat)
    end subroutine
 
-   subroutine pumice_arena_remove_hook(arena, allocated, freeing, context, stat)
+   subroutine pumice_arena_remove_hook(arena, allocated, freeing, context, stat, map, unmap)
       type(pumice_arena), intent(in) :: arena
       procedure(allocated_hook), optional :: allocated
       procedure(freeing_hook), optional :: freeing
       type(c_ptr), intent(in), optional :: context
+      procedure(map_hook), optional :: map
+      procedure(unmap_hook), optional :: unmap
       integer, intent(out), optional :: stat
-      call conclude(c_arena_remove_hook(arena%pointer, hook_of(allocated, freeing, context)), stat)
+      call conclude(c_arena_remove_hook(arena%pointer, &
+                                        hook_of(allocated, freeing, context, map, unmap)), stat)
    end subroutine
 
    subroutine pumice_arena_read_usage(arena, memory_class, usage, name, stat)

@@ -44,19 +44,24 @@ contains
    ! ---- Arenas ----
 
    ! Finds the part of a reservation that starts `offset` bytes in. It settles `all_that_fit`.
-   logical function carve(arena, reservation, element_bytes, extents, offset, address, stat)
+   logical function carve(arena, reservation, element_bytes, extents, offset, twin, address, stat)
       type(pumice_arena), intent(in) :: arena
       type(pumice_reservation), intent(in) :: reservation
       integer(i8), intent(in) :: element_bytes
       integer(i8), intent(inout) :: extents(:)
       integer(i8), intent(in), optional :: offset
+      logical, intent(in), optional :: twin
       type(c_ptr), intent(out) :: address
       integer, intent(out), optional :: stat
       integer(i8) :: bytes, start
       integer(c_int) :: status
       start = 0
       if (present(offset)) start = offset
-      status = c_arena_get(arena%pointer, reservation, address, bytes)
+      if (is_set(twin)) then
+         status = c_arena_get_twin(arena%pointer, reservation, address, bytes)
+      else
+         status = c_arena_get(arena%pointer, reservation, address, bytes)
+      end if
       if (status == pumice_ok) status = fit(bytes, start, element_bytes, extents)
       call conclude(status, stat)
       carve = status == pumice_ok

@@ -1,4 +1,4 @@
-# find_package(Pumice [COMPONENTS fortran mpi mpi_fortran])
+# find_package(Pumice [COMPONENTS fortran ectrans mpi mpi_fortran])
 #
 # Every project gets Pumice::pumice, ::pumice_static, ::blas, ::command and pumice_add_kernels.
 # Each component adds the target of its name, and `fortran` also ::fortran_static.

@@ -122,7 +122,10 @@ def test_c(block):
         pumice("cc", "example.c", "-o", "example.pmk", "--targets", "gfx1030,sm_80,cpu")
         assert len(bundle_images("example.pmk")) == 3
     else:
-        run("cc", "-Wall", "-Werror", "example.c", *flags("pumice"))
+        compiler, package = (
+            ("mpicc", "pumice-mpi") if "MPI_Init" in block.text else ("cc", "pumice")
+        )
+        run(compiler, "-Wall", "-Werror", "example.c", *flags(package))
         check_output(block)
 
 

@@ -82,7 +82,7 @@ def test_the_source_builds_and_passes_with_mpich():
         passes(2, f"./{name}", *tests, env=on_standin(MI300A), **mpich)
 
     built("examples/legendre")
-    order = re.findall(r"\w+\.[fF]90", Path("fortran/CMakeLists.txt").read_text())
+    order = re.findall(r"pumice\w*\.[fF]90", Path("fortran/CMakeLists.txt").read_text())
     sources = [*(f"fortran/{name}" for name in order), ROOT / "examples/legendre.f90"]
     run("mpifort.mpich", *sources, *objects, *pumice, "-fopenmp", "-o", "legendre")
     assert checksum(mpirun(2, "./legendre", **mpich)) > 0

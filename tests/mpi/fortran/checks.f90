@@ -29,7 +29,7 @@ contains
       integer, intent(in) :: bytes
       integer, intent(in), optional :: memory_class
       call pumice_arena_reset(arena)
-      call pumice_arena_reserve(arena, int(bytes, int64), plan, memory_class)
+      call pumice_arena_reserve(arena, bytes, plan, memory_class)
       call pumice_arena_instantiate(arena)
    end function
 
