@@ -293,7 +293,7 @@ static void beside_products(void)
     planner = contenders[1].comm;
     for (products = 1; products <= 4; products *= 2)
         for (int64_t sent = LARGEST / 4; sent <= LARGEST; sent *= 4) {
-            char name[16];
+            char name[32];
             snprintf(name, sizeof name, "%d GEMM", products);
             race(name, sent, contenders, 3);
         }
