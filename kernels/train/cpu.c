@@ -64,24 +64,24 @@ static void add_entries(const train_args *args, uint32_t begin, uint32_t end, bo
 
 /* ---- Updating a row ---- */
 
-/* Turns the sum into the full gradient, and brings the row's own state up to date. */
+/* Brings the row's own state up to date. */
 SIMD_INLINE struct row_step begin_row(const train_args *args, const struct update_rule *rule,
                                       const struct run *run, pumice_optimizer optimizer,
-                                      pumice_type type, floats *sum)
+                                      const floats *sum)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
     const struct corrections corrections = args->batch.facts[run->head.feature].corrections;
+    if (!is_rowwise(optimizer))
+        return step_row(optimizer, rule, corrections, 0, 0);
     const int64_t columns = feature->table.columns;
     floats squares = {0};
     for (int64_t column = 0; column < columns; column += LANES, sum++) {
         floats weights = {0};
         if (rule->l2_decay != 0)
-            weights = load_row(run->row, type, column, columns - column);
-        *sum = full_gradient(rule, *sum, weights);
-        squares += *sum * *sum;
+            weights = load_row(run->row, (pumice_type)feature->type, column, columns - column);
+        floats gradient = full_gradient(rule, *sum, weights);
+        squares += gradient * gradient;
     }
-    if (!is_rowwise(optimizer))
-        return step_row(optimizer, rule, corrections, 0, 0);
     float *state = slot_row(feature, optimizer, element_slots(optimizer),
                             row_of_item(args, feature, run->begin));
     struct row_step step =
@@ -90,17 +90,15 @@ SIMD_INLINE struct row_step begin_row(const train_args *args, const struct updat
     return step;
 }
 
-/* Updates the row's state, and leaves its new weights in `sum`. */
+/* Updates the row's state and, if it is f32, the row. Other types' weights are left in `sum`. */
 SIMD_INLINE void apply_optimizer(const train_args *args, const struct run *run,
-                                 pumice_optimizer optimizer, floats *sum)
+                                 pumice_optimizer optimizer, pumice_type type, floats *sum)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
     const struct update_rule rule = rule_of(args);
-    const pumice_type type = (pumice_type)feature->type;
     const int64_t columns = feature->table.columns, row = row_of_item(args, feature, run->begin);
-    const struct row_step step = begin_row(args, &rule, run, optimizer, type, sum);
-    const char *weights = run->row;
-    char *states[MOST_ELEMENT_SLOTS] = {0};
+    const struct row_step step = begin_row(args, &rule, run, optimizer, sum);
+    char *weights = run->row, *states[MOST_ELEMENT_SLOTS] = {0};
     for (int slot = 0; slot < element_slots(optimizer); slot++)
         states[slot] = (char *)slot_row(feature, optimizer, slot, row);
     for (int64_t column = 0; column < columns; column += LANES, sum++) {
@@ -108,20 +106,24 @@ SIMD_INLINE void apply_optimizer(const train_args *args, const struct run *run,
         struct columns values = {load_row(weights, type, column, left)};
         for (int slot = 0; slot < element_slots(optimizer); slot++)
             values.state[slot] = load_row(states[slot], PUMICE_F32, column, left);
-        values = step_columns(optimizer, &rule, step, values, *sum);
+        values = step_columns(optimizer, &rule, step, values,
+                              full_gradient(&rule, *sum, values.weights));
         for (int slot = 0; slot < element_slots(optimizer); slot++)
             store_row(states[slot], PUMICE_F32, column, left, values.state[slot]);
-        *sum = values.weights;
+        if (type == PUMICE_F32)
+            store_row(weights, type, column, left, values.weights);
+        else
+            *sum = values.weights;
     }
 }
 
-SIMD_INLINE void store_weights(const train_args *args, const struct run *run, pumice_type type,
-                               floats *weights)
+SIMD_INLINE void store_halves(const train_args *args, const struct run *run, pumice_type type,
+                              floats *weights)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
     const int64_t columns = feature->table.columns;
     char *row = run->row;
-    if (type != PUMICE_F32 && rounds_at_random(feature)) {
+    if (rounds_at_random(feature)) {
         uint32_t salt = salt_of_run(args, run),
                  padded = (uint32_t)(columns + LANES - 1) / LANES * LANES;
         float *values = (float *)weights;
@@ -133,17 +135,23 @@ SIMD_INLINE void store_weights(const train_args *args, const struct run *run, pu
 }
 
 #define OPTIMIZER_CASE(optimizer, ...) \
-    case optimizer: apply_optimizer(args, run, optimizer, sum); break;
+    case optimizer: apply_optimizer(args, run, optimizer, type, sum); break;
 
-static void update_row(const train_args *args, const struct run *run, float *gradient)
+SIMD_INLINE void update_row_of(const train_args *args, const struct run *run, pumice_type type,
+                               floats *sum)
 {
-    floats *sum = (floats *)gradient;
     switch (args->optimizer) {
         OPTIMIZER_TABLE(OPTIMIZER_CASE)
     case PUMICE_NO_OPTIMIZER: __builtin_unreachable();
     }
+    if (type != PUMICE_F32)
+        store_halves(args, run, type, sum);
+}
+
+static void update_row(const train_args *args, const struct run *run, float *gradient)
+{
     DISPATCH_FLOAT_TYPE((pumice_type)args->batch.features[run->head.feature].type, type,
-                        store_weights(args, run, type, sum));
+                        update_row_of(args, run, type, (floats *)gradient));
 }
 
 static float dot(const train_args *args, const struct source *source, const char *row)
