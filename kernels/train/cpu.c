@@ -117,10 +117,11 @@ SIMD_INLINE void apply_optimizer(const train_args *args, const struct run *run,
     }
 }
 
-SIMD_INLINE void store_halves(const train_args *args, const struct run *run, pumice_type type,
+SIMD_INLINE void store_halves(const train_args *args, const struct run *run, bool is_f16,
                               floats *weights)
 {
     const struct feature *feature = &args->batch.features[run->head.feature];
+    const pumice_type type = is_f16 ? PUMICE_F16 : PUMICE_BF16;
     const int64_t columns = feature->table.columns;
     char *row = run->row;
     if (rounds_at_random(feature)) {
@@ -145,7 +146,7 @@ SIMD_INLINE void update_row_of(const train_args *args, const struct run *run, pu
     case PUMICE_NO_OPTIMIZER: __builtin_unreachable();
     }
     if (type != PUMICE_F32)
-        store_halves(args, run, type, sum);
+        store_halves(args, run, type == PUMICE_F16, sum);
 }
 
 static void update_row(const train_args *args, const struct run *run, float *gradient)

@@ -26,7 +26,8 @@ PUMICE_INLINE double block_total(double value)
 
 PUMICE_KERNEL(sum_squares, norm_args, args)
 {
-    int64_t count = norm_entries(args), groups = args->part_count * (NORM_THREADS / NORM_LANES);
+    int64_t count = norm_entries(args),
+            groups = (int64_t)args->part_count * (NORM_THREADS / NORM_LANES);
     double sum = 0;
     for (int64_t entry = pumice_global_thread() / NORM_LANES; entry < count; entry += groups)
         sum += entry_squares(args, entry, pumice_thread() % NORM_LANES, NORM_LANES);
