@@ -85,22 +85,21 @@ endif()
 
 pumice_layer(pumice_timing cli/bench/timing.c USES pumice_base) # for benchmarks of libpumice.so
 pumice_layer(pumice_conformance src/conformance/*.c USES pumice_core)
-pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c USES pumice_core pumice_cc)
+pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c cli/bench/peers/*.c
+             USES pumice_core pumice_cc)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
-               cli/quantize.c cli/selftest.c cli/shape_list.c cli/tune.c cli/tune_gemm.c)
+               cli/hardware_report.c cli/quantize.c cli/selftest.c cli/shape_list.c cli/tune.c
+               cli/tune_gemm.c)
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 
 include(cmake/Blas.cmake)
 include(cmake/Diagnose.cmake)
 
-add_executable(gemm_peers bench/gemm_peers.c bench/gemm_cublas.c)
-target_link_libraries(gemm_peers PRIVATE pumice_cli)
 add_executable(predict_gemm_costs bench/gemm_costs/predict.c)
 target_link_libraries(predict_gemm_costs PRIVATE pumice_core)
-set_target_properties(gemm_peers predict_gemm_costs PROPERTIES
-                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set_target_properties(predict_gemm_costs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 
 include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)

@@ -1,6 +1,6 @@
-"""Draws the output of gemm_peers as an SVG of ratios, and prints their geometric means.
+"""Draws the listed products as an SVG of ratios, and prints their geometric means.
 
-gemm_peers cuda:0 | python3 bench/gemm_plot.py docs/gemm.svg
+pumice bench gemm --peer --listed | python3 bench/gemm_plot.py docs/gemm.svg
 """
 
 import math

@@ -160,6 +160,11 @@ int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t
     return value;
 }
 
+int shrink_value(const char *text)
+{
+    return (int)integer_value("--shrink", text, 1, 1024, 1);
+}
+
 double real_value(const char *flag, const char *text, double otherwise)
 {
     if (!text)

@@ -16,7 +16,7 @@ struct command {
 
 extern const struct command devices_command, embed_command, quantize_command, gemm_command,
     bench_command, cc_command, selftest_command, tune_command, inspect_command, doctor_command,
-    run_program_command, tune_env_command, tune_gemm_command;
+    report_command, run_program_command, tune_env_command, tune_gemm_command;
 
 struct words {
     const char *items[MOST_REPEATS + 1]; /* NULL ends them */
@@ -38,6 +38,9 @@ struct flag {
     {"device", 0, "NAME", "cpu, cuda:N or hip:N (default: $PUMICE_DEVICE, else the best)", \
      .text = (destination)}
 
+#define SHRINK_FLAG(destination) \
+    {"shrink", 0, "N", "for a slow device: time smaller cases, and briefly", .text = (destination)}
+
 /* Fills in the flags' destinations, and gives the operands, of which there must be from `least` to
  * `most`. A flag without a name ends the list. It exits on --help and on wrong usage. */
 struct words parse_arguments(const struct command *command, const struct flag *flags, int argc,
@@ -57,6 +60,7 @@ __attribute__((format(printf, 1, 2), noreturn)) void usage_error(const char *for
 int choice_value(const char *flag, const char *text, const char *const *choices);
 int64_t integer_value(const char *flag, const char *text, int64_t least, int64_t most,
                       int64_t otherwise);
+int shrink_value(const char *text);
 double real_value(const char *flag, const char *text, double otherwise);
 pumice_type type_value(const char *flag, const char *text, bool allow_f64);
 pumice_quantization quantization_value(const char *flag, const char *text);

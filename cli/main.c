@@ -9,7 +9,7 @@
 static const struct command *const commands[] = {
     &devices_command, &embed_command,    &quantize_command, &gemm_command,
     &bench_command,   &inspect_command,  &doctor_command,   &run_program_command,
-    &tune_command,    &selftest_command, &cc_command,
+    &tune_command,    &selftest_command, &report_command,   &cc_command,
 };
 
 static void print_overview(FILE *out)

@@ -156,7 +156,7 @@ static pumice_status run(int argc, char **argv)
 {
     static struct tuner tuner;
     static struct words logs;
-    const char *device = NULL, *output = NULL, *type = NULL, *most = NULL;
+    const char *device = NULL, *output = NULL, *type = NULL, *most = NULL, *shrink = NULL;
     const struct flag flags[] = {
         {"log", 0, "FILE", "tune the shapes in a $PUMICE_GEMM_LOG, or in a list",
          .repeated = &logs},
@@ -166,12 +166,15 @@ static pumice_status run(int argc, char **argv)
         {"candidates", 0, "N", "how many of the likeliest to time (default: 24)", .text = &most},
         {"dry-run", 0, NULL, "measure, and save nothing", .present = &tuner.dry_run},
         {"verbose", 'v', NULL, "print every candidate's time", .present = &tuner.verbose},
+        {"shrink", 0, "N", "for a slow device: time briefly, on fewer copies of the inputs",
+         .text = &shrink},
         DEVICE_FLAG(&device),
         {0},
     };
     struct words shapes = parse_arguments(&tune_gemm_command, flags, argc, argv, 0, MOST_REPEATS);
     tuner.defaults.type = type_value("--type", type, true);
     tuner.most_candidates = (int)integer_value("--candidates", most, 1, MOST_CANDIDATES, 24);
+    tuner.bench.shrink = shrink_value(shrink);
     if (!shapes.count && !logs.count)
         usage_error("give some shapes, or --log");
     for (int i = 0; i < shapes.count; i++)

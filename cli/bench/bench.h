@@ -1,4 +1,4 @@
-/* Measuring and reporting, for `pumice bench` and for the comparisons in bench/. */
+/* Measuring and reporting, for `pumice bench` and `pumice tune gemm`. */
 #pragma once
 
 #include "cli/bench/timing.h"
@@ -11,6 +11,11 @@ struct bench {
     const char *only;   /* run only the cases whose names contain this */
     const char *kernel; /* forced, or NULL */
     bool brief;         /* races are a rough first look */
+    int shrink;         /* at least 1: sizes are divided by it, for a slow device */
+    int cases;          /* of each kind of product */
+    uint64_t seed;      /* that they are drawn from */
+    bool listed;        /* a fixed list of products takes their place */
+    bool with_peer;     /* the usual library's GEMM is timed too */
     json_t *results;    /* NULL when printing text */
 };
 
@@ -71,16 +76,6 @@ pumice_status fetch_element(struct bench *bench, const void *array, pumice_type 
 
 /* ---- Suites ---- */
 
-/* Another library's GEMM, which puts its work on the queue's stream. */
-struct gemm_peer {
-    const char *name;
-    pumice_status (*enqueue)(pumice_queue *queue, const pumice_gemm_params *params);
-    bool direct; /* it cannot be captured */
-};
-
-/* Each list is NULL, or holds up to two peers and ends without a name. */
-pumice_status bench_gemm_against(struct bench *bench, const struct gemm_peer *peers,
-                                 const struct gemm_peer *group_peers);
 pumice_status bench_gemm(struct bench *bench);
 pumice_status bench_embed(struct bench *bench);
 pumice_status bench_host_tables(struct bench *bench); /* a part of bench_embed */

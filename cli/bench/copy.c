@@ -30,6 +30,7 @@ pumice_status copy_bandwidth(struct bench *bench, double *bytes_per_second)
 {
     int64_t bytes = MIN(bench->job.info.backend == PUMICE_CPU ? LARGE_COPY : 2 * GIB,
                         (int64_t)bench->job.info.memory_bytes / 16 / MIB * MIB);
+    bytes = round_up(bytes / bench->shrink / bench->shrink, KIB);
     struct random_fill fill;
     void *from, *to;
     TRY(random_fill_create(bench, PUMICE_F16, &fill));

@@ -75,9 +75,10 @@ static pumice_status measure(struct bench *bench, const char *name, int64_t colu
         TRY(copy_bandwidth(bench, ceiling));
     struct job *job = &bench->job;
     bool gpu = job->info.backend != PUMICE_CPU;
-    int64_t batch = gpu ? 65536 : 8192;
-    int64_t rows =
-        MIN(gpu ? 10000000 : 1000000, (int64_t)job->info.memory_bytes / 4 / (2 * columns));
+    int64_t area = (int64_t)bench->shrink * bench->shrink;
+    int64_t batch = divide_up(gpu ? 65536 : 8192, area);
+    int64_t rows = MIN(divide_up(gpu ? 10000000 : 1000000, area),
+                       (int64_t)job->info.memory_bytes / 4 / (2 * columns));
     struct lookups lookup = {
         job->queue,
         access_bytes,

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "base/util.h"
 
-enum { SAMPLES_CHECKED = 24, SET_ALIGNMENT = 128 /* elements */ };
+enum { SAMPLES_CHECKED = 24, SET_ALIGNMENT = 128 /* elements */, FOREIGN_VALUES = 1024 };
 
 static int element_bytes(const struct gemm_case *product, int array)
 {
@@ -139,6 +139,13 @@ pumice_status gemm_case_of_groups(struct bench *bench, pumice_gemm_params params
     return make_arrays(bench, product);
 }
 
+pumice_status gemm_case_add_foreign_kernel(struct bench *bench, struct gemm_case *product)
+{
+    TRY(job_alloc(&bench->job, PUMICE_MEMORY_DEVICE, sizeof(float[2][FOREIGN_VALUES]),
+                  (void **)&product->foreign));
+    return pumice_fill(product->queue, product->foreign, sizeof(float[FOREIGN_VALUES]), "", 1);
+}
+
 pumice_gemm_params gemm_case_params(const struct gemm_case *product, int set)
 {
     pumice_gemm_params params = product->params;
@@ -159,6 +166,11 @@ pumice_status gemm_case_enqueue(void *context, int set)
 {
     const struct gemm_case *product = context;
     pumice_gemm_params params = gemm_case_params(product, set);
+    if (product->foreign)
+        TRY(pumice_convert(product->queue, &(pumice_convert_params){
+                                               sizeof(pumice_convert_params), 1, FOREIGN_VALUES,
+                                               product->foreign, product->foreign + FOREIGN_VALUES,
+                                               .from_type = PUMICE_F32, .to_type = PUMICE_BF16}));
     return product->enqueue(product->queue, &params);
 }
 

@@ -17,6 +17,7 @@ struct gemm_case {
     int64_t set_steps[3]; /* elements of A, B and C from one set to the next */
     void **lists;         /* for an indirect batch: each set's lists of A, B and C */
     double flops;
+    float *foreign; /* NULL, or memory for another kernel to work on before each call */
 };
 
 /* The memory is the job's. */
@@ -26,6 +27,10 @@ pumice_status gemm_case_of_shape(struct bench *bench, const struct gemm_shape *s
 /* The groups must outlive the case, and lie in the arrays in their order. */
 pumice_status gemm_case_of_groups(struct bench *bench, pumice_gemm_params params,
                                   struct gemm_case *product);
+
+/* In a model other kernels run between the products. They know nothing of them, so no product can
+ * start before the last has ended, and their time counts here too. */
+pumice_status gemm_case_add_foreign_kernel(struct bench *bench, struct gemm_case *product);
 
 /* The call for one set. It points into the case. */
 pumice_gemm_params gemm_case_params(const struct gemm_case *product, int set);

@@ -6,27 +6,28 @@
 #include "base/util.h"
 #include "pumice/gemm.h"
 
-enum { LEGENDRE_WAVES = 640, LEGENDRE_LATITUDES = 640, LEGENDRE_FIELDS = 274 };
+enum { LEGENDRE_WAVES = 640, LEGENDRE_FIELDS = 274 };
 
-/* The latitudes of one hemisphere of an octahedral grid that are long enough to carry the wave. */
-static inline int64_t latitudes_carrying(int wave)
+/* The latitudes of one hemisphere of an octahedral grid that are long enough to carry the wave.
+ * The hemisphere has as many as there are waves. */
+static inline int64_t latitudes_carrying(int wave, int waves)
 {
     int64_t count = 0;
-    for (int i = 0; i < LEGENDRE_LATITUDES; i++) {
-        double cosine = sin((i + 0.5) * M_PI / 2 / LEGENDRE_LATITUDES), points = 20 + 4 * i;
+    for (int i = 0; i < waves; i++) {
+        double cosine = sin((i + 0.5) * M_PI / 2 / waves), points = 20 + 4 * i;
         count += (points - 1) / (2 + cosine * cosine) - 1 >= wave;
     }
     return count;
 }
 
 /* A holds the polynomials, a row of latitudes for each degree, and the inverse transposes it. */
-static inline void legendre_groups(bool inverse, pumice_gemm_group groups[LEGENDRE_WAVES])
+static inline void legendre_groups(bool inverse, int waves, pumice_gemm_group *groups)
 {
     pumice_gemm_group next = {sizeof next, .n = LEGENDRE_FIELDS,
                               .ldb = round_up(LEGENDRE_FIELDS, 8),
                               .ldc = round_up(LEGENDRE_FIELDS, 8)};
-    for (int wave = 0; wave < LEGENDRE_WAVES; wave++) {
-        int64_t latitudes = latitudes_carrying(wave), degrees = (LEGENDRE_WAVES - wave + 2) / 2;
+    for (int wave = 0; wave < waves; wave++) {
+        int64_t latitudes = latitudes_carrying(wave, waves), degrees = (waves - wave + 2) / 2;
         next.m = inverse ? latitudes : degrees;
         next.k = inverse ? degrees : latitudes;
         next.lda = round_up(latitudes, 8);

@@ -16,21 +16,22 @@ enum {
 
 #define GPU_TURN_SECONDS 0.002
 #define CPU_TURN_SECONDS 0.05
+#define LONG_CALL_SECONDS 0.2
 
-/* A brief race has fewer repeats, of shorter turns. */
+/* A brief race has fewer repeats, of shorter turns. One of long calls has as few. */
 enum { BRIEF_REPEATS = 3, BRIEF_SHARE = 10 };
 
 int sets_for(const struct bench *bench, int64_t bytes)
 {
     int64_t beyond_caches = bench->job.info.backend == PUMICE_CPU ? 64 * MIB : 256 * MIB;
-    return (int)MIN(MOST_CALLS, divide_up(beyond_caches, MAX(bytes, 1)));
+    return (int)divide_up(MIN(MOST_CALLS, divide_up(beyond_caches, MAX(bytes, 1))), bench->shrink);
 }
 
 /* A contender's turn: a number of calls, recorded as a graph on a GPU. */
 struct turn {
     pumice_queue *queue;
     const struct contender *contender;
-    bool has_rivals;
+    bool has_rivals, is_long;
     int calls, sets;
     pumice_graph *graph;
 };
@@ -88,6 +89,7 @@ static pumice_status prepare_turn(struct turn *turn, bool brief)
     double seconds;
     turn->calls = 1;
     TRY(time_turn(turn, &seconds));
+    turn->is_long = seconds > LONG_CALL_SECONDS;
     double wanted = (gpu ? GPU_TURN_SECONDS : CPU_TURN_SECONDS) / MAX(seconds, 1e-9);
     wanted /= brief ? BRIEF_SHARE : 1;
     turn->calls = (int)round_up((int64_t)MIN(wanted + 1, MOST_CALLS), turn->sets);
@@ -114,9 +116,12 @@ static pumice_status run_turns(const struct bench *bench, struct turn *turns, in
                                double *medians)
 {
     int repeats = device_is_gpu(bench->job.device) ? GPU_REPEATS : CPU_REPEATS;
-    repeats = bench->brief ? BRIEF_REPEATS : repeats;
-    for (int i = 0; i < count; i++)
-        TRY(prepare_turn(&turns[i], bench->brief));
+    bool brief = bench->brief || bench->shrink > 1;
+    for (int i = 0; i < count; i++) {
+        TRY(prepare_turn(&turns[i], brief));
+        if (brief || turns[i].is_long)
+            repeats = BRIEF_REPEATS;
+    }
     return take_turns((struct turns){time_contender, turns, count, .repeats = repeats}, medians);
 }
 

@@ -41,7 +41,7 @@ void bench_report(struct bench *bench, struct figure figure)
                                         figure.kernel));
         return;
     }
-    printf("%-6s %-40s %9.2f %-8s", bench->suite, figure.name, figure.value, figure.unit);
+    printf("%-6s %-44s %9.2f %-8s", bench->suite, figure.name, figure.value, figure.unit);
     if (figure.peer)
         printf(" %5.2fx %s (%.2f)", figure.value / figure.peer_value, figure.peer,
                figure.peer_value);

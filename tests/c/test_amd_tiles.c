@@ -57,7 +57,7 @@ static struct choice choose(const char *target, int units, pumice_gemm_params pa
 static double legendre_fill(const char *target, int units, pumice_type type, bool inverse)
 {
     pumice_gemm_group groups[LEGENDRE_WAVES];
-    legendre_groups(inverse, groups);
+    legendre_groups(inverse, LEGENDRE_WAVES, groups);
     struct choice choice = choose(
         target, units,
         (pumice_gemm_params){

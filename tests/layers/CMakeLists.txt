@@ -28,3 +28,10 @@ if(TARGET CUDA::cublas AND TARGET CUDA::cublasLt)
   target_compile_options(cublas_caller PRIVATE -Wno-sign-conversion -Wno-sign-compare)
   target_link_libraries(cublas_caller PRIVATE layer_vendor CUDA::cublas CUDA::cublasLt)
 endif()
+
+# A rocBLAS for `pumice bench gemm --peer` to find on the emulator: the handles, with the layer's products.
+add_library(peer_rocblas MODULE handles.c)
+target_compile_options(peer_rocblas PRIVATE -Wno-unused-parameter)
+target_link_libraries(peer_rocblas PRIVATE -Wl,--no-as-needed pumice_rocblas emulator)
+set_target_properties(peer_rocblas PROPERTIES C_VISIBILITY_PRESET default OUTPUT_NAME rocblas
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/peer)

@@ -13,6 +13,11 @@ void rocblas_initialize(void)
     puts("Tensile is loaded");
 }
 
+int rocblas_get_version_string(char *text, size_t bytes)
+{
+    return snprintf(text, bytes, "stand-in") < 0;
+}
+
 int rocblas_create_handle(struct handle **handle)
 {
     *handle = &the_handle;

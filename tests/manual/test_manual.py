@@ -22,6 +22,7 @@ CANNOT_RUN = {
     r"cuda:0": "it needs an NVIDIA GPU",
     r"tune env -- ": "only AMD's GPUs have a list of settings to try",
     r"acc_device_not_host": "it needs a GPU that OpenACC can use, and was only compiled",
+    r"bench gemm --peer|pumice report": "it takes minutes; other tests run it on smaller cases",
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
     r"_peers\S* (\S+ )?cpu": "it is a benchmark of many minutes",
 }

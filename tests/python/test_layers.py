@@ -183,6 +183,17 @@ def test_run_serves_only_the_gpus_that_nothing_else_helps():
     assert machine.run("--gemm", "yes", "true").returncode == 2
 
 
+def test_run_steers_pytorch_to_rocblas_on_amd_when_asked_to_serve_it():
+    steering = {"TORCH_BLAS_PREFER_HIPBLASLT": "0", "DISABLE_ADDMM_CUDA_LT": "1"}
+    machine = Machine("gfx1201", kernels=["gfx1201"])
+    assert machine.settings() == {}
+    assert steering.items() <= machine.settings("--gemm", "always").items()
+    theirs = machine.settings("--gemm", "always", TORCH_BLAS_PREFER_HIPBLASLT="1")
+    assert theirs.keys() & steering.keys() == {"DISABLE_ADDMM_CUDA_LT"}
+    hidden = machine.settings("--gemm", "always", ROCR_VISIBLE_DEVICES="")
+    assert not hidden.keys() & steering.keys()
+
+
 def test_run_adds_to_what_is_preloaded_already():
     machine = Machine()
     assert machine.settings("--gemm", "always", LD_PRELOAD="libm.so.6") == {

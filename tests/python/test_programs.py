@@ -185,6 +185,22 @@ def test_bench_reports_json(suite, case):
     assert result["value"] > 0
 
 
+def drawn_products(*options):
+    said = pumice("bench", "gemm", "--json", "--device", "cpu", "--shrink", "16", *options).stdout
+    return {result["case"]: result["value"] for result in json.loads(said)["results"]}
+
+
+def test_a_seed_gives_the_same_products_however_many_are_drawn():
+    few, more = (drawn_products("--only", "tiny", "--seed", "5", "--cases", n) for n in "13")
+    *cases, mean, least = more
+    assert list(few) == cases[:1]
+    assert cases[0] not in drawn_products("--only", "tiny", "--seed", "6", "--cases", "1")
+    speeds = [more[case] for case in cases]
+    assert (mean, least) == ("tiny: geometric mean of 3", "tiny: least")
+    assert more[mean] == pytest.approx(np.prod(speeds) ** (1 / 3), rel=1e-4)
+    assert more[least] == min(speeds)
+
+
 # ---- Traces ----
 
 

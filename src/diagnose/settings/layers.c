@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/targets.h"
+#include "base/util.h"
 #include "diagnose/machine/overrides.h"
 
 #define PRELOAD_VARIABLE "LD_PRELOAD"
@@ -52,6 +53,16 @@ static void put(struct region *region, struct plan *plan, struct decision new)
     APPEND(region, plan->decisions, new);
 }
 
+static void put_unless_set(struct region *region, struct plan *plan, struct decision new)
+{
+    const char *theirs = planned_value(plan, new.variable);
+    if (!theirs)
+        put(region, plan, new);
+    else if (getenv(new.variable))
+        put(region, plan,
+            (struct decision){DECISION_KEPT, new.variable, theirs, "it is set already"});
+}
+
 static const char *obstacle(struct region *region, const char *path)
 {
     if (!path_exists(path))
@@ -76,6 +87,26 @@ static bool preload(struct region *region, struct plan *plan, const char *path, 
     return true;
 }
 
+/* No layer serves hipBLASLt, so PyTorch is asked to call rocBLAS. It reads the first variable in
+ * ATen/Context.h, and the second in ATen/native/cuda/Blas.cpp. NVIDIA's GPUs are better without. */
+static void steer_pytorch(struct machine *machine, struct plan *plan)
+{
+    static const struct decision steps[] = {
+        {DECISION_SET, "TORCH_BLAS_PREFER_HIPBLASLT", "0",
+         "PyTorch is to call rocBLAS, not hipBLASLt. Some releases, 2.11 among them, ignore this "
+         "on "
+         "MI200 and later and on RDNA4: there call "
+         "torch.backends.cuda.preferred_blas_library(\"hipblas\")"},
+        {DECISION_SET, "DISABLE_ADDMM_CUDA_LT", "1",
+         "PyTorch's products with a bias are to go to rocBLAS too"},
+    };
+    bool has_gpu = false;
+    FOR_EACH (gpu, machine->gpus)
+        has_gpu |= gpu->selected;
+    for (int i = 0; i < COUNT_OF(steps) && has_gpu; i++)
+        put_unless_set(&machine->region, plan, steps[i]);
+}
+
 void plan_layers(struct machine *machine, enum layer_use use, const char *folder, struct plan *plan)
 {
     struct region *region = &machine->region;
@@ -92,12 +123,9 @@ void plan_layers(struct machine *machine, enum layer_use use, const char *folder
     }
     if (!preload(region, plan, path_join(region, folder, "libpumice_rocblas.so"), reason))
         return;
-    const char *theirs = planned_value(plan, CHIPS_VARIABLE);
-    if (!theirs)
-        put(region, plan,
-            (struct decision){DECISION_SET, CHIPS_VARIABLE, strings_join(region, chips, ","),
-                              "the GPUs that Pumice serves"});
-    else if (getenv(CHIPS_VARIABLE))
-        put(region, plan,
-            (struct decision){DECISION_KEPT, CHIPS_VARIABLE, theirs, "it is set already"});
+    put_unless_set(region, plan,
+                   (struct decision){DECISION_SET, CHIPS_VARIABLE, strings_join(region, chips, ","),
+                                     "the GPUs that Pumice serves"});
+    if (use == LAYERS_ALWAYS)
+        steer_pytorch(machine, plan);
 }

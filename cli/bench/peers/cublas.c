@@ -4,23 +4,22 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "bench/gemm_peers.h"
-#include "runtime/queue.h"
+#include "cli/bench/driver.h"
+#include "cli/bench/peers/peers.h"
 
 enum { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_R_16F = 2, CUDA_R_16BF = 14 };
-enum { CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_64F = 70, CUBLAS_GEMM_DEFAULT = -1 };
-enum { LT_TRANSPOSE_A = 3, LT_TRANSPOSE_B = 4, LT_MOST_WORKSPACE = 1 };
+enum { CUBLAS_COMPUTE_32F = 68, CUBLAS_COMPUTE_64F = 70, CUBLAS_COMPUTE_32F_FAST_TF32 = 77 };
+enum { CUBLAS_GEMM_DEFAULT = -1 };
+enum {
+    LT_TRANSPOSE_A = 3,
+    LT_TRANSPOSE_B = 4,
+    LT_MOST_WORKSPACE = 1,
+    LT_BATCH_COUNT = 5,
+    LT_BATCH_STEP = 6
+};
 enum { BRANCHES = 16, MOST_GROUPS = 1024 };
 
 #define WORKSPACE (32 * MIB) /* what NVIDIA recommends for Hopper */
-
-/* Returns from the caller if a call of NVIDIA's fails. */
-#define CHECK(call)                                                                   \
-    do {                                                                              \
-        int code = (call);                                                            \
-        if (code)                                                                     \
-            return FAILURE(PUMICE_DRIVER_ERROR, "status %d from %.30s", code, #call); \
-    } while (0)
 
 struct lt_choice {
     uint64_t algorithm[8];
@@ -37,6 +36,11 @@ static struct {
                 const void *alpha, const void *a, int a_type, int lda, const void *b, int b_type,
                 int ldb, const void *beta, void *c, int c_type, int ldc, int compute_type,
                 int algorithm);
+    int (*batched)(void *handle, int transpose_a, int transpose_b, int m, int n, int k,
+                   const void *alpha, const void *a, int a_type, int lda, long long a_step,
+                   const void *b, int b_type, int ldb, long long b_step, const void *beta, void *c,
+                   int c_type, int ldc, long long c_step, int count, int compute_type,
+                   int algorithm);
     int (*grouped[2])(void *handle, const int *transpose_a, const int *transpose_b, const int *m,
                       const int *n, const int *k, const void *alpha, const void *a, const int *lda,
                       const void *b, const int *ldb, const void *beta, void *c, const int *ldc,
@@ -46,6 +50,7 @@ static struct {
     int (*lt_operation)(void **operation, int compute_type, int scale_type);
     int (*lt_set)(void *operation, int attribute, const void *value, size_t bytes);
     int (*lt_layout)(void **layout, int type, uint64_t rows, uint64_t columns, int64_t stride);
+    int (*lt_set_layout)(void *layout, int attribute, const void *value, size_t bytes);
     int (*lt_preference)(void **preference);
     int (*lt_prefer)(void *preference, int attribute, const void *value, size_t bytes);
     int (*lt_choose)(void *handle, void *operation, void *a, void *b, void *c, void *d,
@@ -73,21 +78,11 @@ static int type_code(pumice_type type)
     }
 }
 
-static const void *one_for(pumice_type type)
+static int compute_type_for(const pumice_gemm_params *p)
 {
-    static const float one_f32 = 1;
-    static const double one_f64 = 1;
-    return type == PUMICE_F64 ? (const void *)&one_f64 : &one_f32;
-}
-
-static int compute_type_for(pumice_type type)
-{
-    return type == PUMICE_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
-}
-
-static char *element_at(const void *array, pumice_type type, int64_t offset)
-{
-    return (char *)array + offset * pumice_type_bytes(type);
+    if (p->precision == PUMICE_ALLOW_TF32)
+        return CUBLAS_COMPUTE_32F_FAST_TF32;
+    return p->type == PUMICE_F64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
 }
 
 static pumice_status use_stream(void *stream, int workspace)
@@ -105,14 +100,23 @@ static pumice_status multiply(const pumice_gemm_params *p, const pumice_gemm_gro
                       (int)g->k, one_for(p->type), element_at(p->b, p->type, g->b_offset), type,
                       (int)g->ldb, element_at(p->a, p->type, g->a_offset), type, (int)g->lda, &zero,
                       element_at(p->c, p->type, g->c_offset), type, (int)g->ldc,
-                      compute_type_for(p->type), CUBLAS_GEMM_DEFAULT));
+                      compute_type_for(p), CUBLAS_GEMM_DEFAULT));
     return PUMICE_OK;
 }
 
 static pumice_status cublas_gemm(pumice_queue *queue, const pumice_gemm_params *p)
 {
     TRY(use_stream(queue->stream, 0));
-    return multiply(p, &(pumice_gemm_group){0, p->m, p->n, p->k, p->lda, p->ldb, p->ldc});
+    const pumice_gemm_batch *batch = p->batch;
+    if (batch->count == 1)
+        return multiply(p, &(pumice_gemm_group){0, p->m, p->n, p->k, p->lda, p->ldb, p->ldc});
+    int type = type_code(p->type);
+    CHECK(cublas.batched(cublas.handle, p->transpose_b, p->transpose_a, (int)p->n, (int)p->m,
+                         (int)p->k, one_for(p->type), p->b, type, (int)p->ldb, batch->b_step, p->a,
+                         type, (int)p->lda, batch->a_step, &zero, p->c, type, (int)p->ldc,
+                         batch->c_step, (int)batch->count, compute_type_for(p),
+                         CUBLAS_GEMM_DEFAULT));
+    return PUMICE_OK;
 }
 
 /* ---- cuBLASLt ---- */
@@ -123,24 +127,29 @@ struct lt_plan {
     struct lt_choice choice;
 };
 
-static pumice_status lt_layout(void **layout, pumice_type type, int64_t rows, int64_t columns,
-                               bool transposed, int64_t stride)
+/* The matrices of a batch have no gaps between them. */
+static pumice_status lt_layout(void **layout, const pumice_gemm_params *p, int64_t rows,
+                               int64_t columns, bool transposed, int64_t stride)
 {
-    CHECK(cublas.lt_layout(layout, type_code(type), (uint64_t)(transposed ? rows : columns),
+    CHECK(cublas.lt_layout(layout, type_code(p->type), (uint64_t)(transposed ? rows : columns),
                            (uint64_t)(transposed ? columns : rows), stride));
+    int32_t count = (int32_t)p->batch->count;
+    int64_t step = (transposed ? columns : rows) * stride;
+    CHECK(cublas.lt_set_layout(*layout, LT_BATCH_COUNT, &count, sizeof count));
+    CHECK(cublas.lt_set_layout(*layout, LT_BATCH_STEP, &step, sizeof step));
     return PUMICE_OK;
 }
 
 static pumice_status lt_make_plan(const pumice_gemm_params *p, struct lt_plan *plan)
 {
     int first = p->transpose_b, second = p->transpose_a, found = 0;
-    CHECK(cublas.lt_operation(&plan->operation, compute_type_for(p->type),
+    CHECK(cublas.lt_operation(&plan->operation, compute_type_for(p),
                               p->type == PUMICE_F64 ? CUDA_R_64F : CUDA_R_32F));
     CHECK(cublas.lt_set(plan->operation, LT_TRANSPOSE_A, &first, sizeof first));
     CHECK(cublas.lt_set(plan->operation, LT_TRANSPOSE_B, &second, sizeof second));
-    TRY(lt_layout(&plan->a, p->type, p->m, p->k, p->transpose_a, p->lda));
-    TRY(lt_layout(&plan->b, p->type, p->k, p->n, p->transpose_b, p->ldb));
-    TRY(lt_layout(&plan->c, p->type, p->m, p->n, false, p->ldc));
+    TRY(lt_layout(&plan->a, p, p->m, p->k, p->transpose_a, p->lda));
+    TRY(lt_layout(&plan->b, p, p->k, p->n, p->transpose_b, p->ldb));
+    TRY(lt_layout(&plan->c, p, p->m, p->n, false, p->ldc));
     CHECK(cublas.lt_choose(cublas.lt_handle, plan->operation, plan->b, plan->a, plan->c, plan->c,
                            cublas.preference, 1, &plan->choice, &found));
     return found ? PUMICE_OK : FAILURE(PUMICE_UNSUPPORTED, "cuBLASLt offers no algorithm");
@@ -149,11 +158,14 @@ static pumice_status lt_make_plan(const pumice_gemm_params *p, struct lt_plan *p
 static pumice_status lt_gemm(pumice_queue *queue, const pumice_gemm_params *p)
 {
     static struct lt_plan plan;
-    static int64_t planned[9];
-    const int64_t wanted[] = {p->m,   p->n,    p->k,           p->lda,        p->ldb,
-                              p->ldc, p->type, p->transpose_a, p->transpose_b};
-    if (memcmp(planned, wanted, sizeof wanted) != 0)
+    static int64_t planned[11];
+    const int64_t wanted[] = {p->m,           p->n,         p->k,           p->lda,
+                              p->ldb,         p->ldc,       p->type,        p->transpose_a,
+                              p->transpose_b, p->precision, p->batch->count};
+    if (memcmp(planned, wanted, sizeof wanted) != 0) {
+        planned[0] = 0; /* in case it fails */
         TRY(lt_make_plan(p, &plan));
+    }
     memcpy(planned, wanted, sizeof wanted);
     CHECK(cublas.lt_gemm(cublas.lt_handle, plan.operation, one_for(p->type), p->b, plan.b, p->a,
                          plan.a, &zero, p->c, plan.c, p->c, plan.c, plan.choice.algorithm,
@@ -216,37 +228,34 @@ static pumice_status cublas_grouped(pumice_queue *queue, const pumice_gemm_param
 /* cuBLAS itself needs cuBLASLt, so one handle finds both. */
 static pumice_status find_symbols(void)
 {
-    const struct {
-        const char *name;
-        void *slot;
-    } symbols[] = {
+    const struct peer_symbol symbols[] = {
         {"cublasCreate_v2", (void *)&cublas.create},
         {"cublasGetVersion_v2", (void *)&cublas.version},
         {"cublasSetStream_v2", (void *)&cublas.set_stream},
         {"cublasSetWorkspace_v2", (void *)&cublas.set_workspace},
         {"cublasGemmEx", (void *)&cublas.gemm},
+        {"cublasGemmStridedBatchedEx", (void *)&cublas.batched},
         {"cublasSgemmGroupedBatched", (void *)&cublas.grouped[0]},
         {"cublasDgemmGroupedBatched", (void *)&cublas.grouped[1]},
         {"cublasLtCreate", (void *)&cublas.lt_create},
         {"cublasLtMatmulDescCreate", (void *)&cublas.lt_operation},
         {"cublasLtMatmulDescSetAttribute", (void *)&cublas.lt_set},
         {"cublasLtMatrixLayoutCreate", (void *)&cublas.lt_layout},
+        {"cublasLtMatrixLayoutSetAttribute", (void *)&cublas.lt_set_layout},
         {"cublasLtMatmulPreferenceCreate", (void *)&cublas.lt_preference},
         {"cublasLtMatmulPreferenceSetAttribute", (void *)&cublas.lt_prefer},
         {"cublasLtMatmulAlgoGetHeuristic", (void *)&cublas.lt_choose},
         {"cublasLtMatmul", (void *)&cublas.lt_gemm},
     };
-    void *library;
-    TRY(open_peer((const char *[]){"libcublas.so", "libcublas.so.13", "libcublas.so.12",
-                                   "/usr/local/cuda/lib64/libcublas.so", NULL},
-                  &library));
-    for (int i = 0; i < COUNT_OF(symbols); i++)
-        TRY(find_symbol(library, symbols[i].name, symbols[i].slot));
-    return PUMICE_OK;
+    return peer_load((const char *[]){"libcublas.so", "libcublas.so.13", "libcublas.so.12",
+                                      "/usr/local/cuda/lib64/libcublas.so", NULL},
+                     symbols, COUNT_OF(symbols));
 }
 
-static pumice_status start(pumice_device *device)
+pumice_status cublas_open(struct bench *bench, struct gemm_peers *peers)
 {
+    pumice_device *device = bench->job.device;
+    TRY(bare_open(bench->job.queue, &(struct bare){0}));
     TRY(find_symbols());
     TRY(pumice_alloc(device, PUMICE_MEMORY_DEVICE, BRANCHES * WORKSPACE,
                      (void **)&cublas.workspaces));
@@ -262,15 +271,11 @@ static pumice_status start(pumice_device *device)
     CHECK(cublas.lt_create(&cublas.lt_handle));
     CHECK(cublas.lt_preference(&cublas.preference));
     CHECK(cublas.lt_prefer(cublas.preference, LT_MOST_WORKSPACE, &most, sizeof most));
-    printf("peer: cuBLAS %d\n", version);
+    *peers = (struct gemm_peers){
+        .of_batches = {{"cuBLAS", cublas_gemm}, {"cuBLASLt", lt_gemm}},
+        .of_groups = {{"cuBLAS graph", cublas_graph},
+                      {"cuBLAS grouped", cublas_grouped, .direct = true}},
+    };
+    snprintf(peers->version, sizeof peers->version, "cuBLAS %d", version);
     return PUMICE_OK;
-}
-
-pumice_status race_cublas(struct bench *bench)
-{
-    static const struct gemm_peer peers[] = {{"cuBLAS", cublas_gemm}, {"cuBLASLt", lt_gemm}, {0}};
-    static const struct gemm_peer group_peers[] = {
-        {"cuBLAS graph", cublas_graph}, {"cuBLAS grouped", cublas_grouped, .direct = true}, {0}};
-    TRY(start(bench->job.device));
-    return bench_gemm_against(bench, peers, group_peers);
 }
