@@ -1,7 +1,7 @@
 # The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
 set(cpu_bag_loops kernels/embed/cpu_floats.c kernels/embed/cpu_codes.c)
 set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c
-    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c
+    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c kernels/contract/cpu_f32.c kernels/contract/cpu_f64.c
     kernels/move/cpu.c)
 
 # Instrumenting every copy of their loops would take minutes.

@@ -39,11 +39,13 @@ typedef struct pumice_contract_params {
     uint64_t flags; /* as pumice_gemm's */
 } pumice_contract_params;
 
-/* Enqueues the contraction, as one batch of matrix products. A tensor whose strides do not make it
- * such a batch goes through the workspace. To capture the call, give it one, or run it first. */
+/* Enqueues the contraction. An index that only one operand has is summed first. What is left runs
+ * as one batch of matrix products or, if it is none, element by element. Those first sums, and
+ * tensors whose strides do not make them such a batch, go through the workspace. To capture the
+ * call, give it one, or run it first. */
 PUMICE_API pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *params);
 
-/* As pumice_gemm_plan. The reason also names the tensors that are copied. */
+/* As pumice_gemm_plan. The reason also names the tensors that are copied or summed first. */
 PUMICE_API pumice_status pumice_contract_plan(pumice_queue *queue,
                                               const pumice_contract_params *params,
                                               pumice_plan *plan);

@@ -23,18 +23,3 @@ typedef struct {
     struct repacking a, b;
     int64_t a_blocks;
 } repack_args;
-
-enum { MOST_AXES = 32 };
-
-/* A copy of `count` elements between two layouts of the same axes, of which the last is the
- * fastest.
- */
-typedef struct {
-    const char *from;
-    char *to;
-    int64_t count;
-    int32_t element_bytes, rank;
-    struct permuted_axis {
-        int64_t size, from_step, to_step; /* the steps are in bytes */
-    } axes[MOST_AXES];
-} permute_args;

@@ -45,7 +45,7 @@ static const struct operation {
     {"cache", NULL, only_gpu_kernel, sweep_cache},
     {"quantize", trial_quantize, only_kernel},
     {"gemm", trial_gemm, pumice_gemm_kernel, sweep_gemm},
-    {"contract", NULL, only_kernel, sweep_contract},
+    {"contract", trial_contract, only_kernel, sweep_contract},
 };
 
 static pumice_status run_cases(const struct operation *operation, struct trial *trial,

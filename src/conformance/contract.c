@@ -1,42 +1,153 @@
-/* Cases for contractions whose tensors are no matrices, and so are permuted into the workspace and
- * out of it. The product between is GEMM's, which has cases of its own. */
+/* Cases for contractions: elementwise products, sums, and products whose tensors must be staged.
+ * GEMM has cases of its own. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/number.h"
+#include "base/util.h"
 #include "conformance/trial.h"
 
-enum { X = 3, Y = 5, Z = 7 };
+enum { LETTERS = 4 };
+enum { A, B, C, OPERANDS };
 
-/* C[z][x][y] = A[x][y][z], times a scalar B, with every other element of A, and C's z backward. */
-static pumice_status run_case(struct trial *trial, pumice_type type)
+/* The letters are from "a" on. */
+struct contraction {
+    char terms[OPERANDS][LETTERS + 1];
+    int64_t sizes[LETTERS];
+    double beta;
+};
+
+/* Its elements lie in one row of an array, with no gaps. */
+struct operand {
+    struct array *array;
+    int64_t shape[LETTERS], strides[LETTERS], first;
+    pumice_view view;
+};
+
+static pumice_status draw_operand(struct trial *trial, const struct contraction *job, int which,
+                                  pumice_type type, struct operand *operand)
 {
-    DESCRIBE(trial, "%s", type_name(type));
-    struct array *a, *b, *c;
-    TRY(TRIAL_ARRAY(trial, &a, "A", type, (int64_t)X * Y, INT64_C(2) * Z));
-    TRY(TRIAL_ARRAY(trial, &b, "B", type, 1, 1));
-    TRY(TRIAL_ARRAY(trial, &c, "C", type, Z, (int64_t)X * Y, .is_output = true));
-    array_randomise(trial, a);
-    element_set(b->host, type, 0, 2);
-    char *last_row = (char *)c->device + (Z - 1) * c->stride * pumice_type_bytes(type);
-    pumice_view views[] = {
-        {sizeof *views, a->device, 3, (int64_t[]){X, Y, Z},
-         (int64_t[]){Y * a->stride, a->stride, 2}},
-        {sizeof *views, b->device},
-        {sizeof *views, last_row, 3, (int64_t[]){Z, X, Y}, (int64_t[]){-c->stride, Y, 1}},
-    };
-    pumice_contract_params params = {sizeof params, "xyz,->zxy", &views[0],
-                                     &views[1],     &views[2],   type};
+    const char *term = job->terms[which];
+    int rank = (int)strlen(term);
+    int64_t count = 1;
+    operand->first = 0;
+    for (int axis = rank - 1; axis >= 0; count *= operand->shape[axis--]) {
+        bool backward = !trial->aligned && random_one_in(&trial->random, 4);
+        operand->shape[axis] = job->sizes[term[axis] - 'a'];
+        operand->strides[axis] = backward ? -count : count;
+        operand->first += backward ? (operand->shape[axis] - 1) * count : 0;
+    }
+    TRY(TRIAL_ARRAY(trial, &operand->array, (const char *[]){"A", "B", "C"}[which], type, 1, count,
+                    .is_output = which == C));
+    if (which != C || job->beta != 0)
+        array_randomise(trial, operand->array);
+    char *data = (char *)operand->array->device + operand->first * pumice_type_bytes(type);
+    operand->view =
+        (pumice_view){sizeof operand->view, data, rank, operand->shape, operand->strides};
+    return PUMICE_OK;
+}
+
+/* The element that goes with one of all the combinations of the letters' values. */
+static int64_t element_for(const struct contraction *job, int which, const struct operand *operand,
+                           int64_t combination)
+{
+    int64_t at = operand->first;
+    for (int letter = 0; letter < LETTERS; combination /= job->sizes[letter++]) {
+        const char *axis = strchr(job->terms[which], 'a' + letter);
+        at += axis ? combination % job->sizes[letter] * operand->strides[axis - job->terms[which]]
+                   : 0;
+    }
+    return at;
+}
+
+static pumice_status check(const struct contraction *job, const struct operand *operands,
+                           double alpha)
+{
+    const struct array *c = operands[C].array;
+    struct {
+        double sum, magnitude, terms;
+    } *found = calloc((size_t)c->columns, sizeof *found);
+    if (!found)
+        return OUT_OF_HOST_MEMORY();
+    for (int64_t i = 0; i < job->sizes[0] * job->sizes[1] * job->sizes[2] * job->sizes[3]; i++) {
+        double term = alpha *
+                      array_given(operands[A].array, 0, element_for(job, A, &operands[A], i)) *
+                      array_given(operands[B].array, 0, element_for(job, B, &operands[B], i));
+        int64_t at = element_for(job, C, &operands[C], i);
+        found[at].sum += term, found[at].magnitude += fabs(term), found[at].terms++;
+    }
+    double unit = ldexp(1, 1 - type_info(type_info(c->type).accumulator).digits);
+    pumice_status status = PUMICE_OK;
+    for (int64_t at = 0; at < c->columns && status == PUMICE_OK; at++) {
+        double old = job->beta != 0 ? job->beta * array_given(c, 0, at) : 0;
+        status =
+            array_expect(c, 0, at, found[at].sum + old,
+                         (MIN(found[at].terms, 64) + 4) * unit * (found[at].magnitude + fabs(old)));
+    }
+    free(found);
+    return status;
+}
+
+static pumice_status run_case(struct trial *trial, const struct contraction *job, pumice_type type)
+{
+    static const double alpha = -0.75;
+    char equation[OPERANDS * (LETTERS + 2)];
+    snprintf(equation, sizeof equation, "%s,%s->%s", job->terms[A], job->terms[B], job->terms[C]);
+    DESCRIBE(trial, "%s, %s, sizes %" PRId64 ", %" PRId64 ", %" PRId64 " and %" PRId64, equation,
+             type_name(type), job->sizes[0], job->sizes[1], job->sizes[2], job->sizes[3]);
+    struct operand operands[OPERANDS];
+    for (int which = A; which < OPERANDS; which++)
+        TRY(draw_operand(trial, job, which, type, &operands[which]));
+    pumice_contract_params params = {sizeof params,     equation,          &operands[A].view,
+                                     &operands[B].view, &operands[C].view, type,
+                                     .alpha = &alpha,   .beta = job->beta};
     TRY(trial_upload(trial));
     TRY(pumice_contract(trial->queue, &params));
     TRY(trial_download(trial));
-    for (int64_t z = 0; z < Z; z++)
-        for (int64_t xy = 0; xy < c->columns; xy++)
-            TRY(array_expect(c, Z - 1 - z, xy, 2 * array_given(a, xy, 2 * z), 0));
-    return PUMICE_OK;
+    return check(job, operands, alpha);
+}
+
+static bool can_multiply(pumice_type type)
+{
+    return type_info(type).accumulator != 0;
+}
+
+static void insert_anywhere(struct random *random, char *term, char letter)
+{
+    int64_t length = (int64_t)strlen(term), at = random_between(random, 0, length);
+    term[length] = term[at];
+    term[at] = letter;
+}
+
+pumice_status trial_contract(struct trial *trial)
+{
+    struct random *random = &trial->random;
+    struct contraction job = {.beta = random_one_in(random, 3) ? 0.5 : 0};
+    int64_t room = (int64_t)trial->longest * 40;
+    for (int letter = 0; letter < LETTERS; letter++) {
+        job.sizes[letter] =
+            trial_size(trial, 1, MAX(MIN(room, 8 << random_between(random, 0, 4)), 3));
+        room /= job.sizes[letter];
+        int64_t holders = random_between(random, 1, 3) + 4 * random_between(random, 0, 1);
+        for (int which = A; which < OPERANDS; which++)
+            if (holders >> which & 1)
+                insert_anywhere(random, job.terms[which], (char)('a' + letter));
+    }
+    return run_case(trial, &job, trial_type(trial, can_multiply));
 }
 
 pumice_status sweep_contract(struct trial *trial)
 {
+    static const struct contraction cases[] = {
+        {{"ab", "ab", "ba"}, {48, 20, 1, 1}},     /* a transposition, in tiles */
+        {{"abd", "bc", "ca"}, {3, 4, 5, 6}, 0.5}, /* A is summed first, and GEMM follows */
+        {{"ab", "", "b"}, {2200, 3, 1, 1}, 0.5},  /* few sums, which are split on a GPU */
+        {{"ab", "a", "a"}, {2, 2500, 1, 1}},
+    };
     FOR_EACH_TYPE (type)
-        if (type_info(type).accumulator)
-            TRY(trial_end_case(trial, run_case(trial, type)));
+        for (int i = 0; i < COUNT_OF(cases) && can_multiply(type); i++)
+            TRY(trial_end_case(trial, run_case(trial, &cases[i], type)));
     return PUMICE_OK;
 }

@@ -92,3 +92,4 @@ pumice_status trial_embed(struct trial *trial);
 pumice_status trial_backward(struct trial *trial);
 pumice_status trial_quantize(struct trial *trial);
 pumice_status trial_gemm(struct trial *trial);
+pumice_status trial_contract(struct trial *trial);

@@ -89,6 +89,53 @@ static void transposes_and_a_shared_operand_need_no_copy(void **state)
     assert_int_equal(counters_of(queue).scratch_bytes, before);
 }
 
+/* As one product, A would be copied a thousand times over. */
+static void an_operands_own_index_is_summed_first(void **state)
+{
+    enum { SIDE = 1000 };
+    pumice_view x = view_of(on_device(NULL, 16), 2, (const int64_t[]){SIDE, SIDE});
+    pumice_view c = view_of(x.data, 1, x.shape);
+    pumice_contract_params params = {sizeof params, "ij,jk->i", &x, &x, &c, PUMICE_F32};
+    pumice_plan plan = {sizeof plan};
+    OK(pumice_contract_plan(queue, &params, &plan));
+    assert_non_null(strstr(plan.reason, "B is summed first"));
+    assert_in_range(plan.workspace_bytes, 1, 64 * SIDE * sizeof(float));
+}
+
+/* The first sums pass f16's largest value, and the results do not. */
+static void first_sums_of_halves_do_not_overflow(void **state)
+{
+    static const int64_t shape[] = {2, 2, 64}, still[] = {0, 0, 0};
+    const uint16_t large = pumice_f16_from_float(4096), small = pumice_f16_from_float(0x1p-10F);
+    pumice_view a = {sizeof a, on_device(&large, 2), 3, shape, still};
+    pumice_view b = {sizeof b, on_device(&small, 2), 2, shape, still};
+    pumice_view c = view_of(on_device(NULL, 8), 2, shape);
+    pumice_contract_params params = {sizeof params, "ijx,jk->ik", &a, &b, &c, PUMICE_F16};
+    OK(pumice_contract(queue, &params));
+    uint16_t found[4];
+    fetch(found, c.data, sizeof found);
+    for (int i = 0; i < 4; i++)
+        assert_true(pumice_f16_to_float(found[i]) == 512);
+}
+
+/* The same few values, many times over. The kernels number their terms in 32 bits. */
+static void a_sum_may_have_billions_of_terms(void **state)
+{
+    SKIP_UNLESS(!is_emulated() && SLOWDOWN == 1 && !UNDER_QEMU,
+                "too slow under emulation or a sanitizer");
+    static float ones[4096];
+    for (int i = 0; i < COUNT_OF(ones); i++)
+        ones[i] = 1;
+    const int64_t shape[] = {3 << 18, COUNT_OF(ones)}, strides[] = {0, 1};
+    pumice_view a = {sizeof a, ON_DEVICE(ones), 2, shape, strides}, b = {sizeof b, a.data};
+    pumice_view c = {sizeof c, on_device(NULL, 4)};
+    OK(pumice_contract(queue, &(pumice_contract_params){sizeof(pumice_contract_params), "ij,->", &a,
+                                                        &b, &c, PUMICE_F32}));
+    float sum;
+    fetch(&sum, c.data, sizeof sum);
+    assert_true(sum == 0x3p30F);
+}
+
 static void wrong_tensors_are_named(void **state)
 {
     const pumice_view good = view_of(on_device(NULL, 16), 2, (const int64_t[]){2, 2});
@@ -115,6 +162,9 @@ int main(void)
         DEVICE_TEST(so_can_tensors_that_need_a_copy),
         DEVICE_TEST(with_a_workspace_no_run_need_come_first),
         DEVICE_TEST(transposes_and_a_shared_operand_need_no_copy),
+        DEVICE_TEST(an_operands_own_index_is_summed_first),
+        DEVICE_TEST(first_sums_of_halves_do_not_overflow),
+        DEVICE_TEST(a_sum_may_have_billions_of_terms),
         DEVICE_TEST(wrong_tensors_are_named),
     };
     return run_on_devices(tests, COUNT_OF(tests));

@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import pumice
 import pumice.torch
+from pumice._equations import next_pair
 
 TYPES = st.sampled_from([np.float16, np.float32, np.float64])
 
@@ -195,3 +196,9 @@ def test_a_row_can_be_made_independent_of_its_batch(place, dtype):
         lambda x: pumice.einsum("bi,ji,jk->bk", x, layer.weight, other, batch_invariant=True),
     ):
         assert torch.equal(function(x[3:4]), function(x)[3:4])
+
+
+def test_many_operands_are_ordered_by_work_and_not_by_the_first_result():
+    # AB is the smaller result, but it takes 100 times the work of BC.
+    sizes = {"i": 1000, "j": 100_000, "k": 100, "l": 2}
+    assert next_pair(["ij", "jk", "kl"], "il", sizes) == (1, 2, "jl")

@@ -43,17 +43,50 @@ def sizes_of(terms: Sequence[str], shapes: Sequence[Sequence[int]]) -> dict[str,
     return sizes
 
 
-def next_pair(terms: Sequence[str], result: str, sizes: dict[str, int]) -> tuple[int, int, str]:
-    """The two operands whose product is smallest, and that product's term."""
-    best, least = (0, 1, result), None
+Step = tuple[int, int, str]
+
+# Moving an element takes about as long as this many multiplications.
+ELEMENT_COST = 16
+
+# Every order is tried for up to this many operands. With more, the cheapest step comes first.
+MOST_SEARCHED = 4
+
+
+def step_of(
+    terms: Sequence[str], pair: tuple[int, int], result: str, sizes: dict[str, int]
+) -> tuple[int, str]:
+    """The work of multiplying a pair, and the product's term.
+
+    A letter that nothing else has is summed first, and so costs only the reading of its operand.
+    """
+    a, b = terms[pair[0]], terms[pair[1]]
+    wanted = "".join([term for number, term in enumerate(terms) if number not in pair]) + result
+    kept = [letter for letter in sizes if letter in a + b and letter in wanted]
+    summed = [letter for letter in sizes if letter in a and letter in b and letter not in wanted]
+    size = math.prod([sizes[letter] for letter in kept])
+    read = sum(
+        [math.prod([sizes[letter] for letter in sizes if letter in term]) for term in (a, b)]
+    )
+    products = size * math.prod([sizes[letter] for letter in summed])
+    return products + ELEMENT_COST * (read + size), "".join(kept)
+
+
+def cheapest(terms: Sequence[str], result: str, sizes: dict[str, int]) -> tuple[int, Step]:
+    """The least work, and the step that it starts with."""
+    best, least = (0, 1, result), -1
     for first, second in itertools.combinations(range(len(terms)), 2):
-        others = [term for number, term in enumerate(terms) if number not in (first, second)]
-        wanted, own = "".join(others) + result, terms[first] + terms[second]
-        term = "".join([letter for letter in sizes if letter in own and letter in wanted])
-        size = math.prod([sizes[letter] for letter in term])
-        if least is None or size < least:
-            best, least = (first, second, term), size
-    return best
+        work, term = step_of(terms, (first, second), result, sizes)
+        if 2 < len(terms) <= MOST_SEARCHED:
+            rest = [other for number, other in enumerate(terms) if number not in (first, second)]
+            work += cheapest([*rest, term], result, sizes)[0]
+        if least < 0 or work < least:
+            best, least = (first, second, term), work
+    return least, best
+
+
+def next_pair(terms: Sequence[str], result: str, sizes: dict[str, int]) -> Step:
+    """The two operands to multiply next, and their product's term."""
+    return cheapest(terms, result, sizes)[1]
 
 
 def matmul_equation(a_rank: int, b_rank: int) -> str:

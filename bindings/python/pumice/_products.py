@@ -74,7 +74,7 @@ def einsum(
 ) -> Array:
     """As `numpy.einsum`, with `matmul`'s types, arithmetic and options.
 
-    More than two operands are taken in pairs, the smallest product first. With `batch_invariant`
+    More than two operands are taken in pairs, in the order of least work. With `batch_invariant`
     they are taken from left to right, so that the order does not depend on their sizes.
     """
     if not isinstance(equation, str):

@@ -14,6 +14,10 @@
 #include "kernels/gemm/store.h"
 #include "kernels/gemm/vector/args.h"
 
+typedef real4 partial_sum;
+
+#include "kernels/parts.h"
+
 _Static_assert(PUMICE_BLOCK_THREADS == VECTOR_THREADS, "the host plans for this many");
 
 /* A thread's view of its piece, from the first k of its split. */
@@ -131,21 +135,6 @@ PUMICE_INLINE real4 sum_part(const gemm_work *work, struct place place, int part
     bool whole = piece.x_step == 1 && piece.depth % 4 == 0 && is_aligned(piece.x, 0) &&
                  is_aligned(piece.b, piece.b_stride);
     return whole ? sum_line(&piece, part, parts, true) : sum_line(&piece, part, parts, false);
-}
-
-/* The first part gets the total. A piece's parts are `apart` threads from one another. */
-PUMICE_INLINE real4 add_parts(real4 sums, int part, int parts, int apart)
-{
-    PUMICE_SHARED __attribute__((aligned(32))) real4 found[VECTOR_THREADS];
-    PUMICE_NO_UNROLL
-    for (int half = parts / 2; half > 0; half /= 2) {
-        if (part >= half && part < 2 * half)
-            found[pumice_thread()] = sums;
-        pumice_barrier();
-        if (part < half)
-            sums += found[pumice_thread() + half * apart];
-    }
-    return sums;
 }
 
 PUMICE_KERNEL(gemm, vector_args, launch)

@@ -1,34 +1,38 @@
-/* A contraction as a batch of matrix products.
+/* A contraction of two tensors, by the route that does the least work.
  *
- * Each index of the equation belongs to the batch, to m, to n or to k. A tensor is used where it
- * lies if the indices of each of those merge into one stride, and one of its matrix's two strides
- * is 1. Otherwise it is copied to the workspace, or for C from there. */
+ * An index that only one operand has, and the result lacks, is summed first. Each other index
+ * belongs to the batch, to m, to n or to k. If that leaves no real matrix product, one sweep does
+ * the rest. Otherwise GEMM does, and uses a tensor where it lies if the indices of each role merge
+ * into one stride, and one of its matrix's two strides is 1. Any other tensor is staged: an operand
+ * is copied or summed into the workspace, and C is copied from there. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "ops/checks.h"
 #include "ops/contract/equation.h"
-#include "ops/contract/permute.h"
+#include "ops/contract/sweep.h"
 #include "ops/gemm/gemm.h"
 #include "runtime/memory.h"
 #include "runtime/queue.h"
 
-enum role { BATCH, M, N, K, ROLES };
+enum role { BATCH, M, N, K, ONLY_A, ONLY_B, ROLES };
 
 /* Of each tensor's rows and columns. */
 static const enum role sides[TENSORS][2] = {{M, K}, {K, N}, {M, N}};
 
 struct index {
     enum role role;
-    int64_t size, strides[TENSORS]; /* 0 where a tensor lacks it */
+    int64_t size;
+    int64_t given[TENSORS],
+        strides[TENSORS]; /* before and after staging; 0 where a tensor lacks it */
 };
 
 /* A tensor as GEMM sees it. */
 struct matrices {
-    void *data; /* for a copy, its offset in the workspace */
     int64_t step, stride;
     bool transposed;
 };
@@ -41,14 +45,23 @@ struct contraction {
     int count;
     int64_t extents[ROLES];
     struct matrices matrices[TENSORS];
-    permute_args copies[TENSORS]; /* with a count of 0 for a tensor that is used where it lies */
-    struct bump_allocator room;   /* for the copies */
+    bool is_swept; /* GEMM has no part in it */
+    bool summed[2], staged[TENSORS];
+    pumice_type staged_types[TENSORS];
+    void *offsets[TENSORS], *partial_sums; /* in the workspace */
+    struct bump_allocator room;            /* for those */
     pumice_gemm_batch batch;
 };
 
 static pumice_type type_of(const struct contraction *job, enum tensor tensor)
 {
     return tensor == OF_C ? job->params.c_type : job->params.type;
+}
+
+/* Such a call goes to GEMM whole, since a sweep's order of sums follows its sizes. */
+static bool is_invariant(const struct contraction *job)
+{
+    return job->params.flags & PUMICE_BATCH_INVARIANT;
 }
 
 /* ---- Checking ---- */
@@ -132,7 +145,8 @@ static bool goes_before(const struct index *a, const struct index *b, enum tenso
 static pumice_status list_indices(struct contraction *job, const struct equation *equation)
 {
     int64_t *extents = job->extents;
-    extents[BATCH] = extents[M] = extents[N] = extents[K] = 1;
+    for (enum role role = BATCH; role < ROLES; role++)
+        extents[role] = 1;
     for (int label = 0; label < LABELS; label++) {
         struct index index = {.size = equation->sizes[label]};
         if (index.size < 0 || index.size == 1)
@@ -140,14 +154,19 @@ static pumice_status list_indices(struct contraction *job, const struct equation
         bool in[TENSORS];
         for (enum tensor t = OF_A; t < TENSORS; t++)
             in[t] = find_stride(equation, t, &job->views[t], label, &index.strides[t]);
-        index.role = !in[OF_C] ? K : !in[OF_B] ? M : !in[OF_A] ? N : BATCH;
+        memcpy(index.given, index.strides, sizeof index.given);
+        if (in[OF_C])
+            index.role = !in[OF_B] ? M : !in[OF_A] ? N : BATCH;
+        else
+            index.role = (in[OF_A] && in[OF_B]) || !index.size || is_invariant(job) ? K
+                         : in[OF_A]                                                 ? ONLY_A
+                                                                                    : ONLY_B;
         if (!extent_fits(extents[index.role], index.size, sizeof(double)))
             return INVALID("each result would be a sum of over 2^53 products");
         extents[index.role] *= index.size;
         job->indices[job->count++] = index;
     }
-    enum tensor larger =
-        extents[M] >= extents[N] && !(job->params.flags & PUMICE_BATCH_INVARIANT) ? OF_A : OF_B;
+    enum tensor larger = extents[M] >= extents[N] && !is_invariant(job) ? OF_A : OF_B;
     for (int i = 1; i < job->count; i++)
         for (struct index *at = &job->indices[i];
              at > job->indices && goes_before(at, at - 1, larger); at--) {
@@ -179,7 +198,6 @@ static bool merge(const struct contraction *job, enum tensor tensor, enum role r
 static bool find_matrices(const struct contraction *job, enum tensor tensor, struct matrices *found)
 {
     int64_t strides[2];
-    found->data = job->views[tensor].data;
     if (!merge(job, tensor, BATCH, &found->step) ||
         !merge(job, tensor, sides[tensor][0], &strides[0]) ||
         !merge(job, tensor, sides[tensor][1], &strides[1]))
@@ -196,58 +214,160 @@ static bool find_matrices(const struct contraction *job, enum tensor tensor, str
     return false;
 }
 
-/* ---- Copies ---- */
+/* ---- Staging ---- */
 
-/* A copy of the tensor into dense, row-major matrices: one, if the whole batch shares it. */
-static pumice_status plan_copy(const struct contraction *job, enum tensor tensor,
-                               permute_args *copy, struct matrices *dense)
+static bool has_role(enum tensor tensor, enum role role)
 {
-    int64_t step, bytes = pumice_type_bytes(type_of(job, tensor));
+    return role == BATCH || role == sides[tensor][0] || role == sides[tensor][1];
+}
+
+static int64_t least_stride(const struct contraction *job, enum tensor tensor, enum role role)
+{
+    int64_t least = INT64_MAX;
+    for (const struct index *index = job->indices; index < job->indices + job->count; index++)
+        if (index->role == role && index->given[tensor])
+            least = MIN(least, llabs(index->given[tensor]));
+    return least;
+}
+
+/* Gives the tensor a twin of dense matrices in the workspace: one, if the whole batch shares it.
+ * They lie the way that the tensor does, which spares a transposition. */
+static pumice_status stage(struct contraction *job, enum tensor tensor, pumice_type type)
+{
+    int64_t step, count = 1;
     bool shared = merge(job, tensor, BATCH, &step) && !step;
-    const enum role order[] = {BATCH, sides[tensor][0], sides[tensor][1]};
-    *copy = (permute_args){job->views[tensor].data, .count = 1, .element_bytes = (int32_t)bytes};
-    for (int i = shared; i < COUNT_OF(order); i++)
-        for (const struct index *index = job->indices; index < job->indices + job->count; index++) {
-            if (index->role != order[i])
+    const enum role *side = sides[tensor];
+    bool turned = least_stride(job, tensor, side[0]) < least_stride(job, tensor, side[1]);
+    const enum role fastest_first[] = {side[!turned], side[turned], BATCH};
+    for (int i = 0; i < COUNT_OF(fastest_first) - shared; i++)
+        for (int at = job->count - 1; at >= 0; at--) {
+            struct index *index = &job->indices[at];
+            if (index->role != fastest_first[i])
                 continue;
-            if (copy->rank == MOST_AXES || !extent_fits(copy->count, index->size, sizeof(double)))
+            if (!extent_fits(count, index->size, sizeof(double)))
                 return INVALID("`%c` is too large once it is broadcast", "abc"[tensor]);
-            copy->axes[copy->rank++] =
-                (struct permuted_axis){index->size, index->strides[tensor] * bytes};
-            copy->count *= index->size;
+            index->strides[tensor] = count;
+            count *= index->size;
         }
-    for (int i = copy->rank - 1; i >= 0; bytes *= copy->axes[i--].size)
-        copy->axes[i].to_step = bytes;
-    int64_t columns = job->extents[order[2]];
-    *dense =
-        (struct matrices){.step = shared ? 0 : job->extents[order[1]] * columns, .stride = columns};
+    job->staged[tensor] = true;
+    job->staged_types[tensor] = type;
+    job->offsets[tensor] = bump_allocate(&job->room, count, (size_t)pumice_type_bytes(type));
     return PUMICE_OK;
 }
 
-static pumice_status copy_back(pumice_queue *queue, permute_args copy)
+static void *address_of(const struct contraction *job, enum tensor tensor, const void *workspace)
 {
-    char *tensor = (char *)copy.from;
-    copy.from = copy.to;
-    copy.to = tensor;
-    for (struct permuted_axis *axis = copy.axes; axis < copy.axes + copy.rank; axis++)
-        *axis = (struct permuted_axis){axis->size, axis->to_step, axis->from_step};
-    return permute(queue, &copy);
+    return job->staged[tensor] ? (void *)((uintptr_t)workspace + (uintptr_t)job->offsets[tensor])
+                               : job->views[tensor].data;
 }
 
-/* ---- The product ---- */
-
-/* Uses the tensor where it lies, or else gives its copy room in the workspace. */
-static pumice_status place(struct contraction *job, enum tensor tensor)
+static bool is_summed_first(const struct contraction *job, const struct index *index)
 {
-    const char name[] = {"abc"[tensor], '\0'};
-    permute_args *copy = &job->copies[tensor];
-    TRY(check_vector(name, job->views[tensor].data, type_of(job, tensor), 1));
-    if (find_matrices(job, tensor, &job->matrices[tensor]))
-        return PUMICE_OK;
-    TRY(plan_copy(job, tensor, copy, &job->matrices[tensor]));
-    job->matrices[tensor].data =
-        bump_allocate(&job->room, copy->count, (size_t)copy->element_bytes);
+    return index->role >= ONLY_A && job->summed[index->role - ONLY_A];
+}
+
+/* The sweep from a tensor to its twin, or `back`. */
+static void describe_staging(const struct contraction *job, enum tensor tensor, bool back,
+                             void *workspace, struct sweep *sweep)
+{
+    enum tensor given = back ? OF_C : OF_A, twin = back ? OF_A : OF_C;
+    *sweep = (struct sweep){.alpha = 1};
+    sweep->data[given] = job->views[tensor].data;
+    sweep->types[given] = type_of(job, tensor);
+    sweep->data[twin] = address_of(job, tensor, workspace);
+    sweep->types[twin] = job->staged_types[tensor];
+    for (const struct index *index = job->indices; index < job->indices + job->count; index++) {
+        bool kept = has_role(tensor, index->role) && index->strides[tensor];
+        if (!kept && (int)index->role != ONLY_A + (int)tensor)
+            continue;
+        struct sweep_axis *axis = &sweep->axes[sweep->rank++];
+        axis->size = index->size;
+        axis->steps[given] = index->given[tensor];
+        axis->steps[twin] = kept ? index->strides[tensor] : 0;
+    }
+}
+
+/* The sweep that takes the place of GEMM. */
+static void describe_sweep(const struct contraction *job, void *workspace, struct sweep *sweep)
+{
+    const pumice_contract_params *p = &job->params;
+    *sweep = (struct sweep){.alpha = p->alpha ? *p->alpha : 1, .beta = p->beta};
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++) {
+        sweep->data[tensor] = address_of(job, tensor, workspace);
+        sweep->types[tensor] =
+            job->staged[tensor] ? job->staged_types[tensor] : type_of(job, tensor);
+    }
+    for (const struct index *index = job->indices; index < job->indices + job->count; index++)
+        if (!is_summed_first(job, index))
+            sweep->axes[sweep->rank++] = (struct sweep_axis){
+                index->size, {index->strides[OF_A], index->strides[OF_B], index->strides[OF_C]}};
+}
+
+/* ---- The route ---- */
+
+/* An operand's own indices are summed first if the other operand would have them gone over again.
+ * Those sums are kept in the accumulators' type, where they can neither overflow nor lose digits.
+ */
+static pumice_status plan_first_sums(struct contraction *job)
+{
+    const int64_t *extents = job->extents;
+    job->summed[OF_A] = extents[ONLY_A] > 1 && (extents[N] > 1 || extents[ONLY_B] > 1);
+    job->summed[OF_B] = extents[ONLY_B] > 1 && extents[M] > 1;
+    for (enum tensor tensor = OF_A; tensor <= OF_B; tensor++)
+        if (job->summed[tensor])
+            TRY(stage(job, tensor, type_info(job->params.type).accumulator));
     return PUMICE_OK;
+}
+
+/* A matrix times a vector reads each element once, so it is not worth a copy. */
+static bool is_best_swept(struct contraction *job)
+{
+    enum { SHORT_DOT = 16 };
+    const int64_t *extents = job->extents;
+    if (is_invariant(job) || (extents[K] > 1 && extents[M] > 1 && extents[N] > 1))
+        return false;
+    bool in_place = extents[ONLY_A] == 1 && extents[ONLY_B] == 1;
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
+        in_place &= find_matrices(job, tensor, &job->matrices[tensor]);
+    return !in_place || extents[K] < (extents[M] == extents[N] ? SHORT_DOT : 2);
+}
+
+/* GEMM's operands have one type, so if one has been widened, all three are. */
+static pumice_status plan_matrices(struct contraction *job, enum tensor first)
+{
+    pumice_type wide = type_info(job->params.type).accumulator;
+    for (enum tensor tensor = first; tensor < TENSORS; tensor++) {
+        pumice_type type = job->summed[OF_A] || job->summed[OF_B] ? wide : type_of(job, tensor);
+        struct matrices *matrices = &job->matrices[tensor];
+        if (!job->staged[tensor] &&
+            (type != type_of(job, tensor) || !find_matrices(job, tensor, matrices)))
+            TRY(stage(job, tensor, type));
+        find_matrices(job, tensor, matrices);
+    }
+    return PUMICE_OK;
+}
+
+/* The sweeps run one after another, so they share the room for their partial sums. */
+static void plan_partial_sums(struct contraction *job)
+{
+    struct sweep sweep;
+    int64_t bytes = 0;
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++) {
+        if (tensor == OF_C ? !job->is_swept : !job->summed[tensor])
+            continue;
+        if (tensor == OF_C)
+            describe_sweep(job, NULL, &sweep);
+        else
+            describe_staging(job, tensor, false, NULL, &sweep);
+        bytes = MAX(bytes, sweep_workspace_bytes(job->queue->device, &sweep));
+    }
+    job->partial_sums = bump_allocate(&job->room, bytes, 1);
+}
+
+static pumice_status check_data(const struct contraction *job, enum tensor tensor)
+{
+    return check_vector((const char[]){"abc"[tensor], '\0'}, job->views[tensor].data,
+                        type_of(job, tensor), 1);
 }
 
 static pumice_status start_call(const pumice_contract_params *given, struct contraction *job)
@@ -259,22 +379,25 @@ static pumice_status start_call(const pumice_contract_params *given, struct cont
     TRY(list_indices(job, &equation));
     p->c_type = p->c_type ? p->c_type : p->type;
     TRY(gemm_check_types(p->type, p->c_type));
+    TRY(gemm_check_options(p->precision, p->flags));
     if (!job->extents[BATCH] || !job->extents[M] || !job->extents[N]) {
         job->extents[M] = job->extents[N] = job->extents[K] = 0;
         return PUMICE_OK;
     }
-    if (job->extents[K] && (!p->alpha || *p->alpha != 0)) {
-        TRY(place(job, OF_A));
-        TRY(place(job, OF_B));
-    }
-    return place(job, OF_C);
+    TRY(check_data(job, OF_C));
+    if (!job->extents[K] || (p->alpha && *p->alpha == 0))
+        return plan_matrices(job, OF_C);
+    TRY(check_data(job, OF_A));
+    TRY(check_data(job, OF_B));
+    TRY(plan_first_sums(job));
+    job->is_swept = is_best_swept(job);
+    if (!job->is_swept)
+        TRY(plan_matrices(job, OF_A));
+    plan_partial_sums(job);
+    return PUMICE_OK;
 }
 
-static void *address_of(const struct contraction *job, enum tensor tensor, void *workspace)
-{
-    void *data = job->matrices[tensor].data;
-    return job->copies[tensor].count ? (void *)((uintptr_t)workspace + (uintptr_t)data) : data;
-}
+/* ---- The work ---- */
 
 static pumice_gemm_params product_of(struct contraction *job, void *workspace)
 {
@@ -287,8 +410,8 @@ static pumice_gemm_params product_of(struct contraction *job, void *workspace)
         .m = job->extents[M],
         .n = job->extents[N],
         .k = job->extents[K],
-        .type = p->type,
-        .c_type = p->c_type,
+        .type = job->staged[OF_A] ? job->staged_types[OF_A] : p->type,
+        .c_type = job->staged[OF_C] ? job->staged_types[OF_C] : p->c_type,
         .layout = c.transposed ? PUMICE_COLUMN_MAJOR : PUMICE_ROW_MAJOR,
         .transpose_a = a.transposed != c.transposed,
         .transpose_b = b.transposed != c.transposed,
@@ -306,18 +429,29 @@ static pumice_gemm_params product_of(struct contraction *job, void *workspace)
     };
 }
 
-/* The caller's workspace holds the copies, and then the product's own. */
+static pumice_status run_sweep(const struct contraction *job, const struct sweep *sweep,
+                               const void *workspace)
+{
+    return sweep_enqueue(job->queue, sweep,
+                         (void *)((uintptr_t)workspace + (uintptr_t)job->partial_sums));
+}
+
+/* The caller's workspace holds what this file plans for, and then the product's own. */
 static pumice_status multiply(struct contraction *job, char *workspace)
 {
+    struct sweep sweep;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++) {
-        const char name[] = {"abc"[tensor], '\0'};
-        permute_args *copy = &job->copies[tensor];
-        if (!copy->count)
+        if (job->staged[tensor] || job->is_swept)
+            TRY(memory_for_kernels(job->queue->device, (const char[]){"abc"[tensor], '\0'},
+                                   (const void **)&job->views[tensor].data));
+        if (!job->staged[tensor] || (tensor == OF_C && job->params.beta == 0))
             continue;
-        copy->to = address_of(job, tensor, workspace);
-        TRY(memory_for_kernels(job->queue->device, name, (const void **)&copy->from));
-        if (tensor != OF_C || job->params.beta != 0)
-            TRY(permute(job->queue, copy));
+        describe_staging(job, tensor, false, workspace, &sweep);
+        TRY(run_sweep(job, &sweep, workspace));
+    }
+    if (job->is_swept) {
+        describe_sweep(job, workspace, &sweep);
+        return run_sweep(job, &sweep, workspace);
     }
     pumice_gemm_params product = product_of(job, workspace);
     if (job->params.workspace) {
@@ -325,7 +459,10 @@ static pumice_status multiply(struct contraction *job, char *workspace)
         product.workspace_bytes = job->params.workspace_bytes - (uint64_t)job->room.bytes;
     }
     TRY(pumice_gemm(job->queue, &product));
-    return job->copies[OF_C].count ? copy_back(job->queue, job->copies[OF_C]) : PUMICE_OK;
+    if (!job->staged[OF_C])
+        return PUMICE_OK;
+    describe_staging(job, OF_C, true, workspace, &sweep);
+    return run_sweep(job, &sweep, workspace);
 }
 
 /* ---- The calls ---- */
@@ -356,11 +493,18 @@ pumice_status pumice_contract_plan(pumice_queue *queue, const pumice_contract_pa
     TRY(start_call(params, &job));
     pumice_plan ours = {.size = sizeof ours};
     pumice_gemm_params product = product_of(&job, (void *)WORKSPACE_ALIGNMENT);
-    TRY(pumice_gemm_plan(queue, &product, &ours));
+    if (job.is_swept) {
+        ours.kernel = "sweep";
+        text_append(ours.reason, sizeof ours.reason,
+                    "element by element, as there is no matrix product");
+    } else {
+        TRY(pumice_gemm_plan(queue, &product, &ours));
+    }
     ours.workspace_bytes += (uint64_t)job.room.bytes;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
-        if (job.copies[tensor].count)
-            text_append(ours.reason, sizeof ours.reason, "; %c is copied", "ABC"[tensor]);
+        if (job.staged[tensor])
+            text_append(ours.reason, sizeof ours.reason, "; %c is %s", "ABC"[tensor],
+                        tensor != OF_C && job.summed[tensor] ? "summed first" : "copied");
     return struct_export(plan, &ours, sizeof ours, "pumice_plan");
 }
 

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "base/status.h"
+#include "kernels/contract/args.h"
 #include "pumice/contract.h"
-
-enum tensor { OF_A, OF_B, OF_C, TENSORS };
 
 /* The axes of "..." come first, the last of them lowest; then a label for each letter. */
 enum { LABELS = PUMICE_MOST_AXES + 128 };
