@@ -29,7 +29,7 @@ PUMICE_INLINE uint64_t as_scalar(uint64_t value)
     return (uint64_t)high << 32 | low;
 }
 
-/* The number of the wave's first thread, in a scalar register. Every lane must be active. */
+/* The number of the wave's first thread, in a scalar register, if that thread is active. */
 PUMICE_INLINE uint32_t first_of_wave(void)
 {
     return (uint32_t)__builtin_amdgcn_readfirstlane(pumice_thread()) % PUMICE_BLOCK_THREADS;
@@ -55,6 +55,7 @@ PUMICE_INLINE uint32_t pinned_thread(void)
     return pinned((uint32_t)pumice_thread()) % PUMICE_BLOCK_THREADS;
 }
 
+/* Likewise for a value that every lane has, which stays in a scalar register. */
 PUMICE_INLINE int pinned_scalar(int value)
 {
     value = __builtin_amdgcn_readfirstlane(value);
@@ -68,6 +69,7 @@ PUMICE_INLINE void schedule_fence(void)
     __builtin_amdgcn_sched_barrier(0);
 }
 
+/* An lds_barrier() that products do not cross either. */
 PUMICE_INLINE void fenced_barrier(void)
 {
     schedule_fence();

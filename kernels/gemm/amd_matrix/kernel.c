@@ -7,48 +7,13 @@
  * end of k are left to an outer loop.
  *
  * Every tile and layout adds the terms of a sum in the same order. */
-#include "kernels/gemm/amd_matrix/instructions.h"
-#include "kernels/gemm/amd_matrix/slices.h"
-
-enum {
-    WAVES = PUMICE_BLOCK_THREADS / PUMICE_TARGET_WAVE,
-    STACKED = WAVES_DOWN(TILE_M, WAVES),
-    WAVE_ROWS = TILE_M / STACKED,
-    WAVE_COLUMNS = TILE_N / (WAVES / STACKED),
-    DOWN = WAVE_ROWS / 16, /* a wave's blocks */
-    ACROSS = WAVE_COLUMNS / 16,
-    STEPS = LINE_CHUNKS / STEP_CHUNKS,
-    ROW_PRODUCTS = ACROSS * PARTS, /* the matrix instructions for a row of blocks, in a step */
-    STEP_PRODUCTS = DOWN * ROW_PRODUCTS,
-    A_LINES = TILE_M < PERIOD ? PERIOD : TILE_M,
-    LDS_BYTES = (A_LINES + TILE_N) * LINE_BYTES,
-
-    /* A large tile is bound by its products, and gets a steady loop for each layout. */
-    IS_LARGE = TILE_M >= 128 && FACTOR_TYPE == TYPE,
-};
-
-_Static_assert(PUMICE_BLOCK_THREADS == BLOCK_THREADS(TILE_M), "the host reckons with this");
-_Static_assert(WAVE_ROWS % 16 == 0 && WAVE_COLUMNS % 16 == 0, "a wave owns whole blocks");
-_Static_assert(TILE_N % PERIOD == 0 && A_LINES <= TILE_N, "B's slice is the larger");
-_Static_assert(TILE_N *LINE_CHUNKS <= MOST_LOADS * PUMICE_BLOCK_THREADS, "a reader holds a slice");
-_Static_assert(LDS_BYTES <= 64 * 1024, "a block has 64 KiB of LDS");
+#include "kernels/gemm/amd_matrix/store.h"
 
 /* A thread's part in the product. */
 struct product {
     struct reader a, b;
     block_sums sums[DOWN][ACROSS];
 };
-
-/* Where the thread's wave starts in the tile. */
-PUMICE_INLINE uint32_t wave_row(uint32_t thread)
-{
-    return thread / PUMICE_TARGET_WAVE % STACKED * WAVE_ROWS;
-}
-
-PUMICE_INLINE uint32_t wave_column(uint32_t thread)
-{
-    return thread / PUMICE_TARGET_WAVE / STACKED * WAVE_COLUMNS;
-}
 
 /* ---- Multiplying ---- */
 
@@ -113,18 +78,19 @@ PUMICE_INLINE void issue(struct product *p, const struct fragments *fragments, i
 
 /* ---- The steady loop ----
  * The LDS has room for one slice, and the matrix cores should not idle while it is refilled. So a
- * large tile reads the last step's fragments early, and issues that step's products in four runs:
+ * large tile reads the last step's fragments early, and keeps three runs of that step's products
+ * to cover its waits:
  *
- *     | the reads arrive | barrier | the LDS is refilled | barrier | the next reads arrive |
- *     FIRST_RUN          REFILL_RUN                      LAST_RUN                  STEP_PRODUCTS
+ *     FIRST_RUN            REFILL_RUN                LAST_RUN                   STEP_PRODUCTS
+ *     | those reads arrive | the LDS is refilled     | the next slice's arrive  |
+ *                       barrier                   barrier
  *
  * RDNA3's fragments are twice the size, and it can hold fewer. */
 
 enum {
-    HELD_ROWS = !IS_LARGE              ? 0
-                : FRAGMENT_CHUNKS == 1 ? DOWN * 3 / 4
-                                       : 1,
-    LATE_ROWS = HELD_ROWS > 1,
+    ROOM_FOR_ROWS = FRAGMENT_CHUNKS == 1 ? DOWN * 3 / 4 : 1,
+    HELD_ROWS = IS_LARGE ? ROOM_FOR_ROWS : 0, /* of blocks, left for after the first barrier */
+    LATE_ROWS = HELD_ROWS > 1,                /* and after the second */
     REFILL_RUN = (DOWN - HELD_ROWS) * ROW_PRODUCTS,
     FIRST_RUN = REFILL_RUN - IS_LARGE * ROW_PRODUCTS,
     LAST_RUN = (DOWN - LATE_ROWS) * ROW_PRODUCTS,
@@ -250,67 +216,6 @@ PUMICE_INLINE void multiply(struct product *p, int64_t depth)
     }
 }
 
-/* ---- The epilogue ----
- * A wave stages its sums in the LDS, 16 rows at a time, and reads them back along the rows. So
- * neighbouring lanes store neighbouring quads of C, and one copy of the epilogue serves them all.
- */
-
-enum {
-    STAGED_BLOCKS = WAVES * ACROSS * 256 * sizeof(real) <= LDS_BYTES ? ACROSS : 1,
-    STAGED_QUADS = 4 * STAGED_BLOCKS, /* in a row */
-    STAGINGS = DOWN * ACROSS / STAGED_BLOCKS,
-};
-
-_Static_assert(sizeof(real4[WAVES][16][STAGED_QUADS]) <= LDS_BYTES,
-               "the stages replace the slices");
-
-typedef PUMICE_IN_SHARED real *stage;
-
-/* Quads are swizzled by their row, to spread a column over the banks. */
-PUMICE_INLINE stage in_stage(stage own, uint32_t row, uint32_t column)
-{
-    enum { SPREAD = STAGED_QUADS & -STAGED_QUADS };
-    return own + 4 * (row * STAGED_QUADS + (column / 4 ^ row % SPREAD)) + column % 4;
-}
-
-PUMICE_INLINE void stage_sums(stage own, uint32_t lane, const block_sums *sums)
-{
-    PUMICE_UNROLL
-    for (uint32_t j = 0; j < STAGED_BLOCKS; j++) {
-        PUMICE_UNROLL
-        for (uint32_t i = 0; i < LANE_SUMS; i++)
-            *in_stage(own, lane % 16, 16 * j + sum_column(lane / 16, i)) = sums[j][i];
-    }
-}
-
-PUMICE_INLINE void finish(const struct job *job, const struct product *p)
-{
-    uint32_t thread = pinned_thread(), lane = thread % PUMICE_TARGET_WAVE;
-    uint32_t first = first_of_wave();
-    stage own = (stage)p->a.slice + first / PUMICE_TARGET_WAVE * 256 * STAGED_BLOCKS;
-    PUMICE_NO_UNROLL
-    for (uint32_t staging = 0; staging < STAGINGS; staging++) {
-        uint32_t block = staging * STAGED_BLOCKS;
-        int64_t top = job->top + (wave_row(first) + block / ACROSS * 16);
-        int64_t left = job->left + (wave_column(first) + block % ACROSS * 16);
-        if (top >= job->args.m)
-            return;
-        PUMICE_UNROLL
-        for (uint32_t i = 0; i < DOWN * ACROSS; i += STAGED_BLOCKS) { /* registers have no index */
-            if (i == block)
-                stage_sums(own, lane, &p->sums[i / ACROSS][i % ACROSS]);
-            wave_barrier();
-        }
-        PUMICE_NO_UNROLL
-        for (uint32_t done = 0; done < 16 * STAGED_QUADS; done += PUMICE_TARGET_WAVE) {
-            uint32_t row = (done + lane) / STAGED_QUADS, column = (done + lane) % STAGED_QUADS * 4;
-            finish_quad(&job->args, top + row, left + column,
-                        *(PUMICE_IN_SHARED real4 *)in_stage(own, row, column));
-        }
-        wave_barrier();
-    }
-}
-
 PUMICE_KERNEL(gemm, amd_gemm_args, launch)
 {
     PUMICE_SHARED __attribute__((aligned(LINE_BYTES))) char lds[LDS_BYTES];
@@ -327,5 +232,5 @@ PUMICE_KERNEL(gemm, amd_gemm_args, launch)
     start_reading(&product.a, args->a, job.top, args->m);
     start_reading(&product.b, args->b, job.left, args->n);
     multiply(&product, args->k);
-    finish(&job, &product);
+    finish(&job, product.sums, lds);
 }

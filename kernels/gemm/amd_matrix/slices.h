@@ -46,8 +46,8 @@ PUMICE_INLINE uint32_t pass_lines(const struct reader *reader)
     return reader->threads / LINE_CHUNKS;
 }
 
-/* Four or eight neighbouring threads read neighbouring chunks,
- * and the threads that the LDS serves together store to all of its banks. */
+/* Four or eight neighbouring threads read neighbouring chunks, and the threads that the LDS serves
+ * together store to all of its banks. */
 PUMICE_INLINE struct spot find_spot(const struct reader *reader, bool k_major, uint32_t thread,
                                     uint32_t load)
 {
