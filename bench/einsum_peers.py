@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from timing import graph_timer, host_timer, take_turns
+from timing import cpu_timer, graph_timer, take_turns
 
 import pumice
 
@@ -79,7 +79,7 @@ def speed_over_pytorch(equation: str, operands: list[torch.Tensor], device: str)
     if not (ours - theirs).norm() <= tolerance * (theirs.norm() + noise):
         raise AssertionError(f"the results of {equation} differ")
     timers = [
-        host_timer([call], device) if device == "cpu" else graph_timer([call] * 3) for call in calls
+        cpu_timer([call] * 3) if device == "cpu" else graph_timer([call] * 3) for call in calls
     ]
     our_seconds, their_seconds = take_turns(timers, repeats=5)
     shapes = " ".join("x".join(map(str, operand.shape)) for operand in operands)

@@ -4,7 +4,7 @@
 #include "kernels/contract/args.h"
 #include "kernels/gemm/cpu/vectors.h"
 
-enum { RUN_VECTORS = 4096 / VECTOR_BYTES, LONGEST_RUN = RUN_VECTORS * WIDTH };
+enum { RUN_VECTORS = 2048 / VECTOR_BYTES, LONGEST_RUN = RUN_VECTORS * WIDTH };
 
 /* A place in each tensor, and how many places follow it along the range's first axis. */
 struct place {
@@ -27,123 +27,185 @@ SIMD_INLINE struct place locate(const sweep_args *args, struct axis_range range,
     return place;
 }
 
-/* A tensor's elements along an axis. */
-struct run {
-    void *data;
-    pumice_type type;
-    int64_t first, step;
-};
-
-SIMD_INLINE struct run run_of(const sweep_args *args, enum tensor tensor, struct place place,
-                              int axis)
-{
-    return (struct run){args->data[tensor], args->types[tensor], place.offsets[tensor],
-                        args->axes[axis].steps[tensor]};
-}
-
-static __attribute__((noinline)) vector gather(const struct run *run, int64_t at, int some)
-{
-    vector values = {0};
-    for (int i = 0; i < (some ? some : WIDTH); i++)
-        values[i] = widened_at(run->data, run->type, run->first + (at + i) * run->step);
-    return values;
-}
-
-SIMD_INLINE vector load_run(const struct run *run, int64_t at, int some)
-{
-    if (run->step == 1 && (sizeof(real) == sizeof(double) || run->type == PUMICE_F32))
-        return load_vector((const real *)run->data + run->first + at, some);
-    if (run->step == 1 && !some)
-        return run->type == PUMICE_F16 ? load_widened(run->data, PUMICE_F16, run->first + at, 0)
-                                       : load_widened(run->data, PUMICE_BF16, run->first + at, 0);
-    if (run->step == 0 && !some)
-        return widened_at(run->data, run->type, run->first) - (vector){0};
-    return gather(run, at, some);
-}
-
-SIMD_INLINE vector products_at(const struct run *a, const struct run *b, int64_t at, int some)
-{
-    return b->data ? load_run(a, at, some) * load_run(b, at, some) : load_run(a, at, some);
-}
-
-SIMD_INLINE void finish(const sweep_args *args, const struct run *c, int64_t at, int some,
-                        vector values)
-{
-    values *= (real)args->alpha;
-    if (args->beta != 0)
-        values += load_run(c, at, some) * (real)args->beta;
-    int count = some ? some : WIDTH;
-    if (sizeof(real) == sizeof(double) || c->type == PUMICE_F32) {
-        real *to = (real *)c->data + c->first + at * c->step;
-        if (c->step == 1)
-            store_vector(to, some, values);
-        for (int i = 0; i < count && c->step != 1; i++)
-            to[i * c->step] = values[i];
-        return;
-    }
-    uint16_t halves[LANES], *to = (uint16_t *)c->data + c->first + at * c->step;
-    bool whole = c->step == 1 && !some;
-    if (c->type == PUMICE_F16)
-        store_floats(whole ? to : halves, PUMICE_F16, (floats)values);
-    else
-        store_floats(whole ? to : halves, PUMICE_BF16, (floats)values);
-    for (int i = 0; i < count && !whole; i++)
-        to[i * c->step] = halves[i];
-}
-
 SIMD_INLINE int some_of(int64_t left)
 {
     return left < WIDTH ? (int)left : 0;
+}
+
+/* ---- Runs of a tensor's elements, along an axis ---- */
+
+struct run {
+    char *first;
+    pumice_type type;
+    int64_t step, count;
+};
+
+SIMD_INLINE struct run run_of(const sweep_args *args, enum tensor tensor, struct place place,
+                              int axis, int64_t count)
+{
+    pumice_type type = args->types[tensor];
+    int64_t bytes = sizeof(real) == sizeof(double) ? (int64_t)sizeof(double) : float_bytes(type);
+    return (struct run){(char *)args->data[tensor] + place.offsets[tensor] * bytes, type,
+                        args->axes[axis].steps[tensor], count};
+}
+
+SIMD_INLINE bool is_real(pumice_type type)
+{
+    return sizeof(real) == sizeof(double) || type == PUMICE_F32;
+}
+
+SIMD_INLINE void gather_of(struct run run, pumice_type type, vector *room)
+{
+    int64_t at = 0;
+    if (run.step == 0) {
+        vector all = widened_at(run.first, type, 0) - (vector){0};
+        for (; at < run.count; at += WIDTH)
+            *room++ = all;
+        return;
+    }
+    for (; run.step == 1 && at + WIDTH <= run.count; at += WIDTH)
+        room[at / WIDTH] = load_widened(run.first, type, at, 0);
+    for (; at < run.count; at++)
+        ((real *)room)[at] = widened_at(run.first, type, at * run.step);
+}
+
+static void gather(const struct run *run, vector *room)
+{
+    if (sizeof(real) == sizeof(double))
+        gather_of(*run, PUMICE_F64, room);
+    else
+        DISPATCH_FLOAT_TYPE(run->type, type, gather_of(*run, type, room));
+}
+
+/* The run as neighbouring reals: where it lies if it is that already, and else in `room`. */
+SIMD_INLINE real *reals_of(struct run run, vector *room)
+{
+    if (run.step == 1 && is_real(run.type))
+        return (real *)run.first;
+    gather(&run, room);
+    return (real *)room;
+}
+
+SIMD_INLINE void scatter_halves(struct run run, pumice_type type, const vector *values)
+{
+    for (int64_t at = 0; at < run.count; at += WIDTH) {
+        uint16_t halves[LANES], *to = (uint16_t *)run.first + at * run.step;
+        bool whole = run.step == 1 && at + WIDTH <= run.count;
+        store_floats(whole ? to : halves, type, (floats)values[at / WIDTH]);
+        for (int i = 0; !whole && i < WIDTH && at + i < run.count; i++)
+            to[i * run.step] = halves[i];
+    }
+}
+
+static void scatter(const struct run *run, const vector *values)
+{
+    if (is_real(run->type))
+        for (int64_t at = 0; at < run->count; at++)
+            ((real *)run->first)[at * run->step] = ((const real *)values)[at];
+    else if (run->type == PUMICE_F16)
+        scatter_halves(*run, PUMICE_F16, values);
+    else
+        scatter_halves(*run, PUMICE_BF16, values);
+}
+
+/* ---- Arithmetic ---- */
+
+/* Room for a run of each tensor, in the first-level cache. */
+struct rooms {
+    vector a[RUN_VECTORS], b[RUN_VECTORS], sums[RUN_VECTORS], old[RUN_VECTORS];
+};
+
+struct factors {
+    const real *a, *b; /* `b` may be NULL */
+};
+
+SIMD_INLINE struct factors factors_of(const sweep_args *args, struct place place, int axis,
+                                      int64_t count, struct rooms *rooms)
+{
+    return (struct factors){
+        reals_of(run_of(args, OF_A, place, axis, count), rooms->a),
+        args->data[OF_B] ? reals_of(run_of(args, OF_B, place, axis, count), rooms->b) : NULL};
+}
+
+SIMD_INLINE vector products_at(struct factors factors, int64_t at, int some)
+{
+    vector a = load_vector(factors.a + at, some);
+    return factors.b ? a * load_vector(factors.b + at, some) : a;
+}
+
+/* C = alpha (the factors' products) + beta C. */
+SIMD_INLINE void finish(const sweep_args *args, struct run c, struct factors factors,
+                        struct rooms *rooms)
+{
+    real alpha = (real)args->alpha, beta = (real)args->beta;
+    bool in_place = c.step == 1 && is_real(c.type);
+    real *to = in_place ? (real *)c.first : (real *)rooms->sums;
+    int64_t at = 0;
+    for (; beta == 0 && at + WIDTH <= c.count; at += WIDTH)
+        store_vector(to + at, 0, products_at(factors, at, 0) * alpha);
+    const real *old = beta != 0 ? reals_of(c, rooms->old) : NULL;
+    for (; at < c.count; at += WIDTH) {
+        int some = some_of(c.count - at);
+        vector values = products_at(factors, at, some) * alpha;
+        store_vector(to + at, some, old ? values + load_vector(old + at, some) * beta : values);
+    }
+    if (!in_place)
+        scatter(&c, rooms->sums);
 }
 
 struct terms {
     uint32_t first, end;
 };
 
-/* A run of results, whose sums wait in the first-level cache while each term is added to all. */
-static void sum_across(const sweep_args *args, struct place result, struct terms terms)
+/* A run of results, to all of which each term is added in turn. */
+static void sum_across(const sweep_args *args, struct place result, struct terms terms,
+                       struct rooms *rooms)
 {
-    vector sums[RUN_VECTORS];
     int axis = args->results.first;
-    struct run c = run_of(args, OF_C, result, axis);
-    for (uint32_t term = terms.first; term < terms.end; term++) {
-        struct place place = locate(args, args->terms, result, term, terms.end);
-        struct run a = run_of(args, OF_A, place, axis), b = run_of(args, OF_B, place, axis);
-        for (int64_t at = 0; at < result.run; at += WIDTH) {
-            int some = some_of(result.run - at);
-            vector values = products_at(&a, &b, at, some);
-            if (term > terms.first)
-                values += sums[at / WIDTH];
-            if (term + 1 < terms.end)
-                sums[at / WIDTH] = values;
-            else
-                finish(args, &c, at, some, values);
+    int64_t count = result.run;
+    struct factors factors = {(real *)rooms->sums};
+    if (args->terms.count == 1) {
+        factors = factors_of(args, result, axis, count, rooms);
+    } else {
+        memset(rooms->sums, 0, (size_t)((count + WIDTH - 1) / WIDTH) * sizeof(vector));
+        for (uint32_t term = terms.first; term < terms.end; term++) {
+            struct place place = locate(args, args->terms, result, term, terms.end);
+            struct factors own = factors_of(args, place, axis, count, rooms);
+            vector *sum = rooms->sums;
+            int64_t at = 0;
+            for (; at + WIDTH <= count; at += WIDTH)
+                *sum++ += products_at(own, at, 0);
+            if (at < count)
+                *sum += products_at(own, at, some_of(count - at));
         }
     }
+    finish(args, run_of(args, OF_C, result, axis, count), factors, rooms);
 }
 
 /* One result. Its sum is taken a run at a time, which keeps the rounding errors of a long one
  * small. */
-static void sum_along(const sweep_args *args, struct place result, struct terms terms)
+static void sum_along(const sweep_args *args, struct place result, struct terms terms,
+                      struct rooms *rooms)
 {
-    int axis = args->terms.first;
     vector total = {0};
     for (uint32_t term = terms.first; term < terms.end;) {
         struct place place = locate(args, args->terms, result, term, terms.end);
-        struct run a = run_of(args, OF_A, place, axis), b = run_of(args, OF_B, place, axis);
         int64_t count = place.run < LONGEST_RUN ? place.run : LONGEST_RUN, at = 0;
+        struct factors factors = factors_of(args, place, args->terms.first, count, rooms);
         vector even = {0}, odd = {0};
         for (; at + WIDTH + WIDTH <= count; at += WIDTH + WIDTH) {
-            even += products_at(&a, &b, at, 0);
-            odd += products_at(&a, &b, at + WIDTH, 0);
+            even += products_at(factors, at, 0);
+            odd += products_at(factors, at + WIDTH, 0);
         }
         for (; at < count; at += WIDTH)
-            even += products_at(&a, &b, at, some_of(count - at));
+            even += products_at(factors, at, some_of(count - at));
         total += even + odd;
         term += (uint32_t)count;
     }
-    struct run c = run_of(args, OF_C, result, args->results.first);
-    finish(args, &c, 0, 1, (vector){sum_of(total)});
+    real sum = sum_of(total);
+    struct run c = run_of(args, OF_C, result, 0, 1);
+    c.step = 1;
+    finish(args, c, (struct factors){&sum}, rooms);
 }
 
 static void sweep(const sweep_args *args, int64_t task)
@@ -155,10 +217,11 @@ static void sweep(const sweep_args *args, int64_t task)
     struct place origin = {{[OF_C] = (int64_t)split * args->results.count}};
     uint32_t number = (uint32_t)(task % args->blocks) * share;
     uint32_t end = number + share < args->results.count ? number + share : args->results.count;
+    struct rooms rooms;
     while (number < end) {
         struct place result = locate(args, args->results, origin, number, end);
         result.run = args->along_terms ? 1 : result.run < LONGEST_RUN ? result.run : LONGEST_RUN;
-        (args->along_terms ? sum_along : sum_across)(args, result, terms);
+        (args->along_terms ? sum_along : sum_across)(args, result, terms, &rooms);
         number += result.run;
     }
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/cpu_count.h"
+#include "base/number.h"
 #include "base/pool.h"
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
@@ -211,11 +212,23 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
 #define LOOP(name) name##_generic
 #endif
 
+static bool is_one_value(const sweep_args *args, enum tensor tensor)
+{
+    bool moves = false;
+    for (int i = 0; i < args->terms.end; i++)
+        moves |= args->axes[i].steps[tensor] != 0;
+    return args->data[tensor] && !moves;
+}
+
+/* A sum or a copy of one tensor arrives as its product with a 1, which need not be multiplied by.
+ */
 static void run_on_host(const void *arguments)
 {
-    const sweep_args *args = arguments;
-    pool_run(MOST_THREADS, (int64_t)args->blocks * args->splits,
-             args->types[OF_A] == PUMICE_F64 ? LOOP(dsweep) : LOOP(ssweep), args);
+    sweep_args args = *(const sweep_args *)arguments;
+    if (is_one_value(&args, OF_B) && element_get(args.data[OF_B], args.types[OF_B], 0) == 1)
+        args.data[OF_B] = NULL;
+    pool_run(MOST_THREADS, (int64_t)args.blocks * args.splits,
+             args.types[OF_A] == PUMICE_F64 ? LOOP(dsweep) : LOOP(ssweep), &args);
 }
 
 static pumice_status launch(pumice_queue *queue, const sweep_args *args)
