@@ -20,6 +20,8 @@ def test_the_modules_under_ectrans_names_follow_the_directives(model, chip):
     """On the emulator a twin has an address of its own."""
     env = {}
     if chip:
+        if is_sanitized():
+            pytest.skip("the emulator is left to the ordinary build")
         need_kernels(chip)
         emulator = str(built("tests/emulator/libamdhip64.so"))
         env = {"PUMICE_HIP_LIBRARY": emulator, "EMULATED_GFX": chip, "PUMICE_DEVICE": "hip:0"}
