@@ -96,7 +96,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=12, help="of each kind")
     options = parser.parse_args()
     if options.device != "cpu":
-        torch.cuda.set_stream(torch.cuda.Stream(options.device))  # type: ignore[no-untyped-call]
+        torch.cuda.set_stream(torch.cuda.Stream(options.device))
     for kind in [*FORMS, "random"]:
         cases = draw_cases(options.seed, kind, options.cases, options.device)
         ratios = [speed_over_pytorch(*case, options.device) for case in cases]

@@ -99,7 +99,7 @@ static void an_operands_own_index_is_summed_first(void **state)
     pumice_plan plan = {sizeof plan};
     OK(pumice_contract_plan(queue, &params, &plan));
     assert_non_null(strstr(plan.reason, "B is summed first"));
-    assert_in_range(plan.workspace_bytes, 1, 64 * SIDE * sizeof(float));
+    assert_in_range(plan.workspace_bytes, 1, sizeof(float[64][SIDE]));
 }
 
 /* The first sums pass f16's largest value, and the results do not. */

@@ -53,7 +53,7 @@ static struct whole draw_whole(pumice_type type, int64_t m, int64_t n)
 
 static char *multiply(const pumice_gemm_params *params, int64_t bytes)
 {
-    char *c = malloc((size_t)bytes);
+    char *c = malloc((size_t)MAX(bytes, 1));
     OK(pumice_fill(queue, params->c, (uint64_t)bytes, "\xff", 1));
     OK(pumice_gemm(queue, params));
     fetch(c, params->c, bytes);

@@ -6,7 +6,7 @@
 typedef real vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real))));
 
-enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / sizeof(float) };
+enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / 4 };
 
 /* Keeps a product from being fused with the sum that it goes into. Of the two in alpha AB + beta C,
  * a compiler could otherwise fuse one here and the other there, and a row's bits would differ. */
