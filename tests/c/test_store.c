@@ -232,10 +232,10 @@ static void a_cache_serves_only_its_own_table(void **state)
     FAILS(PUMICE_INVALID_ARGUMENT, "table \"users\": its cache is read-only",
           pumice_embed_backward(queue, &backward));
     model.tables[3] = other.tables[3];
-    FAILS(PUMICE_INVALID_ARGUMENT, "table 3: its cache is of another store",
+    FAILS(PUMICE_INVALID_ARGUMENT, "table \"users\": its cache is of another store",
           pumice_embed(queue, &batch));
     model.tables[1].rows--;
-    FAILS(PUMICE_INVALID_ARGUMENT, "table 1: its cache is of another table",
+    FAILS(PUMICE_INVALID_ARGUMENT, "table \"odd\": its cache is of another table",
           pumice_embed(queue, &batch));
     OK(pumice_store_destroy(model.store));
     OK(pumice_store_destroy(other.store));
