@@ -43,13 +43,13 @@ def test_running_out_of_memory_is_an_error_that_passes():
                 print(error)
         print(pumice.matmul(numpy.ones(3), numpy.ones(3)))""").splitlines()
     assert said[0].endswith("the host is out of memory")
-    assert said[1].startswith("table 0")
+    assert said[1].startswith('table "0"')
     assert said[2] == "3.0"
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 def test_a_table_too_large_for_the_gpu_is_an_error_that_passes():
-    with pytest.raises(MemoryError, match="table 0"):
+    with pytest.raises(MemoryError, match='table "0"'):
         EmbeddingStore([Table(2**32, 256, placement="device")], device="cuda")
     assert EmbeddingStore([Table(4, 4)], device="cuda").weight(0).is_cuda
 
