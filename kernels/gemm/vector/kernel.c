@@ -83,7 +83,7 @@ PUMICE_INLINE real4 sum_columns(const struct piece *piece, int part, int parts, 
         for (int i = 0; i < ROWS; i++) {
             bool exists = i < left_at(piece, k);
             b[i] = start_quad(next_b, 1, !exists ? 0 : whole ? 4 : piece->columns, whole);
-            x[i] = start_quad(next_x, 1, exists, false);
+            x[i] = start_quad(next_x, 1, exists ? 1 : 0, false);
             next_b = after(next_b, piece->b_stride), next_x = after(next_x, piece->x_step);
         }
         PUMICE_UNROLL

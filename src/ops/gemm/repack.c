@@ -24,7 +24,7 @@ static bool is_worthwhile(const gemm_work *work)
 
 bool repack_is_expected(struct cost_query query)
 {
-    return !query.shape->aligned && is_worthwhile(&query.call->work);
+    return shape_has_unaligned_operands(query.shape) && is_worthwhile(&query.call->work);
 }
 
 /* It has no layers if the operand can stay where it is. */

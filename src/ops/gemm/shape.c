@@ -32,12 +32,22 @@ int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b)
     return 0;
 }
 
-bool shape_aligns_itself(const struct gemm_shape *shape)
+static bool aligns_operands(const struct gemm_shape *shape)
 {
     int64_t a = shape->m == 1 ? 0 : shape->transpose_a ? shape->m : shape->k;
     int64_t b = shape->n == 1 ? 0 : shape->transpose_b ? shape->k : shape->n;
-    int unit = 16 / pumice_type_bytes(shape->type);
-    return (a | b) % unit == 0 && shape->n % (shape->wide ? 4 : unit) == 0;
+    return (a | b) % (16 / pumice_type_bytes(shape->type)) == 0;
+}
+
+bool shape_aligns_itself(const struct gemm_shape *shape)
+{
+    return aligns_operands(shape) &&
+           shape->n % (shape->wide ? 4 : 16 / pumice_type_bytes(shape->type)) == 0;
+}
+
+bool shape_has_unaligned_operands(const struct gemm_shape *shape)
+{
+    return !shape->aligned && (shape_aligns_itself(shape) || !aligns_operands(shape));
 }
 
 void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES])

@@ -31,6 +31,9 @@ int shape_compare(const struct gemm_shape *a, const struct gemm_shape *b);
 /* Whether arrays of this shape with no gaps are aligned. */
 bool shape_aligns_itself(const struct gemm_shape *shape);
 
+/* Whether A or B seems to be unaligned. Where the sizes blame C alone, they are taken not to be. */
+bool shape_has_unaligned_operands(const struct gemm_shape *shape);
+
 void shape_write(const struct gemm_shape *shape, char text[SHAPE_TEXT_BYTES]);
 
 /* `shape` holds the type and the transposes to use if the text names none. Blanks may part the
