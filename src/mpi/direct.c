@@ -55,14 +55,16 @@ static pumice_status post_side(struct exchange *exchange, const struct side *sid
     return PUMICE_OK;
 }
 
+/* The sends go first. MPI_Irecv may copy the whole of a message that is waiting, and meanwhile the
+ * peer could be copying ours. */
 static pumice_status post_round(struct exchange *exchange)
 {
     struct rounds *rounds = &exchange->rounds;
     rounds->messages = 0;
     rounds->last = true;
-    TRY(post_side(exchange, &exchange->receive));
-    rounds->receives = rounds->messages;
     TRY(post_side(exchange, &exchange->send));
+    rounds->sends = rounds->messages;
+    TRY(post_side(exchange, &exchange->receive));
     rounds->from += LARGEST_MESSAGE;
     return PUMICE_OK;
 }
@@ -83,7 +85,7 @@ pumice_status rounds_advance(struct exchange *exchange, bool may_block, bool *fi
                     : MPI_Testall(rounds->messages, rounds->requests, &complete, rounds->statuses));
         if (!complete)
             return PUMICE_OK;
-        for (int i = 0, bytes; i < rounds->receives; i++) {
+        for (int i = rounds->sends, bytes; i < rounds->messages; i++) {
             TRY_MPI(MPI_Get_count(&rounds->statuses[i], MPI_BYTE, &bytes));
             if (!bytes)
                 exchange->failed_peer = rounds->statuses[i].MPI_SOURCE;

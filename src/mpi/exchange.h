@@ -56,7 +56,7 @@ struct pipeline {
 struct rounds {
     int64_t from; /* where in each share the next round starts */
     bool last;
-    int receives, messages; /* in flight; the receives come first */
+    int sends, messages; /* in flight; the sends come first */
     MPI_Request *requests;
     MPI_Status *statuses;
 };
