@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from embed_cases import Case
 from embed_data import LEARNING_RATE, Batch
-from embed_fbgemm import inference, padded, training
+from embed_fbgemm import padded
+from fbgemm_gpu import split_table_batched_embeddings_ops_inference as inference
+from fbgemm_gpu import split_table_batched_embeddings_ops_training as training
 from torch import Tensor
 
 # A batch's lookup. It gives the output's columns, in one piece or in several.
