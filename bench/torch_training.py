@@ -38,6 +38,7 @@ class Contest:
     """Its sides all train the same tables, on the same batches."""
 
     def __init__(self, case: Case) -> None:
+        self.store: Any
         self.store, self.tables = random_store(case, optimizer="adam")
         self.batches: Sequence[Batch] = draw_batches(case, BATCHES)
         self.by_table = [batch.by_table(case) for batch in self.batches]

@@ -1,4 +1,4 @@
-"""A later PyTorch may lack any private name that the package uses. Results must not change."""
+"""A later PyTorch may lack a private name that only saves time. Results must not change."""
 
 import re
 from pathlib import Path
@@ -64,11 +64,8 @@ def test_a_sparse_gradient_is_made_without_it(name, place, monkeypatch):
     assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1, 3]], [[1, 1], [2, 2]])
 
 
-def test_these_are_all_the_private_names():
-    """Those that torch.nn.Module has for its subclasses to override are not counted."""
-    sources = "".join(path.read_text() for path in Path(pumice.__file__).parent.rglob("*.py"))
-    private = set(
-        re.findall(r'(?:(?<!self)(?<!pumice)(?<!pumice.torch)\.|")(_[a-zA-Z]\w+)', sources)
-    )
-    not_pytorchs = {"_fields", "_replace", "_trainer", "_apply"}
-    assert private - not_pytorchs == {*TRACER_TESTS, STREAM, *SPARSE}
+def test_the_others_are_all_in_one_file():
+    package, found = Path(pumice.__file__).parent, set()
+    for path in {*package.rglob("*.py")} - {package / "torch/_private.py"}:
+        found.update(re.findall(r"(?<!pumice\.)\btorch[.\w]*?\.(_[a-zA-Z]\w*)", path.read_text()))
+    assert found == {"_C", SPARSE[0]}  # the first is for STREAM

@@ -7,79 +7,76 @@ sum of the gradients, and every gradient is that of the rows which the forward p
 import functools
 import weakref
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pumice.torch._arguments import before_backward
-from pumice.torch._operators import TORCH
 from pumice.torch._private import at_end_of_task, current_task
 from pumice.torch._row_gradient import Use
+from pumice.torch._tables import Tables
 from pumice.torch._trainer import Trainer
+
+HANDLE = attrgetter("handle")
 
 
 class BackwardPass:
     """Only autograd's engine holds it, so one that fails is forgotten and changes nothing."""
 
+    uses: dict[Trainer, list[Use]]
+    loss_scale: Tensor | None = None
+
     def __init__(self, task: int) -> None:
-        self.task = task
-        self.uses: dict[Trainer, list[Use]] = {}
-        self.recomputed: set[Trainer] = set()  # whose lookups it has run again, for a checkpoint
-        self.loss_scale: Tensor | None = None
-        running[task] = self
+        self.task, self.uses = task, {}
+        running[task] = weakref.ref(self, functools.partial(running.pop, task))
         at_end_of_task(self.end)
 
     def uses_of(self, trainer: Trainer) -> list[Use]:
-        if trainer not in self.uses:
+        if trainer.shown is not None and trainer not in self.uses:
             trainer.follow_parameter()
         return self.uses.setdefault(trainer, [])
 
     def end(self) -> None:
         """A data-parallel wrapper has work at the end too, which must come first."""
         del running[self.task]
-        if any(trainer.replicas for trainer in self.uses):
-            at_end_of_task(self.train)
-        else:
-            self.train()
+        for trainer in self.uses:
+            if trainer.replicas:
+                at_end_of_task(self.train)
+                return
+        self.train()
 
     def train(self) -> None:
         """In the same order on every rank, whatever order the lookups came in."""
-        for trainer in sorted(self.uses, key=lambda trainer: trainer.handle):
-            uses, device = self.uses.pop(trainer), trainer.tables.device
-            others = other_streams(uses, device)
+        for trainer in sorted(self.uses, key=HANDLE):
+            uses, tables = self.uses.pop(trainer), trainer.tables
+            others = () if tables.gpu is None else other_streams(uses, tables)
             for stream in others:
-                torch.cuda.current_stream(device).wait_stream(stream)
+                torch.cuda.current_stream(tables.device).wait_stream(stream)
             trainer.learn(uses, self.loss_scale)
             for stream in others:
-                stream.wait_stream(torch.cuda.current_stream(device))
+                stream.wait_stream(torch.cuda.current_stream(tables.device))
 
 
-running: weakref.WeakValueDictionary[int, BackwardPass] = weakref.WeakValueDictionary()
+running: dict[int, Callable[[], Any]] = {}  # weak references, by autograd's number for each pass
 
 
-def current_pass() -> BackwardPass:
+def current_pass(trainer: Trainer | None = None) -> BackwardPass:
+    """A reentrant checkpoint looks a store up again, and then runs a pass of its own inside the
+    user's. For that store, the outer pass is the one that counts."""
     task = current_task()
-    return running.get(task) or BackwardPass(task)
+    found = (trainer and running.get(trainer.recomputed_in)) or running.get(task)
+    return found() if found else BackwardPass(task)
 
 
-def pass_for(trainer: Trainer) -> BackwardPass:
-    """A reentrant checkpoint runs a pass of its own inside the user's, which is the one to end."""
-    for backward in running.values():
-        if trainer in backward.recomputed:
-            return backward
-    return current_pass()
-
-
-def stream_on(device: torch.device) -> int | None:
-    return TORCH.stream(device.index) if TORCH.stream and device.type != "cpu" else None
-
-
-def other_streams(uses: Sequence[Use], device: torch.device) -> list[Any]:
+def other_streams(uses: Sequence[Use], tables: Tables) -> list[Any]:
     """Those on which lookups ran, but for the current one."""
+    device, current = tables.device, tables.current_stream()
     return [
         torch.cuda.ExternalStream(handle, device) if handle else torch.cuda.default_stream(device)
-        for handle in {use.stream for use in uses} - {stream_on(device)}
+        for _, _, handle in uses
+        if handle != current
     ]
 
 

@@ -60,7 +60,7 @@ def save_dense(ctx: Any, arguments: Arguments, _wanted: Sequence[bool]) -> None:
 
 
 def dense_backward(ctx: Any, table: Tensor, wants_gradient: bool, wants_weights: bool) -> Any:
-    gradient, *bags = (*ctx.saved_tensors, *ctx.rest)
+    gradient, *bags = list(ctx.saved_tensors) + ctx.rest
     refuse_maxima(bags)
     by_gradient = pool(False, False, table, *bags) if wants_gradient else None
     lookup = Lookup(table, *bags)
@@ -117,7 +117,8 @@ def save_weights(ctx: Any, arguments: Arguments, _wanted: Sequence[bool]) -> Non
 
 
 def weights_backward(ctx: Any, weights: Tensor, wants_gradient: bool, wants_table: bool) -> Any:
-    gradient, table, *bags = (*ctx.saved_tensors, weights, *ctx.rest)
+    gradient, table, indices, offsets = ctx.saved_tensors
+    bags = (indices, offsets, weights, *ctx.rest)
     return (
         pool(False, False, table, *bags) if wants_gradient else None,
         dense_gradient(gradient, table.shape[0], None, *bags) if wants_table else None,

@@ -33,7 +33,7 @@ def is_recorded(*operands: object) -> object:
     if is_compiling():
         return False
     for operand in operands:
-        if isinstance(operand, Proxy):
+        if type(operand) is not Tensor and isinstance(operand, Proxy):
             return True
     return may_be_jit_tracing() and is_jit_tracing()
 

@@ -77,7 +77,7 @@ class StoreOptimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """The base class would copy the state, and cast it to the parameter's type and device."""
         tables = self.store._trainer.tables
-        given = next(iter(state_dict["state"].values()), {})
+        given: Any = next(iter(state_dict["state"].values()), {})
         ours = {key for key in tables.tensors if not key.endswith(".weight")}
         if ours != set(given):
             odd = sorted(ours ^ set(given))

@@ -1,6 +1,7 @@
-"""The private names of PyTorch's that the package uses, each with what stands in where it is gone.
+"""The private names of PyTorch's that the package uses.
 
 PyTorch has no public way to ask whether a tracer is at work, or what autograd's engine is doing.
+Where a later version lacks a name, the package takes a slower way, or fails by that name.
 """
 
 import inspect
@@ -35,13 +36,16 @@ def is_in_forward_mode() -> bool:
 
 def is_only_functionalizing() -> bool:
     """Of torch.func's transforms, this one takes an operator and no autograd.Function."""
-    transforms = getattr(torch._C._functorch, "get_interpreter_stack", list)() or ()
+    transforms: Any = getattr(torch._C._functorch, "get_interpreter_stack", list)() or ()
     return {transform.key().name for transform in transforms} == {"Functionalize"}
 
 
-def is_exporting() -> bool:
+KNOWS_EXPORTING = HAS_OPERATORS and hasattr(torch.compiler, "_is_exporting_flag")  # from 2.7
+
+
+def is_exporting() -> Any:
     """Some versions of torch.compile answer `torch.compiler.is_exporting()` with True."""
-    return HAS_OPERATORS and getattr(torch.compiler, "_is_exporting_flag", False)
+    return KNOWS_EXPORTING and torch.compiler._is_exporting_flag
 
 
 def autocast_type(device: str) -> torch.dtype | None:
@@ -57,7 +61,9 @@ def autocast_type(device: str) -> torch.dtype | None:
 
 # ---- Autograd's engine ----
 
-current_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+# Before PyTorch 2.0 it could not be asked. Then every backward pass trains, and none is in another.
+ANSWERS = HAS_OPERATORS or hasattr(torch._C, "_current_autograd_node")
+current_task: Callable[[], int] = torch._C._current_graph_task_id if ANSWERS else lambda: -1
 at_end_of_task = torch.autograd.Variable._execution_engine.queue_callback
 
 
@@ -66,7 +72,7 @@ def is_wanted(leaf: torch.Tensor) -> bool | None:
 
     None if torch.autograd.grad is to return its gradient, or if it is no input of the node.
     """
-    if not hasattr(torch._C, "_current_autograd_node"):  # before PyTorch 2.0
+    if not ANSWERS:
         return True
     for node, _ in getattr(torch._C._current_autograd_node(), "next_functions", ()):
         if getattr(node, "variable", None) is leaf:

@@ -44,7 +44,7 @@ class RowGradient:
         return len(self.entries.rows)
 
     def is_captured(self) -> bool:
-        return self.tables.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        return self.tables.gpu is not None and torch.cuda.is_current_stream_capturing()
 
     def trim(self) -> None:
         if self.capacity and not self.is_captured():

@@ -38,7 +38,9 @@ class ShownGradient(Tensor):
 
     @staticmethod
     def show(rows: RowGradient, parameter: Tensor) -> "ShownGradient":
-        shown = rows.entries.values.new_zeros(parameter.shape).as_subclass(ShownGradient)
+        shown: ShownGradient = rows.entries.values.new_zeros(parameter.shape).as_subclass(
+            ShownGradient
+        )
         shown.rows, shown.parameter, shown.version = rows, parameter, version_of(parameter)
         shown.is_applied, shown.is_unscaled = False, None
         parameter.grad = shown

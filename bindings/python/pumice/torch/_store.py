@@ -233,8 +233,9 @@ class EmbeddingStore(torch.nn.Module):
                 check_weights(input, weights)
             weights = weights.float()
         if recorded or is_exporting():
-            bags = (weights, input, offsets, batches)
-            return pool_held_tables(tables, anchor, bags, self.output_dtype)
+            return pool_held_tables(
+                tables, anchor, (weights, input, offsets, batches), self.output_dtype
+            )
 
         batch = count_batch(features, input, offsets, batches)
         rows, width = batch if tables.pools else input.numel(), tables.width
@@ -293,7 +294,8 @@ class EmbeddingStore(torch.nn.Module):
         if any(table.quantization for table in self.tables.values()):
             raise ValueError("the store's tables are quantized already")
         served.load_state_dict({f"{name}.weight": self.weight(name) for name in self.tables})
-        return served.train(self.training)
+        served.train(self.training)
+        return served
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint, which C can load too. The last one stays until this one is whole."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from pumice import _native
 from pumice._native import POOLINGS
 from pumice._records import Lookup, Update
-from pumice.torch._backward import current_pass, pass_for, stream_on
+from pumice.torch._backward import current_pass
 from pumice.torch._operators import (
     TORCH,
     Arguments,
@@ -41,7 +41,9 @@ def find(
     handle: int, indices: Any, offsets: Any, weights: Any, batch: int, batches: Any = None
 ) -> tuple[Trainer, Lookup]:
     trainer = find_trainer(handle)
-    return trainer, trainer.tables.lookup(indices, offsets, weights, tuple(batches or ()) or batch)
+    return trainer, trainer.tables.lookup(
+        indices, offsets, weights, tuple(batches) if batches else batch
+    )
 
 
 # ---- Backward ----
@@ -51,7 +53,7 @@ def clamped(gradient: Tensor, trainer: Trainer) -> tuple[Tensor, float]:
     """The gradient, and the limit that the library is to clamp it to. Under a loss scale it is
     clamped here, since the limit is scaled too, and an overflow must stay in sight."""
     limit = trainer.update.max_gradient
-    scale = pass_for(trainer).loss_scale if limit and current_task() >= 0 else None
+    scale = current_pass(trainer).loss_scale if limit and current_task() >= 0 else None
     if scale is None:
         return gradient, limit
     bound, gradient = limit * scale.to(gradient.device), gradient.float()
@@ -67,9 +69,10 @@ def record_use(gradient: Tensor, trainer: Trainer, lookup: Lookup) -> None:
             "Leave that parameter out of torch.autograd.grad, torch.func and `functional_call`"
         )
     if wanted and not gradient.is_meta:
-        uses = pass_for(trainer).uses_of(trainer)
+        uses = current_pass(trainer).uses_of(trainer)
         if gradient.numel():
-            uses.append(Use(lookup, clamped(gradient, trainer)[0], stream_on(gradient.device)))
+            gradient = clamped(gradient, trainer)[0] if trainer.update.max_gradient else gradient
+            uses.append(Use(lookup, gradient, trainer.tables.current_stream()))
 
 
 def refuse_derivative(*_: Any) -> Any:
@@ -164,5 +167,5 @@ def store_pool(_anchor: Tensor, _rows: int, _width: int, dtype: torch.dtype, *ba
         raise _native.OpaqueArrayError
     trainer.before_lookup()
     if current_task() >= 0:
-        current_pass().recomputed.add(trainer)
+        trainer.recomputed_in = current_pass(trainer).task
     return _native.embed(TORCH, lookup, type_name(dtype))

@@ -14,7 +14,7 @@ from pumice._records import Feature, Lookup, StoreTable, new_lookup
 from pumice.torch._arguments import is_about_metadata, on_plain_tensors, replace_all
 from pumice.torch._operators import TORCH
 
-FORMATS = {
+FORMATS: dict[Any, int] = {
     None: 0,
     "int8": QUANTIZATIONS["int8_fused"],
     "int4": QUANTIZATIONS["int4_fused"],
@@ -161,6 +161,7 @@ class Tables:
         if tables and not features:
             raise ValueError("`features` is empty")
         self.tables, self.device, self.is_meta = dict(tables), device, device.type == "meta"
+        self.gpu = device.index if device.type == "cuda" else None
         numbers = {name: number for number, name in enumerate(tables)}
         self.features = tuple(
             Feature(number_of("features", name, numbers), padding_of(tables[name]))
@@ -200,6 +201,10 @@ class Tables:
     def lookup(self, indices: Any, offsets: Any, weights: Any, batch: Any) -> Lookup:
         fields = (self.store, indices, offsets, weights, batch, self.pooling, None, self.skipped)
         return new_lookup(fields)
+
+    def current_stream(self) -> int | None:
+        """Its handle, or None on the CPU."""
+        return None if self.gpu is None or not TORCH.stream else TORCH.stream(self.gpu)
 
     def counters(self) -> Counters:
         totals = self.store.counters()

@@ -1,16 +1,18 @@
 """How a store's tables learn from a backward pass: at once, or by a later optimizer's step."""
 
 import itertools
+import secrets
 import warnings
 import weakref
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor
 
 from pumice import _native
 from pumice._records import Update
 from pumice.torch._operators import TORCH
-from pumice.torch._private import version_of
+from pumice.torch._private import KNOWS_EXPORTING, version_of
 from pumice.torch._replicas import Replicas
 from pumice.torch._row_gradient import RowGradient, Use
 from pumice.torch._shown_gradient import ShownGradient
@@ -31,8 +33,9 @@ class Trainer:
         self.gradient: RowGradient | None = None
         self.shown: ShownGradient | None = None
         self.updates = 0
-        self.handle = next(handles)
-        living[self.handle] = self
+        self.recomputed_in = -2  # the last backward pass that ran a lookup again, for a checkpoint
+        self.handle = handle = next(handles)
+        living[handle] = weakref.ref(self, partial(living.pop, handle))
 
     def adopt(self, anchor: Tensor) -> None:
         self.anchor, self.anchor_version = anchor, version_of(anchor)
@@ -111,13 +114,14 @@ class Trainer:
             self.apply(self.shown.rows, update)
 
 
-# Handles start above those in programs that Pumice 0.1 exported, which would find another store.
-handles = itertools.count(2**32)
-living: weakref.WeakValueDictionary[int, Trainer] = weakref.WeakValueDictionary()
+# A program that was exported with a handle in it must find no store in another process. Pumice 0.1
+# counted from 0. Handles that repeat from run to run let torch.compile use its cache.
+handles = itertools.count(2**32 + (0 if KNOWS_EXPORTING else secrets.randbits(60)))
+living: dict[int, weakref.ref[Trainer]] = {}
 
 
 def find_trainer(handle: int) -> Trainer:
-    trainer = living.get(handle)
+    trainer = living[handle]() if handle in living else None
     if not trainer:
         raise RuntimeError(
             "this call is for an EmbeddingStore that has been moved or deleted, or that was in "
