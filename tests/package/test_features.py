@@ -438,7 +438,7 @@ def exported_and_trained(model, indices, x):
 @feature
 def made_fx(model, indices, x):
     options = {"tracing_mode": "symbolic", "_allow_non_fake_inputs": True}
-    graph = make_fx(model.forward, **options)(indices, x)
+    graph = make_fx(model, **options)(indices, x)
     return graph(*inputs(x.device, 5))
 
 
@@ -517,7 +517,7 @@ def shared_memory(model, indices, x):
 def averaged(model, indices, x, **options):
     average = swa_utils.AveragedModel(model, **options)
     for _ in range(3):
-        train(model, model, indices, x.clone())
+        train(model, model, indices, x / 4)  # larger steps would magnify rounding
         average.update_parameters(model)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
