@@ -57,6 +57,7 @@ enum { STEP_CHUNKS = 2, FRAGMENT_CHUNKS = 2, GROUPS_INTERLEAVE = true };
 enum { STEP_CHUNKS = GROUPS, FRAGMENT_CHUNKS = 1, GROUPS_INTERLEAVE = TYPE == PUMICE_F64 };
 #endif
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a term of a sum
 #define VALUES_IN(type, name, value, count) +(FACTOR_TYPE == (type) ? (count) : 0)
 enum { PART_VALUES = 0 INSTRUCTIONS(VALUES_IN) };
 _Static_assert(PART_VALUES > 0, "the chip has no matrix instruction for the type");
