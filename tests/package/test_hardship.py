@@ -34,9 +34,11 @@ def test_running_out_of_memory_is_an_error_that_passes():
         pumice.matmul(numpy.ones((512, 512)), numpy.ones((512, 512)))
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, -1))
-        wide = numpy.broadcast_to(numpy.ones(()), (2**15, 2**15))  # needs a copy of 8 GiB
+        # Neither stride is 1, so a product needs a copy of 8 GiB.
+        wide = numpy.lib.stride_tricks.as_strided(numpy.ones(2**18), (2**15, 2**15), (16, 24))
+        thin = wide[:, :256]
         tall = Table(2**30, 8)
-        for attempt in (lambda: pumice.matmul(wide, wide[0]), lambda: EmbeddingStore([tall])):
+        for attempt in (lambda: pumice.matmul(wide, thin), lambda: EmbeddingStore([tall])):
             try:
                 attempt()
             except MemoryError as error:
