@@ -27,12 +27,10 @@ static const struct amd_unit units[] = {
 };
 /* clang-format on */
 
-enum {
-    L2_BYTES = 64,      /* that a unit can take in a cycle */
-    LATENCY = 1000,     /* the cycles that a load from memory is taken to need */
-    EPILOGUE_QUAD = 64, /* about the vector instructions that finish four values of C */
-    LANES = 64,         /* that a unit serves in a cycle */
-};
+static const double L2_BYTES = 64;      /* that a unit can take in a cycle */
+static const double LATENCY = 1000;     /* the cycles that a load from memory is taken to need */
+static const double EPILOGUE_QUAD = 64; /* vector instructions that finish four values of C */
+static const double LANES = 64;         /* that a unit serves in a cycle */
 
 const struct amd_unit *amd_unit_of(const pumice_device *device)
 {
@@ -63,11 +61,11 @@ double amd_cost(struct cost_query query, struct amd_loop loop)
 
     /* Arithmetic and the LDS work side by side, and hinder each other most when equally busy. */
     double cycles = hypot(loop.cycles, loop.lds_bytes / unit->lds_rate);
-    double latency = (double)LATENCY / loop.depth;
+    double latency = LATENCY / loop.depth;
     double finishing = usual_terms(query).stored_values / 4 * EPILOGUE_QUAD / LANES;
     kernel.times = (struct tile_times){
         .k_ns = cycles / unit->gigahertz,
-        .tile_ns = (finishing + LATENCY / 2.0) / unit->gigahertz,
+        .tile_ns = (finishing + LATENCY / 2) / unit->gigahertz,
         .wait_ns = (loop.waits ? latency : hypot(latency, cycles) - cycles) / unit->gigahertz,
     };
     return usual_cost(query);
