@@ -72,7 +72,7 @@ function(add_module variant)
 endfunction()
 
 # modules(FAMILY SOURCE keyword...), with these keywords:
-#   TYPE, LAYOUT, TILE, BYTES, VALUES  the values of each axis; the kernel gets one as a macro
+#   TYPE, LAYOUT, TILE, VALUES  the values of each axis; the kernel gets one as a macro
 #   DEFINE    more macros, the same for each module
 #   REQUIRES  the feature that a target must have, from src/base/targets.h
 #   THREADS   the threads in a block, if not 256
@@ -80,7 +80,7 @@ endfunction()
 #   WAVES     the waves that must fit on a SIMD at once, which limits the registers on AMD
 #   PER_CHIP  the code uses instructions that only some of a family's chips have
 function(modules family source)
-  set(axes TYPE LAYOUT TILE BYTES VALUES)
+  set(axes TYPE LAYOUT TILE VALUES)
   cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS;WAVES" "${axes};DEFINE")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "modules(${family}) does not know ${arg_UNPARSED_ARGUMENTS}")

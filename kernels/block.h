@@ -4,11 +4,11 @@
  * Each thread then adds the totals of the waves before its own. */
 #pragma once
 
-#include <pumice/kernel.h>
+#include "kernels/wave.h"
 
 _Static_assert(PUMICE_BLOCK_THREADS % 64 == 0, "a block is whole waves, of 32 or of 64");
 
-enum { MOST_WAVES = PUMICE_BLOCK_THREADS / 32 };
+enum { MOST_WAVES = PUMICE_BLOCK_THREADS / LEAST_LANES };
 
 struct scan {
     uint32_t before; /* the sum over the threads below this one */
@@ -18,16 +18,6 @@ struct scan {
 PUMICE_INLINE int waves_in_block(void)
 {
     return PUMICE_BLOCK_THREADS / pumice_wave_size();
-}
-
-/* Gives `value` summed over this lane and those below it. */
-PUMICE_INLINE uint32_t sum_through_lane(uint32_t value)
-{
-    for (int step = 1; step < pumice_wave_size(); step *= 2) {
-        uint32_t below = pumice_shuffle(value, pumice_lane() - step);
-        value += pumice_lane() >= step ? below : 0;
-    }
-    return value;
 }
 
 /* Finishes a scan, given each lane's sum within its wave. */
@@ -49,11 +39,6 @@ PUMICE_INLINE struct scan scan_waves(uint32_t value, uint32_t through_lane)
 PUMICE_INLINE struct scan block_scan(uint32_t value)
 {
     return scan_waves(value, sum_through_lane(value));
-}
-
-PUMICE_INLINE uint32_t lanes_below_in(uint64_t lanes)
-{
-    return (uint32_t)__builtin_popcountll(lanes & ((UINT64_C(1) << pumice_lane()) - 1));
 }
 
 /* The same for ones and zeros. */

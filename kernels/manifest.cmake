@@ -2,31 +2,29 @@
 # modules both come from it; cmake/BuiltinKernels.cmake describes the keywords.
 #
 # A line names a family and its source, and stands for a module for each combination of the values
-# of TYPE, LAYOUT, TILE, BYTES and VALUES. A driver loads, and on NVIDIA compiles, a whole module at
-# a time, which is why each variant has its own.
+# of TYPE, LAYOUT, TILE and VALUES. A driver loads, and on NVIDIA compiles, a whole module at a
+# time, which is why each variant has its own.
 
 # ---- Copies, fills and conversions. Every target in the build has the first module. ----
 modules(move move/portable.c)
 modules(spin spin/portable.c THREADS 64)
 
-# ---- Embedding bags, by the table's type and the bytes of one access ----
-modules(embed embed/portable.c TYPE f16 bf16 BYTES 2 4 8 16)
-modules(embed embed/portable.c TYPE f32 BYTES 4 8 16)
-modules(embed_long embed/plain.c TYPE f16 bf16 f32 BYTES 8 16 DEFINE ROWS_IN_FLIGHT=8
-        THREADS 128 BLOCKS 10)
-modules(embed_short embed/plain.c TYPE f16 bf16 f32 BYTES 16 DEFINE ROWS_IN_FLIGHT=1 BLOCKS 8)
-modules(embed_codes embed/portable.c VALUES 1 8)
+# ---- Embedding bags, by the tables' format ----
+modules(embed embed/pool.c TYPE f16 bf16 f32 BLOCKS 4)
+modules(embed_int8 embed/pool.c DEFINE CODE_BITS=8 BLOCKS 4)
+modules(embed_int4 embed/pool.c DEFINE CODE_BITS=4 BLOCKS 4)
 modules(embed_f64 embed/f64.c THREADS 64)
-modules(first_offset embed/first_offset.c THREADS 64)
+modules(offset_ends embed/ends.c)
 modules(quantize embed/quantize.c)
 
 # ---- Host tables and training ----
 modules(sort sort/portable.c)
-modules(describe batch/describe.c THREADS 64)
+modules(describe batch/describe.c)
 modules(stage batch/fetch.c) # traces give its kernels under this name
 modules(train_norm train/norm.c)
 modules(train_list train/list.c)
-modules(train train/portable.c VALUES 1 4 8 BLOCKS 3)
+modules(train_sums train/sums.c VALUES 1 2 4 BLOCKS 4)
+modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 12)
 
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)

@@ -132,9 +132,15 @@ typedef struct pumice_embed_params {
     /* pumice_embed reports a first offset other than 0, as PyTorch does. It costs a small launch.
      */
     bool offsets_start_at_zero;
+    /* Without pooling, the rows of indices before the first offset and from the last are zeroed.
+     * Otherwise they are not written. It costs the same launch. */
+    bool zeroes_unused_rows;
 } pumice_embed_params;
 
-/* Enqueues the lookup: one launch for up to 54 tables of a type and alignment.
+/* Enqueues the lookup: one launch for up to 2,048 tables of a type, whatever their widths. For more
+ * than 47 it needs their descriptions on the device, and the first call or pumice_embed_prepare
+ * puts them there. Under capture without that, or if features differ in their batches, a launch
+ * takes 47.
  *
  * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
  * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is

@@ -20,6 +20,7 @@
 
 #include <pumice/kernel.h>
 
+#include "kernels/nvidia/pdl.h"
 #include "kernels/sort/runs.h"
 
 PUMICE_INLINE void count_in(uint64_t *total, uint32_t count)
@@ -70,6 +71,7 @@ PUMICE_INLINE bool look_up(const fetch_args *args, uint32_t position, uint64_t *
 
 PUMICE_KERNEL(list_missing, fetch_args, args)
 {
+    pdl_begin();
     PUMICE_SHARED uint32_t first_place;
     const struct batch *batch = &args->batch;
     if (args->spans && pumice_block() == 0)
@@ -146,6 +148,7 @@ PUMICE_INLINE bool place_run(const fetch_args *args, uint32_t at, uint32_t run)
 
 PUMICE_KERNEL(place_runs, fetch_args, args)
 {
+    pdl_begin();
     struct share share = share_of(&args->missing, (uint32_t)pumice_block());
     if (share.begin == share.end)
         return;
@@ -200,6 +203,7 @@ PUMICE_INLINE void copy_rows(const fetch_args *args, uint32_t count, bool to_hos
 
 PUMICE_KERNEL(write_back, fetch_args, args)
 {
+    pdl_begin();
     uint32_t count = args->batch.summary->evictions;
     if (pumice_global_thread() == 0)
         args->totals->written += count;
@@ -208,6 +212,7 @@ PUMICE_KERNEL(write_back, fetch_args, args)
 
 PUMICE_KERNEL(fetch_runs, fetch_args, args)
 {
+    pdl_begin();
     copy_rows(args, args->batch.summary->runs, false);
     uint32_t count = args->locations ? item_count(&args->missing) : 0;
     for (uint32_t at = (uint32_t)pumice_global_thread(); at < count; at += args->copying_threads)
@@ -218,6 +223,7 @@ PUMICE_KERNEL(fetch_runs, fetch_args, args)
 /* Lists the dirty lines of a range, which are clean or empty from then on. */
 PUMICE_KERNEL(list_dirty, flush_args, args)
 {
+    pdl_begin();
     if (pumice_global_thread() >= args->fetch.evicted.capacity)
         return;
     int64_t number = args->first_line + pumice_global_thread();

@@ -1,43 +1,58 @@
-/* The arguments of the kernels that pool. */
+/* The arguments of the GPU kernels that pool, and how they divide the work. pool.c has the method.
+ */
 #pragma once
 
 #include "kernels/embed/bags.h"
 #include "kernels/embed/codes.h"
 
-/* The tables travel in the launch's arguments, which have room for about this many. So a call needs
- * no copy and no workspace, and a captured graph owns its tables' descriptions. */
-enum { TABLES_PER_LAUNCH = 54 };
+enum {
+    POOL_THREADS = 256,
+    GROUP_LANES = 8,      /* they share a strip of a bag, and each reads one index of a round */
+    MOST_LONG_VALUES = 4, /* so that a strip of a long bag has a column for each of 32 lanes */
+    SCANNED_PER_THREAD = 4,
+};
+
+/* A table, as one launch divides it. */
+struct launch_table {
+    struct bag_table bag;
+    uint64_t first_share;    /* it has `blocks_per_share` blocks for each of its shares */
+    uint32_t values;         /* the columns that a lane takes: 1, 2, 4 or 8 */
+    uint32_t aligned_output; /* a lane's columns of the output are whole accesses too */
+};
+
+/* A launch's arguments have room for about this many. */
+enum { TABLES_IN_ARGUMENTS = 47 };
+
+/* The first blocks of a launch look for long bags. */
+struct long_bags {
+    uint32_t least_length; /* UINT32_MAX if there are no such blocks */
+    uint32_t scanners;     /* each looks at its own part of the bags */
+    uint32_t copies;       /* of each scanner, which share its bags' strips */
+    uint32_t chunk_bits;   /* a part is made of chunks of neighbouring bags */
+};
 
 typedef struct {
     struct bags bags;
     char *output;
-    pumice_type table_type, output_type;
+    pumice_type output_type;
     pumice_quantization quantization;
-    int32_t table_count;
-    int64_t first_blocks[TABLES_PER_LAUNCH + 1]; /* of each table, and the end */
-    struct bag_table tables[TABLES_PER_LAUNCH];
+    struct long_bags long_bags;
+    uint32_t most_bags; /* of any table */
+    /* What the tables' `first_bag` and `bag_count` are multiplied by. Where all have the same batch
+     * it is that, so their descriptions are the same for a batch of any size. */
+    uint32_t bag_unit;
+    uint32_t blocks_per_share;
+    uint32_t tile_positions; /* without pooling: those of a block */
+    uint32_t table_count;
+    /* The tables are in device memory or, if that is NULL, here. After the last comes one that has
+     * only a first share. */
+    const struct launch_table *stored;
+    struct launch_table tables[TABLES_IN_ARGUMENTS + 1];
 } bag_args;
 
 _Static_assert(sizeof(bag_args) <= MOST_ARGUMENT_BYTES, "the tables fit in a launch's arguments");
 
-/* Each table has a range of the launch's blocks. This finds a block's, by binary search. */
-BAG_INLINE int table_of_block(const bag_args *args, int64_t block)
+BAG_INLINE uint32_t strips_of(int32_t columns, uint32_t values)
 {
-    int first = 0;
-    for (int count = args->table_count; count > 1;) {
-        int half = count / 2;
-        first += args->first_blocks[first + half] <= block ? half : 0;
-        count -= half;
-    }
-    return first;
-}
-
-BAG_INLINE int64_t all_blocks(const bag_args *args)
-{
-    return args->first_blocks[args->table_count];
-}
-
-BAG_INLINE int64_t blocks_of_table(const bag_args *args, int table)
-{
-    return args->first_blocks[table + 1] - args->first_blocks[table];
+    return ((uint32_t)columns - 1) / (GROUP_LANES * values) + 1;
 }

@@ -35,25 +35,18 @@ struct bags {
     bool wide_indices, wide_offsets; /* they are i64, not i32 */
 };
 
-/* Division of a 31-bit number, as a multiplication and a shift. */
-struct divisor {
-    uint32_t multiplier, shift;
-};
-
 /* One feature: a table, and the bags that read it. */
 struct bag_table {
     char *data;
     int64_t rows, row_pitch; /* the pitch is in bytes */
-    union {
-        int64_t padding_index;
-        struct divisor by_vectors; /* for plain.c, whose tables have no padding */
-    };
+    int64_t padding_index;
     int64_t output_offset, output_pitch; /* bytes; in the backward pass, of the gradient */
     uint32_t first_bag, bag_count;       /* the first is its place in the offsets */
     int32_t columns;
     uint32_t number : 24; /* among the call's tables */
     uint32_t pooling : 2;
     uint32_t has_padding : 1;
+    uint32_t unused : 5; /* named, so that equal tables have equal bytes */
 };
 
 _Static_assert(sizeof(struct bag_table) == 64, "a launch's arguments hold many of them");
@@ -124,12 +117,9 @@ BAG_INLINE struct positions find_bags(const struct bags *bags, const struct bag_
     return (struct positions){0};
 }
 
-/* For a call that has asked for its offsets to start at 0. */
-BAG_INLINE void report_first_offset(const struct bags *bags)
+BAG_INLINE int64_t within_indices(const struct bags *bags, int64_t offset)
 {
-    int64_t first = offset_at(bags, 0);
-    if (first != 0)
-        report(bags->errors, REPORT_OFFSET, 0, first, bags->index_count, 0);
+    return offset < 0 ? 0 : offset < bags->index_count ? offset : bags->index_count;
 }
 
 BAG_INLINE bool is_padding(const struct bag_table *table, int64_t index)

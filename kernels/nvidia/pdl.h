@@ -20,3 +20,10 @@ PUMICE_INLINE void pdl_launch_dependents(void)
     __asm__ volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
+
+/* Both, for the start of a kernel that has nothing to prepare. */
+PUMICE_INLINE void pdl_begin(void)
+{
+    pdl_wait();
+    pdl_launch_dependents();
+}

@@ -12,11 +12,16 @@
 #include "kernels/batch/batch.h"
 #include "kernels/sort/args.h"
 
-/* A GPU sums chunks of 16 entries, then of 16 such sums, and so on. One group of lanes adds what is
- * left at a run's two ends, so longer chunks slow skewed batches, and shorter ones take more
- * launches. Four levels leave a run of a million entries about a hundred terms. The CPU has one
- * level, whose chunks are long enough to be worth a thread. */
-enum { GPU_CHUNK_BITS = 4, CPU_CHUNK_BITS = 10, MOST_LEVELS = 4 };
+/* The CPU's chunks are long enough to be worth a thread. A GPU's are a wave's work, and the longer
+ * the larger the batch. There a block's chunks make a span, and a span that lies inside a run has
+ * one sum in place of theirs. */
+enum { CPU_CHUNK_BITS = 10, SPAN_THREADS = 256, MOST_WAVE_THREADS = 64 };
+
+/* A span is 2 to this many chunks. */
+BAG_INLINE uint32_t span_bits(int wave_size)
+{
+    return (uint32_t)__builtin_ctz((unsigned)(SPAN_THREADS / wave_size));
+}
 
 /* A position adds `scale` times the values at `gradient` to its row. */
 struct source {
@@ -68,17 +73,23 @@ typedef struct {
     const int64_t *locations; /* of fetched rows */
     uint32_t *bag_sizes;      /* only if there are means that may leave entries out */
     char *routed;             /* for max pooling: each position's own gradient, `widest` apart */
-    struct source *sources;   /* by position */
-    struct source *sorted_sources;
-    float *chunk_sums; /* `widest` apart, a level after another */
-    int32_t levels;
+    /* By position. A GPU needs none if every scale is 1: an item's payload is then not its
+     * position, but its source's offset in `gradient`, less the low `offset_bits`. */
+    struct source *sources;
+    struct source *sorted_sources; /* on the CPU */
+    float *chunk_sums;             /* `widest` apart */
 
     /* On a GPU. */
-    struct run *runs;
-    int32_t group_bits; /* 2^group_bits lanes share a row */
-    int32_t level;      /* that sum_chunks is to make */
-    uint32_t groups;    /* in a launch of update_rows */
+    int32_t offset_bits, chunk_bits;
+    uint32_t range;       /* the sorted items of a wave that updates */
+    uint32_t *first_runs; /* for `sparse_out`: the runs that start before each range */
 } train_args;
+
+typedef struct {
+    train_args train;
+    sort_args sort;
+    uint32_t blocks;
+} list_args;
 
 /* The rule, with what only the device can read. A setting that has a pointer is 1 in the arguments.
  * The two are multiplied, because to choose between them the compiler would take an argument's
@@ -166,41 +177,52 @@ BAG_INLINE void list_nothing(const train_args *args, uint32_t position)
         args->weight_gradients[position] = 0;
 }
 
-BAG_INLINE void list_row(const train_args *args, uint32_t position, int64_t index,
-                         struct source source)
+/* Says whether the index is a row. */
+BAG_INLINE bool list_row(const train_args *args, uint32_t position, int number, int64_t index)
 {
-    const struct feature *feature = &args->batch.features[source.feature];
+    const struct feature *feature = &args->batch.features[number];
     if (!is_row(&feature->table, index)) {
         note_bad(args);
         report_index(&args->batch.bags, &feature->table, position, index);
         list_nothing(args, position);
-        return;
+        return false;
     }
     args->items.data[position] =
         make_item(&args->items, (uint64_t)(feature->first_key + index), position);
+    return true;
+}
+
+/* `row` is that of the gradient. `factor` is what pooling multiplied the entry by besides its
+ * weight: 1, or 1 over the bag's size. The weight's gradient is that times a dot product, so it is
+ * left there for weigh_entries. */
+BAG_INLINE void record_source(const train_args *args, const struct bag_table *table, int feature,
+                              int64_t row, float factor, float weight, uint32_t position)
+{
+    bool is_max = pooling_of(table) == PUMICE_POOL_MAX;
+    struct source source = {is_max ? routed_gradient(args, position)
+                                   : output_at(args->gradient, table, row),
+                            is_max ? 1 : factor * weight, feature};
+    if (args->weight_gradients)
+        args->weight_gradients[position] = is_max ? 0 : factor;
     copy_wide(&args->sources[position], &source, sizeof source);
 }
 
-/* `factor` is what pooling multiplied the entry by besides its weight: 1, or 1 over the bag's size.
- * The weight's gradient is that times a dot product, so it is left there for weigh_entries. */
+BAG_INLINE float weight_at(const struct bags *bags, uint32_t position)
+{
+    return bags->weights ? bags->weights[position] : 1;
+}
+
 BAG_INLINE void list_entry(const train_args *args, int feature, int64_t bag, float factor,
                            uint32_t position)
 {
     const struct bags *bags = &args->batch.bags;
     const struct bag_table *table = &args->batch.features[feature].table;
     int64_t index = index_at(bags, position);
-    if (is_left_out(bags, table, index)) {
+    if (is_left_out(bags, table, index))
         list_nothing(args, position);
-        return;
-    }
-    bool is_max = pooling_of(table) == PUMICE_POOL_MAX;
-    struct source source = {
-        is_max ? routed_gradient(args, position)
-               : output_at(args->gradient, table, bags->pooled ? bag : position),
-        bags->weights && !is_max ? factor * bags->weights[position] : factor, feature};
-    if (args->weight_gradients)
-        args->weight_gradients[position] = is_max ? 0 : factor;
-    list_row(args, position, index, source);
+    else if (list_row(args, position, feature, index))
+        record_source(args, table, feature, bags->pooled ? bag : position, factor,
+                      weight_at(bags, position), position);
 }
 
 BAG_INLINE void list_sparse_entry(const train_args *args, uint32_t position)
@@ -213,32 +235,33 @@ BAG_INLINE void list_sparse_entry(const train_args *args, uint32_t position)
         report(args->batch.bags.errors, REPORT_INDEX, position, sparse->rows[position], 0, feature);
         is_entry = false;
     }
-    if (is_entry)
-        list_row(args, position, sparse->rows[position],
-                 (struct source){(const char *)(sparse->values + position * sparse->stride), 1,
-                                 feature});
-    else
+    struct source source = {(const char *)(sparse->values + position * sparse->stride), 1, feature};
+    if (!is_entry)
         list_nothing(args, position);
+    else if (list_row(args, position, feature, sparse->rows[position]))
+        copy_wide(&args->sources[position], &source, sizeof source);
 }
 
 /* ---- Between listing and sorting ---- */
 
-/* The row that the forward pass read for a position, or NULL. */
-BAG_INLINE const char *row_of_position(const train_args *args, uint32_t position)
+/* The row that the forward pass read for one of a feature's positions, or NULL. */
+BAG_INLINE const char *row_of_position(const train_args *args, const struct feature *feature,
+                                       uint32_t position)
 {
-    uint64_t key = key_at(&args->items, position);
-    if (key == args->items.no_key || args->batch.summary->has_bad_data)
+    int64_t index = index_at(&args->batch.bags, position);
+    if (!is_row(&feature->table, index) || is_padding(&feature->table, index))
         return NULL;
-    const struct feature *feature = &args->batch.features[args->sources[position].feature];
     if (feature->fetched)
         return (const char *)args->locations[position];
-    return row_at(&feature->table, (int64_t)key - feature->first_key);
+    return row_at(&feature->table, index);
 }
 
 /* The same, if the position's weight has a gradient. */
 BAG_INLINE const char *weighted_row(const train_args *args, uint32_t position)
 {
-    return args->weight_gradients[position] != 0 ? row_of_position(args, position) : NULL;
+    if (args->weight_gradients[position] == 0 || args->batch.summary->has_bad_data)
+        return NULL;
+    return row_of_position(args, &args->batch.features[args->sources[position].feature], position);
 }
 
 /* Copies the bits of an element of the gradient or, without `from`, writes a zero. */
@@ -263,7 +286,7 @@ BAG_INLINE void route_column(const train_args *args, int number, int64_t bag, in
     int64_t winner = -1;
     float greatest = 0;
     for (int64_t at = entries.begin; at < entries.end; at++) {
-        const char *row = row_of_position(args, (uint32_t)at);
+        const char *row = row_of_position(args, feature, (uint32_t)at);
         float value = row ? value_at(row, feature->type, column) : 0;
         if (row && (winner < 0 || value > greatest)) {
             winner = at;
@@ -344,10 +367,9 @@ BAG_INLINE int64_t row_of_item(const train_args *args, const struct feature *fea
 }
 
 /* Finds where a run's result goes, and notes that it is going there. */
-BAG_INLINE char *open_destination(const train_args *args, int number, uint32_t at, uint32_t run)
+BAG_INLINE char *open_destination(const train_args *args, const struct feature *feature,
+                                  int64_t row, uint32_t run)
 {
-    const struct feature *feature = &args->batch.features[number];
-    int64_t row = row_of_item(args, feature, at);
     if (!args->optimizer) {
         int64_t entry = args->batch.summary->count_out + run;
         if (args->sparse_out.tables)
@@ -362,12 +384,19 @@ BAG_INLINE char *open_destination(const train_args *args, int number, uint32_t a
     return line_address(&feature->cache, line);
 }
 
-/* Whether a chunk lies in one run, past its first entry. */
-BAG_INLINE bool is_inside_run(const train_args *args, int chunk_bits, uint32_t chunk)
+/* Whether a range lies in one run, past its first entry. Equal keys at its ends are not enough,
+ * since items with no key may follow each table's. */
+BAG_INLINE bool continues_run(const struct items *items, uint32_t begin, uint32_t end)
 {
-    uint32_t begin = chunk << chunk_bits, last = begin + (1U << chunk_bits) - 1;
-    uint64_t key = key_at(&args->items, last);
-    return chunk > 0 && key != args->items.no_key && key == key_at(&args->items, begin - 1);
+    uint64_t key = key_at(items, end - 1);
+    return begin > 0 && ((key != items->no_key) & (key == key_at(items, begin - 1)));
+}
+
+BAG_INLINE bool is_inside_run(const train_args *args, int chunk_bits, uint32_t chunk,
+                              uint32_t count)
+{
+    return chunk < count >> chunk_bits &&
+           continues_run(&args->items, chunk << chunk_bits, (chunk + 1) << chunk_bits);
 }
 
 /* The part of a slot of the optimizer's state that belongs to one row. */
@@ -390,9 +419,10 @@ BAG_INLINE bool rounds_at_random(const struct feature *feature)
     return feature->random_state && float_bytes(feature->type) == 2;
 }
 
-BAG_INLINE uint32_t salt_of_run(const train_args *args, const struct run *run)
+/* `begin` is the run's first item. */
+BAG_INLINE uint32_t salt_of_run(uint32_t seed, uint32_t begin)
 {
-    return mix_bits(args->batch.facts[run->head.feature].seed + run->begin * 0x9e3779b9U);
+    return mix_bits(seed + begin * 0x9e3779b9U);
 }
 
 /* Gives one of the two values of the type that lie around `value`, with odds that leave its mean

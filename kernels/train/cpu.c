@@ -125,7 +125,7 @@ SIMD_INLINE void store_halves(const train_args *args, const struct run *run, boo
     const int64_t columns = feature->table.columns;
     char *row = run->row;
     if (rounds_at_random(feature)) {
-        uint32_t salt = salt_of_run(args, run),
+        uint32_t salt = salt_of_run(args->batch.facts[run->head.feature].seed, run->begin),
                  padded = (uint32_t)(columns + LANES - 1) / LANES * LANES;
         float *values = (float *)weights;
         for (uint32_t column = 0; column < padded; column++) /* the compiler makes vectors */

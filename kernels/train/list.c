@@ -1,52 +1,134 @@
 /* The steps of the backward pass that deal in positions and runs, on any GPU. args.h has the
  * method.
  *
- * Before the sort, a thread takes one position or one bag, and exchanges nothing. After it, in
- * record_runs, a block takes a share of the sorted items, and numbers the runs that start there by
- * a scan. Shared memory (LDS) holds only that scan's
+ * In list_entries a block takes a share of one feature's positions, a tile at a time. To find their
+ * bags, a thread walks along a few neighbouring positions. To read and write, neighbouring threads
+ * take neighbouring positions. Shared memory (LDS) joins the two:
  *
- *     | a total for each wave | */
+ *     | the bag of each position in the tile | a total for each wave, for scans | */
 #include <pumice/kernel.h>
 
+#include "kernels/nvidia/pdl.h"
 #include "kernels/sort/runs.h"
 #include "kernels/train/args.h"
 
-/* A thread for each bag. Only means that may leave entries out need it. */
+/* A thread for each bag, though a whole wave counts a long one. Only means that may leave entries
+ * out need it. */
 PUMICE_KERNEL(size_bags, train_args, args)
 {
+    pdl_begin();
     const struct batch *batch = &args->batch;
     int64_t id = pumice_global_thread();
-    if (id >= batch->bags.bag_count)
-        return;
-    const struct bag_table *table = &batch->features[feature_of_bag(batch, (uint32_t)id)].table;
-    if (pooling_of(table) == PUMICE_POOL_MEAN)
-        args->bag_sizes[id] = bag_size(
-            &batch->bags, table, find_bags(&batch->bags, table, id - table->first_bag, 1, false));
+    int feature = id < batch->bags.bag_count ? feature_of_bag(batch, (uint32_t)id) : 0;
+    const struct bag_table *table = &batch->features[feature].table;
+    bool is_mean = id < batch->bags.bag_count && pooling_of(table) == PUMICE_POOL_MEAN;
+    struct positions bag = is_mean ? find_bags(&batch->bags, table, id - table->first_bag, 1, false)
+                                   : (struct positions){0};
+    bool is_long = bag.end - bag.begin > 2 * (int64_t)pumice_wave_size();
+    uint32_t size = is_long ? 0 : bag_size(&batch->bags, table, bag);
+    for (uint64_t left = pumice_ballot(is_long); left; left &= left - 1) {
+        int lane = lowest_lane(left);
+        table = &batch->features[pumice_shuffle((uint32_t)feature, lane)].table;
+        uint32_t end = pumice_shuffle((uint32_t)bag.end, lane), kept = 0;
+        for (uint32_t at = pumice_shuffle((uint32_t)bag.begin, lane) + (uint32_t)pumice_lane();
+             at < end; at += (uint32_t)pumice_wave_size())
+            kept += !is_left_out(&batch->bags, table, index_at(&batch->bags, at));
+        kept = pumice_shuffle(sum_through_lane(kept), pumice_wave_size() - 1);
+        size = pumice_lane() == lane ? kept : size;
+    }
+    if (is_mean)
+        args->bag_sizes[id] = size;
+}
+
+/* ---- What the blocks of list_entries share out evenly ---- */
+
+PUMICE_INLINE void check_offsets(const train_args *args, uint32_t first, uint32_t step)
+{
+    const struct batch *batch = &args->batch;
+    const struct bags *bags = &batch->bags;
+    PUMICE_NO_UNROLL
+    for (uint32_t id = first; id < checked_bags(batch); id += step) {
+        if (bags->pooled && is_bag((struct positions){offset_at(bags, id), offset_at(bags, id + 1)},
+                                   bags->index_count))
+            continue;
+        int feature = bags->pooled ? feature_of_bag(batch, id) : (int)id;
+        check_bag(args, feature, bags->pooled ? id - batch->features[feature].table.first_bag : 0);
+    }
+}
+
+/* The weights of positions that belong to no feature have no gradient. */
+PUMICE_INLINE void clear_unused_weights(const train_args *args, uint32_t first, uint32_t step)
+{
+    const struct batch *batch = &args->batch;
+    uint32_t begin = batch->facts[0].begin, used = batch->summary->entries;
+    for (uint32_t at = first; at < args->items.capacity - used; at += step)
+        args->weight_gradients[at < begin ? at : at + used] = 0;
+}
+
+/* ---- Listing a share ---- */
+
+/* A feature, in registers. */
+struct listed_feature {
+    struct bag_table table;
+    struct feature_facts facts;
+    int64_t first_key;
+    int32_t number;
+};
+
+PUMICE_INLINE int64_t end_of_bag(const struct bags *bags, const struct listed_feature *feature,
+                                 uint32_t bag)
+{
+    return offset_at(bags, (int64_t)feature->table.first_bag + bag + 1);
 }
 
 /* The bag that holds a position. If the feature's bags are equally long, the first guess is right.
  * Bad offsets give some bag of the feature. */
-PUMICE_INLINE uint32_t bag_at(const struct batch *batch, int feature, uint32_t position)
+PUMICE_INLINE uint32_t bag_at(const struct bags *bags, const struct listed_feature *feature,
+                              uint32_t position)
 {
-    const struct feature_facts *facts = &batch->facts[feature];
-    const struct bag_table *table = &batch->features[feature].table;
-    uint32_t count = table->bag_count;
-    uint32_t guess = (position - facts->begin) / facts->bag_length;
-    struct positions bag = claimed_bags(&batch->bags, table, guess < count ? guess : 0, 1);
+    uint32_t count = feature->table.bag_count, first = 0;
+    uint32_t guess = (position - feature->facts.begin) / feature->facts.bag_length;
+    struct positions bag = claimed_bags(bags, &feature->table, guess < count ? guess : 0, 1);
     if (guess < count && bag.begin <= position && position < bag.end)
         return guess;
-    uint32_t first = 0;
-    while (count > 1) {
-        uint32_t half = count / 2;
-        first += offset_at(&batch->bags, table->first_bag + first + half) <= position ? half : 0;
-        count -= half;
-    }
+    PUMICE_NO_UNROLL
+    for (; count > 1; count -= count / 2)
+        first += end_of_bag(bags, feature, first + count / 2 - 1) <= position ? count / 2 : 0;
     return first;
 }
 
-PUMICE_INLINE float pooling_factor(const train_args *args, int feature, uint32_t bag)
+/* The padding keeps a thread's neighbouring positions out of the next thread's banks. */
+PUMICE_SHARED uint32_t bags_of_tile[SORT_TILE + SORT_TILE / 32];
+
+PUMICE_INLINE PUMICE_IN_SHARED uint32_t *bag_in_tile(uint32_t at)
 {
-    const struct bag_table *table = &args->batch.features[feature].table;
+    return &bags_of_tile[at + at / 32];
+}
+
+PUMICE_INLINE void find_bags_of_tile(const struct bags *bags, const struct listed_feature *feature,
+                                     uint32_t first, uint32_t count)
+{
+    uint32_t each = (count + SORT_THREADS - 1) / SORT_THREADS,
+             begin = (uint32_t)pumice_thread() * each;
+    uint32_t bag = 0;
+    int64_t end = 0;
+    pumice_barrier(); /* the last tile's have been read */
+    PUMICE_NO_UNROLL
+    for (uint32_t at = begin; at < begin + each && at < count; at++) {
+        if (at > begin && first + at >= end && bag + 1 < feature->table.bag_count)
+            end = end_of_bag(bags, feature, ++bag);
+        if (first + at >= end) {
+            bag = bag_at(bags, feature, first + at);
+            end = end_of_bag(bags, feature, bag);
+        }
+        *bag_in_tile(at) = bag;
+    }
+    pumice_barrier();
+}
+
+PUMICE_INLINE float pooling_factor(const train_args *args, const struct bag_table *table,
+                                   uint32_t bag)
+{
     if (pooling_of(table) != PUMICE_POOL_MEAN)
         return 1;
     struct positions entries = claimed_bags(&args->batch.bags, table, bag, 1);
@@ -54,36 +136,115 @@ PUMICE_INLINE float pooling_factor(const train_args *args, int feature, uint32_t
                                        : (uint32_t)entries.end - (uint32_t)entries.begin);
 }
 
-/* A thread checks one bag's offsets, and lists one position. */
-PUMICE_KERNEL(list_entries, train_args, args)
+/* `row` is that of the gradient. */
+PUMICE_INLINE uint64_t item_of(const train_args *args, const struct listed_feature *feature,
+                               uint32_t position, int64_t index, float weight, uint32_t row)
 {
+    const struct bag_table *table = &feature->table;
+    bool has_row = is_row(table, index) && !is_padding(table, index);
+    uint64_t key = has_row ? (uint64_t)(feature->first_key + index) : args->items.no_key;
+    if (!args->sources)
+        return make_item(&args->items, key,
+                         (uint32_t)((uintptr_t)output_at(NULL, table, row) >> args->offset_bits));
+    if (has_row)
+        record_source(args, table, feature->number, row, pooling_factor(args, table, row), weight,
+                      position);
+    else if (args->weight_gradients)
+        args->weight_gradients[position] = 0;
+    return make_item(&args->items, key, position);
+}
+
+PUMICE_INLINE void list_tile(const train_args *args, const struct listed_feature *feature,
+                             uint32_t first, uint32_t count, uint64_t *to)
+{
+    enum { AT_ONCE = 4 };
+    const struct bags *bags = &args->batch.bags;
+    if (bags->pooled)
+        find_bags_of_tile(bags, feature, first, count);
+    PUMICE_NO_UNROLL
+    for (uint32_t start = (uint32_t)pumice_thread(); start < count;
+         start += AT_ONCE * SORT_THREADS) {
+        int64_t indices[AT_ONCE];
+        float weights[AT_ONCE];
+        PUMICE_UNROLL
+        for (uint32_t i = 0; i < AT_ONCE; i++) {
+            uint32_t at = start + i * SORT_THREADS;
+            indices[i] = index_at(bags, first + (at < count ? at : 0));
+            weights[i] = weight_at(bags, first + (at < count ? at : 0));
+        }
+        PUMICE_NO_UNROLL
+        for (uint32_t at = start; at < count && at < start + AT_ONCE * SORT_THREADS;
+             at += SORT_THREADS) {
+            if (!is_row(&feature->table, indices[0]) &&
+                !is_left_out(bags, &feature->table, indices[0])) {
+                note_bad(args);
+                report_index(bags, &feature->table, first + at, indices[0]);
+            }
+            to[at] = item_of(args, feature, first + at, indices[0], weights[0],
+                             bags->pooled ? *bag_in_tile(at) : first + at);
+            PUMICE_UNROLL
+            for (int i = 1; i < AT_ONCE; i++) {
+                indices[i - 1] = indices[i];
+                weights[i - 1] = weights[i];
+            }
+        }
+    }
+}
+
+/* Each block also tells the sort about its share. */
+PUMICE_KERNEL(list_entries, list_args, both)
+{
+    pdl_begin();
+    const train_args *args = &both->train;
     const struct batch *batch = &args->batch;
-    uint32_t id = (uint32_t)pumice_global_thread();
-    bool pooled = batch->bags.pooled;
-    if (id < checked_bags(batch)) {
-        int checked = pooled ? feature_of_bag(batch, id) : (int)id;
-        check_bag(args, checked, pooled ? id - batch->features[checked].table.first_bag : 0);
+    const struct feature_place *places = batch->places;
+    uint32_t block = (uint32_t)pumice_block(), features = (uint32_t)batch->feature_count;
+    uint32_t place = wave_search(&places->first_share, sizeof *places, features + 1, block);
+    struct sort_share share = {0};
+    if (place < features) {
+        int32_t number = (int32_t)places[place].feature;
+        const struct feature *described = &batch->features[number];
+        struct listed_feature feature = {described->table, batch->facts[number],
+                                         described->first_key, number};
+        struct feature_place first = places[described->first_place];
+        uint32_t done = (block - (uint32_t)places[place].first_share) * batch->share_length;
+        uint32_t left = feature.facts.end - feature.facts.begin - done;
+        uint32_t begin = places[place].first_item + done;
+        share = (struct sort_share){
+            .items = {begin, begin + (left < batch->share_length ? left : batch->share_length)},
+            .segment = {first.first_item, places[described->end_place].first_item},
+            .shares = {(uint32_t)first.first_share,
+                       (uint32_t)places[described->end_place].first_share},
+            .first_key = (uint64_t)feature.first_key,
+            .keys = (uint64_t)feature.table.rows};
+        PUMICE_NO_UNROLL
+        for (uint32_t at = share.items.begin; at < share.items.end; at += SORT_TILE)
+            list_tile(args, &feature, feature.facts.begin + done + (at - begin),
+                      share.items.end - at < SORT_TILE ? share.items.end - at : SORT_TILE,
+                      input_of_pass(&both->sort, share.keys, 0) + at);
     }
-    if (id >= args->items.capacity)
-        return;
-    int feature = feature_at(batch, id);
-    if (feature < 0) {
-        list_nothing(args, id);
-        return;
-    }
-    uint32_t bag = pooled ? bag_at(batch, feature, id) : 0;
-    list_entry(args, feature, bag, pooling_factor(args, feature, bag), id);
+    if (pumice_thread() == 0 && block < both->sort.share_count)
+        both->sort.shares[block] = share;
+
+    uint32_t id = (uint32_t)pumice_global_thread(), threads = both->blocks * SORT_THREADS;
+    for (uint32_t at = id; at < both->sort.group_count_words; at += threads)
+        both->sort.group_counts[at] = 0;
+    check_offsets(args, id, threads);
+    if (args->weight_gradients)
+        clear_unused_weights(args, id, threads);
 }
 
 PUMICE_KERNEL(list_sparse, train_args, args)
 {
-    if (pumice_global_thread() < args->items.capacity)
+    pdl_begin();
+    if (pumice_global_thread() < item_count(&args->items))
         list_sparse_entry(args, (uint32_t)pumice_global_thread());
 }
 
 /* A thread for each bag, and each column of the widest table. */
 PUMICE_KERNEL(route_maxima, train_args, args)
 {
+    pdl_begin();
     int64_t bag = pumice_global_thread() / args->widest;
     if (bag >= args->batch.bags.bag_count)
         return;
@@ -92,40 +253,21 @@ PUMICE_KERNEL(route_maxima, train_args, args)
                  (int32_t)(pumice_global_thread() - bag * args->widest));
 }
 
-/* Makes each run's record, so that the lanes that share a row need not each work it out. */
-PUMICE_KERNEL(record_runs, train_args, args)
+/* A sparse gradient gets its entries in order, so each wave that appends to it must know how many
+ * runs start before its range. */
+PUMICE_KERNEL(number_runs, train_args, args)
 {
+    pdl_begin();
     const struct items *items = &args->items;
     struct scan runs = runs_before_share(items);
     if (pumice_global_thread() == 0)
         settle_runs(args, runs.total);
-    if (!may_train(args, runs.total))
-        return;
-    if (pumice_block() == 0)
-        for (int i = pumice_thread(); i < args->batch.feature_count; i += SORT_THREADS)
-            advance_table(args, i);
-
     struct share share = share_of(items, (uint32_t)pumice_block());
     for (uint32_t first = share.begin; first < share.end; first += SORT_THREADS) {
         uint32_t at = first + (uint32_t)pumice_thread();
-        bool used = at < share.end && key_at(items, at) != items->no_key;
-        bool starts = used && starts_run(items, at), ends = used && ends_run(items, at);
-        struct source source = {0};
-        if (used)
-            copy_wide(&source, &args->sources[payload_at(items, at)], sizeof source);
+        bool starts = at < share.end && starts_run(items, at);
         uint32_t number = number_run(starts, &runs.before);
-        char *row = starts ? open_destination(args, source.feature, at, number) : NULL;
-        if (starts && ends) { /* the usual run, in whole stores */
-            copy_wide(&args->runs[number], &(struct run){source, row, at, at + 1},
-                      sizeof(struct run));
-        } else if (starts) {
-            copy_wide(&args->runs[number].head, &source, sizeof source);
-            args->runs[number].row = row;
-            args->runs[number].begin = at;
-        } else if (used) {
-            copy_wide(&args->sorted_sources[at], &source, sizeof source);
-            if (ends)
-                args->runs[number].end = at + 1;
-        }
+        if (at < share.end && at % args->range == 0)
+            args->first_runs[at / args->range] = number + !starts;
     }
 }

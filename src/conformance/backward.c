@@ -498,15 +498,14 @@ pumice_status trial_backward(struct trial *trial)
     return run(trial, form);
 }
 
-/* Each optimizer meets each shape, and each shape each pooling mode. A GPU thread takes 1, 4 or 8
- * columns at a time, and the wide rows give it two turns even in a wave of 64. There are few rows,
- * so that their runs are summed in chunks: at two levels for the first shape, and one for the rest.
- */
+/* Each optimizer meets each shape, and each shape each pooling mode. A GPU thread takes two parts
+ * of 1, 2 or 4 columns at a time, and the wide rows give it two turns even in a wave of 64. There
+ * are few rows, so that their runs are summed in chunks, and for the first shape in spans too. */
 static pumice_status sweep_shapes(struct trial *trial)
 {
     static const struct {
         int columns, batch, bag_length;
-    } shapes[] = {{3, 40, 35}, {12, 8, 11}, {16, 8, 11}, {65, 8, 11}, {260, 8, 11}, {520, 8, 11}};
+    } shapes[] = {{3, 40, 35}, {10, 8, 11}, {16, 8, 11}, {129, 8, 11}, {258, 8, 11}, {520, 8, 11}};
     static const pumice_pooling poolings[] = {PUMICE_POOL_SUM, PUMICE_POOL_MEAN, PUMICE_POOL_MAX,
                                               PUMICE_POOL_NONE};
     for (int s = 0; s < COUNT_OF(shapes); s++)
@@ -534,6 +533,19 @@ static pumice_status sweep_shapes(struct trial *trial)
     return PUMICE_OK;
 }
 
+/* Entries that are left out sort to the end of their table's, so here they come every few items. */
+static pumice_status run_padded_tables(struct trial *trial)
+{
+    struct step_form form = {{PUMICE_POOL_SUM, PUMICE_I32, PUMICE_I32, .to_train = true,
+                              .output_type = PUMICE_F32, .batch = 1, .shortest_bag = 2,
+                              .longest_bag = 4, .table_count = 60},
+                             PUMICE_ADAGRAD};
+    for (int t = 0; t < form.batch.table_count; t++)
+        form.batch.tables[t] =
+            (struct table_form){PUMICE_F32, .rows = 2, .columns = 4, .padded = true};
+    return trial_end_case(trial, run(trial, form));
+}
+
 /* The models take the optimizers in turn. Each of those keeps the gradient, or its square, in a
  * form that shows one entry too many or too few. */
 static pumice_status sweep_models(struct trial *trial)
@@ -555,6 +567,7 @@ static pumice_status sweep_models(struct trial *trial)
 pumice_status sweep_backward(struct trial *trial)
 {
     TRY(sweep_shapes(trial));
+    TRY(run_padded_tables(trial));
     for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++)
         TRY(trial_end_case(trial, run(trial, (struct step_form){f64_form(pooling, true),
                                                                 .has_weight_gradients = true})));

@@ -90,15 +90,20 @@ pumice_status trial_embed(struct trial *trial)
     return run(trial, &form);
 }
 
+static void add_every_format(struct batch_form *form, int columns)
+{
+    enum { ROWS = 20 };
+    add_float_tables(form, (struct table_form){.rows = ROWS, .columns = columns});
+    for (pumice_quantization format = 1; quantization_names[format]; format++)
+        form->tables[form->table_count++] = (struct table_form){PUMICE_U8, format, ROWS, columns};
+}
+
 /* Runs a form with a table of each format, once for each type of output. The run for f32 has bad
  * indices too. */
 static pumice_status sweep_formats(struct trial *trial, struct batch_form form, int columns)
 {
-    enum { BATCH = 3, ROWS = 20 };
-    form.batch = BATCH;
-    add_float_tables(&form, (struct table_form){.rows = ROWS, .columns = columns});
-    for (pumice_quantization format = 1; quantization_names[format]; format++)
-        form.tables[form.table_count++] = (struct table_form){PUMICE_U8, format, ROWS, columns};
+    form.batch = 3;
+    add_every_format(&form, columns);
     FOR_EACH_TYPE (type) {
         form.output_type = type;
         form.bad_one_in = type == PUMICE_F32 ? 3 : 0;
@@ -108,22 +113,46 @@ static pumice_status sweep_formats(struct trial *trial, struct batch_form form, 
     return PUMICE_OK;
 }
 
-/* A kernel is chosen by the batch's form, the table's format, and the widest access that its rows
- * allow. So each form meets each format, at a width for each access. */
+/* A giant bag lands in one table, so each format has a call of its own. */
+static pumice_status sweep_long_bags(struct trial *trial, struct batch_form form, int columns)
+{
+    struct batch_form all = {0};
+    add_every_format(&all, columns);
+    form.batch = 3;
+    form.table_count = 1;
+    form.output_type = PUMICE_F32;
+    for (int t = 0; t < all.table_count; t++) {
+        form.tables[0] = all.tables[t];
+        form.bad_one_in = t % 3 ? 0 : 50;
+        form.skips = t % 2;
+        TRY(trial_end_case(trial, run(trial, &form)));
+    }
+    return PUMICE_OK;
+}
+
+/* A kernel's path is chosen by the bags' lengths and pooling, the table's format, and the widest
+ * access that its rows allow. So each form meets each format, at a width for each access. */
 pumice_status sweep_embed(struct trial *trial)
 {
-    static const int widths[] = {9, 10, 12, 16};
+    static const int widths[] = {9, 18, 36, 72};
     static const struct batch_form forms[] = {
-        /* The three general kernels. */
-        {PUMICE_POOL_SUM, PUMICE_I32, PUMICE_I64, .weighted = true, .longest_bag = 6},
-        {PUMICE_POOL_MAX, PUMICE_I64, PUMICE_I32, .longest_bag = 6},
-        {PUMICE_POOL_NONE, PUMICE_I64, PUMICE_I64, .longest_bag = 6},
-        /* The plain ones for short bags, and for long ones with aligned indices and without. */
-        {PUMICE_POOL_SUM, PUMICE_I32, .longest_bag = 1},
-        {PUMICE_POOL_MEAN, PUMICE_I64, PUMICE_I64, .shortest_bag = 1, .longest_bag = 1},
+        /* Bags that a group pools. */
+        {PUMICE_POOL_SUM, PUMICE_I32, PUMICE_I64, .weighted = true, .longest_bag = 20},
+        {PUMICE_POOL_MAX, PUMICE_I64, PUMICE_I32, .longest_bag = 12},
         {PUMICE_POOL_MEAN, PUMICE_I32, .longest_bag = 12},
-        {PUMICE_POOL_SUM, PUMICE_I64, PUMICE_I64, .shortest_bag = 9, .longest_bag = 15},
+        /* Bags of one entry at most. */
+        {PUMICE_POOL_NONE, PUMICE_I64, PUMICE_I64, .longest_bag = 6},
+        {PUMICE_POOL_SUM, PUMICE_I64, PUMICE_I64, .weighted = true, .longest_bag = 1},
     };
+    /* Bags that a block pools: every wave fetches, and the first does so twice. */
+    static const struct batch_form long_forms[] = {
+        {PUMICE_POOL_MEAN, PUMICE_I64, PUMICE_I64, .weighted = true, .longest_bag = 1,
+         .giant_count = 1, .giant_bag = 290},
+        {PUMICE_POOL_MAX, PUMICE_I32, PUMICE_I32, .longest_bag = 1, .giant_count = 1,
+         .giant_bag = 200},
+    };
+    for (int w = 0; w < COUNT_OF(widths); w++)
+        TRY(sweep_long_bags(trial, long_forms[w % COUNT_OF(long_forms)], widths[w]));
     for (int i = 0; i < COUNT_OF(forms); i++)
         for (int w = 0; w < COUNT_OF(widths); w++)
             TRY(sweep_formats(trial, forms[i], widths[w]));

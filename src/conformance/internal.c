@@ -12,6 +12,7 @@ enum { PAYLOAD_BITS = 16 };
 
 struct sort_case {
     int items, shares, keys;
+    bool in_one_launch;
 };
 
 static int compare_items(const void *left, const void *right)
@@ -24,18 +25,27 @@ static int compare_items(const void *left, const void *right)
 static pumice_status run_sort(struct trial *trial, struct sort_case shape)
 {
     DESCRIBE(trial, "%d items in %d shares, %d keys", shape.items, shape.shares, shape.keys);
-    struct array *items, *spare, *counts;
+    int passes = passes_for((uint64_t)shape.keys);
+    int group_words = passes * (int)groups_before((uint32_t)shape.shares) * DIGITS;
+    struct array *items, *spare, *counts, *groups;
     TRY(TRIAL_ARRAY(trial, &items, "items", PUMICE_I64, 1, shape.items, .is_output = true));
     TRY(TRIAL_ARRAY(trial, &spare, "items", PUMICE_I64, 1, shape.items, .is_output = true));
-    TRY(TRIAL_ARRAY(trial, &counts, "counts", PUMICE_I32, DIGITS, shape.shares + 1,
+    TRY(TRIAL_ARRAY(trial, &counts, "counts", PUMICE_I32, shape.shares, DIGITS, .is_output = true));
+    TRY(TRIAL_ARRAY(trial, &groups, "groups' counts", PUMICE_I32, 1, group_words,
                     .is_output = true));
-    struct sorter sorter = {{items->device, .counts = counts->device,
-                             .no_key = (uint64_t)shape.keys, .capacity = (uint32_t)shape.items,
-                             .shares = (uint32_t)shape.shares, .payload_bits = PAYLOAD_BITS},
-                            spare->device};
+    struct sorter sorter = {{{items->device, .counts = counts->device,
+                              .no_key = (uint64_t)shape.keys, .capacity = (uint32_t)shape.items,
+                              .shares = (uint32_t)shape.shares, .payload_bits = PAYLOAD_BITS},
+                             spare->device,
+                             .share_count = (uint32_t)shape.shares,
+                             .group_counts = groups->device,
+                             .group_count_words = (uint32_t)group_words},
+                            passes,
+                            shape.in_one_launch};
     uint64_t *given = items->host;
-    for (uint32_t at = 0; at < sorter.items.capacity; at++)
-        given[at] = make_item(&sorter.items, random_bits(&trial->random) % sorter.items.no_key, at);
+    for (uint32_t at = 0; at < sorter.args.items.capacity; at++)
+        given[at] = make_item(&sorter.args.items,
+                              random_bits(&trial->random) % sorter.args.items.no_key, at);
 
     TRY(trial_upload(trial));
     TRY(queue_lock(trial->queue));
@@ -43,7 +53,7 @@ static pumice_status run_sort(struct trial *trial, struct sort_case shape)
     TRY(trial_download(trial));
     qsort(given, (size_t)shape.items, sizeof *given, compare_items);
     for (int at = 0; at < shape.items; at++)
-        TRY(array_expect(sorter.items.data == items->device ? items : spare, 0, at,
+        TRY(array_expect(sorter.args.items.data == items->device ? items : spare, 0, at,
                          (double)given[at], 0));
     return PUMICE_OK;
 }
@@ -51,9 +61,10 @@ static pumice_status run_sort(struct trial *trial, struct sort_case shape)
 pumice_status sweep_sort(struct trial *trial)
 {
     static const struct sort_case cases[] = {
-        {2500, 1, 1000},             /* two digits, and two tiles in a share */
-        {700, 3, 5},                 /* each block adds up the shares' counts itself */
-        {1500, FEW_SHARES + 1, 200}, /* a kernel adds them up */
+        {2500, 1, 1000},               /* two digits, and two tiles in a share */
+        {700, 3, 5},                   /* each block adds up the shares' counts itself */
+        {9000, GROUP_SHARES + 3, 300}, /* it adds up those of groups of shares too */
+        {2500, 3, 300, true},          /* one block does it all */
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         TRY(trial_end_case(trial, run_sort(trial, cases[i])));

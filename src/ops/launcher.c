@@ -18,6 +18,35 @@ pumice_status launch_threads(const struct launcher *launcher, struct variant var
                                         .argument_bytes = bytes});
 }
 
+static pumice_status launch_dependent(const struct launcher *launcher, struct variant variant,
+                                      const char *name, struct launch launch)
+{
+    pumice_device *device = launcher->queue->device;
+    const pumice_kernel *kernel;
+    TRY(builtin_kernel(device, variant, name, &kernel));
+    launch.pdl = device_has(device, FEATURE_PDL) && launch.blocks <= INT32_MAX;
+    return launcher->dry_run ? PUMICE_OK : queue_launch(launcher->queue, kernel, launch);
+}
+
+pumice_status launch_blocks(const struct launcher *launcher, struct variant variant,
+                            const char *name, int64_t blocks, const void *arguments, size_t bytes)
+{
+    return launch_dependent(launcher, variant, name,
+                            (struct launch){.blocks = (uint64_t)blocks,
+                                            .arguments = arguments,
+                                            .argument_bytes = bytes});
+}
+
+pumice_status launch_waves(const struct launcher *launcher, struct variant variant,
+                           const char *name, int64_t waves, const void *arguments, size_t bytes)
+{
+    return launch_dependent(launcher, variant, name,
+                            (struct launch){.blocks = (uint64_t)waves,
+                                            .threads = launcher->queue->device->chip->wave_size,
+                                            .arguments = arguments,
+                                            .argument_bytes = bytes});
+}
+
 pumice_status launch_on_cpu(const struct launcher *launcher, const char *name,
                             host_function *function, const void *arguments, size_t bytes)
 {

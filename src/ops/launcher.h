@@ -15,6 +15,15 @@ pumice_status launch_threads(const struct launcher *launcher, struct variant var
                              const char *kernel, int64_t threads, const void *arguments,
                              size_t bytes);
 
+/* Launches a kernel that starts with pdl_begin, and so may overlap the end of the one before. */
+pumice_status launch_blocks(const struct launcher *launcher, struct variant variant,
+                            const char *kernel, int64_t blocks, const void *arguments,
+                            size_t bytes);
+
+/* The same, with blocks of one wave. */
+pumice_status launch_waves(const struct launcher *launcher, struct variant variant,
+                           const char *kernel, int64_t waves, const void *arguments, size_t bytes);
+
 /* The same for a CPU's queue, which runs `function`. */
 pumice_status launch_on_cpu(const struct launcher *launcher, const char *name,
                             host_function *function, const void *arguments, size_t bytes);

@@ -14,7 +14,6 @@ struct variant {
     pumice_type type;
     enum gemm_layout layout;
     int tile_m, tile_n;
-    int bytes;  /* of one access */
     int values; /* that a thread takes */
 };
 

@@ -6,12 +6,13 @@
 #include "backends/backend.h"
 #include "base/mutex.h"
 #include "base/targets.h"
+#include "runtime/constants.h"
 #include "runtime/errors.h"
 #include "runtime/events.h"
 #include "runtime/staging.h"
 #include "runtime/streams.h"
 
-enum { MOST_BUILTIN_MODULES = 512 };
+enum { MOST_BUILTIN_MODULES = 512, KNOWN_MEMORY = 4096 };
 
 /* Locks are taken in this order: a queue's, a device's, a timeline's, the event pool's, the
  * budget's or the trace's. */
@@ -29,6 +30,9 @@ struct pumice_device {
 
     struct event_pool events;
     struct staging staging;
+    struct constants constants;
+    /* Some of the device memory that pumice_alloc has given out, by a hash of its address. */
+    _Atomic(const void *) known_memory[KNOWN_MEMORY];
 
     struct mutex loading; /* held while a built-in module loads */
     _Atomic(struct pumice_module *) modules[MOST_BUILTIN_MODULES]; /* each is set once */

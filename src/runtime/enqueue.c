@@ -82,7 +82,7 @@ pumice_status queue_launch(pumice_queue *queue, const pumice_kernel *kernel, str
     if (!launch.blocks)
         return PUMICE_OK;
     launch.function = kernel->function;
-    launch.threads = kernel->threads;
+    launch.threads = launch.threads ? launch.threads : kernel->threads;
     launch.allowed = kernel->launched;
     struct span span;
     TRY(span_begin(queue, &span));

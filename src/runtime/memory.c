@@ -42,14 +42,26 @@ pumice_status memory_alloc(pumice_device *device, pumice_queue *locked,
                         classes[memory_class], device->name);
 }
 
+/* A call may have a thousand operands from a store, and asking the driver about each would take
+ * longer than its kernels do. Those that lose their place here to another are asked about. */
+static _Atomic(const void *) *place_to_know(pumice_device *device, const void *memory)
+{
+    uint64_t hash = (uintptr_t)memory * UINT64_C(0x9e3779b97f4a7c15) >> 40;
+    return &device->known_memory[hash % KNOWN_MEMORY];
+}
+
 pumice_status pumice_alloc(pumice_device *device, pumice_memory_class memory_class, uint64_t bytes,
                            void **memory)
 {
     REQUIRE(device);
     REQUIRE(memory);
-    if (bytes)
-        return memory_alloc(device, NULL, memory_class, bytes, memory);
-    *memory = NULL;
+    if (!bytes) {
+        *memory = NULL;
+        return PUMICE_OK;
+    }
+    TRY(memory_alloc(device, NULL, memory_class, bytes, memory));
+    if (memory_class == PUMICE_MEMORY_DEVICE && device_is_gpu(device))
+        *place_to_know(device, *memory) = *memory;
     return PUMICE_OK;
 }
 
@@ -58,6 +70,7 @@ pumice_status pumice_free(pumice_device *device, void *memory)
     REQUIRE(device);
     if (!memory)
         return PUMICE_OK;
+    atomic_compare_exchange_strong(place_to_know(device, memory), &(const void *){memory}, NULL);
     struct location location;
     TRY(device->ops->locate(device->chip, memory, &location));
     return device->ops->free(device->chip, location.place == IN_PINNED, memory);
@@ -92,7 +105,7 @@ pumice_status memory_locate(pumice_device *device, const char *name, const void 
                             bool *on_host)
 {
     *on_host = false;
-    if (!*pointer || !device_is_gpu(device))
+    if (!*pointer || !device_is_gpu(device) || *place_to_know(device, *pointer) == *pointer)
         return PUMICE_OK;
     struct location location;
     TRY(device->ops->locate(device->chip, *pointer, &location));

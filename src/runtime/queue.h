@@ -53,7 +53,7 @@ static inline pumice_status queue_unlock(pumice_queue *queue, pumice_status stat
 /* Fails, naming `what`, under capture. */
 pumice_status queue_refuse_capture(const pumice_queue *queue, const char *what);
 
-/* Launches a kernel, which supplies the launch's function and threads. */
+/* Launches a kernel, which supplies the launch's function, and its threads unless it has fewer. */
 pumice_status queue_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch);
 
 /* Runs CPU code in the order of a CPU queue. Under capture `arguments` is copied. */

@@ -242,6 +242,22 @@ static void a_first_offset_other_than_zero_is_reported_on_request(void **state)
     }
 }
 
+static void rows_outside_the_offsets_are_zeroed_on_request(void **state)
+{
+    FOR_EACH_KERNEL ()
+        for (int zeroes = 0; zeroes < 2; zeroes++) {
+            float sevens[] = {7, 7, 7, 7, 7, 7, 7, 7}, found[8], rest = zeroes ? 0 : 7;
+            pumice_embed_params params = bags((int64_t[]){0, 1, 2, 3}, 4, (int64_t[]){1, 3}, 1);
+            params.pooling = PUMICE_POOL_NONE;
+            params.output = ON_DEVICE(sevens);
+            params.zeroes_unused_rows = zeroes;
+            OK(pumice_embed(queue, &params));
+            fetch(found, params.output, sizeof found);
+            assert_memory_equal(found, ((float[]){rest, rest, 2, -20, 4, -40, rest, rest}),
+                                sizeof found);
+        }
+}
+
 static void skipping_bad_indices_still_reports_a_bad_offset(void **state)
 {
     FOR_EACH_KERNEL () {
@@ -358,6 +374,33 @@ static void thousands_of_tables_stand_side_by_side(void **state)
     }
 }
 
+/* The device keeps copies of their descriptions, and must never use a stale one. */
+static void many_tables_may_change_between_calls(void **state)
+{
+    enum { TABLES = 100 };
+    static pumice_table tables[TABLES];
+    static int64_t indices[TABLES], offsets[TABLES + 1];
+    float found[TABLES][2];
+    for (int t = 0; t <= TABLES; t++)
+        offsets[t] = t;
+    kernel = NULL;
+    pumice_embed_params params = bags(indices, TABLES, offsets, TABLES);
+    params.tables = tables;
+    params.table_count = TABLES;
+    params.batch = 1;
+    for (int call = 0; call < 4; call++) {
+        for (int t = 0; t < TABLES; t++) {
+            tables[t] = table;
+            tables[t].data = (float *)table.data + (t == 77 ? 2 * (call % 3) : 0);
+            tables[t].rows = 1;
+        }
+        OK(pumice_embed(queue, &params));
+        fetch(found, params.output, sizeof found);
+        for (int t = 0; t < TABLES; t++)
+            assert_memory_equal(found[t], four_rows[t == 77 ? call % 3 : 0], sizeof found[t]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -372,6 +415,8 @@ int main(void)
         DEVICE_TEST(a_long_bag_is_summed_in_fp32),
         DEVICE_TEST(padding_is_left_out_whatever_its_weight),
         DEVICE_TEST(a_first_offset_other_than_zero_is_reported_on_request),
+        DEVICE_TEST(rows_outside_the_offsets_are_zeroed_on_request),
+        DEVICE_TEST(many_tables_may_change_between_calls),
         DEVICE_TEST(skipping_bad_indices_still_reports_a_bad_offset),
         DEVICE_TEST(variable_batches_come_out_in_fbgemms_order),
         DEVICE_TEST(wrong_arguments_are_named),

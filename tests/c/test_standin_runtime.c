@@ -323,6 +323,29 @@ static void a_callers_capture_keeps_its_scratch_for_good(void **state)
     OK(pumice_queue_destroy(owner));
 }
 
+static void hundreds_of_tables_are_described_once_and_take_one_launch(void **state)
+{
+    enum { TABLES = 300 };
+    static pumice_table tables[TABLES];
+    pumice_queue *own = queue_with(device, (pumice_queue_options){0});
+    void *memory;
+    OK(pumice_alloc(device, PUMICE_MEMORY_DEVICE, MIB, &memory));
+    for (int t = 0; t < TABLES; t++)
+        tables[t] = (pumice_table){sizeof *tables, memory, 9, 1 + t % 40, .type = PUMICE_F16};
+    pumice_embed_params lookup = {
+        sizeof lookup,   tables, TABLES, .indices = memory, .index_type = PUMICE_I32,
+        .output = memory};
+    for (lookup.batch = 1; lookup.batch <= 3; lookup.batch++) {
+        struct standin before = *standin;
+        lookup.index_count = lookup.batch * TABLES;
+        OK(pumice_embed(own, &lookup));
+        assert_int_equal(standin->launches - before.launches, 1);
+        assert_int_equal(standin->copies - before.copies, lookup.batch == 1);
+    }
+    OK(pumice_queue_destroy(own));
+    OK(pumice_free(device, memory));
+}
+
 static int use_the_parents_gpu(void)
 {
     pumice_queue *own;
@@ -391,6 +414,8 @@ int main(int argc, char **argv)
         STANDIN_TEST(a_callers_capture_keeps_its_scratch_for_good),
         STANDIN_TEST(a_forked_child_gets_an_error_from_the_gpu),
         STANDIN_TEST(a_bad_setting_is_refused_by_name),
+        /* Last, since the device keeps the descriptions for good. */
+        cmocka_unit_test(hundreds_of_tables_are_described_once_and_take_one_launch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

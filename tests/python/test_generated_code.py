@@ -62,16 +62,15 @@ def test_a_vector_of_halves_is_one_access(modules, target):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_built_in_kernels_keep_their_wide_accesses(modules, target):
-    for module in ("embed_f16_16", "embed_bf16_16", "embed_f32_16"):
+    for module in ("embed_f16", "embed_bf16", "embed_f32"):
+        found = accesses(kernels_of(modules[module][target], target)["pool_bags"])
+        assert found["load", 16] >= 2 * 8, module  # a round of a tile's sums, and of its copies
+        assert found["store", 16] >= 8, module
+    for module in ("train_sums_4", "train_4"):
         for name, text in kernels_of(modules[module][target], target).items():
             found = accesses(text)
-            assert found["load", 16] >= (1 if name == "bag_gather" else 4), (module, name)
-            assert found["store", 16] >= 1, (module, name)
-    for module in ("embed_long_f16_16", "embed_short_bf16_16", "train_8"):
-        for name, text in kernels_of(modules[module][target], target).items():
-            found = accesses(text)
-            assert found["load", 16] >= (1 if "short" in module else 2), (module, name)
-            assert found["store", 16] >= (name != "weigh_entries"), (module, name)
+            assert found["load", 16] >= 2, (module, name)
+            assert found["store", 16] >= 2 * (name != "weigh_entries"), (module, name)
     for name in ("fetch_runs", "write_back"):
         found = accesses(kernels_of(modules["stage"][target], target)[name])
         assert min(found["load", 16], found["store", 16]) >= 1, name

@@ -3,28 +3,6 @@
 
 /* ---- Forward ---- */
 
-/* Of offsets that lie on the host. */
-static int64_t offset_at(const pumice_embed_params *params, int64_t position)
-{
-    return params->offset_type == PUMICE_I32 ? ((const int32_t *)params->offsets)[position]
-                                             : ((const int64_t *)params->offsets)[position];
-}
-
-/* Without pooling, Pumice does not write the rows of indices that lie outside the offsets. */
-static bool zero_unused_rows(struct lookup *lookup)
-{
-    const pumice_embed_params *params = &lookup->params;
-    if (params->pooling != PUMICE_POOL_NONE || !params->offsets)
-        return true;
-    if (lookup->call.device.type == DL_CPU && offset_at(params, 0) == 0 &&
-        offset_at(params, params->offset_count - 1) == params->index_count)
-        return true;
-    const uint64_t zeros = 0;
-    int64_t bytes = array_size(&lookup->output) * pumice_type_bytes(params->output_type);
-    return WITHOUT_GIL(pumice_fill(lookup->call.queue, params->output, (uint64_t)bytes, &zeros,
-                                   bytes % 4 ? 2 : 4));
-}
-
 static PyObject *embed(struct lookup *lookup, PyObject *type)
 {
     struct call *call = &lookup->call;
@@ -38,8 +16,8 @@ static PyObject *embed(struct lookup *lookup, PyObject *type)
         return result;
     params->output = output->data;
     params->output_type = output->type;
-    bool done = zero_unused_rows(lookup) &&
-                CALL_ENQUEUE(call, pumice_embed, pumice_embed_plan, params) && call_check(call);
+    params->zeroes_unused_rows = true;
+    bool done = CALL_ENQUEUE(call, pumice_embed, pumice_embed_plan, params) && call_check(call);
     return done ? result : NULL;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/util.h"
+#include "kernels/embed/ends.h"
 #include "ops/embed/cpu.h"
 #include "ops/embed/f64.h"
 #include "ops/embed/fetch.h"
@@ -29,9 +30,10 @@ struct forward_plan {
     int64_t workspace_bytes;
 };
 
-static struct fetch lay_out(const struct forward_plan *plan, struct bump_allocator *allocator)
+static struct fetch lay_out(const struct forward_plan *plan, const void *stored,
+                            struct bump_allocator *allocator)
 {
-    struct batch batch = batch_lay_out(&plan->batch, allocator);
+    struct batch batch = batch_lay_out(&plan->batch, stored, allocator);
     return fetch_lay_out(&plan->batch, &batch, plan->purpose, allocator);
 }
 
@@ -45,7 +47,7 @@ static pumice_status plan_with_policy(const struct lookup *lookup, int64_t first
         plan_pooling(&plan->batch, &plan->pooling);
     struct bump_allocator measure = {0};
     if (plan->batch.fetches)
-        lay_out(plan, &measure);
+        lay_out(plan, NULL, &measure);
     plan->workspace_bytes = measure.bytes;
     return PUMICE_OK;
 }
@@ -68,7 +70,9 @@ static pumice_status execute(const struct launcher *launcher, const struct forwa
 {
     struct fetch fetch;
     if (plan->batch.fetches) {
-        fetch = lay_out(plan, &(struct bump_allocator){workspace});
+        const void *stored;
+        TRY(batch_find_stored(&plan->batch, PUMICE_NO_OPTIMIZER, &stored));
+        fetch = lay_out(plan, stored, &(struct bump_allocator){workspace});
         TRY(batch_describe(launcher, &plan->batch, &fetch.args.batch, &(struct step_inputs){0}));
         TRY(fetch_rows(launcher, &fetch));
     }
@@ -98,22 +102,30 @@ static pumice_status run_window(const struct launcher *launcher, const struct lo
     return workspace_end(queue, &workspace, execute(launcher, &plan, workspace.memory));
 }
 
-static void check_first_offset_on_cpu(const void *bags)
+static void tend_ends_on_cpu(const void *arguments)
 {
-    report_first_offset(bags);
+    tend_ends(arguments, 0);
 }
 
-static pumice_status check_first_offset(const struct launcher *launcher,
-                                        const struct lookup *lookup)
+static pumice_status tend_offsets_ends(const struct launcher *launcher, const struct lookup *lookup)
 {
-    const struct bags *bags = &lookup->bags;
-    if (!lookup->params.offsets_start_at_zero || !bags->offset_count)
+    enum { BLOCK_THREADS = 256, ZEROING_BLOCKS = 128 };
+    const pumice_embed_params *params = &lookup->params;
+    const struct bag_table *table = &lookup->tables[0].bag;
+    bool zeroes = params->zeroes_unused_rows && !lookup->bags.pooled;
+    if (!lookup->bags.offset_count || (!params->offsets_start_at_zero && !zeroes))
         return PUMICE_OK;
+    int64_t blocks = zeroes ? ZEROING_BLOCKS : 1;
+    ends_args args = {lookup->bags,
+                      params->offsets_start_at_zero,
+                      zeroes ? params->output : NULL,
+                      table->output_pitch,
+                      (int64_t)table->columns * pumice_type_bytes(params->output_type) / 2,
+                      runs_on_cpu(lookup) ? 1 : blocks * BLOCK_THREADS};
     if (runs_on_cpu(lookup))
-        return launch_on_cpu(launcher, "first_offset", check_first_offset_on_cpu, bags,
-                             sizeof *bags);
-    return launch_threads(launcher, VARIANT(FAMILY_FIRST_OFFSET), "first_offset", 1, bags,
-                          sizeof *bags);
+        return launch_on_cpu(launcher, "offset_ends", tend_ends_on_cpu, &args, sizeof args);
+    return launch_blocks(launcher, VARIANT(FAMILY_OFFSET_ENDS), "offset_ends", blocks, &args,
+                         sizeof args);
 }
 
 static pumice_status run(struct lookup *lookup, enum fetch_purpose purpose, bool dry_run)
@@ -122,7 +134,7 @@ static pumice_status run(struct lookup *lookup, enum fetch_purpose purpose, bool
     TRY(lookup_locate(lookup, dry_run));
     TRY(lookup_lock(lookup));
     pumice_status status =
-        purpose == FETCH_AHEAD ? PUMICE_OK : check_first_offset(&launcher, lookup);
+        purpose == FETCH_AHEAD ? PUMICE_OK : tend_offsets_ends(&launcher, lookup);
     if (status == PUMICE_OK && is_f64(lookup))
         return lookup_unlock(lookup, f64_forward(&launcher, lookup));
     for (int64_t first = 0; first < lookup->params.table_count && status == PUMICE_OK;

@@ -9,10 +9,6 @@ enum { BLOCK_THREADS = 256 };
 /* The lines that a flush sorts together, which bounds its workspace. */
 #define LINES_AT_ONCE (2 * MIB)
 
-/* The address of a count in a summary, which is at address 0 while a workspace is only measured. */
-#define SUMMARY_COUNT(address, member) \
-    ((uint32_t *)((uintptr_t)(address) + offsetof(struct batch_summary, member)))
-
 /* Sizes the launches that copy up to `rows` rows, whose addresses and lengths are or-ed in
  * `alignments`. A block for every other compute unit is enough to fill the link, and leaves most of
  * the GPU to another queue's work. */
@@ -29,7 +25,7 @@ static void lay_out_evictions(const pumice_device *device, int64_t lines, int64_
                               struct bump_allocator *allocator, struct fetch *fetch)
 {
     fetch->evicted = sorter_lay_out(device, allocator, lines, keys);
-    fetch->evicted.items.count = SUMMARY_COUNT(fetch->args.batch.summary, evictions);
+    fetch->evicted.args.items.count = SUMMARY_COUNT(fetch->args.batch.summary, evictions);
     fetch->args.evictions = bump_allocate(allocator, lines, sizeof *fetch->args.evictions);
 }
 
@@ -55,7 +51,7 @@ struct fetch fetch_lay_out(const struct batch_plan *plan, const struct batch *ba
     args->counts_hits = lookup->caches && purpose == FETCH_TO_POOL;
 
     fetch.missing = sorter_lay_out(device, allocator, entries, plan->keys);
-    fetch.missing.items.count = SUMMARY_COUNT(batch->summary, listed);
+    fetch.missing.args.items.count = SUMMARY_COUNT(batch->summary, listed);
     args->fetches = bump_allocate(allocator, runs, sizeof *args->fetches);
     if (lookup->caches && lookup->caches->writable)
         lay_out_evictions(device, runs, plan->keys, allocator, &fetch);
@@ -72,10 +68,10 @@ struct fetch fetch_lay_out(const struct batch_plan *plan, const struct batch *ba
 static pumice_status launch(const struct launcher *launcher, struct fetch *fetch,
                             const char *kernel, int64_t threads)
 {
-    fetch->args.missing = fetch->missing.items;
-    fetch->args.evicted = fetch->evicted.items;
-    return launch_threads(launcher, VARIANT(FAMILY_STAGE), kernel, threads, &fetch->args,
-                          sizeof fetch->args);
+    fetch->args.missing = fetch->missing.args.items;
+    fetch->args.evicted = fetch->evicted.args.items;
+    return launch_blocks(launcher, VARIANT(FAMILY_STAGE), kernel, divide_up(threads, BLOCK_THREADS),
+                         &fetch->args, sizeof fetch->args);
 }
 
 static pumice_status write_back(const struct launcher *launcher, struct fetch *fetch)
@@ -86,7 +82,7 @@ static pumice_status write_back(const struct launcher *launcher, struct fetch *f
 
 pumice_status fetch_rows(const struct launcher *launcher, struct fetch *fetch)
 {
-    const struct items *missing = &fetch->missing.items;
+    const struct items *missing = &fetch->missing.args.items;
     TRY(launch(launcher, fetch, "list_missing", missing->capacity / POSITIONS_PER_THREAD + 1));
     TRY(sort_on_gpu(launcher, &fetch->missing));
     TRY(count_runs_on_gpu(launcher, missing));
@@ -123,11 +119,11 @@ static pumice_status flush_lines(pumice_queue *queue, const pumice_cache *cache,
         int64_t lines = MIN(LINES_AT_ONCE, all - args.first_line);
         struct fetch fetch = lay_out_flush(cache, lines, &(struct bump_allocator){workspace});
         args.fetch = fetch.args;
-        args.fetch.evicted = fetch.evicted.items;
+        args.fetch.evicted = fetch.evicted.args.items;
         TRY(device->ops->clear(device->chip, queue->stream, fetch.args.batch.summary,
                                sizeof(struct batch_summary)));
-        TRY(launch_threads(&launcher, VARIANT(FAMILY_STAGE), "list_dirty", lines, &args,
-                           sizeof args));
+        TRY(launch_blocks(&launcher, VARIANT(FAMILY_STAGE), "list_dirty",
+                          divide_up(lines, BLOCK_THREADS), &args, sizeof args));
         if (cache->group->writable)
             TRY(write_back(&launcher, &fetch));
     }

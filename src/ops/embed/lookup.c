@@ -12,7 +12,8 @@
 #define MOST_TABLES (INT64_C(1) << 24)
 
 static const struct embed_kernel kernels[] = {
-    {{"portable", "a thread for each vector of each bag, with several rows in flight", ON_GPU}},
+    {{"portable", "eight lanes for each strip of a bag, and a block for that of a long one",
+      ON_GPU}},
     {{"staged", "fetches each row once, in the order of addresses, and then pools as portable does",
       ON_GPU},
      .fetches_all = true},

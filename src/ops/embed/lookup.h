@@ -27,7 +27,9 @@ struct lookup_table {
 /* Where a table's rows stand among all those that are sorted together. */
 struct table_keys {
     int64_t first;
-    int32_t owner; /* the first feature that has this table */
+    uint16_t owner; /* the first feature that has this table */
+    uint16_t place; /* of the feature, when they are ordered by their owners */
+    uint16_t users; /* in an owner: the features that have its table */
 };
 
 /* A call with more tables keeps them in its thread's buffer. These take under 7 KiB of stack. */
@@ -98,6 +100,12 @@ static inline uint64_t row_alignments(const struct lookup_table *table)
 static inline bool is_f64(const struct lookup *lookup)
 {
     return lookup->tables[0].given.type == PUMICE_F64;
+}
+
+/* Whether all the features have as many bags. */
+static inline bool has_one_batch(const struct lookup *lookup)
+{
+    return lookup->params.batch * lookup->params.table_count == lookup->bags.bag_count;
 }
 
 static inline bool has_pooling(const struct lookup *lookup, pumice_pooling pooling)

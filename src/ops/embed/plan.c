@@ -1,6 +1,7 @@
 #include "ops/embed/plan.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "ops/sort/sort.h"
@@ -25,17 +26,43 @@ enum fetch_policy best_fetch_policy(const struct lookup *lookup, int64_t first)
     return host_bytes >= LEAST_FETCHED_BYTES ? FETCH_CACHED_AND_HOST : FETCH_CACHED;
 }
 
+/* Gives each sorted feature the first that has its table, by a hash of their addresses. */
+static void find_owners(const struct batch_plan *plan, bool sorts_all, struct table_keys *keys)
+{
+    enum { EMPTY = UINT16_MAX };
+    uint16_t owners[2 * MOST_FEATURES];
+    uint32_t slots = 2 * (uint32_t)plan->count;
+    memset(owners, 0xff, slots * sizeof *owners);
+    for (int i = 0; i < plan->count; i++) {
+        uint16_t owner = (uint16_t)i;
+        if (sorts_all || is_fetched(plan, i)) {
+            uint32_t slot = mix_bits((uint32_t)((uintptr_t)plan->tables[i].bag.data >> 4)) % slots;
+            while (owners[slot] != EMPTY &&
+                   !same_rows(&plan->tables[owners[slot]], &plan->tables[i]))
+                slot = (slot + 1) % slots;
+            owner = owners[slot] = MIN(owners[slot], owner);
+        }
+        keys[i] = (struct table_keys){.owner = owner};
+        keys[i].place = keys[owner].users++;
+    }
+}
+
 /* Counts through the rows of the distinct tables. It stops early at a total too large to sort. */
 static int64_t number_rows(const struct batch_plan *plan, bool sorts_all, struct table_keys *keys)
 {
+    find_owners(plan, sorts_all, keys);
     int64_t total = 0;
+    uint16_t places = 0;
     for (int i = 0; i < plan->count && total <= LARGEST_ARRAY; i++) {
-        bool sorted = sorts_all || is_fetched(plan, i);
-        int owner = sorted ? 0 : i;
-        while (!same_rows(&plan->tables[owner], &plan->tables[i]))
-            owner++;
-        keys[i] = (struct table_keys){owner == i ? total : keys[owner].first, owner};
-        if (sorted && owner == i)
+        if (keys[i].owner != i) {
+            keys[i].first = keys[keys[i].owner].first;
+            keys[i].place += keys[keys[i].owner].place;
+            continue;
+        }
+        keys[i].first = total;
+        keys[i].place = places;
+        places += keys[i].users;
+        if (sorts_all || is_fetched(plan, i))
             total += plan->tables[i].bag.rows;
     }
     return total;

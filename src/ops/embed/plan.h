@@ -41,8 +41,18 @@ static inline bool is_fetched(const struct batch_plan *plan, int i)
 
 /* ---- describe.c: telling the kernels that sort about the plan ---- */
 
-struct batch batch_lay_out(const struct batch_plan *plan, struct bump_allocator *allocator);
+/* The address of a count in a summary, which is at address 0 while a workspace is only measured. */
+#define SUMMARY_COUNT(address, member) \
+    ((uint32_t *)((uintptr_t)(address) + offsetof(struct batch_summary, member)))
 
-/* Enqueues the writing of the tables' descriptions, with their state if there is an optimizer. */
+/* Gives the device's copy of the features' descriptions, or NULL. Needs the queue's lock. */
+pumice_status batch_find_stored(const struct batch_plan *plan, pumice_optimizer optimizer,
+                                const void **stored);
+
+/* The workspace is as large with `stored` as without. */
+struct batch batch_lay_out(const struct batch_plan *plan, const void *stored,
+                           struct bump_allocator *allocator);
+
+/* Enqueues the describing of the features, with their state if there is an optimizer. */
 pumice_status batch_describe(const struct launcher *launcher, const struct batch_plan *plan,
                              const struct batch *batch, const struct step_inputs *step);

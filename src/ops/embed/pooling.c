@@ -1,186 +1,250 @@
 #include "ops/embed/pooling.h"
 
-#include <string.h>
+#include <inttypes.h>
 
 #include "base/number.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "ops/embed/division.h"
 
 /* ---- Planning ---- */
 
-/* Whether the assumptions of kernels/embed/plain.c hold. */
-static bool is_plain(const struct lookup *lookup, const struct lookup_table *table, int values)
+/* The columns that a lane takes: the most that whole accesses allow, but no more than leaves work
+ * for most of a group. A fetched row starts on 16 bytes, wherever its table does. */
+static int values_for(const struct batch_plan *batch, int i)
 {
-    const pumice_embed_params *p = &lookup->params;
-    const struct bag_table *bag = &table->bag;
-    bool simple = pooling_adds(pooling_of(bag)) && !p->weights && p->offset_type == p->index_type &&
-                  !bag->has_padding && !table->given.quantization && p->index_count &&
-                  values * pumice_type_bytes(table->given.type) >= 8;
-    bool small = (p->index_count | lookup->bags.bag_count | bag->rows | bag->row_pitch |
-                  bag->output_pitch) <= INT32_MAX &&
-                 (int64_t)bag->bag_count * (bag->columns / values) < INT32_MAX / 2;
-    return simple && small &&
-           widest_access_for((uintptr_t)p->output |
-                             (uint64_t)(bag->output_pitch | bag->output_offset)) >=
-               MIN(16, values * pumice_type_bytes(p->output_type));
-}
-
-/* A fetched row starts on 16 bytes, wherever its table does. */
-static struct table_class class_of(const struct batch_plan *batch, int i)
-{
-    const struct lookup *lookup = batch->lookup;
     const struct lookup_table *table = &batch->tables[i];
-    struct table_class class = {(uint8_t)table->given.type, (uint8_t)table->given.quantization};
-    bool fetched = is_fetched(batch, i);
-    int access = widest_access_for((fetched ? (uint64_t)table->row_bytes : row_alignments(table)) |
-                                   (uint64_t)lookup->widest_access);
-    if (class.quantization)
-        class.values = access >= 4 && table->bag.columns % 8 == 0 ? 8 : 1;
-    else
-        class.values = (uint8_t)MAX(1, access / pumice_type_bytes(class.type));
-    class.form = fetched ? FETCHED : is_plain(lookup, table, class.values) ? PLAIN : GENERAL;
-    class.pooling = pooling_adds(pooling_of(&table->bag)) ? PUMICE_POOL_SUM : table->bag.pooling;
-    return class;
+    int32_t columns = table->bag.columns;
+    int access = widest_access_for(
+        (is_fetched(batch, i) ? (uint64_t)table->row_bytes : row_alignments(table)) |
+        (uint64_t)batch->lookup->widest_access);
+    if (table->given.quantization) {
+        int bits = code_layout(table->given.quantization, columns).bits;
+        if (access >= 4 && columns % 8 == 0 && columns > 4 * GROUP_LANES)
+            return 8;
+        return access >= bits / 2 && columns % 4 == 0 ? 4 : 1;
+    }
+    int values = MAX(1, access / pumice_type_bytes(table->given.type));
+    while (values > 2 && columns <= values / 2 * GROUP_LANES)
+        values /= 2;
+    return values;
 }
 
 void plan_pooling(const struct batch_plan *batch, struct pooling_plan *plan)
 {
     plan->count = 0;
     for (int i = 0; i < batch->count; i++) {
-        struct table_class class = class_of(batch, i);
-        int number = 0;
-        while (number < plan->count && memcmp(&plan->classes[number], &class, sizeof class) != 0)
-            number++;
-        if (number == plan->count)
-            plan->classes[plan->count++] = class;
-        plan->class_of[i] = (uint8_t)number;
+        const pumice_table *given = &batch->tables[i].given;
+        struct table_class wanted = {(uint8_t)given->type, (uint8_t)given->quantization,
+                                     is_fetched(batch, i)};
+        struct table_class *class = plan->classes, *end = class + plan->count;
+        while (class < end &&
+               (class->type != wanted.type || class->quantization != wanted.quantization ||
+                class->fetched != wanted.fetched))
+            class++;
+        if (class == end)
+            plan->classes[plan->count++] = wanted;
+        plan->class_of[i] = (uint8_t)(class - plan->classes);
+        plan->values_of[i] = (uint8_t)values_for(batch, i);
+        class->values |= plan->values_of[i];
     }
 }
 
 void explain_pooling(const struct pooling_plan *plan, pumice_plan *explained)
 {
     for (const struct table_class *class = plan->classes; class < plan->classes + plan->count;
-         class++) {
-        const char *how = class->form == FETCHED ? "staged " : "";
-        if (class->quantization)
-            text_append(explained->reason, sizeof explained->reason,
-                        "; %squantized rows, %d codes at a time", how, class->values);
-        else
-            text_append(explained->reason, sizeof explained->reason, "; %s%s rows in %d-byte loads",
-                        how, type_name(class->type),
-                        class->values * pumice_type_bytes(class->type));
-    }
+         class++)
+        for (int values = 8; values; values /= 2) {
+            const char *how = class->fetched ? "staged " : "";
+            if (!(class->values & values))
+                continue;
+            if (class->quantization)
+                text_append(explained->reason, sizeof explained->reason,
+                            "; %squantized rows, %d codes at a time", how, values);
+            else
+                text_append(explained->reason, sizeof explained->reason,
+                            "; %s%s rows in %d-byte loads", how, type_name(class->type),
+                            values * pumice_type_bytes(class->type));
+        }
 }
 
 /* ---- Launching ---- */
 
-static const char *general_kernel(pumice_pooling pooling)
+/* The tables of a class that have bags, among a range of the window's. */
+struct launch_plan {
+    const struct batch_plan *batch;
+    const struct pooling_plan *pooling;
+    int class, begin, end;
+    struct pooling_work work;
+    struct division division;
+};
+
+static bool is_in_launch(const struct launch_plan *plan, int i)
 {
-    switch (pooling) {
-    case PUMICE_POOL_SUM:
-    case PUMICE_POOL_MEAN: return "bag_sum";
-    case PUMICE_POOL_MAX:  return "bag_max";
-    case PUMICE_POOL_NONE: return "bag_gather";
+    return plan->pooling->class_of[i] == plan->class && plan->batch->tables[i].bag.bag_count;
+}
+
+static struct variant module_for(struct table_class class)
+{
+    if (!class.quantization)
+        return VARIANT(FAMILY_EMBED, class.type);
+    return VARIANT(code_layout(class.quantization, 0).bits == 8 ? FAMILY_EMBED_INT8
+                                                                : FAMILY_EMBED_INT4);
+}
+
+/* Takes up to `most` tables from `begin` on, and divides their work. */
+static void plan_launch(struct launch_plan *plan, int begin, int most)
+{
+    const struct lookup *lookup = plan->batch->lookup;
+    struct pooling_work work = {.least_strips = INT64_MAX};
+    for (plan->begin = plan->end = begin; plan->end < plan->batch->count && work.tables < most;
+         plan->end++) {
+        if (!is_in_launch(plan, plan->end))
+            continue;
+        const struct bag_table *table = &plan->batch->tables[plan->end].bag;
+        uint32_t values = plan->pooling->values_of[plan->end];
+        int64_t strips = strips_of(table->columns, values);
+        work.tables++;
+        work.bags += table->bag_count;
+        work.most_bags = MAX(work.most_bags, (int64_t)table->bag_count);
+        work.strips += (double)strips * table->bag_count;
+        work.least_strips = MIN(work.least_strips, strips);
+        work.most_long_strips =
+            MAX(work.most_long_strips,
+                (int64_t)strips_of(table->columns, MIN(values, MOST_LONG_VALUES)));
     }
-    __builtin_unreachable();
-}
-
-static pumice_status find_gpu_kernel(const struct lookup *lookup, struct table_class class,
-                                     const pumice_kernel **kernel)
-{
-    const pumice_embed_params *params = &lookup->params;
-    const char *name = general_kernel((pumice_pooling)class.pooling);
-    struct variant variant = {FAMILY_EMBED, class.type,
-                              .bytes = class.values * pumice_type_bytes(class.type)};
-    if (class.form == PLAIN) {
-        /* Bags of one row gain from many threads, not from many loads in each. */
-        bool short_bags = params->index_count < 2 * lookup->bags.bag_count;
-        name = params->index_type == PUMICE_I64 ? "bag_plain_64" : "bag_plain_32";
-        variant.family = short_bags && variant.bytes == 16 ? FAMILY_EMBED_SHORT : FAMILY_EMBED_LONG;
-    }
-    if (class.quantization)
-        variant = VARIANT(FAMILY_EMBED_CODES, .values = class.values);
-    return builtin_kernel(lookup->queue->device, variant, name, kernel);
-}
-
-/* Enqueues the tables gathered so far, and empties the launch. */
-static pumice_status flush(pumice_queue *queue, const pumice_kernel *kernel, bag_args *args)
-{
-    if (!args->table_count)
-        return PUMICE_OK;
-    TRY(queue_launch(queue, kernel,
-                     (struct launch){.blocks = (uint64_t)all_blocks(args),
-                                     .arguments = args,
-                                     .argument_bytes = sizeof *args}));
-    args->table_count = 0;
-    return PUMICE_OK;
-}
-
-static int64_t blocks_for(const pumice_embed_params *params, const struct lookup_table *table,
-                          struct table_class class, const pumice_kernel *kernel)
-{
-    int64_t entries = MAX(1, divide_up(params->index_count, params->table_count));
-    int64_t rows = params->pooling == PUMICE_POOL_NONE ? entries : table->bag.bag_count;
-    return divide_up(rows * (table->bag.columns / class.values), kernel->threads);
-}
-
-static struct divisor divisor_for(uint32_t value)
-{
-    uint32_t shift = value == 1 ? 31 : 63 - (uint32_t)__builtin_clz(value - 1);
-    return (struct divisor){(uint32_t)(((UINT64_C(1) << shift) + value - 1) / value), shift};
+    plan->work = work;
+    const struct builtin_module *module =
+        builtin_module(module_for(plan->pooling->classes[plan->class]));
+    if (work.tables)
+        plan->division = divide_pooling(&lookup->bags, &work,
+                                        (int64_t)lookup->queue->device->chip->compute_units *
+                                            module->blocks_per_unit);
 }
 
 /* The indices of fetched rows are their addresses, or NOWHERE for an entry that has no row. */
-static struct bag_table as_class_reads_it(struct bag_table table, struct table_class class)
+static void read_as_fetched(struct bag_table *table)
 {
-    if (class.form == PLAIN)
-        table.by_vectors = divisor_for((uint32_t)table.columns / class.values);
-    if (class.form == FETCHED) {
-        table.data = NULL;
-        table.rows = INT64_MAX;
-        table.row_pitch = 1;
-        table.padding_index = NOWHERE;
-        table.has_padding = true;
-    }
-    return table;
+    table->data = NULL;
+    table->rows = INT64_MAX;
+    table->row_pitch = 1;
+    table->padding_index = NOWHERE;
+    table->has_padding = true;
 }
 
-static pumice_status pool_class(const struct launcher *launcher, const struct batch_plan *batch,
-                                const struct pooling_plan *plan, int number,
-                                const fetch_args *fetched)
+static bool has_aligned_output(const pumice_embed_params *params, const struct bag_table *table,
+                               int values)
 {
-    const struct lookup *lookup = batch->lookup;
-    const pumice_embed_params *params = &lookup->params;
-    struct table_class class = plan->classes[number];
-    const pumice_kernel *kernel = NULL;
-    TRY(find_gpu_kernel(lookup, class, &kernel));
-    if (launcher->dry_run)
-        return PUMICE_OK;
-    bag_args launch = {lookup->bags, params->output, class.type, params->output_type,
-                       class.quantization};
-    bag_args *args = &launch;
-    if (class.form == FETCHED) {
-        args->bags.indices = fetched->locations;
-        args->bags.wide_indices = true;
-        args->bags.spans = fetched->spans;
+    return widest_access_for((uintptr_t)params->output |
+                             (uint64_t)(table->output_pitch | table->output_offset)) >=
+           MIN(16, values * pumice_type_bytes(params->output_type));
+}
+
+/* A table has a share for each strip. Where batches differ, it has that for each tile's worth. */
+static uint64_t shares_of(const struct launch_plan *plan, int i)
+{
+    const struct bag_table *table = &plan->batch->tables[i].bag;
+    int64_t tiles = has_one_batch(plan->batch->lookup)
+                        ? 1
+                        : divide_up(table->bag_count, plan->division.tile_strips);
+    return (uint64_t)tiles * strips_of(table->columns, plan->pooling->values_of[i]);
+}
+
+static void describe_tables(const void *context, void *tables)
+{
+    const struct launch_plan *plan = context;
+    const struct lookup *lookup = plan->batch->lookup;
+    struct launch_table *table = tables;
+    table->first_share = 0;
+    for (int i = plan->begin; i < plan->end; i++) {
+        if (!is_in_launch(plan, i))
+            continue;
+        table->bag = plan->batch->tables[i].bag;
+        table->values = plan->pooling->values_of[i];
+        table->aligned_output =
+            has_aligned_output(&lookup->params, &table->bag, (int)table->values);
+        if (plan->pooling->classes[plan->class].fetched)
+            read_as_fetched(&table->bag);
+        if (has_one_batch(lookup)) {
+            table->bag.first_bag = table->bag.number;
+            table->bag.bag_count = 1;
+        }
+        table[1].first_share = table->first_share + shares_of(plan, i);
+        table++;
+    }
+}
+
+static pumice_status launch(const struct launcher *launcher, const struct launch_plan *plan,
+                            const void *stored, const fetch_args *fetched)
+{
+    const struct lookup *lookup = plan->batch->lookup;
+    const struct division *division = &plan->division;
+    struct table_class class = plan->pooling->classes[plan->class];
+    bool one_batch = has_one_batch(lookup);
+    bag_args args = {
+        .bags = lookup->bags,
+        .output = lookup->params.output,
+        .output_type = lookup->params.output_type,
+        .quantization = class.quantization,
+        .long_bags = division->long_bags,
+        .most_bags = (uint32_t)plan->work.most_bags,
+        .bag_unit = one_batch ? (uint32_t)plan->work.most_bags : 1,
+        .blocks_per_share =
+            one_batch ? (uint32_t)divide_up(plan->work.most_bags, division->tile_strips) : 1,
+        .tile_positions = (uint32_t)division->tile_positions,
+        .table_count = (uint32_t)plan->work.tables,
+        .stored = stored,
+    };
+    if (!stored)
+        describe_tables(plan, args.tables);
+    if (class.fetched) {
+        args.bags.indices = fetched->locations;
+        args.bags.wide_indices = true;
+        args.bags.spans = fetched->spans;
     }
 
-    for (int i = 0; i < batch->count; i++) {
-        if (plan->class_of[i] != number || !batch->tables[i].bag.bag_count)
-            continue;
-        args->first_blocks[args->table_count + 1] =
-            all_blocks(args) + blocks_for(params, &batch->tables[i], class, kernel);
-        args->tables[args->table_count++] = as_class_reads_it(batch->tables[i].bag, class);
-        if (args->table_count == TABLES_PER_LAUNCH)
-            TRY(flush(launcher->queue, kernel, &launch));
-    }
-    return flush(launcher->queue, kernel, &launch);
+    double blocks = (double)args.long_bags.scanners * args.long_bags.copies;
+    for (int i = plan->begin; i < plan->end && args.bags.pooled; i++)
+        blocks += is_in_launch(plan, i) ? (double)shares_of(plan, i) * args.blocks_per_share : 0;
+    if (!args.bags.pooled)
+        blocks = (double)(args.bags.index_count / division->tile_positions + plan->work.tables);
+    bool may_lose_a_bag = args.bags.pooled && args.bags.offsets && !args.long_bags.scanners &&
+                          args.bags.index_count >= UINT32_MAX - GROUP_LANES;
+    if (may_lose_a_bag)
+        return FAILURE(PUMICE_UNSUPPORTED,
+                       "a call may have 2^31 bags or 2^32 indices, but not both");
+    if (blocks > INT32_MAX)
+        return FAILURE(
+            PUMICE_UNSUPPORTED,
+            "the output is too large for one call: it takes %.0f blocks, and the limit is 2^31",
+            blocks);
+    return launch_blocks(launcher, module_for(class), "pool_bags", (int64_t)blocks, &args,
+                         sizeof args);
+}
+
+/* More tables than the arguments hold are read from the device's copy of their descriptions.
+ * Batches that differ would need a new copy each time, so those take a launch for as many as fit.
+ */
+static pumice_status pool_class(const struct launcher *launcher, struct launch_plan plan,
+                                const fetch_args *fetched)
+{
+    plan_launch(&plan, 0, MOST_FEATURES);
+    const void *stored = NULL;
+    if (plan.work.tables > TABLES_IN_ARGUMENTS && has_one_batch(plan.batch->lookup))
+        TRY(constant_find(launcher->queue,
+                          (size_t)(plan.work.tables + 1) * sizeof(struct launch_table),
+                          describe_tables, &plan, &stored));
+    if (plan.work.tables > TABLES_IN_ARGUMENTS && !stored)
+        plan_launch(&plan, 0, TABLES_IN_ARGUMENTS);
+    for (; plan.work.tables; plan_launch(&plan, plan.end, TABLES_IN_ARGUMENTS))
+        TRY(launch(launcher, &plan, stored, fetched));
+    return PUMICE_OK;
 }
 
 pumice_status pool_tables(const struct launcher *launcher, const struct batch_plan *batch,
                           const struct pooling_plan *plan, const fetch_args *fetched)
 {
-    for (int number = 0; number < plan->count; number++)
-        TRY(pool_class(launcher, batch, plan, number, fetched));
+    for (int class = 0; class < plan->count; class++)
+        TRY(pool_class(launcher, (struct launch_plan){batch, plan, class}, fetched));
     return PUMICE_OK;
 }

@@ -1,5 +1,4 @@
-/* Pooling a window's tables. Those that one kernel can serve form a class, and share its launches.
- */
+/* Pooling a window's tables on a GPU. Those of one format form a class, and share a launch. */
 #pragma once
 
 #include "kernels/batch/fetch.h"
@@ -7,21 +6,16 @@
 
 struct table_class {
     uint8_t type, quantization;
-    uint8_t pooling; /* a sum stands for a mean too */
-    uint8_t values;  /* of a GPU thread */
-    enum __attribute__((packed)) {
-        GENERAL, /* kernels/embed/portable.c */
-        PLAIN,   /* kernels/embed/plain.c */
-        FETCHED, /* portable.c, on rows that have been fetched */
-    } form;
+    bool fetched;
+    uint8_t values; /* a bit for each count of columns that a lane takes of some table */
 };
 
-enum { MOST_CLASSES = 256 }; /* a format makes at most 20: four widths in five kernels */
+enum { MOST_CLASSES = 16 }; /* seven formats, fetched or not */
 
 struct pooling_plan {
     int count;
     struct table_class classes[MOST_CLASSES];
-    uint8_t class_of[MOST_FEATURES];
+    uint8_t class_of[MOST_FEATURES], values_of[MOST_FEATURES];
 };
 
 void plan_pooling(const struct batch_plan *batch, struct pooling_plan *plan);

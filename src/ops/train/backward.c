@@ -5,9 +5,6 @@
 #include "ops/embed/fetch.h"
 #include "ops/train/train.h"
 
-/* A level of chunks is worth a launch if the batch has this many of them. */
-enum { LEAST_CHUNKS = 16 };
-
 struct backward_plan {
     const struct backward *call;
     struct batch_plan batch; /* of all the tables, which fit in one window */
@@ -22,34 +19,22 @@ static bool routes_maxima(const struct backward *call)
     return has_pooling(&call->lookup, PUMICE_POOL_MAX);
 }
 
-static bool needs_bag_sizes(const struct batch_plan *batch)
+static void lay_out_for_cpu(const struct backward_plan *plan, struct bump_allocator *allocator,
+                            struct training *training)
 {
-    for (int i = 0; i < batch->count; i++) {
-        const struct bag_table *table = &batch->tables[i].bag;
-        if (pooling_of(table) == PUMICE_POOL_MEAN && may_leave_out(&batch->lookup->bags, table))
-            return true;
-    }
-    return false;
-}
-
-static void lay_out_sums(const struct backward_plan *plan, struct bump_allocator *allocator,
-                         struct training *training)
-{
+    const struct lookup *lookup = &plan->call->lookup;
     train_args *args = &training->args;
     int64_t entries = plan->call->entries;
-    args->sorted_sources = bump_allocate(allocator, entries, sizeof *args->sorted_sources);
-    if (training->loops) {
-        size_t bytes = (size_t)cpu_sum_pitch(args) * sizeof(float);
-        args->chunk_sums = bump_allocate(allocator, entries >> CPU_CHUNK_BITS, bytes);
-        training->thread_sums = bump_allocate(allocator, training->threads, bytes);
+    training->loops = lookup->kernel->loops ? lookup->kernel->loops : &train_loops_reference;
+    training->threads = lookup->queue->device->chip->compute_units;
+    training->sorter = sorter_lay_out(lookup->queue->device, allocator, entries, plan->batch.keys);
+    args->sources = bump_allocate(allocator, entries, sizeof *args->sources);
+    if (!changes_something(args))
         return;
-    }
-    int64_t chunks = 0;
-    while (args->levels < MOST_LEVELS &&
-           entries >> (args->levels + 1) * GPU_CHUNK_BITS >= LEAST_CHUNKS)
-        chunks += entries >> ++args->levels * GPU_CHUNK_BITS;
-    args->chunk_sums = bump_allocate(allocator, chunks, (size_t)args->widest * sizeof(float));
-    args->runs = bump_allocate(allocator, MIN(entries, plan->batch.keys), sizeof *args->runs);
+    size_t bytes = (size_t)cpu_sum_pitch(args) * sizeof(float);
+    args->sorted_sources = bump_allocate(allocator, entries, sizeof *args->sorted_sources);
+    args->chunk_sums = bump_allocate(allocator, entries >> CPU_CHUNK_BITS, bytes);
+    training->thread_sums = bump_allocate(allocator, training->threads, bytes);
 }
 
 static struct sparse sparse_of(const pumice_sparse_gradient *sparse)
@@ -74,17 +59,16 @@ static struct update_rule rule_for(const pumice_backward_params *params)
     };
 }
 
-static struct training lay_out(const struct backward_plan *plan, struct bump_allocator *allocator,
-                               struct fetch *fetch)
+static struct training lay_out(const struct backward_plan *plan, const void *stored,
+                               struct bump_allocator *allocator, struct fetch *fetch)
 {
     const struct backward *call = plan->call;
     const struct lookup *lookup = &call->lookup;
-    const pumice_device *device = lookup->queue->device;
     const pumice_backward_params *params = &call->params;
     struct training training = {
         .args =
             {
-                .batch = batch_lay_out(&plan->batch, allocator),
+                .batch = batch_lay_out(&plan->batch, stored, allocator),
                 .gradient = params->gradient,
                 .source_type = params->gradient ? params->gradient_type : PUMICE_F32,
                 .max_gradient = params->gradient ? params->max_gradient : 0,
@@ -97,25 +81,20 @@ static struct training lay_out(const struct backward_plan *plan, struct bump_all
                 .gradient_scale = params->gradient_scale,
                 .widest = call->widest,
             },
-        .threads = device->chip->compute_units,
     };
     train_args *args = &training.args;
-    if (runs_on_cpu(lookup))
-        training.loops = lookup->kernel->loops ? lookup->kernel->loops : &train_loops_reference;
     if (plan->batch.fetches) {
         *fetch = fetch_lay_out(&plan->batch, &args->batch, FETCH_TO_TRAIN, allocator);
         args->locations = fetch->args.locations;
     }
-    training.sorter = sorter_lay_out(device, allocator, call->entries, plan->batch.keys);
-    args->sources = bump_allocate(allocator, call->entries, sizeof *args->sources);
-    if (!training.loops && needs_bag_sizes(&plan->batch))
-        args->bag_sizes = bump_allocate(allocator, lookup->bags.bag_count, sizeof *args->bag_sizes);
     if (routes_maxima(call))
         args->routed =
             bump_allocate(allocator, call->entries,
                           (size_t)call->widest * (size_t)pumice_type_bytes(args->source_type));
-    if (changes_something(args))
-        lay_out_sums(plan, allocator, &training);
+    if (runs_on_cpu(lookup))
+        lay_out_for_cpu(plan, allocator, &training);
+    else
+        lay_out_for_gpu(call, &plan->batch, allocator, &training);
     if (params->norm)
         training.norm = norm_lay_out(args, params->norm, allocator);
     return training;
@@ -131,11 +110,11 @@ static void note_alignment(int *values, uint64_t bytes, pumice_type type)
         *values = MIN(*values, access / pumice_type_bytes(type));
 }
 
-/* The columns that a GPU thread can take in whole accesses: 8, 4 or 1. */
+/* The columns that a GPU thread can take in one access: 4, 2 or 1. */
 static int values_per_thread(const struct backward *call)
 {
     const pumice_backward_params *params = &call->params;
-    int values = 8;
+    int values = 4;
     for (int i = 0; i < call->lookup.params.table_count; i++) {
         const pumice_table *table = &call->lookup.tables[i].given;
         values = MIN(values, widest_access_for((uint64_t)table->columns));
@@ -157,7 +136,7 @@ static int values_per_thread(const struct backward *call)
                    (uintptr_t)in->values | (uintptr_t)out->values |
                        (uint64_t)(in->stride | out->stride) * sizeof(float),
                    PUMICE_F32);
-    return values == 2 ? 1 : values;
+    return values;
 }
 
 /* An update reads each row once, where it lies. Rows are fetched only for the steps that read them
@@ -172,7 +151,7 @@ static pumice_status plan_backward(const struct backward *call, struct backward_
                    call->entries, &plan->batch));
     struct bump_allocator measure = {0};
     struct fetch fetch;
-    lay_out(plan, &measure, &fetch);
+    lay_out(plan, NULL, &measure, &fetch);
     plan->workspace_bytes = measure.bytes;
     return PUMICE_OK;
 }
@@ -184,7 +163,9 @@ static pumice_status execute(const struct launcher *launcher, const struct backw
 {
     const struct backward *call = plan->call;
     struct fetch fetch;
-    struct training training = lay_out(plan, &(struct bump_allocator){workspace}, &fetch);
+    const void *stored;
+    TRY(batch_find_stored(&plan->batch, call->params.optimizer, &stored));
+    struct training training = lay_out(plan, stored, &(struct bump_allocator){workspace}, &fetch);
     const pumice_backward_params *params = &call->params;
     const struct step_inputs step = {params->optimizer,      params->beta1,
                                      params->beta2,          call->sparse_in.count,

@@ -153,7 +153,7 @@ static void sum_chunks(const void *context, int64_t number, int thread_index)
     const train_args *args = &training->args;
     struct share share = share_of(&args->items, (uint32_t)number);
     for (uint32_t chunk = share.begin / CHUNK; chunk < share.end / CHUNK; chunk++)
-        if (is_inside_run(args, CPU_CHUNK_BITS, chunk))
+        if (is_inside_run(args, CPU_CHUNK_BITS, chunk, args->items.capacity))
             training->loops->add_entries(args, chunk * CHUNK, (chunk + 1) * CHUNK, true,
                                          chunk_sum(args, chunk));
 }
@@ -215,7 +215,8 @@ static void update_rows(const void *context, int64_t number, int thread_index)
                 prefetch_entry(args, at + ENTRIES_AHEAD);
         } while (!ends_run(&args->items, at++));
         run.end = at;
-        run.row = open_destination(args, run.head.feature, run.begin, runs++);
+        const struct feature *feature = &args->batch.features[run.head.feature];
+        run.row = open_destination(args, feature, row_of_item(args, feature, run.begin), runs++);
         sum_run(training, &run, sum);
         if (args->optimizer)
             training->loops->update_row(args, &run, sum);
@@ -229,7 +230,7 @@ void train_on_cpu(const void *arguments)
 {
     struct training training = *(const struct training *)arguments;
     train_args *args = &training.args;
-    args->items = training.sorter.items;
+    args->items = training.sorter.args.items;
     if (args->gradient)
         list_entries(&training);
     else
@@ -237,7 +238,7 @@ void train_on_cpu(const void *arguments)
     if (!changes_something(args) || args->batch.summary->has_bad_data)
         return;
     sort_on_cpu(&training.sorter);
-    args->items = training.sorter.items;
+    args->items = training.sorter.args.items;
 
     for_each_share(&training, gather_sources);
     uint32_t runs = 0;

@@ -1,6 +1,7 @@
 /* Importing a backward call's arguments. */
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "ops/embed/cache.h"
@@ -200,16 +201,49 @@ static bool same_state(const pumice_table *a, const pumice_table *b, pumice_opti
     return same;
 }
 
+/* A hash table of a call's tables, by their `data` or by their `step`. */
+struct address_index {
+    const struct lookup_table *tables;
+    bool by_step;
+    uint32_t slot_count;
+    uint16_t slots[2 * MOST_FEATURES]; /* a table's number plus 1, or 0 */
+};
+
+static void start_index(struct address_index *index, const struct lookup *lookup, bool by_step)
+{
+    index->tables = lookup->tables;
+    index->by_step = by_step;
+    index->slot_count = 2 * (uint32_t)lookup->params.table_count;
+    memset(index->slots, 0, index->slot_count * sizeof *index->slots);
+}
+
+static uintptr_t address_of(const struct address_index *index, int number)
+{
+    const struct lookup_table *table = &index->tables[number];
+    return index->by_step ? (uintptr_t)table->given.step : (uintptr_t)table->bag.data;
+}
+
+/* Adds a table, and gives the first that was added with its address. */
+static int first_at_address(struct address_index *index, int number)
+{
+    uintptr_t address = address_of(index, number);
+    uint32_t slot = mix_bits((uint32_t)(address >> 3)) % index->slot_count;
+    while (index->slots[slot] && address_of(index, index->slots[slot] - 1) != address)
+        slot = (slot + 1) % index->slot_count;
+    if (!index->slots[slot])
+        index->slots[slot] = (uint16_t)(number + 1);
+    return index->slots[slot] - 1;
+}
+
 /* Two views of one table that were trained apart would lose each other's updates. */
 static pumice_status check_sharing(const struct backward *call)
 {
     const struct lookup_table *tables = call->lookup.tables;
-    bool counts_steps = slots_with(call->params.optimizer, PER_TABLE);
-    for (int i = 1; i < call->lookup.params.table_count; i++) {
-        int first = 0;
-        for (; tables[first].bag.data != tables[i].bag.data; first++)
-            if (counts_steps && tables[first].given.step == tables[i].given.step)
-                return INVALID("table %d has the `step` of table %d, and needs its own", i, first);
+    int count = (int)call->lookup.params.table_count;
+    struct address_index index;
+    start_index(&index, &call->lookup, false);
+    for (int i = 0; i < count; i++) {
+        int first = first_at_address(&index, i);
         if (tables[i].bag.rows &&
             (!same_rows(&tables[first], &tables[i]) ||
              !same_state(&tables[first].given, &tables[i].given, call->params.optimizer)))
@@ -217,18 +251,47 @@ static pumice_status check_sharing(const struct backward *call)
                 "table %d has the `data` of table %d, but not its shape, type, state or cache", i,
                 first);
     }
+    start_index(&index, &call->lookup, true);
+    for (int i = 0; i < count && slots_with(call->params.optimizer, PER_TABLE); i++) {
+        int first = first_at_address(&index, i);
+        if (tables[first].bag.data != tables[i].bag.data)
+            return INVALID("table %d has the `step` of table %d, and needs its own", i, first);
+    }
+    return PUMICE_OK;
+}
+
+/* A store keeps all its tables' single words together. One in the same page as the last to be
+ * located lies in the same kind of memory. */
+struct located_word {
+    uintptr_t given, address;
+};
+
+static pumice_status locate_word(pumice_device *device, const char *name, void **word,
+                                 struct located_word *last)
+{
+    enum { PAGE = 4096 };
+    uintptr_t given = (uintptr_t)*word;
+    if (given && last->given && given / PAGE == last->given / PAGE) {
+        *word = (void *)(last->address + (given - last->given));
+        return PUMICE_OK;
+    }
+    TRY(memory_for_kernels(device, name, (const void **)word));
+    *last = (struct located_word){given, (uintptr_t)*word};
     return PUMICE_OK;
 }
 
 static pumice_status locate_state(pumice_device *device, pumice_optimizer optimizer,
-                                  pumice_table *table)
+                                  pumice_table *table, struct located_word last[2])
 {
     for (int number = 0; number < slot_count(optimizer); number++) {
         struct state_slot slot = slot_of(optimizer, number);
-        TRY(memory_unless_empty(device, slot.name, slot_shape(table, slot).sizes[0],
-                                (const void **)slot_member(table, slot)));
+        if (slot.extent == PER_TABLE)
+            TRY(locate_word(device, slot.name, slot_member(table, slot), &last[0]));
+        else
+            TRY(memory_unless_empty(device, slot.name, table->rows,
+                                    (const void **)slot_member(table, slot)));
     }
-    return memory_for_kernels(device, "random_state", (const void **)&table->random_state);
+    return locate_word(device, "random_state", (void **)&table->random_state, &last[1]);
 }
 
 static pumice_status locate_sparse(pumice_device *device, pumice_sparse_gradient *sparse)
@@ -266,10 +329,12 @@ pumice_status backward_locate(struct backward *call, bool dry_run)
     };
     for (int i = 0; i < COUNT_OF(operands); i++)
         TRY(memory_unless_empty(device, operands[i].name, operands[i].count, operands[i].member));
+    struct located_word words[2] = {0};
     TRY(locate_sparse(device, &call->sparse_in));
     TRY(locate_sparse(device, &call->sparse_out));
     for (int number = 0; number < lookup->params.table_count && params->optimizer; number++)
-        TRY(about_table(&lookup->tables[number].given, number,
-                        locate_state(device, params->optimizer, &lookup->tables[number].given)));
+        TRY(about_table(
+            &lookup->tables[number].given, number,
+            locate_state(device, params->optimizer, &lookup->tables[number].given, words)));
     return check_sharing(call);
 }

@@ -83,8 +83,10 @@ static void update_row(const train_args *args, const struct run *run, float *gra
             value -= rule.rate * rule.decoupled_decay * value;
         value -= rule.rate * direction_of(args, run, column, gradient);
         if (rounds_at_random(feature))
-            value = round_at_random(value, feature->type,
-                                    mix_bits(salt_of_run(args, run) + (uint32_t)column));
+            value = round_at_random(
+                value, feature->type,
+                mix_bits(salt_of_run(args->batch.facts[run->head.feature].seed, run->begin) +
+                         (uint32_t)column));
         element_set(run->row, feature->type, column, value);
     }
 }

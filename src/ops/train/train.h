@@ -4,7 +4,7 @@
 
 #include "kernels/train/args.h"
 #include "kernels/train/norm.h"
-#include "ops/embed/lookup.h"
+#include "ops/embed/plan.h"
 #include "ops/sort/sort.h"
 #include "pumice/train.h"
 
@@ -47,6 +47,10 @@ static inline int64_t cpu_sum_pitch(const train_args *args)
 {
     return ((int64_t)args->widest + 15) / 16 * 16;
 }
+
+/* Lays out what only a GPU needs, and divides its work. */
+void lay_out_for_gpu(const struct backward *call, const struct batch_plan *batch,
+                     struct bump_allocator *allocator, struct training *training);
 
 /* These run once the batch is described. `values` is how many columns a GPU thread may take. */
 pumice_status train_on_gpu(const struct launcher *launcher, struct training *training, int values);

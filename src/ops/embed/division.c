@@ -1,0 +1,79 @@
+#include "ops/embed/division.h"
+
+#include <math.h>
+
+#include "base/util.h"
+
+enum {
+    GROUPS = POOL_THREADS / GROUP_LANES, /* in a block */
+    SCANNED = SCANNED_PER_THREAD * POOL_THREADS,
+    MOST_COPIES = 4,     /* of a scanner: a long bag of 128 columns has as many strips */
+    MOST_CHUNK_BITS = 5, /* a wave's offsets are then one access */
+};
+
+static int64_t within(double value, int64_t least, int64_t most)
+{
+    return value < (double)least ? least : value < (double)most ? (int64_t)value : most;
+}
+
+/* A launch, as the GPU sees it. */
+struct load {
+    double length;      /* of the average bag */
+    double strips_each; /* for each group that the GPU runs at once */
+    int64_t resident;   /* blocks */
+};
+
+/* A block balances its waves the better, the more strips each group gets. But a table's bags may be
+ * ten times as long as the average, and its blocks must not outlast the rest of the launch. Bags of
+ * one entry go eight to a round, and so want full tiles. */
+static int64_t strips_of_tile(struct load load)
+{
+    if (load.length <= 1)
+        return GROUPS * within(load.strips_each, GROUP_LANES / 2, GROUP_LANES);
+    return GROUPS * within(MIN(load.strips_each / 7, 128 / load.length), 1, GROUP_LANES);
+}
+
+/* A block spends more on each row than a group does, and microseconds on each bag. So the longer
+ * the launch, the longer the bags that it leaves to groups. It also leaves them bags of the usual
+ * length, if there are enough to keep half of the groups busy. */
+static int64_t least_long_length(struct load load)
+{
+    double least = 100 + 12 * sqrt(load.strips_each * load.length);
+    return within(MAX(least, load.strips_each >= 0.5 ? 2 * load.length : 0), 1, INT32_MAX / 2);
+}
+
+static struct long_bags divide_long_bags(const struct bags *bags, const struct pooling_work *work,
+                                         struct load load)
+{
+    int64_t least = least_long_length(load), all = work->tables * work->most_bags;
+    int64_t longest = bags->offsets ? bags->index_count : bags->bag_length;
+    bool one_hot = bags->index_count == bags->bag_count && bags->bag_count <= INT32_MAX;
+    if (longest < least || one_hot || all > INT32_MAX)
+        return (struct long_bags){UINT32_MAX};
+
+    /* Each copy reads the offsets again, which must stay little beside the rows. */
+    int64_t copies = within(load.length / 2, 1, MIN(work->most_long_strips, MOST_COPIES));
+    int64_t blocks = load.resident * (2 * load.length >= (double)least ? 8 : 1);
+    int64_t scanners = within(load.length * (double)work->bags / (double)least, 1,
+                              MAX(1, MIN(blocks / copies, all)));
+    /* An odd number, so that a sample's bags in different tables go to different scanners. */
+    scanners = MAX(scanners, divide_up(all, SCANNED)) | 1;
+
+    /* Chunks are as long as still gives every scanner one of each table. A scanner with many bags
+     * takes at least four together, since their offsets come in one sector. */
+    uint32_t chunk_bits = all > 64 * scanners ? 2 : 0;
+    while (chunk_bits < MOST_CHUNK_BITS && scanners << (chunk_bits + 1) <= work->most_bags)
+        chunk_bits++;
+    return (struct long_bags){(uint32_t)least, (uint32_t)scanners, (uint32_t)copies, chunk_bits};
+}
+
+struct division divide_pooling(const struct bags *bags, const struct pooling_work *work,
+                               int64_t resident)
+{
+    if (!bags->pooled) /* a round for each group */
+        return (struct division){
+            GROUPS, GROUP_LANES * MAX(1, GROUPS / work->least_strips), {UINT32_MAX}};
+    struct load load = {(double)bags->index_count / (double)bags->bag_count,
+                        work->strips / (double)(resident * GROUPS), resident};
+    return (struct division){strips_of_tile(load), .long_bags = divide_long_bags(bags, work, load)};
+}
