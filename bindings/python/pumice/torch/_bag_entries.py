@@ -24,7 +24,7 @@ Receipt = tuple[object, Tensor | None]
 
 def would_wait(result: Tensor) -> bool:
     """On the CPU, summing by row needs no wait."""
-    return result.is_cuda
+    return bool(result.is_cuda)
 
 
 def receipt_for(result: Tensor, lookup: Lookup) -> Receipt | None:
