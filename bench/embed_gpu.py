@@ -104,11 +104,14 @@ def run_case(case: Case, optimizer: str, bandwidth: float) -> dict[str, float]:
         floors = least_bytes(case, ours.batches[0], ours.forward(ours.batches[0]))
         steps = [] if case.bits else [side.steps() for side in sides]
     check_forward(case, ours, theirs)
-    seconds = {"forward": take_turns([queued_timer(side.forwards()) for side in sides], 5)}
+    by_wall = partial(host_timer, device="cuda")
+    # Calls on host tables take milliseconds, and more launches than can wait behind a sleep.
+    timer = by_wall if case.on_host else queued_timer
+    seconds = {"forward": take_turns([timer(side.forwards()) for side in sides], 5)}
     if steps:
         check_step(case, ours, theirs, [calls[0] for calls in steps])
-        seconds["step"] = take_turns([queued_timer(calls) for calls in steps], 5)
-        seconds["wall"] = take_turns([host_timer(calls, "cuda") for calls in steps], 5)
+        seconds["step"] = take_turns([timer(calls) for calls in steps], 5)
+        seconds["wall"] = take_turns([by_wall(calls) for calls in steps], 5)
 
     line = f"  {case!s:54}"
     for (measure, (our, their)), floor in zip(seconds.items(), (*floors, None), strict=False):
@@ -122,7 +125,7 @@ def copy_bandwidth() -> float:
     """In bytes read and written each second."""
     source = torch.rand(2**29, device="cuda")
     (seconds,) = take_turns([event_timer(partial(torch.empty_like(source).copy_, source))], 9)
-    return 2.0 * source.nbytes / seconds
+    return 2 * float(source.nbytes) / seconds
 
 
 def summary(name: str, ratios: dict[str, list[float]]) -> str:

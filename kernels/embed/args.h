@@ -10,6 +10,7 @@ enum {
     GROUP_LANES = 8,      /* they share a strip of a bag, and each reads one index of a round */
     MOST_LONG_VALUES = 4, /* so that a strip of a long bag has a column for each of 32 lanes */
     SCANNED_PER_THREAD = 4,
+    MOST_WEIGHED_TABLES = 32,
 };
 
 /* A table, as one launch divides it. */
@@ -44,6 +45,7 @@ typedef struct {
     uint32_t blocks_per_share;
     uint32_t tile_positions; /* without pooling: those of a block */
     uint32_t table_count;
+    bool weighs_tables; /* the device divides the blocks among the tables, by their lookups */
     /* The tables are in device memory or, if that is NULL, here. After the last comes one that has
      * only a first share. */
     const struct launch_table *stored;

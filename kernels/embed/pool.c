@@ -6,7 +6,7 @@
  * are of two kinds:
  *
  *     | blocks that find and pool the long bags | table 0's tiles | table 1's tiles | ...
- *       long_bags.h                               tiles.h
+ *       long_bags.h                               shares.h, tiles.h
  *
  * The long bags come first, so that the tiles fill in around them. Sums are fp32 in index order in
  * either kind, so nothing about the launch changes a bit. Shared memory (LDS) holds
@@ -15,6 +15,7 @@
 #include <pumice/kernel.h>
 
 #include "kernels/embed/long_bags.h"
+#include "kernels/embed/shares.h"
 #include "kernels/embed/tiles.h"
 #include "kernels/nvidia/pdl.h"
 
@@ -23,18 +24,6 @@ PUMICE_SHARED union {
     struct long_bag long_bag;
 } room;
 
-PUMICE_INLINE uint32_t table_of_share(const bag_args *args, uint32_t share)
-{
-    if (args->stored)
-        return wave_search(&args->stored->first_share, sizeof *args->stored, args->table_count,
-                           share);
-    uint32_t first = 0;
-    PUMICE_NO_UNROLL
-    for (uint32_t count = args->table_count; count > 1; count -= count / 2)
-        first += args->tables[first + count / 2].first_share <= share ? count / 2 : 0;
-    return first;
-}
-
 /* A thread's part of a tile. */
 struct tile_rows {
     struct positions bag;
@@ -42,15 +31,11 @@ struct tile_rows {
     uint32_t count;
 };
 
-/* The bags of a table are divided evenly among its blocks. */
 PUMICE_INLINE struct tile_rows tile_of_bags(const bag_args *args, uint32_t block)
 {
-    uint32_t number = table_of_share(args, block / args->blocks_per_share);
-    uint32_t end = (uint32_t)TABLE_MEMBER(args, number + 1, first_share) * args->blocks_per_share;
-    enter_table(args, number);
-    uint32_t begin = (uint32_t)current.first_share * args->blocks_per_share;
-    uint32_t bags = current.bag.bag_count, each = (bags - 1) / (end - begin) + 1;
-    struct tile_rows rows = {.first = (int64_t)(block - begin) * each};
+    struct tile_place place = enter_tile(args, block);
+    uint32_t bags = current.bag.bag_count, each = place.bags;
+    struct tile_rows rows = {.first = (int64_t)place.tiles_before * each};
     rows.count = rows.first >= bags         ? 0
                  : bags - rows.first < each ? bags - (uint32_t)rows.first
                                             : each;

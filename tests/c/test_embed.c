@@ -401,6 +401,32 @@ static void many_tables_may_change_between_calls(void **state)
     }
 }
 
+/* A launch this large divides its blocks among the tables by their lookups. */
+static void a_table_with_most_of_the_lookups_leaves_no_bag_out(void **state)
+{
+    enum { TABLES = 6, LONGER = 2, LENGTH = 20 };
+    int64_t batch = 333 * (int64_t)info.compute_units + 1, bag_count = TABLES * batch;
+    int64_t *indices = malloc((size_t)(batch * (TABLES + LENGTH)) * sizeof *indices);
+    int64_t *offsets = calloc((size_t)bag_count + 1, sizeof *offsets);
+    float (*found)[2] = malloc((size_t)bag_count * sizeof *found);
+    for (int64_t bag = 0, at = 0; bag < bag_count; offsets[++bag] = at)
+        for (int i = 0; i < (bag / batch == LONGER ? LENGTH : 1); i++)
+            indices[at++] = bag % 3;
+    kernel = NULL;
+    pumice_embed_params params = bags(indices, offsets[bag_count], offsets, bag_count);
+    params.tables = (pumice_table[TABLES]){table, table, table, table, table, table};
+    params.table_count = TABLES;
+    params.batch = batch;
+    OK(pumice_embed(queue, &params));
+    fetch(found, params.output, bag_count * (int64_t)sizeof *found);
+    for (int64_t bag = 0; bag < bag_count; bag++)
+        assert_true(found[bag % batch * TABLES + bag / batch][0] ==
+                    four_rows[bag % 3][0] * (float)(offsets[bag + 1] - offsets[bag]));
+    free(indices);
+    free(offsets);
+    free(found);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -417,6 +443,7 @@ int main(void)
         DEVICE_TEST(a_first_offset_other_than_zero_is_reported_on_request),
         DEVICE_TEST(rows_outside_the_offsets_are_zeroed_on_request),
         DEVICE_TEST(many_tables_may_change_between_calls),
+        DEVICE_TEST(a_table_with_most_of_the_lookups_leaves_no_bag_out),
         DEVICE_TEST(skipping_bad_indices_still_reports_a_bad_offset),
         DEVICE_TEST(variable_batches_come_out_in_fbgemms_order),
         DEVICE_TEST(wrong_arguments_are_named),

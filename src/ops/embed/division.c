@@ -23,14 +23,25 @@ struct load {
     int64_t resident;   /* blocks */
 };
 
-/* A block balances its waves the better, the more strips each group gets. But a table's bags may be
- * ten times as long as the average, and its blocks must not outlast the rest of the launch. Bags of
- * one entry go eight to a round, and so want full tiles. */
-static int64_t strips_of_tile(struct load load)
+/* Weighing costs each block a microsecond, and gains nothing where tiles are already the smallest.
+ * If the bags divide the indices evenly, they are most likely all of one length. */
+static bool is_worth_weighing(const struct bags *bags, const struct pooling_work *work,
+                              struct load load)
+{
+    return work->tables > 2 && work->tables <= MOST_WEIGHED_TABLES && load.length > 1 &&
+           load.strips_each >= 14 && bags->index_count % bags->bag_count != 0;
+}
+
+/* A block balances its waves the better, the more strips each group gets. But unless tables are
+ * weighed, one's bags may be ten times as long as the average, and its blocks must not outlast the
+ * rest of the launch. Bags of one entry go eight to a round, and so want full tiles. */
+static int64_t strips_of_tile(struct load load, bool weighs)
 {
     if (load.length <= 1)
         return GROUPS * within(load.strips_each, GROUP_LANES / 2, GROUP_LANES);
-    return GROUPS * within(MIN(load.strips_each / 7, 128 / load.length), 1, GROUP_LANES);
+    double blocks_in_turn = weighs ? 4 : 7;
+    return GROUPS *
+           within(MIN(load.strips_each / blocks_in_turn, 128 / load.length), 1, GROUP_LANES);
 }
 
 /* A block spends more on each row than a group does, and microseconds on each bag. So the longer
@@ -75,5 +86,8 @@ struct division divide_pooling(const struct bags *bags, const struct pooling_wor
             GROUPS, GROUP_LANES * MAX(1, GROUPS / work->least_strips), {UINT32_MAX}};
     struct load load = {(double)bags->index_count / (double)bags->bag_count,
                         work->strips / (double)(resident * GROUPS), resident};
-    return (struct division){strips_of_tile(load), .long_bags = divide_long_bags(bags, work, load)};
+    bool weighs = is_worth_weighing(bags, work, load);
+    return (struct division){strips_of_tile(load, weighs),
+                             .long_bags = divide_long_bags(bags, work, load),
+                             .weighs_tables = weighs};
 }

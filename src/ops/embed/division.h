@@ -16,6 +16,7 @@ struct division {
     int64_t tile_strips;    /* that a block pools */
     int64_t tile_positions; /* that it takes without pooling */
     struct long_bags long_bags;
+    bool weighs_tables; /* see kernels/embed/shares.h */
 };
 
 /* `resident` is how many blocks the GPU runs at once. */

@@ -193,6 +193,7 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
             one_batch ? (uint32_t)divide_up(plan->work.most_bags, division->tile_strips) : 1,
         .tile_positions = (uint32_t)division->tile_positions,
         .table_count = (uint32_t)plan->work.tables,
+        .weighs_tables = division->weighs_tables,
         .stored = stored,
     };
     if (!stored)
