@@ -55,7 +55,7 @@ def test_a_sparse_gradient_is_made_without_it(name, place, monkeypatch):
         monkeypatch.setattr(torch.Tensor, name, property(absent))
     else:
         monkeypatch.setattr(torch.ops, "aten", object())
-    table = torch.ones(4, 2, dtype=torch.float16, device=place, requires_grad=True)
+    table = torch.ones(4, 2, device=place, requires_grad=True)
     pooled = pumice.embedding_bag(
         torch.tensor([[3, 1, 3]], device=place), table, mode="sum", sparse=True
     )

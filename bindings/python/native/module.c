@@ -5,7 +5,6 @@
 
 PyTypeObject *memory_type, *store_type;
 PyObject *opaque_error;
-uint64_t index_errors;
 
 static PyObject *exception_for(pumice_status status)
 {
@@ -20,7 +19,6 @@ static PyObject *exception_for(pumice_status status)
 
 bool raise_status(pumice_status status)
 {
-    index_errors += status == PUMICE_BAD_DATA;
     PyErr_Format(exception_for(status), "%s", pumice_last_error());
     return false;
 }
@@ -53,8 +51,6 @@ static PyMethodDef functions[] = {
     {"backward", (PyCFunction)(void (*)(void))native_backward, METH_VARARGS | METH_KEYWORDS},
     {"quantize", native_quantize, METH_VARARGS},
     {"check", native_check, METH_NOARGS},
-    {"mark", native_mark, METH_VARARGS},
-    {"was_clean", native_was_clean, METH_O},
     {"forget_stream", native_forget_stream, METH_O},
     {0},
 };

@@ -67,11 +67,8 @@ PyObject *native_prefetch(PyObject *module, PyObject *arguments);
 PyObject *native_backward(PyObject *module, PyObject *arguments, PyObject *keywords);
 PyObject *native_quantize(PyObject *module, PyObject *arguments);
 PyObject *native_check(PyObject *module, PyObject *nothing);
-PyObject *native_mark(PyObject *module, PyObject *arguments);
-PyObject *native_was_clean(PyObject *module, PyObject *capsule);
 PyObject *native_forget_stream(PyObject *module, PyObject *stream);
 
 extern PyType_Spec memory_spec, store_spec;
 extern PyTypeObject *memory_type, *store_type;
 extern PyObject *opaque_error;
-extern uint64_t index_errors; /* how many have been raised; the GIL guards it */

@@ -99,15 +99,11 @@ bool gpu_queue(struct dl_device device, void *stream, pumice_queue **queue)
     return stream == PER_THREAD_STREAM || remember(device, stream, *queue);
 }
 
-bool gpu_queue_add_users(const pumice_queue *queue, int change)
+void gpu_queue_add_users(const pumice_queue *queue, int change)
 {
-    bool known = false;
     for (struct wrapped *entry = all_wrapped; entry; entry = entry->next)
-        if (entry->queue == queue) {
+        if (entry->queue == queue)
             entry->users += change;
-            known = true;
-        }
-    return known;
 }
 
 PyObject *native_check(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))

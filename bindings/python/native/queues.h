@@ -9,6 +9,5 @@ bool cpu_queue(pumice_queue **queue);
 /* The one that wraps a caller's stream. */
 bool gpu_queue(struct dl_device device, void *stream, pumice_queue **queue);
 
-/* Counts a GPU queue's users. While it has any, its stream cannot be forgotten. It gives false if
- * the queue is not on the list, as that of a forgotten or per-thread stream is not. */
-bool gpu_queue_add_users(const pumice_queue *queue, int change);
+/* Counts a GPU queue's users. While it has any, its stream cannot be forgotten. */
+void gpu_queue_add_users(const pumice_queue *queue, int change);

@@ -13,8 +13,7 @@ from torch import Tensor
 from pumice import _native
 from pumice._native import OPTIMIZERS, POOLINGS
 from pumice._records import Lookup, SparseGradient, Update, new_lookup
-from pumice.torch._bag_entries import Receipt, list_entries, receipt_for
-from pumice.torch._operators import TORCH, Arguments, Gradient, is_traced, operator
+from pumice.torch._operators import TORCH, Arguments, Gradient, operator
 
 # An operator takes no named tuple. Its `bags` are the fields of a Lookup that follow the table.
 BAGS = "Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch, int pooling, int? padding"
@@ -91,25 +90,17 @@ def dense_gradient(gradient: Tensor, rows: int, table: Tensor | None, *bags: Any
     return result
 
 
-def sparse_tensor(rows: Tensor, values: Tensor, shape: torch.Size, coalesced: bool) -> Any:
-    try:  # The public call switches its checks off through a setting that all threads share.
-        # It has the values' type and device. Saying so would double this call's time.
-        made = torch.ops.aten._sparse_coo_tensor_unsafe.default(rows, values, [*shape])
-        return made._coalesced_(True) if coalesced else made
-    except AttributeError:
-        return torch.sparse_coo_tensor(
-            rows, values, shape, check_invariants=False, is_coalesced=coalesced
-        )
-
-
-def sparse_gradient(gradient: Tensor, lookup: Lookup, receipt: Receipt | None) -> Any:
-    table = lookup.tables
-    if receipt and (entries := list_entries(gradient, lookup, receipt)):
-        return sparse_tensor(*entries, table.shape, coalesced=False)
-    sums, coalesced = sum_by_row(gradient, lookup), table.dtype != torch.float64
+def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
+    table, sums = lookup.tables, sum_by_row(gradient, lookup)
+    coalesced = table.dtype != torch.float64
     used = slice(int(sums.used)) if coalesced else sums.rows >= 0
-    values = sums.values[used].to(table.dtype)
-    return sparse_tensor(sums.rows[None, used], values, table.shape, coalesced)
+    parts = sums.rows[None, used], sums.values[used].to(table.dtype), table.shape
+    try:  # The public call switches its checks off through a setting that all threads share.
+        return torch.ops.aten._sparse_coo_tensor_unsafe(
+            *parts, dtype=table.dtype, layout=torch.sparse_coo, device=table.device
+        )._coalesced_(coalesced)
+    except AttributeError:
+        return torch.sparse_coo_tensor(*parts, check_invariants=False, is_coalesced=coalesced)
 
 
 # ---- By the weights ----
@@ -162,8 +153,8 @@ def save(ctx: Any, arguments: Arguments, wanted: Sequence[bool]) -> None:
     by_frequency, sparse, table, indices, offsets, weights, batch, pooling, padding = arguments
     reads_table = pooling == MAX or wanted[1]
     ctx.save_for_backward(table if reads_table else None, indices, offsets, weights)
-    ctx.rest = by_frequency, table if sparse else None, table.shape[0], batch, pooling, padding
-    ctx.receipt = None
+    sparse_table = table.detach() if sparse else None
+    ctx.rest = by_frequency, sparse_table, table.shape[0], batch, pooling, padding
 
 
 def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool) -> Any:
@@ -187,8 +178,7 @@ def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool)
     elif torch.is_grad_enabled() and (gradient.requires_grad or wants_weights):
         raise NotImplementedError("a sparse gradient has no derivative: leave out `sparse=True`")
     else:
-        lookup = new_lookup((sparse_table, indices, offsets, weights, *rest, None))
-        by_table = sparse_gradient(gradient, lookup, ctx.receipt)
+        by_table = sparse_gradient(gradient, Lookup(sparse_table, indices, offsets, weights, *rest))
     return by_table, by_weights
 
 
@@ -206,11 +196,3 @@ def pool(_by_frequency: bool, _sparse: bool, *fields: Any) -> Any:
     *lookup, pooling, padding = fields
     padding = None if pooling == NO_POOLING else padding
     return _native.embed(TORCH, new_lookup((*lookup, pooling, padding, None)))
-
-
-def pool_sparsely(by_frequency: bool, sparse: bool, *fields: Any) -> Any:
-    """`pool`, which leaves its backward pass a receipt. `save` runs too early to make one."""
-    result = pool(by_frequency, sparse, *fields)
-    if not is_traced() and type(result) is Tensor and hasattr(ctx := result.grad_fn, "receipt"):
-        ctx.receipt = receipt_for(result, new_lookup((*fields, None)))
-    return result

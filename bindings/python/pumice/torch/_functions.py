@@ -12,7 +12,7 @@ from pumice._equations import parse_equation
 from pumice._libraries import not_an_array, rank_of
 from pumice._native import POOLINGS
 from pumice._products import contract_all, is_layer, linear_in_steps
-from pumice.torch._bags import NO_POOLING, pool, pool_sparsely
+from pumice.torch._bags import NO_POOLING, pool
 from pumice.torch._operators import composite, is_transformed
 from pumice.torch._private import (
     autocast_type,
@@ -122,9 +122,8 @@ def renorm(table: Tensor, indices: Tensor, max_norm: float, norm_type: float) ->
 
 def sparse_pool(table: Tensor) -> Any:
     """A compiled graph cannot have a sparse gradient, so a call that makes one runs outside it."""
-    if not (table.requires_grad and torch.is_grad_enabled()) or is_exporting():
-        return pool
-    return torch.compiler.disable(pool_sparsely) if is_compiling() else pool_sparsely
+    runs_outside = is_compiling() and table.requires_grad and torch.is_grad_enabled()
+    return torch.compiler.disable(pool) if runs_outside and not is_exporting() else pool
 
 
 @composite(
