@@ -86,6 +86,29 @@ def test_gradients_agree_with_pytorch(place, call, sparse):
         assert_rounded(to_numpy(ours.to_dense()), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_optimizers_are_told_that_a_sparse_gradient_is_coalesced(place, dtype):
+    bag = pumice.torch.EmbeddingBag(4, 2, mode="sum", sparse=True, device=place, dtype=dtype)
+    bag(torch.tensor([[3, 1, 3]], device=place)).sum().backward()
+    assert bag.weight.grad.is_coalesced()
+    assert bag.weight.grad.indices().tolist() == [[1, 3]]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize("way", ["two uses", "two passes", "hook"])
+def test_a_sparse_gradient_that_has_grown_is_still_summed(place, way):
+    bag = pumice.torch.EmbeddingBag(4, 1, mode="sum", sparse=True, device=place)
+    first, second = torch.tensor([[[3, 1]], [[0, 3]]], device=place)
+    if way == "hook":
+        more = torch.sparse_coo_tensor([[3, 0]], [[1.0], [1.0]], (4, 1), device=place)
+        bag.weight.register_hook(lambda gradient: gradient + more)
+    (bag(first) + (bag(second) if way == "two uses" else 0)).backward()
+    if way == "two passes":
+        bag(second).backward()
+    summed = bag.weight.grad.coalesce()
+    assert (summed.indices().tolist(), summed.values().tolist()) == ([[0, 1, 3]], [[1], [1], [2]])
+
+
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("mode", ["sum", "mean"])
 def test_a_gradient_can_be_scaled_by_frequency(place, mode, sparse):

@@ -8,10 +8,11 @@ import torch
 from arrays import run_python
 
 import pumice
+import pumice.torch  # before any name is hidden
 
 TRACER_TESTS = ["_is_tracing", "_len_torch_dispatch_stack", "_are_functorch_transforms_active"]
 STREAM = "_cuda_getCurrentRawStream"
-SPARSE = ["_sparse_coo_tensor_unsafe", "_coalesced_"]
+SPARSE = ["_sparse_coo_tensor_unsafe", "_coalesced_", "_indices"]
 
 # PyTorch's own Python code uses these names, so each is hidden only while the package is imported.
 WITHOUT_A_NAME = """
@@ -59,7 +60,9 @@ def test_a_sparse_gradient_is_made_without_it(name, place, monkeypatch):
     pooled = pumice.embedding_bag(
         torch.tensor([[3, 1, 3]], device=place), table, mode="sum", sparse=True
     )
-    (gradient,) = torch.autograd.grad(pooled.sum(), table)
+    (gradient,) = torch.autograd.grad(pooled.sum(), table, retain_graph=True)
+    pooled.sum().backward()
+    assert torch.equal(table.grad.to_dense(), gradient.to_dense())
     assert gradient.is_coalesced()
     assert (gradient.indices().tolist(), gradient.values().tolist()) == ([[1, 3]], [[1, 1], [2, 2]])
 

@@ -14,6 +14,7 @@ from pumice import _native
 from pumice._native import OPTIMIZERS, POOLINGS
 from pumice._records import Lookup, SparseGradient, Update, new_lookup
 from pumice.torch._operators import TORCH, Arguments, Gradient, operator
+from pumice.torch._sparse import keep_coalesced, sparse_tensor
 
 # An operator takes no named tuple. Its `bags` are the fields of a Lookup that follow the table.
 BAGS = "Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch, int pooling, int? padding"
@@ -33,10 +34,10 @@ def sum_by_row(gradient: Tensor, lookup: Lookup) -> SparseGradient:
     is_double = table.dtype == torch.float64
     capacity = indices.numel() if is_double else min(indices.numel(), table.shape[0])
     sums = SparseGradient(
-        used=indices.new_zeros(1, dtype=torch.int64),
-        rows=indices.new_empty(capacity, dtype=torch.int64),
+        used=indices.new_zeros(size=(1,), dtype=torch.int64),
+        rows=indices.new_empty(size=(capacity,), dtype=torch.int64),
         values=table.new_empty(
-            (capacity, table.shape[1]), dtype=torch.float64 if is_double else torch.float32
+            size=(capacity, table.shape[1]), dtype=torch.float64 if is_double else torch.float32
         ),
     )
     if is_double:
@@ -92,15 +93,15 @@ def dense_gradient(gradient: Tensor, rows: int, table: Tensor | None, *bags: Any
 
 def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
     table, sums = lookup.tables, sum_by_row(gradient, lookup)
-    coalesced = table.dtype != torch.float64
-    used = slice(int(sums.used)) if coalesced else sums.rows >= 0
-    parts = sums.rows[None, used], sums.values[used].to(table.dtype), table.shape
-    try:  # The public call switches its checks off through a setting that all threads share.
-        return torch.ops.aten._sparse_coo_tensor_unsafe(
-            *parts, dtype=table.dtype, layout=torch.sparse_coo, device=table.device
-        )._coalesced_(coalesced)
-    except AttributeError:
-        return torch.sparse_coo_tensor(*parts, check_invariants=False, is_coalesced=coalesced)
+    if table.dtype == torch.float64:
+        used = sums.rows >= 0
+        return sparse_tensor(sums.rows[None, used], sums.values[used], table, coalesced=False)
+    count = int(sums.used)
+    rows, values = sums.rows.as_strided((1, count), (count, 1)), sums.values[:count]
+    if values.dtype != table.dtype:
+        values = values.to(table.dtype)
+    keep_coalesced(table, rows)
+    return sparse_tensor(rows, values, table, coalesced=True)
 
 
 # ---- By the weights ----
@@ -153,8 +154,7 @@ def save(ctx: Any, arguments: Arguments, wanted: Sequence[bool]) -> None:
     by_frequency, sparse, table, indices, offsets, weights, batch, pooling, padding = arguments
     reads_table = pooling == MAX or wanted[1]
     ctx.save_for_backward(table if reads_table else None, indices, offsets, weights)
-    sparse_table = table.detach() if sparse else None
-    ctx.rest = by_frequency, sparse_table, table.shape[0], batch, pooling, padding
+    ctx.rest = by_frequency, table if sparse else None, table.shape[0], batch, pooling, padding
 
 
 def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool) -> Any:
@@ -178,7 +178,8 @@ def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool)
     elif torch.is_grad_enabled() and (gradient.requires_grad or wants_weights):
         raise NotImplementedError("a sparse gradient has no derivative: leave out `sparse=True`")
     else:
-        by_table = sparse_gradient(gradient, Lookup(sparse_table, indices, offsets, weights, *rest))
+        lookup = new_lookup((sparse_table, indices, offsets, weights, *rest, None))
+        by_table = sparse_gradient(gradient, lookup)
     return by_table, by_weights
 
 
