@@ -15,6 +15,9 @@
 
 enum { OLDEST_CLANG = 19, NEWEST_CLANG = 30, MOST_WORDS = 512 };
 
+/* Clang 19 takes generic targets for experimental. */
+#define FORCE_GENERIC "-mllvm --amdgpu-force-generic-version=1"
+
 /* A command line. It never passes through a shell. */
 struct command {
     char *words[MOST_WORDS + 1];
@@ -146,8 +149,8 @@ static void add_amd_flags(struct command *command, const struct target *target, 
                                                    "--amdhsa-code-object-version=6"
                                                  : "-mcode-object-version=5");
     add(command, "-DPUMICE_TARGET_WAVE=%d", target->wave);
-    if (target_is_generic(target) && !listing) /* clang 19 takes these for experimental */
-        add_words(command, "-mllvm --amdgpu-force-generic-version=1");
+    if (target_is_generic(target) && !listing)
+        add_words(command, FORCE_GENERIC);
     if (target->features & FEATURE_DOT)
         add_words(command, "-DPUMICE_TARGET_DOT");
     if (target->features & FEATURE_MFMA_F64)
@@ -207,6 +210,8 @@ pumice_status clang_assemble(const struct clang *clang, const char *source, cons
     add(&command, "%s", clang->path);
     add_words(&command, "--target=amdgcn-amd-amdhsa -mcode-object-version=5 -x assembler");
     add(&command, "-mcpu=%s", id);
+    if (target_is_generic(target_find(id))) /* the assembly itself asks for object version 6 */
+        add_words(&command, FORCE_GENERIC);
     add(&command, "%s", source);
     add_words(&command, "-o");
     add(&command, "%s", output);

@@ -1,5 +1,6 @@
 #include "compile/compile.h"
 
+#include <elf.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -183,10 +184,13 @@ static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
 }
 
 /* ---- By family ----
- * Assembling takes a fifth of the time that compiling does, and most chips differ from their family
- * only in instructions that few kernels use. So the first of a family compiles for them all. */
+ * Most chips differ from their family only in instructions that few kernels use. So a family is
+ * compiled once, and that is assembled for its generic target and for its first chip. The other
+ * chips' code objects are copies of the first's, under their own names. */
 
-/* The generic target whose code the image is assembled from, or NULL. A mode such as SRAM ECC
+#define AMD_TRIPLE "amdgcn-amd-amdhsa--" /* goes before a target's name */
+
+/* The generic target whose code a chip's image is made from, or NULL. A mode such as SRAM ECC
  * changes what instructions do, so a chip shares only code that was compiled with its modes in
  * mind: gfx906 has SRAM ECC, and gfx9-generic does not. */
 static const char *family_of(const struct build *build, int number)
@@ -201,13 +205,15 @@ static const char *family_of(const struct build *build, int number)
     return same_modes && clang_knows(&build->clang, family) ? family->name : NULL;
 }
 
+/* The first image that is made from the generic target's code, or -1. */
 static int first_of_family(const struct build *build, const char *family)
 {
-    for (int first = 0;; first++) {
+    for (int first = 0; first < build->bundle.image_count; first++) {
         const char *other = family_of(build, first);
         if (other && strcmp(other, family) == 0)
             return first;
     }
+    return -1;
 }
 
 static pumice_status compile_family(struct build *build, int number)
@@ -225,7 +231,7 @@ static void rename_target(FILE *from, FILE *to, const char *family, const char *
 {
     char *line = NULL;
     for (size_t size = 0; getline(&line, &size, from) > 0;) {
-        const char *name = strstr(line, "amdgcn-amd-amdhsa--") ? strstr(line, family) : NULL;
+        const char *name = strstr(line, AMD_TRIPLE) ? strstr(line, family) : NULL;
         if (name)
             fprintf(to, "%.*s%s%s", (int)(name - line), line, chip, name + strlen(family));
         else
@@ -236,11 +242,14 @@ static void rename_target(FILE *from, FILE *to, const char *family, const char *
     free(line);
 }
 
-static pumice_status assemble_member(const struct build *build, int number, const char *output)
+/* For a family's first chip, or for its generic target. */
+static pumice_status assemble(const struct build *build, int number, int first, const char *output)
 {
-    const char *family = family_of(build, number), *chip = build->bundle.images[number].target;
+    const char *family = family_of(build, first), *chip = build->bundle.images[number].target;
     char shared[PATH_MAX], own[PATH_MAX];
-    scratch_path(build, build->bundle.image_count + first_of_family(build, family), shared);
+    scratch_path(build, build->bundle.image_count + first, shared);
+    if (number != first)
+        return clang_assemble(&build->clang, shared, family, output);
     scratch_path(build, 2 * build->bundle.image_count + number, own);
     FILE *from = fopen(shared, "re"), *to = fopen(own, "we");
     if (from && to)
@@ -251,15 +260,40 @@ static pumice_status assemble_member(const struct build *build, int number, cons
     return clang_assemble(&build->clang, own, chip, output);
 }
 
+/* A code object names its chip in its header and in its metadata. The names of a family's chips
+ * are of one length. */
+static pumice_status copy_from_first(struct build *build, int number)
+{
+    const char *family = family_of(build, number);
+    struct image_source *image = &build->bundle.images[number];
+    if (!family || image->code)
+        return PUMICE_OK;
+    const struct image_source *first = &build->bundle.images[first_of_family(build, family)];
+    if (!(image->code = malloc(first->bytes)))
+        return OUT_OF_HOST_MEMORY();
+    memcpy(image->code, first->code, image->bytes = first->bytes);
+    image->code[offsetof(Elf64_Ehdr, e_flags)] = (char)target_find(image->target)->amd.machine;
+    char name[sizeof AMD_TRIPLE + sizeof first->target];
+    size_t length = (size_t)snprintf(name, sizeof name, AMD_TRIPLE "%s", first->target);
+    const char *end = image->code + image->bytes;
+    for (char *at = image->code; (at = memmem(at, (size_t)(end - at), name, length)); at += length)
+        memcpy(at + strlen(AMD_TRIPLE), image->target, length - strlen(AMD_TRIPLE));
+    return PUMICE_OK;
+}
+
 /* ---- The bundle ---- */
 
 static pumice_status compile_image(struct build *build, int number)
 {
     struct image_source *image = &build->bundle.images[number];
+    const char *family = family_of(build, number);
+    int first = first_of_family(build, family ? family : image->target);
+    if (family && first != number)
+        return PUMICE_OK; /* it is copied later */
     char path[PATH_MAX];
     scratch_path(build, number, path);
-    TRY(family_of(build, number) ? assemble_member(build, number, path)
-                                 : compile_for(build, image->target, CLANG_CODE, path));
+    TRY(first >= 0 ? assemble(build, number, first, path)
+                   : compile_for(build, image->target, CLANG_CODE, path));
     struct mapped_file file;
     TRY(file_map(path, &file));
     FILE *code = open_memstream(&image->code, &image->bytes);
@@ -305,6 +339,8 @@ static pumice_status run_build(struct build *build)
                  build);
     }
     TRY(outcome_return(&build->outcome));
+    for (int i = 0; i < build->bundle.image_count; i++)
+        TRY(copy_from_first(build, i));
     return bundle_write(&build->bundle, request->output);
 }
 
