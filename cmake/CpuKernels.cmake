@@ -9,6 +9,11 @@ if(PUMICE_SANITIZE)
   set_source_files_properties(${cpu_bag_loops} PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 
+# Tuned for some processors, GCC leaves a loop's only chain of sums unfused. A row's bits would then
+# depend on the height of its tile.
+set_source_files_properties(kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c PROPERTIES COMPILE_OPTIONS
+                            $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
+
 function(add_cpu_kernels isa)
   add_library(pumice_${isa} OBJECT ${cpu_kernel_sources})
   target_link_libraries(pumice_${isa} PRIVATE pumice_base)

@@ -83,7 +83,7 @@ static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a
     for (int i = 0; i < 2 * ROWS; i++) {
         unaligned_vector *to = (unaligned_vector *)(c + i / 2 * ldc) + i % 2;
         vector old = beta == 0 ? (vector){0} : rounded(*to * beta);
-        *to = accumulators[i / 2][i % 2] * alpha + old;
+        *to = rounded(accumulators[i / 2][i % 2] * alpha) + old;
     }
 }
 
@@ -136,7 +136,8 @@ SIMD_INLINE void store_unpacked_tile(const gemm_args *args, real *c, const vecto
         SIMD_UNROLL
         for (int i = 0; i < vectors; i++) {
             vector old = adds ? rounded(load_vector(c + i * WIDTH, some) * beta) : (vector){0};
-            store_vector(c + i * WIDTH, some, accumulators[row * vectors + i] * alpha + old);
+            store_vector(c + i * WIDTH, some,
+                         rounded(accumulators[row * vectors + i] * alpha) + old);
         }
     }
 }

@@ -92,7 +92,7 @@ SIMD_INLINE void add_all_rows(const gemm_args *args, pumice_type type)
             int some = columns - i < WIDTH ? columns - i : 0;
             vector old =
                 args->beta == 0 ? (vector){0} : rounded(load_vector(c, some) * (real)args->beta);
-            store_vector(c, some, sums[i / WIDTH] * (real)args->alpha + old);
+            store_vector(c, some, rounded(sums[i / WIDTH] * (real)args->alpha) + old);
         }
     }
 }

@@ -8,8 +8,8 @@ typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(
 
 enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / 4 };
 
-/* Keeps a product from being fused with the sum that it goes into. Of the two in alpha AB + beta C,
- * a compiler could otherwise fuse one here and the other there, and a row's bits would differ. */
+/* Keeps a product from being fused with the sum that it goes into. A compiler would otherwise fuse
+ * those of alpha AB + beta C in some places and not in others, and a row's bits would differ. */
 SIMD_INLINE vector rounded(vector product)
 {
 #if defined(__x86_64__)
