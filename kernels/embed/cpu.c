@@ -1,7 +1,8 @@
 /* A task of embedding bags on the CPU. Compiled once for each vector extension.
  *
  * It cuts the table's rows into strips of about equal width, finds the bags a block at a time, and
- * gives them to each strip's loop (cpu_loops.h). */
+ * gives them to each strip's loop (cpu_loops.h). A block whose bags all hold one entry has a
+ * shorter loop. */
 #include "kernels/embed/cpu_strips.h"
 
 enum {
@@ -24,8 +25,9 @@ struct strips {
     struct strip whole; /* as if a row were one strip */
     strip_loop *const *loops;
     int64_t value_bits;
-    int64_t width; /* of each strip but the last */
-    int64_t ahead; /* the prefetch's distance, in entries */
+    int64_t width;         /* of each strip but the last */
+    int64_t ahead;         /* the prefetch's distance, in entries */
+    one_hot_loop *one_hot; /* or NULL */
 };
 
 static const struct strip_loops *loops_of(const struct cpu_table *table)
@@ -40,6 +42,21 @@ static const struct strip_loops *loops_of(const struct cpu_table *table)
     case OTHER_TYPES: break;
     }
     __builtin_unreachable();
+}
+
+static one_hot_loop *one_hot_loop_of(const struct cpu_table *table, int value_bits)
+{
+    if (table->bag.columns < LANES || (value_bits == 4 && table->bag.columns % 2))
+        return NULL; /* its last vector must lie in the row, and start on a byte */
+    return pooling_adds(pooling_of(&table->bag)) ? loops_of(table)->one_hot_sum
+                                                 : loops_of(table)->one_hot_max;
+}
+
+static bool writes_whole_lines(const struct bag_call *call, const struct bag_table *table)
+{
+    uintptr_t first = (uintptr_t)output_at(call->output, table, 0);
+    int64_t bytes = (int64_t)table->columns * float_bytes(call->output_type);
+    return (first | (uintptr_t)table->output_pitch | (uintptr_t)bytes) % CACHE_LINE == 0;
 }
 
 static struct strips plan_strips(const struct bag_call *call, const struct cpu_table *table,
@@ -72,11 +89,13 @@ static struct strips plan_strips(const struct bag_call *call, const struct cpu_t
          .weights = call->bags.weights,
          .mean = pooling == PUMICE_POOL_MEAN,
          .output_pitch = bag->output_pitch,
-         .output_type = call->output_type},
+         .output_type = call->output_type,
+         .streams = call->outgrows_caches && writes_whole_lines(call, bag)},
         pooling_adds(pooling) ? loops_of(table)->sum : loops_of(table)->max,
         layout.bits,
         (pairs + count - 1) / count * 2 * LANES,
-        ahead};
+        ahead,
+        one_hot_loop_of(table, layout.bits)};
 }
 
 /* The loops prefetch the rows of later entries, which leaves out those of the first. */
@@ -90,7 +109,7 @@ static void prefetch_first_rows(const struct strips *strips, struct positions en
                         (uintptr_t)read_integer(whole->indices, whole->wide_indices, at) *
                             (uintptr_t)whole->row_pitch;
         for (uintptr_t line = 0; line < row % CACHE_LINE + bytes; line += CACHE_LINE)
-            __builtin_prefetch((const void *)(row + line));
+            prefetch_to_read(row + line);
     }
 }
 
@@ -152,6 +171,31 @@ static void find_rows(const struct bags *given, const struct bag_table *table, i
         found[i] = find_bags(given, table, first + i, 1, true);
 }
 
+/* Whether `count` offsets, from the array's place `number`, count up from `begin`. */
+SIMD_INLINE bool count_up(const void *offsets, bool wide, int64_t number, int64_t count,
+                          int64_t begin)
+{
+    int64_t differs = 0;
+    for (int64_t i = 0; i < count; i++)
+        differs |= read_integer(offsets, wide, number + i) ^ (begin + i);
+    return !differs;
+}
+
+/* Whether `count` rows of the output have one entry each. If so, it finds those. */
+static bool find_one_hot(const struct bags *bags, const struct bag_table *table, int64_t first,
+                         int64_t count, struct positions *entries)
+{
+    *entries = bags->pooled ? claimed_bags(bags, table, first, count)
+                            : (struct positions){first, first + count};
+    if (!is_bag(*entries, bags->index_count) || entries->end - entries->begin != count)
+        return false;
+    if (!bags->pooled || !bags->offsets)
+        return true;
+    int64_t number = table->first_bag + first;
+    return bags->wide_offsets ? count_up(bags->offsets, true, number, count, entries->begin)
+                              : count_up(bags->offsets, false, number, count, entries->begin);
+}
+
 /* Defines bag_task_generic, bag_task_avx2 or bag_task_avx512. */
 void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table *table,
                             struct positions rows)
@@ -167,9 +211,15 @@ void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table 
     for (int64_t first = rows.begin; first < rows.end; first += BAGS_AT_ONCE) {
         struct positions found[BAGS_AT_ONCE];
         int64_t count = least(BAGS_AT_ONCE, rows.end - first);
+        char *output = output_at(call->output, &table->bag, first);
+        if (strips.one_hot && find_one_hot(bags, &table->bag, first, count, found) &&
+            strips.one_hot(&strips.whole, found[0], output))
+            continue;
         find_rows(bags, &table->bag, first, count, found);
-        if (pool_bags(&strips, found, count, output_at(call->output, &table->bag, first)))
+        if (pool_bags(&strips, found, count, output))
             for (int64_t i = 0; i < count; i++)
                 report_bad_index(bags, &table->bag, found[i]);
     }
+    if (strips.whole.streams)
+        end_streams();
 }

@@ -9,6 +9,7 @@ struct bag_call {
     struct bags bags;
     char *output;
     pumice_type output_type;
+    bool outgrows_caches; /* the output does, so nothing is gained by keeping it in them */
 };
 
 struct cpu_table {

@@ -14,7 +14,10 @@
 
 #include "kernels/embed/cpu_strips.h"
 
-enum { OUTPUTS_AHEAD = 8 }; /* bags */
+enum {
+    OUTPUTS_AHEAD = 8,         /* bags */
+    OUTPUT_BYTES_AHEAD = 2048, /* for bags of one, which take little time if they are narrow */
+};
 
 /* The constants for which a loop is compiled. */
 struct shape {
@@ -44,15 +47,15 @@ SIMD_INLINE int64_t column_of(struct shape shape, int vector)
 
 /* ---- Reading rows ---- */
 
-/* Touches each cache line of a strip, wherever it starts. A prefetch cannot fault. */
+/* Touches each cache line of a strip, wherever it starts. */
 SIMD_INLINE void prefetch_strip(uintptr_t front, uintptr_t end, int64_t most_bytes)
 {
     SIMD_UNROLL
     for (int64_t at = 0; at <= most_bytes / 2; at += CACHE_LINE)
-        __builtin_prefetch((const void *)(front + (uintptr_t)at));
+        prefetch_to_read(front + (uintptr_t)at);
     SIMD_UNROLL
     for (int64_t at = (most_bytes - 1) / 2 / CACHE_LINE * CACHE_LINE; at >= 0; at -= CACHE_LINE)
-        __builtin_prefetch((const void *)(end - 1 - (uintptr_t)at));
+        prefetch_to_read(end - 1 - (uintptr_t)at);
 }
 
 /* Quantized rows give their codes. */
@@ -115,7 +118,7 @@ SIMD_INLINE void prefetch_row(const struct strip *strip, struct shape shape, int
 {
     uintptr_t row = (uintptr_t)strip->first_row + (uintptr_t)index * (uintptr_t)strip->row_pitch;
     if (shape.code_bits)
-        __builtin_prefetch((const void *)(row + (uintptr_t)strip->scale_at));
+        prefetch_to_read(row + (uintptr_t)strip->scale_at);
     prefetch_strip(row, row + (uintptr_t)bytes_of(shape, strip->columns),
                    bytes_of(shape, (int64_t)shape.vectors * LANES));
 }
@@ -164,7 +167,7 @@ SIMD_INLINE void store_strip(const struct strip *strip, struct shape shape, char
     uintptr_t ahead = (uintptr_t)front + (uintptr_t)strip->output_pitch * OUTPUTS_AHEAD;
     SIMD_UNROLL
     for (int64_t at = 0; at < size * shape.vectors * LANES; at += CACHE_LINE)
-        __builtin_prefetch((const void *)(ahead + (uintptr_t)at), 1);
+        prefetch_to_write(ahead + (uintptr_t)at);
     if (shape.partial) {
         store_some(front, type, values[0], (int)strip->columns);
         return;
@@ -206,6 +209,78 @@ SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
     return left_any_out;
 }
 
+/* ---- Bags of one ----
+ *
+ * One-hot features and sequences keep no sums, so one loop serves every width. Its arithmetic is
+ * that of the loops above, so no bag's bits depend on its neighbours' lengths. */
+
+SIMD_INLINE floats pool_one(struct shape shape, const char *row, int64_t column,
+                            four_floats scaling)
+{
+    const char *from = row + bytes_of(shape, column);
+    floats values =
+        shape.code_bits ? load_codes(from, shape.code_bits) : load_floats(from, shape.type);
+    if (!shape.greatest)
+        values = (floats){0} + values * scaling[0];
+    if (shape.code_bits && shape.greatest)
+        values = values * scaling[0] + scaling[1];
+    else if (shape.code_bits)
+        values += 0 + scaling[1];
+    return values;
+}
+
+SIMD_INLINE void prefetch_whole_row(const struct strip *strip, struct shape shape, int64_t index)
+{
+    uintptr_t row = (uintptr_t)strip->first_row + (uintptr_t)index * (uintptr_t)strip->row_pitch;
+    uintptr_t end = row + (uintptr_t)bytes_of(shape, strip->columns);
+    if (shape.code_bits)
+        prefetch_to_read(row + (uintptr_t)strip->scale_at);
+    for (uintptr_t at = 0; at < end - row; at += CACHE_LINE)
+        prefetch_to_read(row + at);
+    prefetch_to_read(end - 1);
+}
+
+SIMD_INLINE bool pool_one_hot_as(const struct strip *given, struct shape shape, pumice_type type,
+                                 struct positions entries, char *output)
+{
+    const struct strip copy = *given, *strip = &copy;
+    const int64_t size = pumice_type_bytes(type), last = strip->columns - LANES;
+    const int64_t bytes = strip->columns * size;
+    const uintptr_t ahead = (uintptr_t)(strip->output_pitch * (2 + OUTPUT_BYTES_AHEAD / bytes));
+    for (int64_t at = entries.begin; at < entries.end; at++, output += strip->output_pitch) {
+        if (__builtin_expect(at < strip->prefetch_until, 1))
+            prefetch_whole_row(strip, shape,
+                               read_integer(strip->later_indices, strip->wide_indices, at));
+        uint64_t index = (uint64_t)read_integer(strip->indices, strip->wide_indices, at);
+        if (__builtin_expect(index >= (uint64_t)strip->rows || index == strip->padding_index, 0))
+            return false;
+        const char *row = strip->first_row + (int64_t)index * strip->row_pitch;
+        four_floats scaling = shape.code_bits ? load_scaling(strip, shape, row) : (four_floats){1};
+        if (strip->weights && !shape.greatest)
+            scaling *= strip->weights[at];
+        if (CAN_STREAM && strip->streams) {
+            for (int64_t column = 0; column <= last; column += LANES)
+                stream_floats(output + column * size, type, pool_one(shape, row, column, scaling));
+            continue;
+        }
+        for (int64_t line = 0; line < bytes; line += CACHE_LINE)
+            prefetch_to_write((uintptr_t)output + ahead + (uintptr_t)line);
+        for (int64_t column = 0; column < last; column += LANES)
+            store_floats(output + column * size, type, pool_one(shape, row, column, scaling));
+        store_floats(output + last * size, type, pool_one(shape, row, last, scaling));
+    }
+    return true;
+}
+
+SIMD_INLINE bool pool_one_hot(const struct strip *strip, struct shape shape,
+                              struct positions entries, char *output)
+{
+    bool done = false;
+    DISPATCH_FLOAT_TYPE(strip->output_type, type,
+                        done = pool_one_hot_as(strip, shape, type, entries, output));
+    return done;
+}
+
 /* ---- A format's loops ----
  *
  * STRIP_LOOPS(f16_strips, .type = PUMICE_F16) defines the table f16_strips_avx2, or its like, and
@@ -217,6 +292,11 @@ SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
                      char *output)                                                                 \
     {                                                                                              \
         return pool_strip(strip, (struct shape){__VA_ARGS__}, bags, count, output);                \
+    }
+#define ONE_HOT_LOOP(name, ...)                                                                    \
+    static bool name(const struct strip *strip, struct positions entries, char *output)            \
+    {                                                                                              \
+        return pool_one_hot(strip, (struct shape){__VA_ARGS__}, entries, output);                  \
     }
 #define SUM_LOOP(name, format, n) STRIP_LOOP(name##_sum_##n, format, .vectors = (n))
 #define MAX_LOOP(name, format, n) STRIP_LOOP(name##_max_##n, format, .vectors = (n), .greatest = true)
@@ -244,8 +324,11 @@ SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
     STRIP_LOOP(name##_max_0, format, .vectors = 1, .partial = true, .greatest = true)              \
     SUM_LOOP(name, format, 1) SUM_LOOP(name, format, 2)                                            \
     MAX_LOOP(name, format, 1) MAX_LOOP(name, format, 2)                                            \
+    ONE_HOT_LOOP(name##_one_hot_sum, format)                                                       \
+    ONE_HOT_LOOP(name##_one_hot_max, format, .greatest = true)                                     \
     WIDE_LOOPS(name, format)                                                                       \
     const struct strip_loops FOR_THIS_ISA(name) = {                                                \
         {name##_sum_0, name##_sum_1, name##_sum_2, WIDE_SUMS(name)},                               \
-        {name##_max_0, name##_max_1, name##_max_2, WIDE_MAXES(name)}}
+        {name##_max_0, name##_max_1, name##_max_2, WIDE_MAXES(name)},                              \
+        name##_one_hot_sum, name##_one_hot_max}
 /* clang-format on */

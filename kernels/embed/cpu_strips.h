@@ -28,6 +28,7 @@ struct strip {
 
     int64_t output_pitch;
     pumice_type output_type;
+    bool streams; /* bags of one are whole cache lines, and get non-temporal stores */
 };
 
 /* Pools a strip of `count` bags, whose offsets have been checked. It gives true if it left an entry
@@ -35,13 +36,30 @@ struct strip {
 typedef bool strip_loop(const struct strip *strip, const struct positions *bags, int64_t count,
                         char *output);
 
+/* Pools whole rows, of a vector or more, where each entry is a bag. It gives up, with false, at an
+ * entry that is to be left out. */
+typedef bool one_hot_loop(const struct strip *strip, struct positions entries, char *output);
+
 /* The loops for one format of rows, by the number of vectors that the strip touches. At 0 is the
  * loop for strips narrower than a vector. */
 struct strip_loops {
     strip_loop *sum[WIDEST_SUM + 1];
     strip_loop *max[WIDEST_MAX + 1]; /* copies a bag of one exactly, so it serves no pooling too */
+    one_hot_loop *one_hot_sum, *one_hot_max;
 };
 
 /* In cpu_floats.c and cpu_codes.c. */
 extern const struct strip_loops FOR_THIS_ISA(f32_strips), FOR_THIS_ISA(f16_strips),
     FOR_THIS_ISA(bf16_strips), FOR_THIS_ISA(int8_strips), FOR_THIS_ISA(int4_strips);
+
+/* Both go to the second cache, which can wait for more lines at once than the first. A prefetch
+ * cannot fault. */
+SIMD_INLINE void prefetch_to_read(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
+SIMD_INLINE void prefetch_to_write(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 1, 2);
+}

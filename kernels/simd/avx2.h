@@ -6,6 +6,7 @@
 #define VECTOR_BYTES 32
 #define VECTOR_REGISTERS 16
 #define CONVERTS_IN_VECTORS 1
+#define CAN_STREAM 1
 #define FOR_THIS_ISA(name) name##_avx2
 
 typedef __m256 floats;
@@ -45,6 +46,23 @@ SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
     case PUMICE_BF16: _mm_storeu_si128(to, round_to_bf16(values)); break;
     case OTHER_TYPES: __builtin_unreachable();
     }
+}
+
+SIMD_INLINE void stream_floats(void *to, pumice_type type, floats values)
+{
+    switch (type) {
+    case PUMICE_F32: _mm256_stream_ps(to, values); break;
+    case PUMICE_F16:
+        _mm_stream_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+        break;
+    case PUMICE_BF16: _mm_stream_si128(to, round_to_bf16(values)); break;
+    case OTHER_TYPES: __builtin_unreachable();
+    }
+}
+
+SIMD_INLINE void end_streams(void)
+{
+    _mm_sfence();
 }
 
 SIMD_INLINE floats greater_of(floats a, floats b)

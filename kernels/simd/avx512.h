@@ -6,6 +6,7 @@
 #define VECTOR_BYTES 64
 #define VECTOR_REGISTERS 32
 #define CONVERTS_IN_VECTORS 1
+#define CAN_STREAM 1
 #define FOR_THIS_ISA(name) name##_avx512
 
 typedef __m512 floats;
@@ -46,6 +47,23 @@ SIMD_INLINE void store_floats(void *to, pumice_type type, floats values)
     }
 }
 
+SIMD_INLINE void stream_floats(void *to, pumice_type type, floats values)
+{
+    switch (type) {
+    case PUMICE_F32: _mm512_stream_ps(to, values); break;
+    case PUMICE_F16:
+        _mm256_stream_si256(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+        break;
+    case PUMICE_BF16: _mm256_stream_si256(to, round_to_bf16(values)); break;
+    case OTHER_TYPES: __builtin_unreachable();
+    }
+}
+
+SIMD_INLINE void end_streams(void)
+{
+    _mm_sfence();
+}
+
 SIMD_INLINE floats greater_of(floats a, floats b)
 {
     return _mm512_max_ps(a, b);
@@ -55,10 +73,14 @@ SIMD_INLINE floats load_codes(const void *from, int bits)
 {
     if (bits == 8)
         return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from)));
-    __m128i bytes = _mm_loadl_epi64(from);
-    __m512i twice = _mm512_cvtepu8_epi32(_mm_unpacklo_epi8(bytes, bytes));
-    __m512i shifted = _mm512_srlv_epi32(twice, _mm512_set1_epi64(INT64_C(4) << 32));
-    return _mm512_cvtepi32_ps(_mm512_and_si512(shifted, _mm512_set1_epi32(15)));
+    int32_t low, high;
+    memcpy(&low, from, sizeof low);
+    memcpy(&high, (const char *)from + sizeof low, sizeof high);
+    __m512i words = _mm512_mask_set1_epi32(_mm512_set1_epi32(low), 0xff00, high);
+    __m512i shifts = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28);
+    /* A permutation reads four bits of each lane, so it masks and converts at once. */
+    floats numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return _mm512_permutexvar_ps(_mm512_srlv_epi32(words, shifts), numbers);
 }
 
 SIMD_INLINE floats square_roots(floats values)

@@ -12,7 +12,11 @@
  *     floats greater_of(floats a, floats b)                      a > b ? a : b
  *     FOR_THIS_ISA(name)                                         name_generic, _avx2 or _avx512
  *
- * No pointer needs more than its element's alignment. */
+ * No pointer needs more than its element's alignment. An extension with non-temporal stores, which
+ * write a whole cache line without reading it first, also defines CAN_STREAM and:
+ *
+ *     void   stream_floats(void *to, pumice_type type, floats)   `to` is aligned to what is stored
+ *     void   end_streams(void)                                   orders them before later stores */
 #pragma once
 
 #include <stdbool.h>
@@ -41,6 +45,14 @@
 #endif
 
 enum { LANES = VECTOR_BYTES / sizeof(float) };
+
+#if !defined(CAN_STREAM)
+#define CAN_STREAM 0
+#define stream_floats store_floats
+SIMD_INLINE void end_streams(void)
+{
+}
+#endif
 
 /* Copies fewer than VECTOR_BYTES bytes, an even number, without a call. */
 SIMD_INLINE void copy_short(char *to, const char *from, int bytes)

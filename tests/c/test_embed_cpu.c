@@ -1,5 +1,5 @@
-/* The CPU's embedding bags beside the reference, bit for bit: at every width, and on ragged batches
- * that many tasks share. */
+/* The CPU's embedding bags beside the reference, bit for bit: at every width, and on ragged and
+ * one-hot batches that many tasks share. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,7 +18,7 @@ static const struct format {
                {PUMICE_U8, PUMICE_INT8_TBE},
                {PUMICE_U8, PUMICE_INT4_TBE}};
 
-enum { ROWS = 4, MOST_OUTPUT_BYTES = 1 << 20 };
+enum { ROWS = 4, MOST_OUTPUT_BYTES = 16 << 20 };
 
 static uint32_t draw(uint32_t below)
 {
@@ -63,7 +63,7 @@ static pumice_table draw_table(char *data, struct format format, int32_t columns
 struct result {
     pumice_status status;
     int64_t skipped;
-    _Alignas(float) char output[MOST_OUTPUT_BYTES];
+    _Alignas(64) char output[MOST_OUTPUT_BYTES];
 };
 
 static void run(pumice_embed_params params, const char *kernel, size_t bytes, struct result *result)
@@ -120,6 +120,11 @@ static void pool_in_every_mode(const pumice_table *table)
                                       .pooling = pooling};
         size_t bytes = 8 * sizeof(float) * (size_t)table->columns;
         assert_int_equal(every_kernel_agrees(&params, bytes)->skipped, 1);
+
+        static const int32_t one_hot[] = {0, 1, 2, 3};
+        params.offsets = one_hot;
+        params.index_count = 3;
+        assert_int_equal(every_kernel_agrees(&params, bytes)->skipped, 0);
     }
 }
 
@@ -175,9 +180,45 @@ static void ragged_bags_are_each_pooled_once(void **state)
     assert_null(memmem(result->output, bytes, "\xff\xff\xff\xff", 4));
 }
 
+/* So large an output is cut into blocks of samples, and whole cache lines of it are streamed. Some
+ * bags have two entries or none, and some indices are bad. */
+static void a_large_one_hot_batch_is_right(void **state)
+{
+    SKIP_UNLESS(!on_gpu() && !is_emulated(), "it is about the CPU's own loops");
+    enum { TABLES = COUNT_OF(formats), WIDEST = 128, WIDTH = (TABLES - 1) * WIDEST };
+    enum { MOST_BAGS = TABLES * (MOST_OUTPUT_BYTES / 2 / WIDTH) };
+    static const int32_t widths[TABLES] = {WIDEST, WIDEST, WIDEST, WIDEST, WIDEST, 96 + 8, 24};
+    static float data[TABLES][ROWS * WIDEST];
+    static int64_t offsets[MOST_BAGS], indices[MOST_BAGS];
+    pumice_table tables[TABLES];
+    FOR_EACH_TYPE (type) {
+        if (!is_float_or_half(type))
+            continue;
+        for (int t = 0; t < TABLES; t++)
+            tables[t] =
+                draw_table((char *)data[t], formats[(t + 2 * (int)type) % TABLES], widths[t]);
+        int64_t batch = MOST_OUTPUT_BYTES / pumice_type_bytes(type) / WIDTH, bags = TABLES * batch;
+        int64_t bad = 0;
+        for (int64_t at = 0; at < bags; at++) {
+            offsets[at] = at + (at && !draw(1000));
+            indices[at] = draw(1000) ? draw(ROWS) : ROWS;
+            bad += indices[at] == ROWS;
+        }
+        pumice_embed_params params = {
+            sizeof params, tables,  TABLES, batch,      indices,
+            bags,          offsets, bags,   PUMICE_I64, .output_type = type};
+        size_t bytes = (size_t)(batch * WIDTH * pumice_type_bytes(type));
+        const struct result *result = every_kernel_agrees(&params, bytes);
+        assert_int_equal(result->skipped, bad);
+        assert_null(memmem(result->output, bytes, "\xff\xff\xff\xff", 4));
+    }
+}
+
 int main(void)
 {
+    setenv("PUMICE_THREADS", "3", 1); /* an output streams only if it is large for each thread */
     const struct CMUnitTest tests[] = {DEVICE_TEST(every_width_is_right_and_reads_only_its_rows),
-                                       DEVICE_TEST(ragged_bags_are_each_pooled_once)};
+                                       DEVICE_TEST(ragged_bags_are_each_pooled_once),
+                                       DEVICE_TEST(a_large_one_hot_batch_is_right)};
     return run_on_devices(tests, COUNT_OF(tests));
 }

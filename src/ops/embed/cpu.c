@@ -8,6 +8,10 @@
  *     tables   |   0   |1|2|            3            |  4  |
  *     tasks    |     0     |     1     |     2     |   3   |
  *
+ * A large batch of short bags spends its time on the output, where each table has a narrow column.
+ * There a task is instead a block of samples in every table, so that it visits each page of the
+ * output while the TLB still knows it.
+ *
  * The offsets are read only when the job runs, since a graph may be replayed on others. */
 #include "ops/embed/cpu.h"
 
@@ -22,6 +26,11 @@ enum {
     LEAST_TASK_BYTES = 96 * 1024,
     /* Hot rows cost less than cold ones, so threads that finish early need tasks to take over. */
     TASKS_PER_THREAD = 16,
+    BLOCKS_PER_THREAD = 4,
+    /* Of the output: what a thread's caches can keep, and what a block of samples has at most. */
+    CACHED_BYTES = 4 * 1024 * 1024,
+    BLOCK_BYTES = 2 * 1024 * 1024,
+    LEAST_BLOCK = 128, /* samples; with fewer, starting on each table would take too long */
 };
 
 /* It holds no pointer into the caller's description, so a graph can keep a copy. */
@@ -48,14 +57,20 @@ static struct positions output_rows_of(const struct job *job, const struct cpu_t
                         : find_bags(bags, &table->bag, 0, table->bag.bag_count, reports);
 }
 
-/* The work of a range of output rows. Bad offsets make it a poor guess, and do no other harm. */
-static double work_of(const struct job *job, const struct cpu_table *table, struct positions rows)
+/* Those of a range of output rows. Bad offsets make it a poor guess, and do no other harm. */
+static int64_t count_entries(const struct job *job, const struct cpu_table *table,
+                             struct positions rows)
 {
     const struct bags *bags = &job->call.bags;
-    int64_t count = rows.end - rows.begin, columns = table->bag.columns;
     struct positions entries =
-        bags->pooled ? claimed_bags(bags, &table->bag, rows.begin, count) : rows;
-    int64_t read = is_bag(entries, bags->index_count) ? entries.end - entries.begin : 0;
+        bags->pooled ? claimed_bags(bags, &table->bag, rows.begin, rows.end - rows.begin) : rows;
+    return is_bag(entries, bags->index_count) ? entries.end - entries.begin : 0;
+}
+
+static double work_of(const struct job *job, const struct cpu_table *table, struct positions rows)
+{
+    int64_t count = rows.end - rows.begin, columns = table->bag.columns;
+    int64_t read = count_entries(job, table, rows);
     /* Converting a narrow value takes about as long as moving two bytes. */
     int64_t row_bytes = columns * MAX(2, pumice_type_bytes(table->type));
     int64_t output_bytes = columns * pumice_type_bytes(job->call.output_type);
@@ -79,7 +94,37 @@ static int64_t row_after(const struct job *job, const struct cpu_table *table,
     return low;
 }
 
+/* How many blocks of samples the job is best cut into, or 0 if it is to be cut by work. */
+static int64_t count_blocks(const struct job *job)
+{
+    const struct bag_table *first = &job->tables[0].bag;
+    int64_t batch = first->bag_count, bytes = 0;
+    for (const struct cpu_table *table = job->tables; table < job->tables + job->table_count;
+         table++) {
+        if (!job->call.bags.pooled || table->bag.bag_count != batch ||
+            count_entries(job, table, (struct positions){0, batch}) > 2 * batch)
+            return 0;
+        bytes += batch * table->bag.columns * pumice_type_bytes(job->call.output_type);
+    }
+    if (job->table_count == 1 || bytes <= BLOCK_BYTES)
+        return 0;
+    int64_t each =
+        MAX(1 + bytes / BLOCK_BYTES / job->threads, job->threads > 1 ? BLOCKS_PER_THREAD : 1);
+    return MIN(each, batch / LEAST_BLOCK / job->threads) * job->threads;
+}
+
 /* ---- Running ---- */
+
+static void run_block(const void *context, int64_t block, int thread_index)
+{
+    (void)thread_index;
+    const struct schedule *schedule = context;
+    const struct job *job = schedule->job;
+    int64_t batch = job->tables[0].bag.bag_count;
+    struct positions own = {batch * block / schedule->tasks, batch * (block + 1) / schedule->tasks};
+    for (int i = 0; i < job->table_count; i++)
+        job->run(&job->call, &job->tables[i], own);
+}
 
 static double work_before_task(const struct schedule *schedule, int64_t task)
 {
@@ -112,13 +157,18 @@ static void run_job(const void *arguments)
 {
     const struct job *job = arguments;
     struct schedule schedule;
+    schedule.job = job;
+    schedule.tasks = count_blocks(job);
+    if (schedule.tasks) {
+        pool_run(job->threads, schedule.tasks, run_block, &schedule);
+        return;
+    }
     double work = 0;
     for (int i = 0; i < job->table_count; i++) {
         schedule.work_before[i] = work;
         work += work_of(job, &job->tables[i], output_rows_of(job, &job->tables[i], true));
     }
     schedule.work_before[job->table_count] = work;
-    schedule.job = job;
     double most_tasks = job->threads > 1 ? job->threads * TASKS_PER_THREAD : 1;
     schedule.tasks = (int64_t)MIN(most_tasks, 1 + work / LEAST_TASK_BYTES);
     pool_run(job->threads, schedule.tasks, run_task, &schedule);
@@ -126,14 +176,26 @@ static void run_job(const void *arguments)
 
 /* ---- Enqueueing ---- */
 
+static double output_bytes(const struct batch_plan *batch)
+{
+    const struct lookup *lookup = batch->lookup;
+    double values = 0;
+    if (!lookup->bags.pooled && batch->count)
+        values = (double)lookup->bags.index_count * batch->tables[0].bag.columns;
+    for (int i = 0; lookup->bags.pooled && i < batch->count; i++)
+        values += (double)batch->tables[i].bag.bag_count * batch->tables[i].bag.columns;
+    return values * pumice_type_bytes(lookup->params.output_type);
+}
+
 pumice_status pool_tables_on_cpu(const struct batch_plan *batch)
 {
     const struct lookup *lookup = batch->lookup;
     const pumice_embed_params *params = &lookup->params;
     struct job job; /* only the tables in use are filled in */
     job.run = lookup->kernel->task;
-    job.call = (struct bag_call){lookup->bags, params->output, params->output_type};
     TRY(pool_configure(&job.threads));
+    job.call = (struct bag_call){lookup->bags, params->output, params->output_type,
+                                 output_bytes(batch) > (double)job.threads * CACHED_BYTES};
     for (int first = 0; first < batch->count; first += TABLES_PER_JOB) {
         job.table_count = MIN(TABLES_PER_JOB, batch->count - first);
         for (int i = 0; i < job.table_count; i++) {
