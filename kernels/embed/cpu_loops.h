@@ -211,7 +211,7 @@ SIMD_INLINE bool pool_strip(const struct strip *given, struct shape shape,
 
 /* ---- Bags of one ----
  *
- * One-hot features and sequences keep no sums, so one loop serves every width. Its arithmetic is
+ * One-hot features and sequences keep no sums, so one loop can serve every width. Its arithmetic is
  * that of the loops above, so no bag's bits depend on its neighbours' lengths. */
 
 SIMD_INLINE floats pool_one(struct shape shape, const char *row, int64_t column,
@@ -229,21 +229,26 @@ SIMD_INLINE floats pool_one(struct shape shape, const char *row, int64_t column,
     return values;
 }
 
+/* A quantized row has its scale and bias just before its codes, or just after them. */
 SIMD_INLINE void prefetch_whole_row(const struct strip *strip, struct shape shape, int64_t index)
 {
     uintptr_t row = (uintptr_t)strip->first_row + (uintptr_t)index * (uintptr_t)strip->row_pitch;
-    uintptr_t end = row + (uintptr_t)bytes_of(shape, strip->columns);
-    if (shape.code_bits)
-        prefetch_to_read(row + (uintptr_t)strip->scale_at);
-    for (uintptr_t at = 0; at < end - row; at += CACHE_LINE)
-        prefetch_to_read(row + at);
-    prefetch_to_read(end - 1);
+    int64_t bytes = bytes_of(shape, strip->columns);
+    if (shape.code_bits) {
+        row += (uintptr_t)(strip->scale_at < 0 ? strip->scale_at : 0);
+        bytes += 4; /* all of two halves; two floats seldom reach a further line */
+    }
+    for (int64_t at = 0; at < bytes; at += CACHE_LINE)
+        prefetch_to_read(row + (uintptr_t)at);
+    prefetch_to_read(row + (uintptr_t)bytes - 1);
 }
 
 SIMD_INLINE bool pool_one_hot_as(const struct strip *given, struct shape shape, pumice_type type,
-                                 struct positions entries, char *output)
+                                 int64_t columns, struct positions entries, char *output)
 {
-    const struct strip copy = *given, *strip = &copy;
+    struct strip copy = *given;
+    copy.columns = columns;
+    const struct strip *strip = &copy;
     const int64_t size = pumice_type_bytes(type), last = strip->columns - LANES;
     const int64_t bytes = strip->columns * size;
     const uintptr_t ahead = (uintptr_t)(strip->output_pitch * (2 + OUTPUT_BYTES_AHEAD / bytes));
@@ -272,12 +277,25 @@ SIMD_INLINE bool pool_one_hot_as(const struct strip *given, struct shape shape, 
     return true;
 }
 
+/* In a narrow row, counting columns would take as long as the work. So common widths are constants.
+ */
+SIMD_INLINE bool pool_one_hot_by_width(const struct strip *strip, struct shape shape,
+                                       pumice_type type, struct positions entries, char *output)
+{
+    switch (CONVERTS_IN_VECTORS && !shape.greatest ? strip->columns : 0) {
+    case 16: return pool_one_hot_as(strip, shape, type, 16, entries, output);
+    case 32: return pool_one_hot_as(strip, shape, type, 32, entries, output);
+    case 64: return pool_one_hot_as(strip, shape, type, 64, entries, output);
+    default: return pool_one_hot_as(strip, shape, type, strip->columns, entries, output);
+    }
+}
+
 SIMD_INLINE bool pool_one_hot(const struct strip *strip, struct shape shape,
                               struct positions entries, char *output)
 {
     bool done = false;
     DISPATCH_FLOAT_TYPE(strip->output_type, type,
-                        done = pool_one_hot_as(strip, shape, type, entries, output));
+                        done = pool_one_hot_by_width(strip, shape, type, entries, output));
     return done;
 }
 

@@ -185,9 +185,9 @@ static void ragged_bags_are_each_pooled_once(void **state)
 static void a_large_one_hot_batch_is_right(void **state)
 {
     SKIP_UNLESS(!on_gpu() && !is_emulated(), "it is about the CPU's own loops");
-    enum { TABLES = COUNT_OF(formats), WIDEST = 128, WIDTH = (TABLES - 1) * WIDEST };
+    enum { TABLES = COUNT_OF(formats), WIDEST = 128, WIDTH = 3 * WIDEST };
     enum { MOST_BAGS = TABLES * (MOST_OUTPUT_BYTES / 2 / WIDTH) };
-    static const int32_t widths[TABLES] = {WIDEST, WIDEST, WIDEST, WIDEST, WIDEST, 96 + 8, 24};
+    static const int32_t widths[TABLES] = {WIDEST, 64, 32, 16, 16, 104, 24};
     static float data[TABLES][ROWS * WIDEST];
     static int64_t offsets[MOST_BAGS], indices[MOST_BAGS];
     pumice_table tables[TABLES];
