@@ -139,9 +139,10 @@ static void deallocate(PyObject *object)
 
 /* ---- Methods ---- */
 
-/* Adds one of a table's arrays to `parts`. What lies on the host is lent as the CPU's. */
+/* Adds one of a table's arrays to `parts`. What lies on the host is lent as the CPU's, or if
+ * `mapped` as the GPU's, which reaches it at the same address. */
 static bool lend(const Store *self, const struct call *call, const pumice_table *table,
-                 struct state_slot slot, PyObject *parts)
+                 struct state_slot slot, bool mapped, PyObject *parts)
 {
     struct slot_shape shape = slot_shape(table, slot);
     struct array array = {
@@ -151,24 +152,29 @@ static bool lend(const Store *self, const struct call *call, const pumice_table 
         !succeeded(pumice_locate(pumice_queue_device(call->queue), array.data, &location)))
         return false;
     bool on_host = location != PUMICE_IN_DEVICE;
-    struct dl_device device = on_host ? (struct dl_device){DL_CPU} : call->device;
+    struct dl_device device = on_host && !mapped ? (struct dl_device){DL_CPU} : call->device;
     return set_item(parts, slot.name, memory_lend(&self->tables->owner, device, &array));
 }
 
-static PyObject *memory_of(PyObject *object, PyObject *number)
+static PyObject *memory_of(PyObject *object, PyObject *arguments)
 {
     Store *self = (Store *)object;
     struct call call = {self->library};
     pumice_table table = {sizeof table};
-    if (!succeeded(pumice_store_get(self->tables->store, PyLong_AsLongLong(number), &table)))
+    long long number;
+    int mapped = false;
+    if (!PyArg_ParseTuple(arguments, "L|p", &number, &mapped) ||
+        !succeeded(pumice_store_get(self->tables->store, number, &table)))
         return NULL;
     table.columns = table.stride; /* a quantized row is lent as its bytes */
     struct state_slot weight = {"weight", offsetof(pumice_table, data), table.type, PER_ELEMENT};
     PyObject *parts = PyDict_New();
-    bool done = parts && borrow_store(self, &call) && lend(self, &call, &table, weight, parts);
+    bool done =
+        parts && borrow_store(self, &call) && lend(self, &call, &table, weight, mapped, parts);
     for (int i = 0; done && i < slot_count(table.optimizer); i++)
-        done = lend(self, &call, &table, slot_of(table.optimizer, i), parts);
-    if (!done || (table.random_state && !lend(self, &call, &table, RANDOM_STATE_SLOT, parts)))
+        done = lend(self, &call, &table, slot_of(table.optimizer, i), mapped, parts);
+    if (!done ||
+        (table.random_state && !lend(self, &call, &table, RANDOM_STATE_SLOT, mapped, parts)))
         Py_CLEAR(parts);
     call_end(&call, NULL);
     return parts;
@@ -226,7 +232,7 @@ static PyObject *load(PyObject *self, PyObject *path)
 }
 
 static PyMethodDef methods[] = {
-    {"memory", memory_of, METH_O},
+    {"memory", memory_of, METH_VARARGS},
     {"flush", flush, METH_O},
     {"counters", counters, METH_NOARGS},
     {"save", save, METH_O},

@@ -147,7 +147,10 @@ class CachedTensor(Tensor):
 
 
 class Tables:
-    """On the meta device it has a store without rows, which says what state a real one would."""
+    """On the meta device it has a store without rows, which says what state a real one would.
+
+    The tensors of host tables are the CPU's, or if `mapped` the GPU's.
+    """
 
     def __init__(
         self,
@@ -157,6 +160,7 @@ class Tables:
         options: StoreOptions,
         device: torch.device,
         skips: bool,
+        mapped: bool = False,
     ) -> None:
         if tables and not features:
             raise ValueError("`features` is empty")
@@ -188,7 +192,7 @@ class Tables:
         self.tensors = {
             f"{name}.{part}": self.lend(memory, table.rows)
             for number, (name, table) in enumerate(tables.items())
-            for part, memory in self.store.memory(number).items()
+            for part, memory in self.store.memory(number, mapped).items()
         }
         self.weights = [self.tensors[f"{name}.weight"] for name in tables]
 
