@@ -26,7 +26,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install with-tests test test-amd test-python test-sanitizers test-aarch64 test-real bench lint format clean
+.PHONY: all run install with-tests with-frameworks test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -59,10 +59,23 @@ test-amd: with-tests
 	$(CTEST) build -C amd -L amd
 
 # PyTorch and JAX take several gigabytes, so the Python package's tests are asked for by name.
-test-python: all $(FRAMEWORKS)/pytest
+with-frameworks: all $(FRAMEWORKS)/pytest
 	@scripts/install-packages python tests
 	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_TESTS=ON -DPUMICE_PYTHON_PACKAGE=ON,--target python_package standin emulator)
+
+test-python: with-frameworks
 	$(PACKAGE) OMP_WAIT_POLICY=passive $(FRAMEWORKS)/python -m pytest -q -rs tests/package
+
+# Each version of TorchRec goes in a folder of its own, over that PyTorch.
+TORCHREC_VERSIONS ?= 1.3.0 1.9.2
+test-torchrec: with-frameworks $(TORCHREC_VERSIONS:%=build/torchrec/%)
+	for version in $(TORCHREC_VERSIONS); do \
+		$(PACKAGE):$(CURDIR)/build/torchrec/$$version $(FRAMEWORKS)/python -m pytest -q -rs tests/torchrec || exit; \
+	done
+
+build/torchrec/%: tests/torchrec/requirements.txt $(FRAMEWORKS)/pytest
+	rm -rf $@
+	$(FRAMEWORKS)/pip install -q --no-compile --no-deps --target $@ -r $< torchrec==$*
 
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
 SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) \

@@ -18,6 +18,7 @@ from support import LOCAL_MPI, ROOT, build_setting, bundle_images, pumice, run
 CANNOT_RUN = {
     r"^make\b": "it builds or installs the whole project",
     r"^pip install": "it compiles every kernel; tests/package installs a wheel more quickly",
+    r"^torchrun |fbgemm-gpu-cpu": "it needs TorchRec; tests/torchrec runs the example's ranks",
     r"^srun ": "it needs Slurm",
     r"cuda:0": "it needs an NVIDIA GPU",
     r"tune env -- ": "only AMD's GPUs have a list of settings to try",
@@ -26,7 +27,7 @@ CANNOT_RUN = {
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
     r"_peers\S* (\S+ )?cpu": "it is a benchmark of many minutes",
 }
-NOT_EXAMPLES = ("", "text", "json", "python")
+NOT_EXAMPLES = ("", "text", "json", "python", "diff")
 
 
 @dataclass

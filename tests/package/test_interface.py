@@ -9,11 +9,12 @@ import pumice
 import pumice.torch
 
 RECORD = ROOT / "tests/interface/python.txt"
+MODULES = (pumice, pumice.torch)
 WITH_PYTORCHS_ARGUMENTS = (pumice.torch.Embedding, pumice.torch.EmbeddingBag)
 
 
-def public_things():
-    for module in (pumice, pumice.torch):
+def public_things(modules):
+    for module in modules:
         for name in module.__all__:
             thing = getattr(module, name)
             yield f"{module.__name__}.{name}", thing
@@ -24,9 +25,9 @@ def public_things():
                     yield f"{module.__name__}.{name}.{member}", getattr(thing, member)
 
 
-def describe():
+def describe(modules):
     """A line for each name, and for each parameter with its position if it has one."""
-    for name, thing in public_things():
+    for name, thing in public_things(modules):
         yield name
         parameters = inspect.signature(thing).parameters if callable(thing) else {}
         for number, (own, parameter) in enumerate(parameters.items()):
@@ -36,13 +37,21 @@ def describe():
                 yield f"{name}({position}: {own}{default})"
 
 
-def test_what_was_recorded_still_holds():
-    recorded = RECORD.read_text().splitlines()
-    now = set(describe())
+def check_record(record, modules):
+    recorded = record.read_text().splitlines()
+    now = set(describe(modules))
     assert [line for line in recorded if line not in now] == []
     new_and_required = [line for line in now - {*recorded} if "(" in line and "=" not in line]
     assert [line for line in new_and_required if line.partition("(")[0] in recorded] == []
 
 
+def write_record(record, modules):
+    record.write_text("".join(f"{line}\n" for line in describe(modules)))
+
+
+def test_what_was_recorded_still_holds():
+    check_record(RECORD, MODULES)
+
+
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in describe()))
+    write_record(RECORD, MODULES)

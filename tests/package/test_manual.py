@@ -8,6 +8,7 @@ from support import ROOT
 BLOCKS = {
     f"{page.name}-{number}": text
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))
+    if page.name != "torchrec.md"  # tests/torchrec runs that one
     for number, text in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S), 1)
 }
 

@@ -110,6 +110,11 @@ def is_setting_state_dict() -> bool:
     return find_caller("_load_model_state_dict") is not None
 
 
+def has_gpu_kernel(operator: str) -> bool:
+    """Whether the dispatcher has one for such a name as "aten::add"."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator, "CUDA"))
+
+
 def is_joining(wrapper: Any) -> bool:
     """Whether a DistributedDataParallel is in `join()`."""
     return bool(getattr(getattr(wrapper, "_join_config", None), "enable", False))
