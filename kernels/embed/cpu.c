@@ -52,13 +52,6 @@ static one_hot_loop *one_hot_loop_of(const struct cpu_table *table, int value_bi
                                                  : loops_of(table)->one_hot_max;
 }
 
-static bool writes_whole_lines(const struct bag_call *call, const struct bag_table *table)
-{
-    uintptr_t first = (uintptr_t)output_at(call->output, table, 0);
-    int64_t bytes = (int64_t)table->columns * float_bytes(call->output_type);
-    return (first | (uintptr_t)table->output_pitch | (uintptr_t)bytes) % CACHE_LINE == 0;
-}
-
 static struct strips plan_strips(const struct bag_call *call, const struct cpu_table *table,
                                  struct positions entries)
 {
@@ -90,7 +83,7 @@ static struct strips plan_strips(const struct bag_call *call, const struct cpu_t
          .mean = pooling == PUMICE_POOL_MEAN,
          .output_pitch = bag->output_pitch,
          .output_type = call->output_type,
-         .streams = call->outgrows_caches && writes_whole_lines(call, bag)},
+         .streams = streams_output(call, bag)},
         pooling_adds(pooling) ? loops_of(table)->sum : loops_of(table)->max,
         layout.bits,
         (pairs + count - 1) / count * 2 * LANES,
@@ -127,9 +120,11 @@ static bool pool_strips(const struct strips *strips, const struct positions *bag
         strip.columns = least(strips->width, whole->columns - column);
         if (strips->value_bits == 4 && strip.columns > LANES) /* its back must start on a byte */
             strip.columns -= strip.columns % 2;
+        int64_t size = float_bytes(whole->output_type);
+        strip.streams = whole->streams && (column * size | strip.columns * size) % CACHE_LINE == 0;
         strip_loop *loop =
             strips->loops[strip.columns < LANES ? 0 : (strip.columns + LANES - 1) / LANES];
-        left_out |= loop(&strip, bags, count, output + column * float_bytes(whole->output_type));
+        left_out |= loop(&strip, bags, count, output + column * size);
     }
     return left_out;
 }

@@ -9,7 +9,7 @@
  *     back           | 11..18 | 19..26 |
  *
  * The time goes in waiting for memory, so the rows of later entries are prefetched, across the ends
- * of bags, and so are the outputs of later bags. */
+ * of bags, and so are the outputs of later bags, unless they are streamed past the caches. */
 #pragma once
 
 #include "kernels/embed/cpu_strips.h"
@@ -164,6 +164,12 @@ SIMD_INLINE void store_strip(const struct strip *strip, struct shape shape, char
                              pumice_type type, const floats *values)
 {
     int64_t size = pumice_type_bytes(type), bytes = strip->columns * size;
+    if (CAN_STREAM && strip->streams && strip->columns == (int64_t)shape.vectors * LANES) {
+        SIMD_UNROLL
+        for (int v = 0; v < shape.vectors; v++)
+            stream_floats(front + size * v * LANES, type, values[v]);
+        return;
+    }
     uintptr_t ahead = (uintptr_t)front + (uintptr_t)strip->output_pitch * OUTPUTS_AHEAD;
     SIMD_UNROLL
     for (int64_t at = 0; at < size * shape.vectors * LANES; at += CACHE_LINE)

@@ -9,7 +9,6 @@ enum {
      * rows. Twice as many would cost more. */
     WIDEST_SUM = CONVERTS_IN_VECTORS ? 16 : 2,
     WIDEST_MAX = CONVERTS_IN_VECTORS ? 8 : 2,
-    CACHE_LINE = 64,
 };
 
 struct strip {
@@ -28,7 +27,7 @@ struct strip {
 
     int64_t output_pitch;
     pumice_type output_type;
-    bool streams; /* bags of one are whole cache lines, and get non-temporal stores */
+    bool streams; /* a bag is whole cache lines, which are to get non-temporal stores */
 };
 
 /* Pools a strip of `count` bags, whose offsets have been checked. It gives true if it left an entry
@@ -52,14 +51,13 @@ struct strip_loops {
 extern const struct strip_loops FOR_THIS_ISA(f32_strips), FOR_THIS_ISA(f16_strips),
     FOR_THIS_ISA(bf16_strips), FOR_THIS_ISA(int8_strips), FOR_THIS_ISA(int4_strips);
 
-/* Both go to the second cache, which can wait for more lines at once than the first. A prefetch
- * cannot fault. */
+/* A prefetch cannot fault. Both go to the first cache: the second alone is slower. */
 SIMD_INLINE void prefetch_to_read(uintptr_t address)
 {
-    __builtin_prefetch((const void *)address, 0, 2);
+    __builtin_prefetch((const void *)address);
 }
 
 SIMD_INLINE void prefetch_to_write(uintptr_t address)
 {
-    __builtin_prefetch((const void *)address, 1, 2);
+    __builtin_prefetch((const void *)address, 1);
 }

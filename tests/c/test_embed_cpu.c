@@ -18,7 +18,7 @@ static const struct format {
                {PUMICE_U8, PUMICE_INT8_TBE},
                {PUMICE_U8, PUMICE_INT4_TBE}};
 
-enum { ROWS = 4, MOST_OUTPUT_BYTES = 16 << 20 };
+enum { ROWS = 4, MOST_OUTPUT_BYTES = 4 << 20 };
 
 static uint32_t draw(uint32_t below)
 {
@@ -180,38 +180,48 @@ static void ragged_bags_are_each_pooled_once(void **state)
     assert_null(memmem(result->output, bytes, "\xff\xff\xff\xff", 4));
 }
 
-/* So large an output is cut into blocks of samples, and whole cache lines of it are streamed. Some
- * bags have two entries or none, and some indices are bad. */
-static void a_large_one_hot_batch_is_right(void **state)
+enum { LARGE_TABLES = COUNT_OF(formats), LARGE_WIDEST = 320 };
+
+/* Some bags have two entries or none, and some indices are bad. */
+static void pool_a_large_batch(const int32_t widths[LARGE_TABLES], pumice_type output_type)
+{
+    enum { MOST_BAGS = 200000 };
+    static float data[LARGE_TABLES][ROWS * LARGE_WIDEST];
+    static int64_t offsets[MOST_BAGS], indices[MOST_BAGS];
+    pumice_table tables[LARGE_TABLES];
+    int64_t sample_bytes = 0, bad = 0;
+    for (int t = 0; t < LARGE_TABLES; t++) {
+        struct format format = formats[(t + 2 * (int)output_type) % LARGE_TABLES];
+        tables[t] = draw_table((char *)data[t], format, widths[t]);
+        sample_bytes += (int64_t)widths[t] * pumice_type_bytes(output_type);
+    }
+    int64_t batch = MOST_OUTPUT_BYTES / sample_bytes, bags = LARGE_TABLES * batch;
+    assert_true(bags <= MOST_BAGS);
+    for (int64_t at = 0; at < bags; at++) {
+        offsets[at] = at + (at && !draw(300));
+        indices[at] = draw(300) ? draw(ROWS) : ROWS;
+        bad += indices[at] == ROWS;
+    }
+    pumice_embed_params params = {
+        sizeof params, tables,  LARGE_TABLES, batch,      indices,
+        bags,          offsets, bags,         PUMICE_I64, .output_type = output_type};
+    size_t bytes = (size_t)(batch * sample_bytes);
+    const struct result *result = every_kernel_agrees(&params, bytes);
+    assert_int_equal(result->skipped, bad);
+    assert_null(memmem(result->output, bytes, "\xff\xff\xff\xff", 4));
+}
+
+/* So large an output is streamed if its bags are whole cache lines, and else cut into blocks. */
+static void large_one_hot_batches_are_right(void **state)
 {
     SKIP_UNLESS(!on_gpu() && !is_emulated(), "it is about the CPU's own loops");
-    enum { TABLES = COUNT_OF(formats), WIDEST = 128, WIDTH = 3 * WIDEST };
-    enum { MOST_BAGS = TABLES * (MOST_OUTPUT_BYTES / 2 / WIDTH) };
-    static const int32_t widths[TABLES] = {WIDEST, 64, 32, 16, 16, 104, 24};
-    static float data[TABLES][ROWS * WIDEST];
-    static int64_t offsets[MOST_BAGS], indices[MOST_BAGS];
-    pumice_table tables[TABLES];
-    FOR_EACH_TYPE (type) {
-        if (!is_float_or_half(type))
-            continue;
-        for (int t = 0; t < TABLES; t++)
-            tables[t] =
-                draw_table((char *)data[t], formats[(t + 2 * (int)type) % TABLES], widths[t]);
-        int64_t batch = MOST_OUTPUT_BYTES / pumice_type_bytes(type) / WIDTH, bags = TABLES * batch;
-        int64_t bad = 0;
-        for (int64_t at = 0; at < bags; at++) {
-            offsets[at] = at + (at && !draw(1000));
-            indices[at] = draw(1000) ? draw(ROWS) : ROWS;
-            bad += indices[at] == ROWS;
+    static const int32_t whole_lines[] = {128, 64, 32, 32, 96, 160, LARGE_WIDEST};
+    static const int32_t narrow[] = {16, 16, 32, 24, 9, 64, 3};
+    FOR_EACH_TYPE (type)
+        if (is_float_or_half(type)) {
+            pool_a_large_batch(whole_lines, type);
+            pool_a_large_batch(narrow, type);
         }
-        pumice_embed_params params = {
-            sizeof params, tables,  TABLES, batch,      indices,
-            bags,          offsets, bags,   PUMICE_I64, .output_type = type};
-        size_t bytes = (size_t)(batch * WIDTH * pumice_type_bytes(type));
-        const struct result *result = every_kernel_agrees(&params, bytes);
-        assert_int_equal(result->skipped, bad);
-        assert_null(memmem(result->output, bytes, "\xff\xff\xff\xff", 4));
-    }
 }
 
 int main(void)
@@ -219,6 +229,6 @@ int main(void)
     setenv("PUMICE_THREADS", "3", 1); /* an output streams only if it is large for each thread */
     const struct CMUnitTest tests[] = {DEVICE_TEST(every_width_is_right_and_reads_only_its_rows),
                                        DEVICE_TEST(ragged_bags_are_each_pooled_once),
-                                       DEVICE_TEST(a_large_one_hot_batch_is_right)};
+                                       DEVICE_TEST(large_one_hot_batches_are_right)};
     return run_on_devices(tests, COUNT_OF(tests));
 }

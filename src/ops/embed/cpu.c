@@ -9,8 +9,8 @@
  *     tasks    |     0     |     1     |     2     |   3   |
  *
  * A large batch of short bags spends its time on the output, where each table has a narrow column.
- * There a task is instead a block of samples in every table, so that it visits each page of the
- * output while the TLB still knows it.
+ * If those cannot be streamed past the caches, a task is instead a block of samples in every table,
+ * whose part of the output stays in a cache until it is complete.
  *
  * The offsets are read only when the job runs, since a graph may be replayed on others. */
 #include "ops/embed/cpu.h"
@@ -26,10 +26,9 @@ enum {
     LEAST_TASK_BYTES = 96 * 1024,
     /* Hot rows cost less than cold ones, so threads that finish early need tasks to take over. */
     TASKS_PER_THREAD = 16,
-    BLOCKS_PER_THREAD = 4,
     /* Of the output: what a thread's caches can keep, and what a block of samples has at most. */
-    CACHED_BYTES = 4 * 1024 * 1024,
-    BLOCK_BYTES = 2 * 1024 * 1024,
+    CACHED_BYTES = 1024 * 1024,
+    BLOCK_BYTES = 512 * 1024,
     LEAST_BLOCK = 128, /* samples; with fewer, starting on each table would take too long */
 };
 
@@ -97,19 +96,22 @@ static int64_t row_after(const struct job *job, const struct cpu_table *table,
 /* How many blocks of samples the job is best cut into, or 0 if it is to be cut by work. */
 static int64_t count_blocks(const struct job *job)
 {
-    const struct bag_table *first = &job->tables[0].bag;
-    int64_t batch = first->bag_count, bytes = 0;
-    for (const struct cpu_table *table = job->tables; table < job->tables + job->table_count;
-         table++) {
-        if (!job->call.bags.pooled || table->bag.bag_count != batch ||
-            count_entries(job, table, (struct positions){0, batch}) > 2 * batch)
-            return 0;
-        bytes += batch * table->bag.columns * pumice_type_bytes(job->call.output_type);
-    }
-    if (job->table_count == 1 || bytes <= BLOCK_BYTES)
+    if (!job->call.outgrows_caches || !job->call.bags.pooled || job->table_count == 1)
         return 0;
-    int64_t each =
-        MAX(1 + bytes / BLOCK_BYTES / job->threads, job->threads > 1 ? BLOCKS_PER_THREAD : 1);
+    int64_t batch = job->tables[0].bag.bag_count, pitch = job->tables[0].bag.output_pitch;
+    int64_t sample_bytes = 0;
+    bool all_stream = true;
+    for (int i = 0; i < job->table_count; i++) {
+        const struct bag_table *table = &job->tables[i].bag;
+        if (table->bag_count != batch || table->output_pitch != pitch ||
+            count_entries(job, &job->tables[i], (struct positions){0, batch}) > 2 * batch)
+            return 0;
+        sample_bytes += (int64_t)table->columns * pumice_type_bytes(job->call.output_type);
+        all_stream &= streams_output(&job->call, table);
+    }
+    if (all_stream || sample_bytes > pitch) /* or the tables do not lie side by side */
+        return 0;
+    int64_t each = 1 + batch * sample_bytes / BLOCK_BYTES / job->threads;
     return MIN(each, batch / LEAST_BLOCK / job->threads) * job->threads;
 }
 
@@ -122,8 +124,17 @@ static void run_block(const void *context, int64_t block, int thread_index)
     const struct job *job = schedule->job;
     int64_t batch = job->tables[0].bag.bag_count;
     struct positions own = {batch * block / schedule->tasks, batch * (block + 1) / schedule->tasks};
+    /* Lines come twice as fast in order as in the stride of one table's narrow column. */
+    const struct bag_table *first = &job->tables[0].bag;
+    if (first->output_pitch <= (int64_t)job->table_count * CACHE_LINE) {
+        uintptr_t begin = (uintptr_t)output_at(job->call.output, first, own.begin);
+        for (int64_t at = 0; at < (own.end - own.begin) * first->output_pitch; at += CACHE_LINE)
+            __builtin_prefetch((const void *)(begin + (uintptr_t)at), 1, 2);
+    }
+    struct bag_call call = job->call;
+    call.outgrows_caches = false; /* a block does not */
     for (int i = 0; i < job->table_count; i++)
-        job->run(&job->call, &job->tables[i], own);
+        job->run(&call, &job->tables[i], own);
 }
 
 static double work_before_task(const struct schedule *schedule, int64_t task)

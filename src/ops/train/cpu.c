@@ -8,7 +8,6 @@
 
 enum {
     CHUNK = 1 << CPU_CHUNK_BITS,
-    CACHE_LINE = 64,
     ENTRIES_AHEAD = 8, /* the prefetch distance; an entry brings a gradient, a row and state */
     MOST_BYTES_AHEAD = 1024, /* of each; the processor's own prefetcher follows a longer row */
 };
