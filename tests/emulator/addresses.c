@@ -38,8 +38,10 @@ uint8_t *in_global(struct wave *w, uint64_t address, unsigned bytes, bool writes
 }
 
 /* Two waves race if they touch a byte between the same two barriers, and one of them stores to it.
- * So each byte is marked with its last writer and reader: the phase, and the wave or SEVERAL. */
-static void check_race(struct wave *w, uint32_t address, unsigned bytes, bool stores)
+ * So each byte is marked with its last writer and reader: the phase, and the wave or SEVERAL.
+ *
+ * A relaxed atomic store is a plain one here, so waves may all store one value to a flag's byte. */
+static void check_race(struct wave *w, uint32_t address, unsigned bytes, bool stores, int flag)
 {
     enum { WAVE_BITS = 6, SEVERAL = (1 << WAVE_BITS) - 1 };
     uint32_t phase = w->launch->phase << WAVE_BITS, own = phase | (uint32_t)w->index;
@@ -55,12 +57,16 @@ static void check_race(struct wave *w, uint32_t address, unsigned bytes, bool st
         else
             readers[i] = read_by_another ? phase | SEVERAL : own;
     }
+    if (written && stores && flag == w->launch->lds[address]) {
+        writers[0] = phase | SEVERAL;
+        written = false;
+    }
     if (written || (stores && read))
         fault(w, "%u bytes at %u of LDS were %s by another wave since the last barrier", bytes,
               address, written ? "written" : "read");
 }
 
-uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores)
+uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores, int flag)
 {
     struct launch *launch = w->launch;
     if (!within((struct range){0, launch->lds_bytes}, address, bytes))
@@ -69,7 +75,7 @@ uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores)
     if (launch->chip->strict) {
         if (address & ((bytes == 12 ? 16 : bytes) - 1))
             fault(w, "%u bytes at %u of LDS are misaligned", bytes, address);
-        check_race(w, address, bytes, stores);
+        check_race(w, address, bytes, stores, flag);
     }
     launch->counts.lds_bytes += bytes;
     return launch->lds + address;

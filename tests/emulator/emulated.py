@@ -16,6 +16,11 @@ from support import BUILD, built_targets, bundle_images, bundle_kernels, pumice
 EMULATOR = BUILD / "tests" / "emulator" / "libamdhip64.so"
 AMD_TARGETS = [target for target in built_targets() if target.startswith("gfx")]
 
+# A chip of each family. Vega has two, since only gfx906 has SRAM ECC, which the emulator turns on
+# wherever a chip has it. Each kind of wave and of matrix core is in both lists.
+RUN_FORWARDS = ["gfx900", "gfx908", "gfx942", "gfx1010", "gfx1100"]
+RUN_IN_REVERSE = ["gfx906", "gfx90a", "gfx950", "gfx1030", "gfx1151", "gfx1201"]
+
 # An APU reads a host table where it lies, and so has no cache to write back.
 CACHE_KERNELS = {"stage/list_dirty", "stage/write_back"}
 

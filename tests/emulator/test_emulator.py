@@ -30,6 +30,7 @@ def test_it_has_every_function_of_hips_that_the_library_calls():
     assert [name for name in names if not hasattr(ctypes.CDLL(str(EMULATOR)), name)] == []
 
 
+FLAG = "PUMICE_SHARED volatile bool flag;"
 FAULTS = {
     "a store past the end": ("words[t + 1] = 0;", "outside all memory"),
     "a load far past the end": ("words[t] = words[t + 4];", "outside all memory"),
@@ -43,6 +44,11 @@ FAULTS = {
     "no barrier before a write": (
         f"{SHARED} shared[t] = t; pumice_barrier(); words[t] = shared[127]; shared[t] = 0;",
         "read by another wave",
+    ),
+    "two values for a flag": (f"{FLAG} flag = t < 64;", "written by another wave"),
+    "no barrier after a flag is set": (
+        f"{FLAG} flag = true; if (t >= 64) words[t] = flag;",
+        "written by another wave",
     ),
     "no wait for a load": (
         """uint32_t value;
@@ -63,6 +69,12 @@ FAULTS = {
 def test_a_faulty_kernel_fails_its_launch(fault, chip):
     body, message = FAULTS[fault]
     assert message in run(body, chip)
+
+
+def test_every_wave_may_set_one_flag():
+    assert (
+        run(f"{FLAG} flag = true; pumice_barrier(); words[t] = flag;", "gfx1010") == [1] * THREADS
+    )
 
 
 def test_a_store_may_not_pass_the_end_even_within_16_bytes():

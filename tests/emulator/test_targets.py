@@ -1,20 +1,27 @@
 """The library's AMD kernels, on every target that the build has. `make test-amd` runs this."""
 
 import pytest
-from emulated import AMD_TARGETS, check_selftest, on_emulator, reachable_kernels
+from emulated import (
+    AMD_TARGETS,
+    RUN_FORWARDS,
+    RUN_IN_REVERSE,
+    check_selftest,
+    on_emulator,
+    reachable_kernels,
+)
 from support import pumice
 
 
 def new_kernels(target):
-    """Those whose machine code differs from what every earlier target runs."""
-    earlier = AMD_TARGETS[: AMD_TARGETS.index(target)]
+    """Those whose machine code neither test_families.py nor an earlier target runs."""
+    families = [chip for chip in RUN_FORWARDS + RUN_IN_REVERSE if chip in AMD_TARGETS]
+    earlier = families + AMD_TARGETS[: AMD_TARGETS.index(target)]
     return reachable_kernels(target).difference(*map(reachable_kernels, earlier))
 
 
 @pytest.mark.parametrize("target", [target for target in AMD_TARGETS if new_kernels(target)])
 def test_every_kernel_of_code_that_differs_runs_and_is_right(target):
-    # test_families.py runs in the other order.
-    check_selftest(target, new_kernels(target), EMULATED_REVERSE="1")
+    check_selftest(target, new_kernels(target))
 
 
 @pytest.mark.parametrize("target", AMD_TARGETS)

@@ -97,7 +97,8 @@ static inline int next_active_lane(const struct wave *w, int from)
 /* ---- Where the bytes at an address lie, once it has been checked (addresses.c) ---- */
 
 uint8_t *in_global(struct wave *w, uint64_t address, unsigned bytes, bool writes);
-uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores);
+/* `flag` is the value of a store of one byte, and else -1. */
+uint8_t *in_lds(struct wave *w, uint32_t address, unsigned bytes, bool stores, int flag);
 uint8_t *in_stack(struct wave *w, int lane, uint32_t address, unsigned bytes);
 
 /* Adds an LDS instruction's bank conflicts to the counts, before it runs (banks.c). */

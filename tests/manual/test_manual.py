@@ -25,7 +25,7 @@ CANNOT_RUN = {
     r"acc_device_not_host": "it needs a GPU that OpenACC can use, and was only compiled",
     r"bench gemm --peer|pumice report": "it takes minutes; other tests run it on smaller cases",
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
-    r"_peers\S* (\S+ )?cpu": "it is a benchmark of many minutes",
+    r"_peers\S* (\S+ )?cpu|embed_cpu\.py": "it is a benchmark of many minutes",
 }
 NOT_EXAMPLES = ("", "text", "json", "python", "diff")
 

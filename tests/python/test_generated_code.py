@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ GPU_TARGETS = [target for target in built_targets() if not target.startswith("cp
 AMD_TARGETS = [target for target in GPU_TARGETS if target.startswith("gfx")]
 PTX_ACCESS = re.compile(r"\b(ld|st)\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)")
 AMD_ACCESS = re.compile(r"\b(?:global|flat)_(load|store)_(\w+)")
+ELF_FLAGS = 48  # the first byte of these is the chip
 AMD_BYTES = {"byte": 1, "short": 2, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, "dword": 4}
 
 
@@ -20,12 +22,27 @@ def modules():
     if not GPU_TARGETS:
         pytest.skip("PUMICE_TARGETS has no GPU")
     bundles = [*(BUILD / "kernels").glob("*.pmk"), BUILD / "tests" / "probes.pmk"]
-    return {path.stem: bundle_images(path) for path in bundles}
+    return {path.stem: without_copies(bundle_images(path)) for path in bundles}
 
 
-def kernels_of(code, target):
+def without_copies(images):
+    """Where chips' code objects differ only in the chip's name, each gets the first, so that the
+    caches below save reading it again."""
+    firsts = {}
+    for target, code in images.items():
+        if target.startswith("gfx"):
+            nameless = (code[:ELF_FLAGS] + code[ELF_FLAGS + 1 :]).replace(target.encode(), b"")
+            images[target] = firsts.setdefault(nameless, code)
+    return images
+
+
+facts_of = cache(kernel_facts)
+
+
+@cache
+def kernels_of(code):
     """Each kernel's instructions, by name."""
-    if target.startswith("sm_"):
+    if not code.startswith(b"\x7fELF"):
         parts = re.split(r"\.entry (\w+)", code.decode())
     else:
         Path("code").write_bytes(code)
@@ -39,6 +56,7 @@ def amd_bytes(form):
     return int(bits[1]) // 8 if bits else next(n for key, n in AMD_BYTES.items() if key in form)
 
 
+@cache
 def accesses(text):
     """How often global memory is loaded and stored, by width in bytes."""
     found = Counter(
@@ -50,7 +68,7 @@ def accesses(text):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_a_vector_of_halves_is_one_access(modules, target):
-    kernels = kernels_of(modules["probes"][target], target)
+    kernels = kernels_of(modules["probes"][target])
     for values in (2, 4, 8):
         for name in ("copy", "f16_to_bf16", "bf16_to_f16"):
             expected = {("load", 2 * values): 1, ("store", 2 * values): 1}
@@ -63,19 +81,19 @@ def test_a_vector_of_halves_is_one_access(modules, target):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_built_in_kernels_keep_their_wide_accesses(modules, target):
     for module in ("embed_f16", "embed_bf16", "embed_f32"):
-        found = accesses(kernels_of(modules[module][target], target)["pool_bags"])
+        found = accesses(kernels_of(modules[module][target])["pool_bags"])
         assert found["load", 16] >= 2 * 8, module  # a round of a tile's sums, and of its copies
         assert found["store", 16] >= 8, module
     for module in ("train_sums_4", "train_4"):
-        for name, text in kernels_of(modules[module][target], target).items():
+        for name, text in kernels_of(modules[module][target]).items():
             found = accesses(text)
             assert found["load", 16] >= 2, (module, name)
             assert found["store", 16] >= 2 * (name != "weigh_entries"), (module, name)
     for name in ("fetch_runs", "write_back"):
-        found = accesses(kernels_of(modules["stage"][target], target)[name])
+        found = accesses(kernels_of(modules["stage"][target])[name])
         assert min(found["load", 16], found["store", 16]) >= 1, name
     for module in ("move", "gemm_portable_f32_128x128"):
-        for name, text in kernels_of(modules[module][target], target).items():
+        for name, text in kernels_of(modules[module][target]).items():
             found = accesses(text)
             assert found["store", 16] >= 1, name
             assert found["load", 16] >= (name != "fill"), name
@@ -89,7 +107,7 @@ def test_no_kernel_uses_scratch_or_passes_the_chips_limits(modules, target):
         if target not in images:
             continue
         assert images[target][8] + 2 == (6 if "generic" in target else 5)  # the object's version
-        for facts in kernel_facts(images[target]).values():
+        for facts in facts_of(images[target]).values():
             where = (module, facts["name"])
             assert facts["private_segment_fixed_size"] == "0", where
             assert facts["uses_dynamic_stack"] == "false", where
@@ -110,8 +128,10 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
 @pytest.mark.parametrize(
     ("pattern", "module", "instruction"),
     [
-        ("gfx9(08|0a|4.|50)", "gemm_mfma_f16_128x128", r"v_mfma_f32_16x16x16_?f16"),
-        ("gfx9(08|0a|4.|50)", "gemm_mfma_bf16_128x128", r"v_mfma_f32_16x16x(8|16)_?bf16"),
+        ("gfx950", "gemm_mfma_f16_128x128", r"v_mfma_f32_16x16x32_f16"),
+        ("gfx950", "gemm_mfma_bf16_128x128", r"v_mfma_f32_16x16x32_bf16"),
+        ("gfx9(08|0a|4.)", "gemm_mfma_f16_128x128", r"v_mfma_f32_16x16x16_?f16"),
+        ("gfx9(08|0a|4.)", "gemm_mfma_bf16_128x128", r"v_mfma_f32_16x16x(8|16)_?bf16"),
         ("gfx9(08|0a|4.|50)", "gemm_mfma_f32_128x128", r"v_mfma_f32_16x16x4_?f32"),
         ("gfx9(0a|4.|50)", "gemm_mfma_f64_128x128", r"v_mfma_f64_16x16x4_?f64"),
         (r"gfx1[12]\d\d", "gemm_wmma_f16_128x128", r"v_wmma_f32_16x16x16_f16"),
@@ -129,5 +149,5 @@ def test_matrix_instructions_are_there(modules, pattern, module, instruction):
     if not targets:
         pytest.skip("PUMICE_TARGETS has no such chip")
     for target in targets:
-        (text,) = kernels_of(modules[module][target], target).values()
+        (text,) = kernels_of(modules[module][target]).values()
         assert re.search(instruction, text), target

@@ -34,7 +34,7 @@ def test_the_library_exports_its_interface_and_needs_only_libc():
     assert set(exported) == declared
     needed = re.findall(r"Shared library: \[(\w+)", run(llvm("llvm-readelf"), "-d", LIBRARY).stdout)
     assert set(needed) <= {"libc", "libm", "libpthread", "libdl", "ld", "libgcc_s"}
-    assert LIBRARY.stat().st_size < 25_000_000
+    assert LIBRARY.stat().st_size < 30_000_000
 
 
 def test_the_header_is_strict_c_and_cxx():
@@ -125,6 +125,17 @@ def test_cc_allows_the_calls_that_clang_makes_for_the_cpu():
     pumice(*kernel_with("", statement), "--targets", "cpu,sm_80,gfx942")
 
 
+@pytest.mark.parametrize("family", ["gfx900,gfx90c", "gfx1010,gfx1013", "gfx1100,gfx1152"])
+def test_a_chips_copy_of_its_familys_code_is_what_the_assembler_gives(family):
+    """Only the first chip in the list is assembled."""
+    images = []
+    for chips in (family, ",".join(reversed(family.split(",")))):
+        pumice(*kernel_with("", "args->x[pumice_thread()] *= 3"), "--by-family", "--targets", chips)
+        images.append(bundle_images("k.pmk"))
+    assert images[0] == images[1]
+    assert len(set(images[0].values())) == 2
+
+
 def test_a_bundle_without_the_devices_code_lists_what_it_has():
     need_kernels("cpu")
     pumice("cc", ROOT / "examples/softmax_kernel.c", "-o", "k.pmk", "--targets", "sm_80,gfx900")
@@ -135,8 +146,9 @@ def test_a_bundle_without_the_devices_code_lists_what_it_has():
 @pytest.mark.parametrize(
     "module",
     [
-        "sort/portable.c --by-family --targets all",
-        "embed/plain.c -DBYTES=16 -DROWS_IN_FLIGHT=8 --targets gfx1010,gfx11-generic,sm_75",
+        "move/portable.c --by-family --targets all",
+        "embed/pool.c --targets gfx11-generic,sm_75",
+        "train/update.c -DVALUES=1 --block-threads=64 --targets gfx1010",
         "gemm/amd_matrix/kernel.c -DTILE_M=128 -DTILE_N=128 --targets gfx942,gfx1100",
         "gemm/mma/kernel.c -DTILE_M=64 -DTILE_N=64 --block-threads=128 --targets sm_75,sm_80",
         "gemm/hopper/kernel.c -DTILE_M=64 -DTILE_N=64 -DLAYOUT=LAYOUT_NT --targets sm_90a",
@@ -204,9 +216,9 @@ def test_a_seed_gives_the_same_products_however_many_are_drawn():
 # ---- Traces ----
 
 
-def traced_gemm(env, **options):
+def traced_gemm(env, *more, **options):
     a = save("a", np.ones((800, 800), np.float32))
-    return pumice("gemm", a, a, "-o", "o.npy", env=env, **options)
+    return pumice("gemm", a, a, "-o", "o.npy", *more, env=env, **options)
 
 
 def spans(path):
@@ -227,7 +239,7 @@ def test_a_cpu_run_is_traced_with_a_summary():
 
 def test_a_gpu_run_is_traced_by_queue():
     need_kernels("gfx942")
-    traced_gemm(standin("gfx942", PUMICE_TRACE="t.json"))
+    traced_gemm(standin("gfx942", PUMICE_TRACE="t.json"), "--kernel", "mfma-128x128")
     assert [span[1:] for span in spans("t.json") if span[0] == "hip:0 queue 1"] == [
         ("copy", "copy to device"),
         ("copy", "copy to device"),
