@@ -214,7 +214,9 @@ PUMICE_KERNEL(fetch_runs, fetch_args, args)
 {
     pdl_begin();
     copy_rows(args, args->batch.summary->runs, false);
-    uint32_t count = args->locations ? item_count(&args->missing) : 0;
+    if (!args->locations)
+        return;
+    uint32_t count = item_count(&args->missing);
     for (uint32_t at = (uint32_t)pumice_global_thread(); at < count; at += args->copying_threads)
         args->locations[payload_at(&args->missing, at)] =
             (int64_t)args->fetches[args->runs_of_items[at]].device;

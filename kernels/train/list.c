@@ -143,9 +143,10 @@ PUMICE_INLINE uint64_t item_of(const train_args *args, const struct listed_featu
     const struct bag_table *table = &feature->table;
     bool has_row = is_row(table, index) && !is_padding(table, index);
     uint64_t key = has_row ? (uint64_t)(feature->first_key + index) : args->items.no_key;
-    if (!args->sources)
-        return make_item(&args->items, key,
-                         (uint32_t)((uintptr_t)output_at(NULL, table, row) >> args->offset_bits));
+    if (!args->sources) {
+        uint64_t offset = (uint64_t)(table->output_offset + row * table->output_pitch);
+        return make_item(&args->items, key, (uint32_t)(offset >> args->offset_bits));
+    }
     if (has_row)
         record_source(args, table, feature->number, row, pooling_factor(args, table, row), weight,
                       position);

@@ -174,10 +174,12 @@ PUMICE_INLINE void add_at_once(struct terms terms, int count, int bytes, pumice_
 {
     struct raw_values raw[MOST_TERMS_IN_FLIGHT] = {0};
     float scales[MOST_TERMS_IN_FLIGHT] = {0};
+    uint32_t lanes = (uint32_t)pumice_wave_size();
     PUMICE_UNROLL
     for (int i = 0; i < count; i++) {
         uint32_t at = terms.first + (uint32_t)i * terms.step;
-        struct source source = staged_terms[at % PUMICE_BLOCK_THREADS];
+        /* Past the end it wraps within this wave's terms, since other waves may be writing. */
+        struct source source = staged_terms[(terms.first & -lanes) | at % lanes];
         scales[i] = i == 0 || at < terms.end ? source.scale : 0;
         if (i == 0 || at < terms.end)
             raw[i] = load_parts_of(source.gradient, bytes, parts);

@@ -207,8 +207,10 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
     double blocks = (double)args.long_bags.scanners * args.long_bags.copies;
     for (int i = plan->begin; i < plan->end && args.bags.pooled; i++)
         blocks += is_in_launch(plan, i) ? (double)shares_of(plan, i) * args.blocks_per_share : 0;
-    if (!args.bags.pooled)
-        blocks = (double)(args.bags.index_count / division->tile_positions + plan->work.tables);
+    if (!args.bags.pooled) {
+        int64_t ranges = args.bags.index_count / division->tile_positions;
+        blocks = (double)(ranges + plan->work.tables);
+    }
     bool may_lose_a_bag = args.bags.pooled && args.bags.offsets && !args.long_bags.scanners &&
                           args.bags.index_count >= UINT32_MAX - GROUP_LANES;
     if (may_lose_a_bag)
