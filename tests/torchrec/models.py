@@ -28,12 +28,11 @@ import pumice.torchrec
 from pumice.torch._tables import Tables
 
 SAMPLES, LONGEST = 12, 4  # in a step over all ranks, and in a bag
-# Each table's rows, columns and features. One feature has two tables, and one table has fewer rows
-# than there are ranks.
+# Each table's rows, columns and features. One feature has two tables.
 TABLES = {
     "users": (31, 16, ["user"]),
     "goods": (50, 8, ["seen", "bought"]),
-    "flags": (2, 16, ["flag"]),
+    "flags": (3, 16, ["flag"]),
     "brands": (50, 24, ["seen"]),
 }
 ROWS = {"flag": 2, "unused": 9, "bought": 50, "user": 31, "seen": 50}  # in a batch's own order
@@ -51,6 +50,8 @@ class Setup:
     data_type: DataType = DataType.FP32
     batches: str = "equal"  # or "by rank", "by feature"
     expands: bool = False  # a batch by feature, to a bag for each sample
+    # `flags` has too few rows for a third rank. FBGEMM's CPU kernels go wrong on such a shard.
+    empty_shard: bool = False
     index_type: torch.dtype = torch.int64
     tolerance: float = 2e-5
 
@@ -59,6 +60,7 @@ def table_configs(setup):
     configs, is_remapped = [], setup.kind.startswith("remapped")
     for number, name in enumerate(list(TABLES)[:2] if is_remapped else TABLES):
         rows, columns, features = TABLES[name]
+        rows -= setup.empty_shard and name == "flags"
         common = {"name": name, "feature_names": features, "data_type": setup.data_type}
         if is_remapped:  # an evicted row is drawn anew, and must be alike on any device
             rows, common["init_fn"] = 18, lambda evicted: evicted.detach().fill_(0.25)

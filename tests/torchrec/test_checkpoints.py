@@ -25,7 +25,8 @@ from models import (
 from ranks import join_group, run_on_ranks, start
 from support import ROOT
 
-BY_TABLE, BY_ROW = Setup("table"), Setup("row", kernels="fused fused_uvm_caching fused_uvm")
+BY_TABLE = Setup("table", empty_shard=True)
+BY_ROW = Setup("row", kernels="fused fused_uvm_caching fused_uvm", empty_shard=True)
 
 
 def loaded(model, folder):

@@ -57,8 +57,6 @@ MIXED = "column row replicated table"
 SGD = {"optimizer": EmbOptimType.EXACT_SGD, "learning_rate": 0.1}
 DECAYS = {**ADAGRAD, "weight_decay": formulas.DECAY}
 HOST = "fused_uvm_caching fused_uvm fused_uvm_caching fused"
-# FBGEMM's CPU kernel trains the table after a shard without rows wrongly. So here those two
-# never share a group, which they do in FORMULAS.
 SETUPS = {
     "table-wise": Setup("table", means=True),
     "row-wise": Setup("row", means=True),
@@ -71,7 +69,7 @@ SETUPS = {
     "batches by rank": Setup(MIXED, batches="by rank"),
     "batches by feature": Setup("table", batches="by feature", means=True),
     "batches by feature, mixed": Setup(MIXED, batches="by feature", weighted=True),
-    "batches by feature, row-wise": Setup("row row table", batches="by feature"),
+    "batches by feature, row-wise": Setup("row", batches="by feature"),
     "sequences": Setup("column row table row", "sequences"),
     "feature processors": Setup("table column replicated table", "processed"),
     "managed collision": Setup("row", "remapped bags", SGD),
@@ -163,7 +161,7 @@ def with_the_operators_that_pumice_registers(place):
 @case
 def more_parts_of_a_variable_batch_than_a_call_takes(place):
     with mock.patch.object(_table_group, "MOST_FEATURES", 5):
-        matches_fbgemm(Setup("row row table", batches="by feature"), place)
+        matches_fbgemm(Setup("row", batches="by feature"), place)
 
 
 def assert_part_of(whole, tensor):
@@ -211,7 +209,11 @@ FORMULAS = {
         ["momentum1"],
     ),
     "decoupled decay": (
-        Setup("row", options={**DECAYS, "weight_decay_mode": WeightDecayMode.DECOUPLE}),
+        Setup(
+            "row",
+            options={**DECAYS, "weight_decay_mode": WeightDecayMode.DECOUPLE},
+            empty_shard=True,
+        ),
         partial(formulas.adagrad, l2=False),
         ["momentum1"],
     ),
@@ -437,8 +439,11 @@ def every_rank_refuses_what_pumice_lacks(place):
 
 @pytest.fixture(scope="module", params=[1, 2, 3], ids="{} ranks".format)
 def failures(request, place):
-    items = [item for item in request.session.items if item.originalname == "test_case"]
-    names = dict.fromkeys(item.callspec.params["name"] for item in items)
+    """Runs those of the group's cases that were selected."""
+    chosen = [
+        item.callspec.params for item in request.session.items if item.originalname == "test_case"
+    ]
+    names = [p["name"] for p in chosen if (p["failures"], p["place"]) == (request.param, place)]
     return run_on_ranks(request.param, place, {name: partial(CASES[name], place) for name in names})
 
 
