@@ -5,7 +5,7 @@ import copy
 import itertools
 import warnings
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 import formulas
@@ -199,7 +199,7 @@ FORMULAS = {
         ADAM_SLOTS,
     ),
     "partial row-wise adam": (
-        Setup("row table", "sequences", {**ADAM, "optimizer": EmbOptimType.PARTIAL_ROWWISE_ADAM}),
+        Setup("table row", "sequences", {**ADAM, "optimizer": EmbOptimType.PARTIAL_ROWWISE_ADAM}),
         partial(formulas.adam, by_row=True),
         ADAM_SLOTS,
     ),
@@ -437,17 +437,31 @@ def every_rank_refuses_what_pumice_lacks(place):
         pumice.torchrec.sharders()[0].shard(module, model.plan.plan["sparse"], env)
 
 
-@pytest.fixture(scope="module", params=[1, 2, 3], ids="{} ranks".format)
+# These do not depend on the number of ranks.
+ONLY_ON_TWO = {
+    *("int32 ids", "adagrad", "decay without a mode", "clipping", "float16", "l2 decay"),
+    *("dense shards", "host tables, remapped", "partial row-wise adam", "pipeline"),
+    *("with the operators that pumice registers", "the planner and optimizers in backward"),
+    *("evicted rows lose their state", "outputs take the type asked for", "states as dtensors"),
+    *("cached tables are written back before each use", "managed collision of sequences"),
+}
+RUNS = [(n, name) for n in (1, 2, 3) for name in CASES if n == 2 or name not in ONLY_ON_TWO]
+
+
+@pytest.fixture(scope="module")
 def failures(request, place):
-    """Runs those of the group's cases that were selected."""
-    chosen = [
-        item.callspec.params for item in request.session.items if item.originalname == "test_case"
-    ]
-    names = [p["name"] for p in chosen if (p["failures"], p["place"]) == (request.param, place)]
-    return run_on_ranks(request.param, place, {name: partial(CASES[name], place) for name in names})
+    """From a number of ranks, to the outcome of those of their cases that were selected."""
+    chosen = [i.callspec.params for i in request.session.items if i.originalname == "test_case"]
+
+    @cache
+    def run(ranks):
+        names = [one["name"] for one in chosen if (one["ranks"], one["place"]) == (ranks, place)]
+        return run_on_ranks(ranks, place, {name: partial(CASES[name], place) for name in names})
+
+    return run
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_case(failures, name):
-    if failures[name]:
-        pytest.fail(failures[name], pytrace=False)
+@pytest.mark.parametrize(("ranks", "name"), RUNS)
+def test_case(failures, ranks, name):
+    if failures(ranks)[name]:
+        pytest.fail(failures(ranks)[name], pytrace=False)
