@@ -130,7 +130,7 @@ SAMPLES = {
     "regroup_keyed_tensor": lambda: [([learning(3, 6), learning(3, 9)], *GROUPING)],
     "segment_sum_csr": segment_sums,
 }
-ONLY_ON_GPUS = "keyed_jagged_index_select_dim1"
+ONLY_ON_GPUS = {"jagged_unique_indices", "keyed_jagged_index_select_dim1"}
 
 
 def our_operator(name, place):
@@ -151,7 +151,7 @@ def results_and_gradients(operator, arguments, place):
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
 
-@pytest.mark.parametrize("name", sorted(_operators.KERNELS.keys() - {ONLY_ON_GPUS}))
+@pytest.mark.parametrize("name", sorted(_operators.KERNELS.keys() - ONLY_ON_GPUS))
 def test_it_gives_what_fbgemm_does(name, place):
     assert has_gpu_kernel(f"fbgemm::{name}") or not _operators.register_if_missing()
     for seed in range(5):
@@ -170,7 +170,20 @@ def test_the_same_samples_of_every_key_are_selected(place):
     arguments = values, lengths, offsets_of(lengths), torch.tensor([3, 0, 3]), 4, weights
     segments = torch.tensor([3, 0, 3, 7, 4, 7], dtype=torch.int32)
     lengths, values, weights = fbgemm.permute_1D_sparse_data(segments, lengths, values, weights)
+    operator = our_operator("keyed_jagged_index_select_dim1", place)
     torch.testing.assert_close(
-        results_and_gradients(our_operator(ONLY_ON_GPUS, place), arguments, place),
-        [values, lengths, weights],
+        results_and_gradients(operator, arguments, place), [values, lengths, weights]
     )
+
+
+def test_each_table_keeps_its_distinct_ids(place):
+    """Two features read a table of 10 rows, and a third reads another. Each has two bags."""
+    tables, offsets = ([0, 0, 10, 20], [0, 2, 2, 3]), [0, 2, 3, 5, 5, 8, 8]
+    arguments = list(map(torch.tensor, (*tables, offsets, [7, 1, 7, 10, 1, 7, 7, 0])))
+    results = results_and_gradients(our_operator("jagged_unique_indices", place), arguments, place)
+    assert [result.tolist() for result in results] == [
+        [1, 1, 1, 0, 1, 1],
+        [0, 1, 2, 3, 3, 4, 5],
+        [1, 7, 10, 0, 7],
+        [1, 0, 1, 2, 0, 4, 4, 3],
+    ]

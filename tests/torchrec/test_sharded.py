@@ -72,6 +72,7 @@ SETUPS = {
     "batches by feature, row-wise": Setup("row", batches="by feature"),
     "sequences": Setup("column row table row", "sequences"),
     "feature processors": Setup("table column replicated table", "processed"),
+    "feature processors, row-wise": Setup("row", "processed"),
     "managed collision": Setup("row", "remapped bags", SGD),
     "managed collision of sequences": Setup("row", "remapped sequences", SGD),
     "host tables": Setup("column row table table", kernels=HOST),
@@ -156,6 +157,19 @@ def pumices_operators_on_the_cpu():
 def with_the_operators_that_pumice_registers(place):
     for name in ("row-wise", "sequences", "batches by feature, mixed", "managed collision"):
         matches_fbgemm(SETUPS[name], place, pumices_operators_on_the_cpu)
+
+
+@case
+def only_distinct_ids_are_sent_on_request(place):
+    setup = Setup("row table column row", "sequences")
+    theirs = sharded(setup, "cpu", fbgemm_sharders)
+    ours = sharded(setup, place, partial(pumice.torchrec.sharders, use_index_dedup=True))
+    ours.load_state_dict(theirs.state_dict())
+    with pumices_operators_on_the_cpu():  # FBGEMM finds distinct ids only on a GPU
+        losses = train(ours, setup, STEPS)
+    assert_same(losses, train(theirs, setup, STEPS))
+    assert_same(local_parts(whole_state(ours)), local_parts(whole_state(theirs)))
+    assert ours.module.sparse._use_index_dedup
 
 
 @case
@@ -442,8 +456,10 @@ ONLY_ON_TWO = {
     *("int32 ids", "adagrad", "decay without a mode", "clipping", "float16", "l2 decay"),
     *("dense shards", "host tables, remapped", "partial row-wise adam", "pipeline"),
     *("with the operators that pumice registers", "the planner and optimizers in backward"),
+    "only distinct ids are sent on request",
     *("evicted rows lose their state", "outputs take the type asked for", "states as dtensors"),
     *("cached tables are written back before each use", "managed collision of sequences"),
+    "feature processors, row-wise",
 }
 RUNS = [(n, name) for n in (1, 2, 3) for name in CASES if n == 2 or name not in ONLY_ON_TWO]
 

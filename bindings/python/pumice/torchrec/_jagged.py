@@ -106,6 +106,35 @@ def keyed_jagged_index_select_dim1(
     return [result for result in results if result is not None]
 
 
+def jagged_unique_indices(
+    hash_size_cumsum: Tensor, hash_size_offsets: Tensor, offsets: Tensor, indices: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Keeps each table's distinct ids, dealt evenly to its bags. Gives their lengths, offsets and
+    values, and where each old id is among them.
+
+    A table's features run from one entry of `hash_size_offsets` to the next. The tables' sizes are
+    not used, so that an id past the end of one is not taken for a row of the next.
+    """
+    bags, features = len(offsets) - 1, len(hash_size_cumsum) - 1
+    batch = max(bags // features, 1)
+    bag = torch.repeat_interleave(offsets.diff(), output_size=len(indices))
+    first_bags = hash_size_offsets * batch
+    all_bags = torch.arange(bags, device=indices.device)
+    table_of = torch.searchsorted(first_bags, all_bags, right=True) - 1
+
+    order = indices.argsort()
+    tables, by_table = table_of[bag[order]].sort(stable=True)
+    order = order[by_table]
+    is_first = torch.ones_like(order, dtype=torch.bool)
+    is_first[1:] = (indices[order].diff() != 0) | (tables.diff() != 0)
+    reverse = torch.empty_like(order).scatter_(0, order, is_first.cumsum(0) - 1)
+
+    counts = torch.bincount(tables[is_first], minlength=features)[table_of]
+    shares, place = first_bags.diff()[table_of], all_bags - first_bags[table_of]
+    lengths = counts // shares + (place < counts % shares)
+    return lengths, asynchronous_complete_cumsum(lengths), indices[order[is_first]], reverse
+
+
 # ---- Padding ----
 
 

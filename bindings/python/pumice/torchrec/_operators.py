@@ -23,6 +23,7 @@ FUNCTIONS: tuple[Callable[..., Any], ...] = (
     _jagged.invert_permute,
     _jagged.jagged_2d_to_dense,
     _jagged.jagged_to_padded_dense,
+    _jagged.jagged_unique_indices,
     _jagged.keyed_jagged_index_select_dim1,
     _jagged.offsets_range,
     _jagged.permute_1D_sparse_data,
