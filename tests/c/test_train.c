@@ -405,7 +405,8 @@ static uint64_t workspace_for(int64_t rows, int64_t count)
 static void the_workspace_grows_with_the_batch_alone(void **state)
 {
     uint64_t bytes = workspace_for(100000000, 1000000);
-    assert_int_equal(workspace_for(100000000000, 1000000), bytes);
+    /* On a GPU each further pass of the sort has a few counts of its own. */
+    assert_in_range(workspace_for(100000000000, 1000000), bytes, bytes + bytes / 100);
     assert_in_range(workspace_for(100000000, 10000000), 8 * bytes, 10 * bytes + MIB);
 }
 

@@ -35,12 +35,11 @@ python_test(amd_tiles emulator/test_tiles.py)
 python_test(amd_families emulator/test_families.py)
 set_tests_properties(amd_families PROPERTIES COST 2000) # the longest starts first
 
-# Only `make test-amd` runs these. The targets go in two halves, to use two cores.
+# Only `make test-amd` runs these.
 function(amd_test name file)
-  add_test(NAME amd_${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/emulator/${file} ${ARGN}
+  add_test(NAME amd_${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/emulator/${file}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} CONFIGURATIONS amd)
   set_tests_properties(amd_${name} PROPERTIES LABELS amd ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
 endfunction()
-amd_test(gcn_and_cdna test_targets.py -k gfx9)
-amd_test(rdna test_targets.py -k "not gfx9")
+amd_test(targets test_targets.py)
 amd_test(programs test_programs.py)

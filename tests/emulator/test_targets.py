@@ -26,5 +26,6 @@ def test_every_kernel_of_code_that_differs_runs_and_is_right(target):
 
 @pytest.mark.parametrize("target", AMD_TARGETS)
 def test_shared_code_loads_and_is_right(target):
-    said = pumice("selftest", "--cases=2", "--size=40", env=on_emulator(target)).stdout
-    assert f"Kernels  {target}\n" in said
+    """This kernel has a module for each type: the chip's own in f16, and else its family's."""
+    options = ["--kernel=portable-64x64", "--cases=2", "--size=40"]
+    assert f"Kernels  {target}\n" in pumice("selftest", *options, env=on_emulator(target)).stdout
