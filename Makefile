@@ -7,7 +7,9 @@ PUMICE_FORTRAN ?= ON
 PREFIX ?= /usr/local
 PUMICE_TEST_DATA ?= $(abspath ../shared/data)
 export PUMICE_TEST_DATA
+# Python looks for bytecode only there, so if it wrote none it would compile PyTorch at every start.
 export PYTHONPYCACHEPREFIX = $(CURDIR)/build/pycache
+unexport PYTHONDONTWRITEBYTECODE
 COMMA = ,
 MAKEFLAGS += --no-print-directory
 
@@ -26,7 +28,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install with-tests with-frameworks test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench lint format clean
+.PHONY: all run install with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -103,12 +105,15 @@ bench: all $(PEERS)/pytest
 
 lint: $(LINTERS)/ruff
 	@scripts/install-packages build mpi kernels tests linters python hip
-	scripts/lint $(LINTERS)
+	JOBS=$(JOBS) scripts/lint $(LINTERS)
 
 format: $(LINTERS)/ruff
 	@scripts/install-packages linters
 	git ls-files -z '*.c' '*.h' | xargs -0 $$(scripts/find-llvm clang-format) -i
 	$(LINTERS)/ruff format .
+
+# What pip installs for the tests and the linters, which can then come while the library builds.
+downloads: $(FRAMEWORKS)/pytest $(TORCHREC_VERSIONS:%=build/torchrec/%) $(LINTERS)/ruff
 
 $(PEERS)/pytest: bench/requirements.txt
 $(FRAMEWORKS)/pytest: tests/package/requirements.txt

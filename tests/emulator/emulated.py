@@ -21,6 +21,8 @@ AMD_TARGETS = [target for target in built_targets() if target.startswith("gfx")]
 RUN_FORWARDS = ["gfx900", "gfx908", "gfx942", "gfx1010", "gfx1100"]
 RUN_IN_REVERSE = ["gfx906", "gfx90a", "gfx950", "gfx1030", "gfx1151", "gfx1201"]
 
+CASES = 16  # random ones, for each kernel
+
 # An APU reads a host table where it lies, and so has no cache to write back.
 CACHE_KERNELS = {"stage/list_dirty", "stage/write_back"}
 
@@ -146,14 +148,15 @@ def reachable_kernels(target):
 def check_selftest(target, kernels=None, **env):
     """`pumice selftest` must pass, and must launch those kernels, or else every one.
 
-    If they are all GEMM's tiles, only those are tested."""
+    If they are all GEMM's tiles, only those are tested. Each target has random cases of its own."""
     kernels = kernels or reachable_kernels(target)
     assert kernels
     tiles = [re.fullmatch(r"gemm_([a-z\d]+)_\w+_(\d+x\d+)", code.module) for code, _ in kernels]
     runs = {("--kernel", f"{tile[1]}-{tile[2]}") for tile in tiles} if all(tiles) else {()}
     env = on_emulator(target, EMULATED_COUNTS="counts", **env)
+    random = ("--cases", CASES, "--seed", 1 + CASES * AMD_TARGETS.index(target))
     for options in sorted(runs):
-        assert f"Kernels  {target}\n" in pumice("selftest", *options, env=env).stdout
+        assert f"Kernels  {target}\n" in pumice("selftest", *random, *options, env=env).stdout
     launched = set(re.findall(r"^kernel=(\S+) module=(\S+)", Path("counts").read_text(), re.M))
     never_ran = sorted(
         f"{code.module}/{kernel}"
