@@ -31,10 +31,12 @@ modules(gemm_arrange gemm/arrange.c)
 modules(gemm_repack gemm/repack.c)
 modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
 
-modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt
-        TILE 128x256 128x224 128x192 128x160 128x128 128x96 128x64 REQUIRES wgmma THREADS 384 BLOCKS 1)
-modules(gemm_hopper gemm/hopper/kernel.c TYPE f16 bf16 LAYOUT nn nt tn tt
-        TILE 64x128 64x96 64x64 REQUIRES wgmma THREADS 256 BLOCKS 1)
+set(hopper gemm/hopper/kernel.c REQUIRES wgmma THREADS 384 BLOCKS 1)
+modules(gemm_hopper ${hopper} TYPE f16 bf16 LAYOUT nn nt tn tt DEFINE TALL=0)
+modules(gemm_hopper ${hopper} TYPE f32 LAYOUT nt DEFINE TALL=0)
+modules(gemm_hopper_tall ${hopper} TYPE f16 bf16 LAYOUT nn nt tn tt DEFINE TALL=1)
+modules(gemm_hopper_tall ${hopper} TYPE f32 LAYOUT nt DEFINE TALL=1)
+modules(gemm_transpose gemm/hopper/transpose.c REQUIRES wgmma)
 
 modules(gemm_mma gemm/mma/kernel.c TYPE f16 TILE 128x128 64x64 REQUIRES mma THREADS 128 BLOCKS 2)
 modules(gemm_mma gemm/mma/kernel.c TYPE bf16 TILE 128x128 64x64 REQUIRES mma_80 THREADS 128 BLOCKS 2)

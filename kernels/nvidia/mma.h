@@ -35,6 +35,15 @@ PUMICE_INLINE void stmatrix(uint32_t row, pumice_u32x4 words)
                      : "memory");
 }
 
+/* The same, with each of the four transposed. */
+PUMICE_INLINE void stmatrix_transposed(uint32_t row, pumice_u32x4 words)
+{
+    __asm__ volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+        : "memory");
+}
+
 PUMICE_INLINE uint32_t round_to_tf32(float value)
 {
     uint32_t bits;

@@ -26,13 +26,13 @@ struct tma_box {
         "{ .reg .b64 soon; createpolicy.fractional.L2::evict_first.b64 soon;"                \
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" manner \
         " [%0], [%1, {%2, %3, %4}], [%5]" extras "; }" ::"r"(to),                            \
-        TMA_OPERANDS(box), "r"(barrier), "n"(multicast)                                      \
+        TMA_OPERANDS(box), "r"(barrier), "h"(multicast)                                      \
         : "memory")
 
 /* Loads the box, and counts its bytes on the mbarrier. `multicast` has a bit for each block of the
  * cluster that gets it, or is 0 for this block alone. With `evict_first` the box is the first thing
- * that the L2 cache gives up. Both are constants. */
-PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier, int multicast,
+ * that the L2 cache gives up. Otherwise there is no hint, as even evict_normal slows some loads. */
+PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier, uint16_t multicast,
                             bool evict_first)
 {
     if (multicast && evict_first)
@@ -43,13 +43,6 @@ PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier, i
         TMA_LOAD(".L2::cache_hint", ", soon");
     else
         TMA_LOAD("", "");
-}
-
-/* Brings the box into the L2 cache. */
-PUMICE_INLINE void tma_prefetch(struct tma_box box)
-{
-    __asm__ volatile(
-        "cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::TMA_OPERANDS(box));
 }
 
 PUMICE_INLINE void tma_prefetch_map(uint64_t map)

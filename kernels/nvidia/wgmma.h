@@ -4,13 +4,15 @@
 
 #include "kernels/element.h"
 
-/* Describes an operand that TMA has laid out with the 128-byte swizzle, in boxes of 64 x 64 halves:
- * 8 rows are 1,024 bytes, and the next 64 lines are 8,192 bytes on. */
-PUMICE_INLINE uint64_t wgmma_descriptor(uint32_t address)
+/* The low word of the descriptor of an operand that TMA has laid out with the 128-byte swizzle. If
+ * it is MN-major, its boxes are 64 x 64 halves, and so the next 64 lines are 8,192 bytes on. */
+PUMICE_INLINE uint32_t wgmma_descriptor(uint32_t address)
 {
-    const uint64_t next_lines = 8192 / 16, next_rows = 1024 / 16, swizzle_128 = 1;
-    return (address & 0x3ffff) / 16 | next_lines << 16 | next_rows << 32 | swizzle_128 << 62;
+    return (address & 0x3ffff) / 16 | 8192 / 16 << 16;
 }
+
+/* The high word: 8 rows are 1,024 bytes, and the swizzle is of 128. */
+enum { WGMMA_LAYOUT_WORD = 1024 / 16 | 1 << 30 };
 
 /* Comes before the first product of a group. */
 PUMICE_INLINE void wgmma_fence(void)
@@ -30,62 +32,88 @@ PUMICE_INLINE void wgmma_wait(int pending)
 }
 
 /* clang-format off */
-/* The instruction names each accumulator, so each n has a list of names and one of operands. */
-#define WGMMA_NAMES_32 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define WGMMA_NAMES_64 WGMMA_NAMES_32 \
-    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define WGMMA_NAMES_96 WGMMA_NAMES_64 \
-    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define WGMMA_NAMES_128 WGMMA_NAMES_96 \
-    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define WGMMA_NAMES_160 WGMMA_NAMES_128 \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define WGMMA_NAMES_192 WGMMA_NAMES_160 \
-    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define WGMMA_NAMES_224 WGMMA_NAMES_192 \
-    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
-#define WGMMA_NAMES_256 WGMMA_NAMES_224 \
-    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+/* The instruction names each accumulator, so each n has a list of names. */
+#define WGMMA_8 "%0, %1, %2, %3"
+#define WGMMA_16 WGMMA_8 ", %4, %5, %6, %7"
+#define WGMMA_24 WGMMA_16 ", %8, %9, %10, %11"
+#define WGMMA_32 WGMMA_24 ", %12, %13, %14, %15"
+#define WGMMA_40 WGMMA_32 ", %16, %17, %18, %19"
+#define WGMMA_48 WGMMA_40 ", %20, %21, %22, %23"
+#define WGMMA_56 WGMMA_48 ", %24, %25, %26, %27"
+#define WGMMA_64 WGMMA_56 ", %28, %29, %30, %31"
+#define WGMMA_72 WGMMA_64 ", %32, %33, %34, %35"
+#define WGMMA_80 WGMMA_72 ", %36, %37, %38, %39"
+#define WGMMA_88 WGMMA_80 ", %40, %41, %42, %43"
+#define WGMMA_96 WGMMA_88 ", %44, %45, %46, %47"
+#define WGMMA_104 WGMMA_96 ", %48, %49, %50, %51"
+#define WGMMA_112 WGMMA_104 ", %52, %53, %54, %55"
+#define WGMMA_120 WGMMA_112 ", %56, %57, %58, %59"
+#define WGMMA_128 WGMMA_120 ", %60, %61, %62, %63"
+#define WGMMA_136 WGMMA_128 ", %64, %65, %66, %67"
+#define WGMMA_144 WGMMA_136 ", %68, %69, %70, %71"
+#define WGMMA_152 WGMMA_144 ", %72, %73, %74, %75"
+#define WGMMA_160 WGMMA_152 ", %76, %77, %78, %79"
+#define WGMMA_168 WGMMA_160 ", %80, %81, %82, %83"
+#define WGMMA_176 WGMMA_168 ", %84, %85, %86, %87"
+#define WGMMA_184 WGMMA_176 ", %88, %89, %90, %91"
+#define WGMMA_192 WGMMA_184 ", %92, %93, %94, %95"
+#define WGMMA_200 WGMMA_192 ", %96, %97, %98, %99"
+#define WGMMA_208 WGMMA_200 ", %100, %101, %102, %103"
+#define WGMMA_216 WGMMA_208 ", %104, %105, %106, %107"
+#define WGMMA_224 WGMMA_216 ", %108, %109, %110, %111"
+#define WGMMA_232 WGMMA_224 ", %112, %113, %114, %115"
+#define WGMMA_240 WGMMA_232 ", %116, %117, %118, %119"
+#define WGMMA_248 WGMMA_240 ", %120, %121, %122, %123"
+#define WGMMA_256 WGMMA_248 ", %124, %125, %126, %127"
 
-#define WGMMA_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define WGMMA_16(i) WGMMA_4(i), WGMMA_4((i) + 4), WGMMA_4((i) + 8), WGMMA_4((i) + 12)
-#define WGMMA_D_32 WGMMA_16(0)
-#define WGMMA_D_64 WGMMA_D_32, WGMMA_16(16)
-#define WGMMA_D_96 WGMMA_D_64, WGMMA_16(32)
-#define WGMMA_D_128 WGMMA_D_96, WGMMA_16(48)
-#define WGMMA_D_160 WGMMA_D_128, WGMMA_16(64)
-#define WGMMA_D_192 WGMMA_D_160, WGMMA_16(80)
-#define WGMMA_D_224 WGMMA_D_192, WGMMA_16(96)
-#define WGMMA_D_256 WGMMA_D_224, WGMMA_16(112)
+/* Applies a macro to each n. */
+#define EACH_WGMMA_WIDTH(X)                                                                    \
+    X(8)   X(16)  X(24)  X(32)  X(40)  X(48)  X(56)  X(64)  X(72)  X(80)  X(88)  X(96)  X(104) \
+    X(112) X(120) X(128) X(136) X(144) X(152) X(160) X(168) X(176) X(184) X(192) X(200) X(208) \
+    X(216) X(224) X(232) X(240) X(248) X(256)
 
-#define WGMMA_OF(n, types)                                                                      \
-    __asm__ volatile("{ .reg .pred add; setp.ne.b32 add, %[add], 0;"                            \
-                     "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types                    \
-                     " {" WGMMA_NAMES_##n "}, %[a], %[b], add, 1, 1, %[ta], %[tb]; }"           \
-                     : WGMMA_D_##n                                                              \
-                     : [a] "l"(a), [b] "l"(b), [add] "r"((int)add),                             \
-                       [ta] "n"(!a_k_major), [tb] "n"(!b_k_major))
+/* A thread's accumulators. A narrower product leaves the last ones alone, and they take no registers. */
+enum { WGMMA_ACCUMULATORS = 128 };
+#define WGMMA_D4(d, i) "+f"((d)[i]), "+f"((d)[(i) + 1]), "+f"((d)[(i) + 2]), "+f"((d)[(i) + 3])
+#define WGMMA_D16(d, i) WGMMA_D4(d, i), WGMMA_D4(d, (i) + 4), WGMMA_D4(d, (i) + 8), WGMMA_D4(d, (i) + 12)
+#define WGMMA_D64(d, i) WGMMA_D16(d, i), WGMMA_D16(d, (i) + 16), WGMMA_D16(d, (i) + 32), WGMMA_D16(d, (i) + 48)
+#define WGMMA_D(d) WGMMA_D64(d, 0), WGMMA_D64(d, 64)
 
-/* DEFINE_WGMMA(n), for a multiple of 32 up to 256, defines two functions.
- *
- * wgmma starts d = A B, or with `add` d += A B, for 16 k. `a` and `b` are descriptors, and the type
- * and the layouts are constants. wgmma_results follows wgmma_wait, and keeps the compiler from
- * reading the accumulators any earlier. */
-#define DEFINE_WGMMA(n) DEFINE_WGMMA_FOR(n)
-#define DEFINE_WGMMA_FOR(n)                                                                     \
-    PUMICE_INLINE void wgmma(pumice_type type, float *d, uint64_t a, bool a_k_major,            \
-                             uint64_t b, bool b_k_major, bool add)                              \
-    {                                                                                           \
-        if (type == PUMICE_F16)                                                                 \
-            WGMMA_OF(n, "f16.f16");                                                             \
-        else if (type == PUMICE_BF16)                                                           \
-            WGMMA_OF(n, "bf16.bf16");                                                           \
-        else                                                                                    \
-            unhandled_type();                                                                   \
-    }                                                                                           \
-    PUMICE_INLINE void wgmma_results(float *d)                                                  \
-    {                                                                                           \
-        __asm__ volatile("" : WGMMA_D_##n);                                                     \
-    }
+/* A step moves on by 32 bytes of k: along a K-major row, or down 16 rows that are MN-major. */
+#define WGMMA_STEP(n, form, layouts)                                                           \
+    "mov.b64 a, {at, %[high]}; mov.b64 b, {bt, %[high]};"                                      \
+    "wgmma.mma_async.sync.aligned.m64n" #n form " {" WGMMA_##n "}, a, b, add, 1, 1" layouts ";" \
+    "add.u32 at, at, %[a_step]; add.u32 bt, bt, %[b_step]; setp.eq.b32 add, 0, 0;"
+
+#define WGMMA_FOUR_STEPS(n, form, layouts, d, first_a, a_k_major, first_b, b_k_major, adds)    \
+    __asm__ volatile("{ .reg .pred add; .reg .b32 at, bt; .reg .b64 a, b;"                     \
+                     "setp.ne.b32 add, %[add], 0; mov.b32 at, %[a]; mov.b32 bt, %[b];"         \
+                     WGMMA_STEP(n, form, layouts) WGMMA_STEP(n, form, layouts)                 \
+                     WGMMA_STEP(n, form, layouts) WGMMA_STEP(n, form, layouts) "}"             \
+                     : WGMMA_D(d)                                                              \
+                     : [a] "r"(first_a), [b] "r"(first_b), [add] "r"((int)(adds)),             \
+                       [high] "n"(WGMMA_LAYOUT_WORD),                                          \
+                       [ta] "n"(!(a_k_major)), [a_step] "n"((a_k_major) ? 2 : 128),            \
+                       [tb] "n"(!(b_k_major)), [b_step] "n"((b_k_major) ? 2 : 128))
+
+/* WGMMA(type, n, d, a, a_k_major, b, b_k_major, adds) starts d = A B, or with `adds` d += A B, for
+ * 128 bytes of k. `a` and `b` are descriptors, `n` is a literal, and the type and the layouts are
+ * constants. f32 is multiplied as TF32, and must be K-major. */
+#define WGMMA(type, n, ...)                                                                    \
+    do {                                                                                       \
+        if ((type) == PUMICE_F16)                                                              \
+            WGMMA_FOUR_STEPS(n, "k16.f32.f16.f16", ", %[ta], %[tb]", __VA_ARGS__);             \
+        else if ((type) == PUMICE_BF16)                                                        \
+            WGMMA_FOUR_STEPS(n, "k16.f32.bf16.bf16", ", %[ta], %[tb]", __VA_ARGS__);           \
+        else if ((type) == PUMICE_F32)                                                         \
+            WGMMA_FOUR_STEPS(n, "k8.f32.tf32.tf32", "", __VA_ARGS__);                          \
+        else                                                                                   \
+            unhandled_type();                                                                  \
+    } while (0)
 /* clang-format on */
+
+/* Follows wgmma_wait, and keeps the compiler from reading the accumulators any earlier. */
+PUMICE_INLINE void wgmma_results(float *d)
+{
+    __asm__ volatile("" : WGMMA_D(d));
+}

@@ -64,6 +64,7 @@ struct tensor_layout {
     int64_t rows, columns, stride;
     int box_rows, box_columns;
     int64_t batch, batch_stride;
+    bool rounds_to_tf32; /* as it loads */
 };
 
 /* CPU code that an operation submits in place of a kernel. */

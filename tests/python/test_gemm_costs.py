@@ -34,7 +34,7 @@ def test_f32_goes_to_the_f64_tensor_cores_only_where_they_are_fast():
 
 
 def test_a_refusal_names_the_types_that_the_manifest_has():
-    assert "hopper-128x256 takes only f16 and bf16" in explained(np.float32)
+    assert "hopper-256x192 takes only f16 and bf16" in explained(np.float32)
 
 
 def test_the_model_chooses_well_by_the_kept_timings(fit):

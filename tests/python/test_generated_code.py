@@ -140,8 +140,9 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
         ("sm_.*", "gemm_mma_f16_128x128", r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.f16"),
         ("sm_(80|90a)", "gemm_dmma_f64_128x64", r"mma\.sync\.aligned\.m\d+n8k\d\.row\.col\.f64"),
         ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),
-        ("sm_90a", "gemm_hopper_bf16_nn_128x256", r"wgmma\.mma_async"),
-        ("sm_90a", "gemm_hopper_f16_tt_64x64", r"cp\.async\.bulk\.tensor"),
+        ("sm_90a", "gemm_hopper_bf16_nn", r"wgmma\.mma_async"),
+        ("sm_90a", "gemm_hopper_tall_f32_nt", r"wgmma\.mma_async.*n192k8\.f32\.tf32"),
+        ("sm_90a", "gemm_hopper_f16_tt", r"cp\.async\.bulk\.tensor"),
     ],
 )
 def test_matrix_instructions_are_there(modules, pattern, module, instruction):

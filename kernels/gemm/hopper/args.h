@@ -4,11 +4,19 @@
 #include "kernels/gemm/args.h"
 
 enum {
-    /* TMA loads this many lines by this many k, since 64 halves are the 128 bytes of a swizzle. */
-    HOPPER_BOX = 64,
-    HOPPER_WARP_ROWS = 16,       /* a warp's share of wgmma's 64 */
+    HOPPER_SWIZZLE_BYTES = 128, /* a row of whatever TMA moves, and so a stage's depth in k */
+    HOPPER_BOX = 64,            /* halves in such a row */
+    HOPPER_GROUP_ROWS = 64,     /* of one wgmma, which a warpgroup runs */
+    HOPPER_WARP_ROWS = 16,      /* a warp's share of those */
+    HOPPER_WIDEST = 256,        /* wgmma's n */
+    /* Two consumers take this many rows. In a tall tile, which has more, one or both take a second
+     * group of rows, and so have registers for fewer columns. */
+    HOPPER_UPPER_ROWS = 2 * HOPPER_GROUP_ROWS,
+    HOPPER_NARROWEST_TALL = 136,
+    HOPPER_WIDEST_TALL = 192,
     HOPPER_STAGING_BYTES = 4096, /* a warp's rows of a box, once in f32 or twice in halves */
     HOPPER_LARGEST_CLUSTER = 8,  /* that a launch gets without asking for more */
+    HOPPER_MOST_STAGES = 16,
 
     /* A block may have 227 KiB: the stages, eight warps' staging, and 2 KiB for the barriers and
      * for alignment. */
@@ -16,20 +24,45 @@ enum {
     HOPPER_SHARED_BYTES = HOPPER_PIPELINE_BYTES + 8 * HOPPER_STAGING_BYTES + 2048,
 };
 
-/* B takes whole boxes. */
-#define HOPPER_STAGE_BYTES(bytes, m, n) \
-    (((m) + ((n) + HOPPER_BOX - 1) / HOPPER_BOX * HOPPER_BOX) * HOPPER_BOX * (bytes))
+/* A tile's width is a multiple of this. An MN-major B is loaded in whole boxes, so finer steps
+ * would save it little. */
+#define HOPPER_WIDTH_STEP(b_k_major) ((b_k_major) ? 8 : 32)
 
 struct tensor_map {
     _Alignas(64) uint64_t words[16];
 };
 
+/* How a stage gets its part of one operand. The blocks of a cluster that need the same lines take
+ * the boxes in turn, and each multicasts its own. A K-major operand has a box for each of them. */
+struct hopper_loads {
+    uint32_t boxes, box_lines; /* a box takes HOPPER_SWIZZLE_BYTES for each line */
+    uint32_t sharers;
+    uint32_t mask; /* a bit for each block that shares with the cluster's first */
+};
+
 typedef struct {
     struct tensor_map a_map, b_map, c_map;
-    gemm_work work;        /* a tile row is as high as a multicast cluster's tiles together */
-    uint32_t multicast;    /* the blocks that share their loads of B: 1 or 2 */
-    uint32_t loaded_bytes; /* what TMA brings into a stage */
-    bool cluster_split_k;  /* a cluster holds a tile's splits, and adds them up */
-    bool stores_halves;    /* store_halves() can finish C */
-    bool c_mapped;         /* and by TMA, with c_map */
+    /* Its tiles are those of whole clusters. If `swapped`, it describes the product B'A', which is
+     * stored transposed. */
+    gemm_work work;
+    struct hopper_loads a_loads, b_loads;
+    uint32_t tile_m, tile_n;
+    uint32_t consumer_warps;
+    uint32_t stages, stage_bytes;
+    uint32_t cluster_m_bits; /* a multicast cluster is 2 to this many tiles high */
+    uint32_t multicast;      /* its blocks, or 1 */
+    bool swapped;
+    bool cluster_split_k; /* a cluster holds a tile's splits, and adds them up */
+    bool stores_halves;   /* store_halves() can finish C */
+    bool c_aligned;       /* to 16 bytes; unless `swapped`, c_map then describes it */
 } hopper_args;
+
+/* For transpose.c, in which a block takes a square of this side. */
+enum { TRANSPOSED_SIDE = 64 };
+
+typedef struct {
+    const float *from;
+    float *to; /* the layers follow one another */
+    int64_t from_stride, from_step, to_stride;
+    uint32_t rows, columns; /* of `from` */
+} transpose_args;

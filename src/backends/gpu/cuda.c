@@ -131,7 +131,7 @@ static int launch_extended(void *stream, const struct launch *launch)
     return cuda.launch(&configuration, launch->function, arguments, NULL);
 }
 
-/* TMA only moves bits, so each element type goes as the unsigned integer of its size. */
+/* But for TF32, TMA only moves bits, so an element goes as the unsigned integer of its size. */
 static int tensor_map(const struct tensor_layout *layout, void *map)
 {
     static const int types[] = {[1] = CUDA_TENSOR_UINT8,
@@ -144,8 +144,9 @@ static int tensor_map(const struct tensor_layout *layout, void *map)
                                      (uint64_t)(layout->batch_stride * layout->element_bytes)};
     const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1};
     const uint32_t steps[] = {1, 1, 1};
-    return cuda.tensor_map(map, types[layout->element_bytes], 3, layout->data, sizes, stride_bytes,
-                           box, steps, 0, CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
+    int type = layout->rounds_to_tf32 ? CUDA_TENSOR_TF32 : types[layout->element_bytes];
+    return cuda.tensor_map(map, type, 3, layout->data, sizes, stride_bytes, box, steps, 0,
+                           CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
 }
 
 struct driver cuda_driver = {

@@ -8,16 +8,28 @@
 /* These are an H200's. NVIDIA's other GPUs are slower in most respects at once. */
 const struct gemm_rates gemm_rates = {
     .start_ns = 2220,
-    .memory_rate = 29.2,
+    .memory_rate = 34.1,
     .cache_rate = 82.6,
-    .straddling = 0.51,
-    .cluster_split_ns = 280,
-    .cluster_value_ns = 0.067,
-    .sum_ns = 2500,
-    .sum_rate = 36,
-    .repack_ns = 2110,
-    .repack_rate = 8.7,
-    .unaligned_store_ns = 0.04,
+    .straddling = 0.46,
+    .cluster_split_ns = 253,
+    .cluster_value_ns = 0.138,
+    .sum_ns = 2700,
+    .sum_rate = 25,
+    .repack_ns = 900,
+    .repack_rate = 20,
+    .unaligned_store_ns = 0.03,
+    .wgmma_ns = 0.282,
+    .wgmma_least_ns = 1.05,
+    .wgmma_column_ns = 0.0091,
+    .intake_rate = 151,
+    .tma_rate = 102,
+    .multicast_ns = 267,
+    .wgmma_tile_ns = 369,
+    .wgmma_value_ns = 0.048,
+    .swapped_value_ns = 0.064,
+    .swapped_slow_ns = 900,
+    .swapped_slow_value_ns = 0.33,
+    .tall_store_factor = 1.35,
 };
 
 enum { CACHE_LINE = 128 };
@@ -39,20 +51,52 @@ struct cost_terms usual_terms(struct cost_query query)
     };
 }
 
+double straddling_factor(struct cost_query query, int64_t row_length)
+{
+    bool straddles = row_length * pumice_type_bytes(query.shape->type) % CACHE_LINE != 0;
+    return straddles && query.shape->aligned ? 1 + query.rates->straddling
+                                             : 1; /* or it is repacked */
+}
+
 /* The bytes that a tile loads for each k. */
 static double tile_traffic(struct cost_query query, struct cost_terms terms)
 {
     const struct gemm_shape *shape = query.shape;
-    int64_t bytes = pumice_type_bytes(shape->type);
-    bool a_straddles = (shape->transpose_a ? shape->m : shape->k) * bytes % CACHE_LINE != 0;
-    bool b_straddles = (shape->transpose_b ? shape->k : shape->n) * bytes % CACHE_LINE != 0;
-    double extra = shape->aligned ? query.rates->straddling : 0; /* otherwise they are repacked */
-    return (double)bytes * (terms.loaded_rows * (1 + extra * a_straddles) +
-                            terms.loaded_columns * (1 + extra * b_straddles));
+    return pumice_type_bytes(shape->type) *
+           (terms.loaded_rows * straddling_factor(query, shape->transpose_a ? shape->m : shape->k) +
+            terms.loaded_columns *
+                straddling_factor(query, shape->transpose_b ? shape->k : shape->n));
 }
 
-/* The longest of three times that overlap, though never perfectly. */
-static double overlapped(double a, double b, double c)
+static double units_of(struct cost_query query)
+{
+    return query.call->queue->device->chip->compute_units;
+}
+
+static double operand_bytes(struct cost_query query)
+{
+    const struct gemm_shape *shape = query.shape;
+    return pumice_type_bytes(shape->type) * query.call->products *
+           (1 / (double)MAX(shape->m, 1) + 1 / (double)MAX(shape->n, 1));
+}
+
+double least_bytes(struct cost_query query)
+{
+    return operand_bytes(query) + pumice_type_bytes(query.shape->type) * query.call->outputs;
+}
+
+double memory_ns(struct cost_query query, double bytes)
+{
+    return bytes / (query.rates->memory_rate * units_of(query));
+}
+
+double repack_ns(struct cost_query query)
+{
+    return query.rates->repack_ns +
+           operand_bytes(query) / (query.rates->repack_rate * units_of(query));
+}
+
+double overlapped(double a, double b, double c)
 {
     return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
 }
@@ -63,12 +107,10 @@ double total_cost(struct cost_query query, struct cost_terms terms)
     const struct gemm_shape *shape = query.shape;
     const struct gemm_rates *rates = query.rates;
     const struct tile_times *times = &call->kernel->times;
-    double units = call->queue->device->chip->compute_units, bytes = pumice_type_bytes(shape->type);
+    double units = units_of(query);
     double mean_k = call->products / MAX(call->outputs, 1);
     double depth = call->groups ? mean_k : (double)round_up(call->work.split_depth, 32);
     double blocks = (double)gemm_tiles(call) * call->work.splits, waves = ceil(blocks / units);
-    double operand_bytes =
-        bytes * call->products * (1 / (double)MAX(shape->m, 1) + 1 / (double)MAX(shape->n, 1));
 
     /* The units take tiles in waves, and a wave costs the same full or not. */
     double tile_ns = depth * terms.k_ns + times->tile_ns +
@@ -77,10 +119,8 @@ double total_cost(struct cost_query query, struct cost_terms terms)
         rates->start_ns + terms.split_k_ns +
         overlapped(waves * tile_ns + depth * times->wait_ns,
                    blocks * depth * tile_traffic(query, terms) / (rates->cache_rate * units),
-                   (operand_bytes + bytes * call->outputs) / (rates->memory_rate * units));
-    if (terms.repacks)
-        ns += rates->repack_ns + operand_bytes / (rates->repack_rate * units);
-    return ns;
+                   memory_ns(query, least_bytes(query)));
+    return ns + (terms.repacks ? repack_ns(query) : 0);
 }
 
 double usual_cost(struct cost_query query)
@@ -94,5 +134,5 @@ double streaming_cost(struct cost_query query, struct streaming_terms terms)
     double each = ceil(terms.blocks / units), waves = ceil(each / terms.resident);
     return query.rates->start_ns + usual_terms(query).split_k_ns +
            overlapped(each * terms.block_ns, waves * (terms.wait_ns + terms.block_ns),
-                      terms.bytes / (query.rates->memory_rate * units));
+                      memory_ns(query, terms.bytes));
 }

@@ -25,6 +25,14 @@ struct gemm_rates {
     double sum_ns, sum_rate;                   /* split-K through the workspace */
     double repack_ns, repack_rate;
     double unaligned_store_ns; /* for each value of an unaligned C */
+
+    /* Hopper's kernel, whose tiles vary. The first three are for each k, in halves. */
+    double wgmma_ns;                        /* for each 1,024 values of a tile */
+    double wgmma_least_ns, wgmma_column_ns; /* for a tile too small to keep the cores busy */
+    double intake_rate, tma_rate;           /* into an SM, and out of the cache */
+    double multicast_ns;                    /* to start such a cluster */
+    double wgmma_tile_ns, wgmma_value_ns;   /* to store a tile */
+    double swapped_value_ns, swapped_slow_ns, swapped_slow_value_ns, tall_store_factor;
 };
 
 extern const struct gemm_rates gemm_rates;
@@ -45,6 +53,18 @@ struct cost_terms {
 };
 
 struct cost_terms usual_terms(struct cost_query query);
+
+/* The longest of three times that overlap, though never perfectly. */
+double overlapped(double a, double b, double c);
+
+/* The bytes of A, B and C, and the time that the memory takes to move so many. */
+double least_bytes(struct cost_query query);
+double memory_ns(struct cost_query query, double bytes);
+
+double repack_ns(struct cost_query query);
+
+/* What multiplies the traffic for an operand whose stored rows have that many elements. */
+double straddling_factor(struct cost_query query, int64_t row_length);
 
 /* In nanoseconds. */
 double total_cost(struct cost_query query, struct cost_terms terms);

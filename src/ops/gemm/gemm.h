@@ -37,11 +37,11 @@ struct gemm_call {
 enum cluster_use { NO_CLUSTER, CLUSTER_MULTICAST, CLUSTER_SPLIT_K };
 
 struct gemm_family {
-    /* On a GPU: its modules in kernels/manifest.cmake, whether those differ by layout, and about
-     * how many of its blocks a compute unit runs at once. Without that last, k is never split. */
+    /* On a GPU: its modules in kernels/manifest.cmake, and about how many of its blocks a compute
+     * unit runs at once. Without that, k is never split. */
     enum family modules;
-    bool by_layout;
     int resident;
+    bool needs_alignment; /* of every row to 16 bytes, so that even a small operand is repacked */
 
     /* NULL, or a name for the way in which it rounds and orders its sums. In batch-invariant calls
      * all kernels with one name give an element the same bits, whatever the shape and the layout.
@@ -55,14 +55,16 @@ struct gemm_family {
     /* The rest may be NULL. */
     /* Why the kernel cannot do this product, or NULL. The manifest says which types it takes. */
     const char *(*refusal)(const struct gemm_call *);
+    /* Its module, if that does not go by the kernel's tile. */
+    struct variant (*variant)(const struct gemm_call *, pumice_type);
     enum cluster_use (*cluster_use)(const struct gemm_call *);
     int64_t (*workspace_bytes)(const struct gemm_call *);
     pumice_status (*load)(const struct gemm_call *); /* the other kernels that it will launch */
 };
 
-extern const struct gemm_family hopper_family, mma_family, dmma_family, tf32_family, mfma_family,
-    mfma32_family, wmma_family, fma_family, skinny_family, tiny_family, vector_family,
-    portable_family, cpu_family, reference_family;
+extern const struct gemm_family hopper_family, hopper_swapped_family, hopper_tf32_family,
+    mma_family, dmma_family, tf32_family, mfma_family, mfma32_family, wmma_family, fma_family,
+    skinny_family, tiny_family, vector_family, portable_family, cpu_family, reference_family;
 
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);

@@ -2,10 +2,15 @@
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
 
-#define HOPPER(m, n)                                                           \
-    {"hopper-" #m "x" #n, "Hopper's tensor cores (wgmma), fed by TMA", ON_GPU, \
-     .features = FEATURE_WGMMA | FEATURE_TMA},                                 \
-        &hopper_family, m, n
+#define WGMMA(name, family, m, n, about) \
+    {name "-" #m "x" #n, about, ON_GPU, .features = FEATURE_WGMMA | FEATURE_TMA}, &(family), m, n
+#define HOPPER(m, n) \
+    WGMMA("hopper", hopper_family, m, n, "Hopper's tensor cores (wgmma), fed by TMA")
+#define SWAPPED(m, n)                                    \
+    WGMMA("hopper-swapped", hopper_swapped_family, m, n, \
+          "Hopper's tensor cores (wgmma), with A and B swapped")
+#define WG_TF32(m, n) \
+    WGMMA("hopper-tf32", hopper_tf32_family, m, n, "Hopper's tensor cores (wgmma), in TF32")
 #define TILED(family, m, n, needs, about) \
     {#family "-" #m "x" #n, about, ON_GPU, .features = (needs)}, &family##_family, m, n
 #define MMA(m, n) TILED(mma, m, n, FEATURE_MMA, "NVIDIA's tensor cores (mma.sync)")
@@ -23,21 +28,54 @@
 #define PACKED(name, isa, about) \
     {name, "packed and threaded, " about, ON_CPU, isa}, &cpu_family, 1, 1
 
-/* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. On AMD's chips
- * amd_cost.c works them out instead. On the CPU they only give an order. */
+/* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. For Hopper's kernel
+ * and on AMD's chips, hopper_tiling.c and amd_cost.c work them out instead. On the CPU they only
+ * give an order. */
 /* clang-format off */
 static const struct gemm_kernel kernels[] = {
     /*                    k_ns  tile_ns  wait_ns */
-    {HOPPER(128, 256),   {8.79, 1270,    0}},
-    {HOPPER(128, 224),   {7.68, 1290,    0}},
-    {HOPPER(128, 192),   {6.47, 950,     0}},
-    {HOPPER(128, 160),   {5.62, 980,     0}},
-    {HOPPER(128, 128),   {4.35, 685,     0}},
-    {HOPPER(128, 96),    {3.88, 683,     0}},
-    {HOPPER(128, 64),    {2.85, 426,     0}},
-    {HOPPER(64, 128),    {2.8,  461,     0}},
-    {HOPPER(64, 96),     {2.78, 537,     0}},
-    {HOPPER(64, 64),     {1.88, 434,     0}},
+    {HOPPER(256, 192),  {0,    0,       0}},
+    {HOPPER(256, 160),  {0,    0,       0}},
+    {HOPPER(192, 192),  {0,    0,       0}},
+    {HOPPER(192, 160),  {0,    0,       0}},
+    {HOPPER(128, 256),  {0,    0,       0}},
+    {HOPPER(128, 224),  {0,    0,       0}},
+    {HOPPER(128, 192),  {0,    0,       0}},
+    {HOPPER(128, 160),  {0,    0,       0}},
+    {HOPPER(128, 128),  {0,    0,       0}},
+    {HOPPER(128, 96),   {0,    0,       0}},
+    {HOPPER(128, 64),   {0,    0,       0}},
+    {HOPPER(64, 128),   {0,    0,       0}},
+    {HOPPER(64, 96),    {0,    0,       0}},
+    {HOPPER(64, 64),    {0,    0,       0}},
+    {SWAPPED(192, 256), {0,    0,       0}},
+    {SWAPPED(160, 256), {0,    0,       0}},
+    {SWAPPED(192, 192), {0,    0,       0}},
+    {SWAPPED(160, 192), {0,    0,       0}},
+    {SWAPPED(256, 128), {0,    0,       0}},
+    {SWAPPED(224, 128), {0,    0,       0}},
+    {SWAPPED(192, 128), {0,    0,       0}},
+    {SWAPPED(160, 128), {0,    0,       0}},
+    {SWAPPED(128, 128), {0,    0,       0}},
+    {SWAPPED(96, 128),  {0,    0,       0}},
+    {SWAPPED(64, 128),  {0,    0,       0}},
+    {SWAPPED(32, 128),  {0,    0,       0}},
+    {SWAPPED(192, 64),  {0,    0,       0}},
+    {SWAPPED(128, 64),  {0,    0,       0}},
+    {SWAPPED(96, 64),   {0,    0,       0}},
+    {SWAPPED(64, 64),   {0,    0,       0}},
+    {SWAPPED(32, 64),   {0,    0,       0}},
+    {WG_TF32(256, 192), {0,    0,       0}},
+    {WG_TF32(256, 160), {0,    0,       0}},
+    {WG_TF32(192, 192), {0,    0,       0}},
+    {WG_TF32(192, 160), {0,    0,       0}},
+    {WG_TF32(128, 256), {0,    0,       0}},
+    {WG_TF32(128, 224), {0,    0,       0}},
+    {WG_TF32(128, 192), {0,    0,       0}},
+    {WG_TF32(128, 160), {0,    0,       0}},
+    {WG_TF32(128, 128), {0,    0,       0}},
+    {WG_TF32(128, 64),  {0,    0,       0}},
+    {WG_TF32(64, 64),   {0,    0,       0}},
     {MMA(128, 128),      {11.1, 2900,    3.4}},
     {MMA(64, 64),        {4.2,  460,     4}},
     {TF32(128, 64),      {23.2, 480,     6}},

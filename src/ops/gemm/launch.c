@@ -76,10 +76,9 @@ pumice_status gemm_enqueue_tiles(const struct gemm_call *call, const pumice_kern
 struct variant gemm_variant(const struct gemm_call *call, pumice_type type)
 {
     const struct gemm_kernel *kernel = call->kernel;
-    const gemm_args *args = &call->work.first;
-    enum gemm_layout layout = LAYOUT_OF(is_k_major(args->a), is_k_major(args->b));
-    return VARIANT(kernel->family->modules, type, kernel->family->by_layout ? layout : LAYOUT_ANY,
-                   kernel->tile_m, kernel->tile_n);
+    if (kernel->family->variant)
+        return kernel->family->variant(call, type);
+    return VARIANT(kernel->family->modules, type, LAYOUT_ANY, kernel->tile_m, kernel->tile_n);
 }
 
 static pumice_status find_product(const struct gemm_call *call, const pumice_kernel **kernel)

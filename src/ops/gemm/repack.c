@@ -15,22 +15,25 @@ TYPE_TABLE(IS_WHOLE_PIECES, )
 
 /* Elements wider than halves can be copied to the stages one by one, which is the quicker if that
  * is done only a few times. */
-static bool is_worthwhile(const gemm_work *work)
+static bool is_worthwhile(const struct gemm_call *call)
 {
+    const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
     return args->k && !work->groups && !work->indirect &&
-           (is_half(args->a.type) || MIN(args->m, args->n) >= 512);
+           (is_half(args->a.type) || call->kernel->family->needs_alignment ||
+            MIN(args->m, args->n) >= 512);
 }
 
 bool repack_is_expected(struct cost_query query)
 {
-    return shape_has_unaligned_operands(query.shape) && is_worthwhile(&query.call->work);
+    return shape_has_unaligned_operands(query.shape) && is_worthwhile(query.call);
 }
 
 /* It has no layers if the operand can stay where it is. */
-static struct repacking plan_operand(const gemm_work *work, struct gemm_operand operand,
+static struct repacking plan_operand(const struct gemm_call *call, struct gemm_operand operand,
                                      int64_t lines, int64_t step)
 {
+    const gemm_work *work = &call->work;
     int64_t k = work->first.k, pieces = pumice_type_bytes(operand.type) / PIECE_BYTES;
     operand.stride *= pieces;
     step *= pieces;
@@ -39,17 +42,18 @@ static struct repacking plan_operand(const gemm_work *work, struct gemm_operand 
                             .from_stride = operand.stride, .from_step = step};
     bool stays = is_aligned(operand.data, (int64_t)UNIT * PIECE_BYTES) &&
                  (operand.stride | step) % UNIT == 0 && MAX(operand.stride, step) < LONGEST_STRIDE;
-    if (stays || !is_worthwhile(work))
+    if (stays || !is_worthwhile(call))
         return job;
     job.to_stride = round_up(job.columns, job.columns < CACHE_LINE ? UNIT : CACHE_LINE);
     job.layers = step ? work->count : 1;
     return job;
 }
 
-static repack_args plan(const gemm_work *work)
+static repack_args plan(const struct gemm_call *call)
 {
-    return (repack_args){plan_operand(work, work->first.a, work->first.m, work->a_step),
-                         plan_operand(work, work->first.b, work->first.n, work->b_step)};
+    const gemm_work *work = &call->work;
+    return (repack_args){plan_operand(call, work->first.a, work->first.m, work->a_step),
+                         plan_operand(call, work->first.b, work->first.n, work->b_step)};
 }
 
 static int64_t bytes_of(const struct repacking *job)
@@ -64,7 +68,7 @@ static int64_t threads_for(const struct repacking *job)
 
 int64_t repack_bytes(const struct gemm_call *call)
 {
-    repack_args args = plan(&call->work);
+    repack_args args = plan(call);
     return bytes_of(&args.a) + bytes_of(&args.b);
 }
 
@@ -90,7 +94,7 @@ static void redirect(const struct repacking *job, struct gemm_operand *operand, 
 
 pumice_status repack(const struct gemm_call *call, gemm_work *work)
 {
-    repack_args args = plan(work);
+    repack_args args = plan(call);
     if (!args.a.layers && !args.b.layers)
         return PUMICE_OK;
     const pumice_kernel *kernel;

@@ -144,6 +144,19 @@ static int by_cost(const void *left, const void *right)
     return a->kernel != b->kernel ? a->kernel < b->kernel ? -1 : 1 : a->splits - b->splits;
 }
 
+/* Hopper's names give the widest that a tile may be, so several can come to the same launch. Of
+ * those the narrowest stays, which is the last. */
+static int drop_repeats(struct gemm_choice *choices, int count)
+{
+    int kept = 0;
+    for (int i = 0; i < count; i++)
+        if (i + 1 == count || choices[i].cost != choices[i + 1].cost ||
+            choices[i].splits != choices[i + 1].splits ||
+            choices[i].kernel->family != choices[i + 1].kernel->family)
+            choices[kept++] = choices[i];
+    return kept;
+}
+
 static bool has_arithmetic(const struct gemm_kernel *kernel, const char *arithmetic)
 {
     return !arithmetic || strcmp(kernel->family->arithmetic, arithmetic) == 0;
@@ -159,7 +172,7 @@ static int list_candidates(const struct gemm_call *call, const char *arithmetic,
         if (!refusal(&trial) && has_arithmetic(trial.kernel, arithmetic))
             count += add_candidates(&trial, &shape, choices + count);
     qsort(choices, (size_t)count, sizeof *choices, by_cost);
-    return count;
+    return drop_repeats(choices, count);
 }
 
 /* The arithmetic that a batch-invariant call must have, or NULL for other calls. It is that of the

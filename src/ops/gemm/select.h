@@ -3,7 +3,7 @@
 
 #include "ops/gemm/gemm.h"
 
-enum { CHOICE_TEXT_BYTES = 48, MOST_CANDIDATES = 256 };
+enum { CHOICE_TEXT_BYTES = 48, MOST_CANDIDATES = 320 };
 
 struct gemm_choice {
     const struct gemm_kernel *kernel;

@@ -1,0 +1,171 @@
+#include "ops/gemm/families/hopper_tiling.h"
+
+#include "base/util.h"
+#include "kernels/gemm/hopper/args.h"
+#include "ops/gemm/select.h"
+#include "ops/gemm/transpose.h"
+
+/* A cluster lies in one group of SMs. The groups are of uneven sizes, so clusters of more than two
+ * cannot fill the chip. The chips with 132 SMs have room for 30 of four, and 15 of eight. */
+static int64_t resident_clusters(const struct gemm_call *call, int blocks)
+{
+    int units = call->queue->device->chip->compute_units;
+    int percent = blocks <= 2                       ? 100
+                  : blocks % 4 == 0 && units == 132 ? 91
+                  : blocks <= 4 || blocks == 8      ? 85
+                                                    : 77;
+    return MAX(1, units * percent / 100 / blocks);
+}
+
+/* The kernel's largest tile, in clusters of that shape. */
+static struct hopper_tiling largest_tiles(const struct gemm_call *call, int cluster_m,
+                                          int cluster_n)
+{
+    const struct gemm_kernel *kernel = call->kernel;
+    const gemm_args *args = &call->work.first;
+    struct hopper_tiling tiling = {false,          args->m,   args->n,  kernel->tile_m,
+                                   kernel->tile_n, cluster_m, cluster_n};
+    if (is_swapped(kernel))
+        tiling = (struct hopper_tiling){true,           args->n,   args->m,  kernel->tile_n,
+                                        kernel->tile_m, cluster_m, cluster_n};
+    tiling.rows = divide_up(tiling.m, (int64_t)tiling.tile_m * cluster_m);
+    tiling.columns = divide_up(tiling.n, (int64_t)tiling.tile_n * cluster_n);
+
+    int splits = (int)call->work.splits, multicast = cluster_m * cluster_n;
+    tiling.cluster_split_k =
+        splits > 1 && multicast == 1 && tiling.tile_m <= HOPPER_UPPER_ROWS &&
+        splits <= MIN(HOPPER_LARGEST_CLUSTER, call->queue->device->chip->compute_units) &&
+        call->work.count * tiling.rows * tiling.columns <= resident_clusters(call, splits);
+    tiling.resident = resident_clusters(call, tiling.cluster_split_k ? splits : multicast);
+    return tiling;
+}
+
+/* The clusters' jobs in one column of tiles. */
+static int64_t jobs_in_column(const struct gemm_call *call, struct hopper_tiling tiling)
+{
+    return call->work.count * tiling.rows * (tiling.cluster_split_k ? 1 : call->work.splits);
+}
+
+static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int cluster_n)
+{
+    enum { NAMED_STEP = 32 }; /* between the widths of the kernels' names */
+    struct hopper_tiling tiling = largest_tiles(call, cluster_m, cluster_n);
+    if (!tiling.rows || !tiling.columns || !call->work.count)
+        return tiling;
+    /* Unless it is swapped, a tile's rows of C start on whole sectors. */
+    struct gemm_operand b = tiling.swapped ? call->work.first.a : call->work.first.b;
+    int step = MAX(HOPPER_WIDTH_STEP(loads_k_major(b)), tiling.swapped ? 8 : 16);
+
+    int64_t jobs = jobs_in_column(call, tiling);
+    int64_t most_columns = round_up(tiling.columns * jobs, tiling.resident) / jobs;
+    int64_t even = divide_up(tiling.n, tiling.columns * cluster_n);
+    int64_t filling = divide_up(tiling.n, most_columns * cluster_n);
+    int64_t width = MIN(even, MAX(filling, tiling.tile_n - NAMED_STEP + 1));
+    if (tiling.tile_m > HOPPER_UPPER_ROWS)
+        width = MAX(width, HOPPER_NARROWEST_TALL);
+    tiling.tile_n = (int)round_up(width, step);
+    tiling.columns = divide_up(tiling.n, (int64_t)tiling.tile_n * cluster_n);
+    return tiling;
+}
+
+/* ---- Costs ---- */
+
+/* The bytes that a block takes in for each k, of an operand with `lines`, cut into tiles. */
+static double bytes_of_lines(struct cost_query query, struct gemm_operand operand, int64_t lines,
+                             int tile)
+{
+    int64_t loaded = round_up(MIN(lines, tile), loads_k_major(operand) ? 8 : HOPPER_BOX);
+    bool copied = loads_k_major(operand) != is_k_major(operand);
+    return (double)(loaded * pumice_type_bytes(operand.type)) *
+           (copied ? 1 : straddling_factor(query, is_k_major(operand) ? query.shape->k : lines));
+}
+
+/* The time to store a tile's values. Swapped, only an aligned C has a quick way. */
+static double store_ns(struct cost_query query, struct hopper_tiling tiling, double values)
+{
+    const struct gemm_rates *rates = query.rates;
+    uint32_t splits = query.call->work.splits;
+    bool is_slow = tiling.swapped && (!query.shape->aligned || query.shape->wide ||
+                                      (splits > 1 && !tiling.cluster_split_k));
+    double value_ns =
+        rates->wgmma_value_ns + (query.shape->aligned ? 0 : rates->unaligned_store_ns);
+    if (tiling.swapped)
+        value_ns = is_slow ? rates->swapped_slow_value_ns : rates->swapped_value_ns;
+    values *= pumice_type_bytes(query.shape->type) / 2.0 / (tiling.cluster_split_k ? splits : 1);
+    return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) +
+           values * value_ns * (tiling.tile_m > HOPPER_UPPER_ROWS ? rates->tall_store_factor : 1);
+}
+
+/* What adds up the splits, and what comes before the kernel. */
+static double surroundings_ns(struct cost_query query, struct hopper_tiling tiling, double values)
+{
+    const struct gemm_rates *rates = query.rates;
+    double ns = rates->start_ns + (repack_is_expected(query) ? repack_ns(query) : 0);
+    if (!is_half(query.shape->type) && transposed_bytes(query.call))
+        ns += rates->repack_ns + memory_ns(query, 2 * (double)transposed_bytes(query.call));
+    if (tiling.cluster_split_k)
+        return ns + rates->cluster_split_ns * query.call->work.splits +
+               rates->cluster_value_ns * values;
+    return ns + usual_terms(query).split_k_ns +
+           (tiling.cluster_m * tiling.cluster_n > 1 ? rates->multicast_ns : 0);
+}
+
+/* A tile's k takes as long as the slowest of the tensor cores, the SM's intake and the cache. All
+ * blocks share the cache, so a last wave that is part empty has more of it for each. */
+static double cost_of(struct cost_query query, struct hopper_tiling tiling)
+{
+    const struct gemm_rates *rates = query.rates;
+    const gemm_work *work = &query.call->work;
+    const gemm_args *args = &work->first;
+    double a_bytes =
+        bytes_of_lines(query, tiling.swapped ? args->b : args->a, tiling.m, tiling.tile_m);
+    double b_bytes =
+        bytes_of_lines(query, tiling.swapped ? args->a : args->b, tiling.n, tiling.tile_n);
+    int size = tiling.cluster_split_k ? (int)work->splits : tiling.cluster_m * tiling.cluster_n;
+
+    double cores_ns = MAX(rates->wgmma_ns * tiling.tile_m * tiling.tile_n / 1024,
+                          rates->wgmma_least_ns + rates->wgmma_column_ns * tiling.tile_n) *
+                      pumice_type_bytes(args->a.type) / 2;
+    double intake_ns = (a_bytes + b_bytes) / rates->intake_rate;
+    double cache_ns = size * (a_bytes / tiling.cluster_n + b_bytes / tiling.cluster_m) /
+                      (rates->tma_rate * query.call->queue->device->chip->compute_units);
+    double depth = (double)round_up(work->split_depth, HOPPER_BOX);
+    double values =
+        (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * tiling.tile_n;
+    double end_ns = store_ns(query, tiling, values);
+
+    int64_t jobs = tiling.columns * jobs_in_column(query.call, tiling);
+    int64_t waves = jobs / tiling.resident, left = jobs % tiling.resident;
+    double ns = (double)waves * (end_ns + depth * overlapped(cores_ns, intake_ns,
+                                                             (double)tiling.resident * cache_ns));
+    if (left)
+        ns += end_ns + depth * overlapped(cores_ns, intake_ns, (double)left * cache_ns);
+    return surroundings_ns(query, tiling, values) +
+           overlapped(ns, memory_ns(query, least_bytes(query)), 0);
+}
+
+struct hopper_tiling hopper_tiling_of(const struct gemm_call *call)
+{
+    static const int clusters[][2] = {{2, 1}, {1, 2}, {2, 2}, {4, 1}};
+    struct gemm_shape shape = gemm_shape_of(call);
+    struct cost_query query = {call, &shape, &gemm_rates};
+    const struct hopper_tiling alone = fit(call, 1, 1);
+    struct hopper_tiling best = alone;
+    double least = cost_of(query, alone);
+    for (int i = 0; i < COUNT_OF(clusters); i++) {
+        int high = clusters[i][0], wide = clusters[i][1];
+        if (high > alone.rows || wide > alone.columns ||
+            high * wide > call->queue->device->chip->compute_units)
+            continue;
+        struct hopper_tiling other = fit(call, high, wide);
+        double cost = cost_of(query, other);
+        if (cost < least)
+            least = cost, best = other;
+    }
+    return best;
+}
+
+double hopper_cost(struct cost_query query)
+{
+    return cost_of(query, hopper_tiling_of(query.call));
+}

@@ -1,0 +1,34 @@
+/* How a product is cut into tiles and clusters for Hopper's kernel, and how long that takes.
+ *
+ * A kernel's name gives its largest tile. The tile is then narrowed as far as that adds no wave, so
+ * that the last tile of a row is as full as the others, and the last wave nearly so. */
+#pragma once
+
+#include "ops/gemm/gemm.h"
+
+/* The sides are the kernel's: with `swapped`, m runs along C's columns. */
+struct hopper_tiling {
+    bool swapped;
+    int64_t m, n;
+    int tile_m, tile_n;
+    int cluster_m, cluster_n; /* the tiles of a multicast cluster */
+    bool cluster_split_k;
+    int64_t rows, columns; /* of clusters' tiles */
+    int64_t resident;      /* the clusters that the chip runs at once */
+};
+
+static inline bool is_swapped(const struct gemm_kernel *kernel)
+{
+    return kernel->family == &hopper_swapped_family;
+}
+
+/* How the kernel finds an operand, given that one in f32 is first transposed if need be. */
+static inline bool loads_k_major(struct gemm_operand operand)
+{
+    return is_k_major(operand) || !is_half(operand.type);
+}
+
+/* It depends only on the call's shape, kernel and splits. */
+struct hopper_tiling hopper_tiling_of(const struct gemm_call *call);
+
+double hopper_cost(struct cost_query query);
