@@ -20,6 +20,7 @@ from timing import host_seconds, take_turns
 Call = Callable[[], Any]
 DEVICE = "cuda"
 REPEATS, TURN_SECONDS = 21, 0.01
+LLAMA_TOKENS = (1, 40, 136, 300, 520, 777, 1100, 2500, 8192)
 SAMPLE_STEP = 19  # shares no factor with any size below
 TYPES = {"f16": torch.half, "bf16": torch.bfloat16, "f32": torch.float, "f64": torch.double}
 # The most that the two sides may differ by, as a share of the largest result.
@@ -43,6 +44,28 @@ def transformer(dtype: Any) -> Call:
     model = torch.nn.Sequential(*layers).eval().requires_grad_(False)
     tokens = torch.randn(8, 512, 768, dtype=dtype, device=DEVICE)
     return lambda: model(tokens)
+
+
+def llama(dtype: Any, tokens: int) -> Call:
+    """The products of four of Llama 3 8B's layers, with what lies between them but attention."""
+    functions, width = torch.nn.functional, 4096
+    shapes = [(6144, width), (width, width), (28672, width), (width, 14336)]
+    layers = [
+        [torch.randn(n, k, dtype=dtype, device=DEVICE) / k**0.5 for n, k in shapes]
+        for _ in range(4)
+    ]
+    start = torch.randn(tokens, width, dtype=dtype, device=DEVICE)
+
+    def forward() -> Any:
+        x = start
+        for qkv, out, gate_up, down in layers:
+            queries = functions.linear(functions.rms_norm(x, [width]), qkv)[:, :width]
+            x = x + functions.linear(queries.contiguous(), out)
+            gate, up = functions.linear(functions.rms_norm(x, [width]), gate_up).chunk(2, 1)
+            x = x + functions.linear(functions.silu(gate) * up, down)
+        return x
+
+    return forward
 
 
 def gradient(dtype: Any) -> Call:
@@ -71,6 +94,7 @@ CASES: dict[str, Callable[[Any], Call]] = {
     "unaligned 1001x2003x777": partial(matmul, m=1001, n=2003, k=777),
     "gradient": gradient,
     "graph": graph,
+    **{f"llama {tokens} tokens": partial(llama, tokens=tokens) for tokens in LLAMA_TOKENS},
 }
 
 
@@ -137,7 +161,11 @@ def main() -> int:
         print(
             f"{'':31}{'cuBLAS us':>10}{'Pumice us':>10}{'time':>7}{'difference':>12}{'logged':>8}"
         )
-        results = [compare(sides, name, kind, log) for name in names for kind in TYPES]
+        results = [
+            compare(sides, name, kind, log)
+            for name in names
+            for kind in (["bf16"] if name.startswith("llama") else TYPES)
+        ]
     for side in sides:
         side.send(None)
     return 0 if all(results) else 1
