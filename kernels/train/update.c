@@ -145,6 +145,11 @@ PUMICE_INLINE char *state_of(shared_run run, pumice_optimizer optimizer, int slo
     return (char *)slot_row(current_feature(), optimizer, slot, run->row);
 }
 
+PUMICE_INLINE float *row_state_of(shared_run run, pumice_optimizer optimizer)
+{
+    return table.feature.slots[element_slots(optimizer)] + run->row;
+}
+
 /* Loads that have been started. */
 struct old_row {
     struct raw_values weights, states[MOST_ELEMENT_SLOTS];
@@ -162,9 +167,16 @@ PUMICE_INLINE struct old_row load_old_row(shared_run run, pumice_optimizer optim
         if (slot < element_slots(optimizer))
             old.states[slot] = load_parts_of(state_of(run, optimizer, slot), 4, parts);
     if (is_rowwise(optimizer))
-        old.row_state =
-            pumice_load(state_of(run, optimizer, element_slots(optimizer)), PUMICE_F32, 1).x;
+        old.row_state = pumice_load(row_state_of(run, optimizer), PUMICE_F32, 1).x;
     return old;
+}
+
+/* An optimizer's state takes their registers. Vega has 128 for each of two waves on a SIMD. */
+PUMICE_INLINE int terms_in_flight(pumice_optimizer optimizer)
+{
+    if (!element_slots(optimizer))
+        return MOST_TERMS_IN_FLIGHT;
+    return LEAST_LANES == 64 ? 1 : 2;
 }
 
 /* Most rows have one term, which is worth a path of its own. The whole wave must call it. */
@@ -212,8 +224,8 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
         bool present = number < window.runs;
         shared_run run = &staged_runs[present ? number : window.runs - 1];
         struct old_row old = load_old_row(run, optimizer, parts);
-        add_short_run(args, (struct terms){run->first, run->end, 1},
-                      element_slots(optimizer) ? 2 : MOST_TERMS_IN_FLIGHT, parts, &sum);
+        add_short_run(args, (struct terms){run->first, run->end, 1}, terms_in_flight(optimizer),
+                      parts, &sum);
         if (!optimizer) {
             if (present)
                 store_parts(run->destination, PUMICE_F32, parts, sum);
@@ -241,8 +253,7 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
         struct row_step step = step_row(optimizer, &rule, table.facts.corrections, old.row_state,
                                         squares * table.per_column);
         if (is_rowwise(optimizer) && present && leads && task != EARLY_STRIP)
-            pumice_store(state_of(run, optimizer, element_slots(optimizer)), PUMICE_F32, 1,
-                         step.state);
+            pumice_store(row_state_of(run, optimizer), PUMICE_F32, 1, step.state);
         strip = step_columns(optimizer, &rule, step, strip, gradient);
         if (present)
             store_strip(run, optimizer, parts, &strip);

@@ -74,3 +74,14 @@ def test_the_portable_kernel_has_two_waves_a_simd(chip):
     for module in [*modules, "f64_64x64"]:
         facts = kernel_facts(code_of(f"portable_{module}", chip))["gemm"]
         assert waves_per_simd(facts, chip) >= 2, module
+
+
+@pytest.mark.parametrize("chip", ["gfx906", "gfx942", "gfx1100"])
+def test_the_kernels_for_embeddings_have_two_waves_a_simd(chip):
+    need_kernels(chip)
+    folder = BUILD / "kernels"
+    bundles = [path for name in ("embed", "sort", "train") for path in folder.glob(f"{name}*.pmk")]
+    assert bundles
+    for bundle in bundles:
+        for name, facts in kernel_facts(bundle_images(bundle)[chip]).items():
+            assert waves_per_simd(facts, chip) >= 2, (bundle.name, name)
