@@ -86,7 +86,7 @@ test-sanitizers: all
 	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address
-	$(call build,build/thread,$(PUMICE_TARGETS),$(SANITIZED) -DPUMICE_SANITIZE=thread)
+	$(call build,build/thread,$(PUMICE_TARGETS),$(SANITIZED) -DPUMICE_SANITIZE=thread,--target c_tests)
 	PUMICE_DEVICE=cpu TSAN_OPTIONS=die_after_fork=0 $(CTEST) build/thread -E 'python|kernels'
 
 test-aarch64:

@@ -8,7 +8,8 @@ set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra 
 if(PUMICE_SANITIZE MATCHES "address|undefined")
   set(sanitizes_kernels ON)
   list(JOIN pumice_sanitizer_flags " " joined)
-  list(APPEND kernel_options "--cpu-flags=${joined}")
+  # With every call inlined, instrumented kernels take five times as long to compile.
+  list(APPEND kernel_options "--cpu-flags=${joined} -Dalways_inline=unused -Wno-pass-failed")
 endif()
 
 # Adds to `headers` those under kernels/ that `file` includes, directly or not.

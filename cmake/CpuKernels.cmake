@@ -6,7 +6,7 @@ set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c
 
 # Instrumenting every copy of their loops would take minutes.
 if(PUMICE_SANITIZE)
-  set_source_files_properties(${cpu_bag_loops} PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
+  set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 
 # Tuned for some processors, GCC leaves a loop's only chain of sums unfused. A row's bits would then

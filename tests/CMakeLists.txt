@@ -30,12 +30,14 @@ target_compile_definitions(test_support PRIVATE ALL_TARGETS=${all_targets}
                            PUBLIC UNDER_QEMU=$<BOOL:${CMAKE_CROSSCOMPILING}>
                            SLOWDOWN=$<IF:${sanitized},5,1>)
 
+add_custom_target(c_tests)
 file(GLOB test_sources CONFIGURE_DEPENDS c/test_*.c stored/test_*.c)
 foreach(source ${test_sources})
   cmake_path(GET source STEM program)
   add_executable(${program} ${source})
   target_link_libraries(${program} PRIVATE test_support)
   add_dependencies(${program} probes standin)
+  add_dependencies(c_tests ${program})
   if(program MATCHES "^test_standin")
     target_sources(${program} PRIVATE c/standin_support.c)
     foreach(backend cuda hip)
@@ -88,14 +90,17 @@ if(PUMICE_SANITIZE MATCHES address)
   endforeach()
 endif()
 
-# python_test(NAME FOLDER)
+# python_test(NAME FOLDER [OPTION...])
 function(python_test name folder)
-  add_test(NAME ${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/${folder}
+  add_test(NAME ${name} COMMAND ${PUMICE_PYTHON} -m pytest -q -rs tests/${folder} ${ARGN}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT PUMICE_BUILD=${PROJECT_BINARY_DIR})
 endfunction()
 
-python_test(python python)
+if(PUMICE_SANITIZE) # these look only at the GPUs' code, which is not sanitized
+  set(selection -k "not (generated_code or amd_loops or oldest_clang)")
+endif()
+python_test(python python ${selection})
 set_tests_properties(python PROPERTIES COST 1000) # the longest starts first
 python_test(python_stored stored)
 if(NOT PUMICE_SANITIZE) # a sanitized library cannot be linked into their plain programs
