@@ -9,10 +9,12 @@ if(PUMICE_SANITIZE)
   set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 
-# Tuned for some processors, GCC leaves a loop's only chain of sums unfused. A row's bits would then
-# depend on the height of its tile.
-set_source_files_properties(kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c PROPERTIES COMPILE_OPTIONS
-                            $<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>)
+# A row has the same bits in every loop only if each fuses its products. Tuned for some processors,
+# GCC leaves a loop's only chain of sums unfused; clang does where a branch comes between, unless it
+# is to fuse as it parses.
+set_source_files_properties(
+  kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c PROPERTIES COMPILE_OPTIONS
+  "$<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>;$<$<C_COMPILER_ID:Clang>:-ffp-contract=on>")
 
 function(add_cpu_kernels isa)
   add_library(pumice_${isa} OBJECT ${cpu_kernel_sources})

@@ -138,9 +138,11 @@ PUMICE_SHARED struct source staged_terms[PUMICE_BLOCK_THREADS];
 PUMICE_INLINE struct source source_of_item(const train_args *args, uint64_t item)
 {
     uint32_t payload = payload_of(&args->items, item);
-    struct source source = {args->gradient + ((uint64_t)payload << args->offset_bits), 1};
+    struct source source = {NULL, 1};
     if (args->sources)
         copy_wide(&source, &args->sources[payload], sizeof source);
+    else
+        source.gradient = args->gradient + ((uint64_t)payload << args->offset_bits);
     return source;
 }
 
