@@ -147,7 +147,7 @@ PUMICE_INLINE char *state_of(shared_run run, pumice_optimizer optimizer, int slo
 
 PUMICE_INLINE float *row_state_of(shared_run run, pumice_optimizer optimizer)
 {
-    return table.feature.slots[element_slots(optimizer)] + run->row;
+    return (float *)table.feature.slots[element_slots(optimizer)] + run->row;
 }
 
 /* Loads that have been started. */
