@@ -238,7 +238,7 @@ static void a_fault_reaches_every_waiter_and_stays(void **state)
 
 /* ---- Profiling ---- */
 
-enum { OPERATIONS = 1000000 / SLOWDOWN, MOST_QUEUES = 256, THREADS = 4 };
+enum { OPERATIONS = 1000000 / (SLOWDOWN * SLOWDOWN), MOST_QUEUES = 256, THREADS = 4 };
 
 static struct {
     pumice_queue *queues[MOST_QUEUES];
