@@ -4,7 +4,8 @@ file(GLOB_RECURSE kernel_api CONFIGURE_DEPENDS include/pumice/kernel*.h include/
      include/pumice/types.h include/pumice/embed.h include/pumice/detail/*_table.h
      src/compile/*.c src/base/targets.c)
 set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra --flag=-Werror=switch
-    --flag=-Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:--flag=-Werror>)
+    --flag=-Werror=pointer-arith --flag=-Wno-missing-field-initializers
+    $<$<BOOL:${PUMICE_WERROR}>:--flag=-Werror>)
 if(PUMICE_SANITIZE MATCHES "address|undefined")
   set(sanitizes_kernels ON)
   list(JOIN pumice_sanitizer_flags " " joined)
