@@ -89,6 +89,7 @@ function(modules family source)
   endif()
   string(TOUPPER "FAMILY_${family}" enumerator)
   set_property(GLOBAL APPEND PROPERTY pumice_families ${enumerator})
+  set(headers "")
   find_headers(kernels/${source})
 
   list(TRANSFORM arg_DEFINE PREPEND -D OUTPUT_VARIABLE options)
