@@ -26,7 +26,8 @@ PUMICE_INLINE uint32_t thread_now(void)
     return thread;
 }
 
-/* As pumice_opaque. */
+/* The same word, as one that the compiler knows nothing of. What follows from it is then worked out
+ * here, and not beforehand, to be kept in registers that loads need. */
 PUMICE_INLINE uint32_t opaque_word(uint32_t word)
 {
 #if defined(__NVPTX__)

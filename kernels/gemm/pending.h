@@ -34,15 +34,3 @@ PUMICE_INLINE real4 await_quad(struct pending_quad pending, bool whole)
         __builtin_memcpy(&values, &pending.packed, sizeof values);
     return widen(values);
 }
-
-/* The same number, as one that the compiler knows nothing of. What follows from it is then worked
- * out here, and not beforehand, to be kept in registers that the loads need. */
-PUMICE_INLINE uint32_t afresh(uint32_t number)
-{
-#if defined(__NVPTX__)
-    __asm__ volatile("" : "+r"(number));
-#elif defined(__AMDGCN__)
-    __asm__ volatile("" : "+v"(number));
-#endif
-    return number;
-}

@@ -54,6 +54,11 @@ PUMICE_INLINE struct parts parts_of_strip(uint32_t first_column, uint32_t column
                           {low < columns, high < columns}};
 }
 
+/* A load that has been started. Nothing waits for it until it is unpacked. */
+struct raw_values {
+    pumice_u32x4 low, high;
+};
+
 /* `bytes`, those of an element, must be a constant. */
 PUMICE_INLINE struct raw_values load_parts_of(const char *row, int bytes, struct parts parts)
 {

@@ -14,6 +14,7 @@
 #include "kernels/gemm/pending.h"
 #include "kernels/gemm/store.h"
 #include "kernels/gemm/tiny/args.h"
+#include "kernels/wave.h"
 
 enum {
     MOST_TURNS = TINY_VALUES / 4 / TINY_THREADS, /* of an operand; the two may take one more */
@@ -80,7 +81,7 @@ PUMICE_INLINE struct fetched fetch(struct source source, bool indirect, struct s
                                    uint32_t turn, bool whole)
 {
     const struct tiny_operand *of = source.plan;
-    uint32_t index = afresh((uint32_t)pumice_thread()) + turn * TINY_THREADS;
+    uint32_t index = opaque_word((uint32_t)pumice_thread()) + turn * TINY_THREADS;
     uint32_t product = quotient(index, of->quads), within = index - product * of->quads.value;
     uint32_t row = quotient(within, of->row_quads);
     uint32_t column = 4 * (within - row * of->row_quads.value);

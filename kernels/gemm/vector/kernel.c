@@ -17,6 +17,7 @@
 typedef real4 partial_sum;
 
 #include "kernels/parts.h"
+#include "kernels/wave.h"
 
 _Static_assert(PUMICE_BLOCK_THREADS == VECTOR_THREADS, "the host plans for this many");
 
@@ -152,7 +153,7 @@ PUMICE_KERNEL(gemm, vector_args, launch)
     sums = add_parts(sums, place.part, parts, by_lines ? 1 : VECTOR_THREADS >> launch->part_bits);
     if (place.item >= work->count || place.part > 0)
         return;
-    gemm_args args = gemm_item(work, afresh(place.item));
+    gemm_args args = gemm_item(work, opaque_word(place.item));
     if (work->partials)
         aim_at_partials(work, place.item, place.split, &args);
     if (by_lines && place.column < args.n)
