@@ -21,3 +21,12 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     run("cmake", "--install", BUILD, "--prefix", "/absent", env={"DESTDIR": str(folder)})
     return (folder / "absent").rename(folder / "moved")
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def place(request):
+    """The PyTorch device that Pumice runs on."""
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    return request.param

@@ -5,8 +5,6 @@ import importlib.util
 import os
 import sys
 
-import pytest
-
 os.environ["OMP_NUM_THREADS"] = "1"  # ranks are forked, which OpenMP's threads do not survive
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
@@ -19,12 +17,3 @@ MOVED = {
 for new, old in MOVED.items():
     if not importlib.util.find_spec(new):
         sys.modules[new] = importlib.import_module(old)
-
-
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
-def place(request):
-    """The device of Pumice's tables. FBGEMM's, which they are compared with, are on the CPU."""
-    torch = pytest.importorskip("torch")
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("PyTorch has no GPU")
-    return request.param
