@@ -16,6 +16,7 @@ struct device {
     bool unified;        /* gfx90a and later CDNA: VGPRs and AGPRs share one file */
     bool ecc;            /* loads of half a register clear the other half */
     bool flushes_halves; /* matrix and dot instructions take subnormal f16 and bf16 for zero */
+    bool fnuz;           /* fp8 has no infinity and no -0, and a bias that is greater by one */
     bool strict, reverse;
     bool banks;         /* whether to count the conflicts in LDS */
     const char *counts; /* the file for instruction counts, or NULL */

@@ -35,12 +35,15 @@ struct access {
     int pieces; /* 2 for LDS instructions with two addresses */
 };
 
+/* A matrix instruction's factors. AMD calls E4M3 fp8, and E5M2 bf8. */
+enum format { IN_F64, IN_F32, IN_F16, IN_BF16, IN_I8, IN_U8, IN_FP8, IN_BF8 };
+
 /* D = A * B + C, where D has `side` rows and columns. */
 struct product {
     struct operand d, a, b, c;
     int side, depth;
-    enum type input;
-    bool is_bf16; /* in place of F16 */
+    enum type sums;         /* F32, F64 or I32 */
+    enum format formats[2]; /* of A and of B */
 };
 
 struct wave;

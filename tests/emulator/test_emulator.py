@@ -149,6 +149,62 @@ def test_sums_of_halves_have_each_chips_quirks(chip, instruction, c, a, b, expec
     assert run(PRELUDE + SUMS[instruction] + store, chip, words)[2] == np.float32(expected)
 
 
+# Each computes c + a * b from the bytes of the words a and b, in the first four k of a block.
+BYTES_PRELUDE = """
+    #define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
+    typedef VECTOR(int, 2) i32x2; typedef VECTOR(int, 4) i32x4; typedef VECTOR(int, 8) i32x8;
+    typedef VECTOR(float, 4) f32x4; typedef VECTOR(float, 8) f32x8;
+    int a = words[0], b = words[1], c = words[2];
+    uint32_t x = t % PUMICE_TARGET_WAVE < 16 ? a : 0, y = t % PUMICE_TARGET_WAVE < 16 ? b : 0;"""
+INTEGER_SUMS = [
+    ("gfx906", "sdot4(a, b, c, false)", "i1"),
+    ("gfx1030", "sdot4(a, b, c, false)", "i1"),
+    ("gfx1100", "sudot4(true, a, true, b, c, false)", "i1"),
+    ("gfx1201", "sudot4(false, a, true, b, c, false)", "u1"),
+    ("gfx90a", "mfma_i32_16x16x16i8(x, b, (i32x4)c, 0, 0, 0)[0]", "i1"),
+    ("gfx942", "mfma_i32_16x16x32_i8(x, b, (i32x4)c, 0, 0, 0)[0]", "i1"),
+    ("gfx950", "mfma_i32_16x16x64_i8((i32x4){x}, (i32x4){b}, (i32x4)c, 0, 0, 0)[0]", "i1"),
+    ("gfx1100", "wmma_i32_16x16x16_iu8_w32(0, (i32x4){a}, 1, (i32x4){b}, (i32x8)c, 0)[0]", "u1"),
+    (
+        "gfx1201",
+        "wmma_i32_16x16x16_iu8_w32_gfx12(1, (i32x2){x}, 1, (i32x2){y}, (i32x8)c, 0)[0]",
+        "i1",
+    ),
+]
+
+
+@pytest.mark.parametrize(("chip", "builtin", "a_type"), INTEGER_SUMS)
+def test_sums_of_bytes_are_exact_and_wrap(chip, builtin, a_type):
+    a, b, c = np.int8([-128, 127, -3, 5]), np.int8([-128, 100, 7, -1]), 2**31 - 1
+    body = f"{BYTES_PRELUDE} c = __builtin_amdgcn_{builtin}; pumice_barrier(); words[2] = c;"
+    words = np.uint32([*a.view("u4"), *b.view("u4"), c])
+    assert run(body, chip, words)[2] == (c + a.view(a_type).astype(int) @ b.astype(int)) % 2**32
+
+
+FP8_TIMES_BF8 = {
+    "gfx942": "mfma_f32_16x16x32_fp8_bf8(x, b, (f32x4)0, 0, 0, 0)",
+    "gfx950": "mfma_scale_f32_16x16x128_f8f6f4((i32x8){x}, (i32x8){y}, (f32x4)0, 0, 1, 0, 0, 0, 0)",
+    "gfx1201": "wmma_f32_16x16x16_fp8_bf8_w32_gfx12((i32x2){x}, (i32x2){y}, (f32x8)0)",
+}
+FP8_CODES = [  # of E4M3 and of E5M2; their product in OCP's formats, and in FNUZ
+    (0x7E, 0x7B, 448 * 57344, 224 * 28672),
+    (0x81, 0x01, -(2.0**-25), -(2.0**-27)),
+    (0x7F, 0x40, np.nan, 240),
+    (0x38, 0xFC, -np.inf, -16384),
+    (0x80, 0x3C, 0, np.nan),
+]
+
+
+@pytest.mark.parametrize("chip", FP8_TIMES_BF8)
+def test_fp8_is_in_each_chips_formats(chip):
+    body = f"""{BYTES_PRELUDE} float sum = __builtin_amdgcn_{FP8_TIMES_BF8[chip]}[0];
+        pumice_barrier(); ((float *)words)[2] = sum;"""
+    bundle = compile_kernel(body, chip)
+    for a, b, ocp, fnuz in FP8_CODES:
+        got = run_kernel(bundle, "test", np.uint32([a, b, 0]).view("f4"), chip)[2]
+        np.testing.assert_equal(got, fnuz if chip == "gfx942" else ocp)
+
+
 def test_counts_are_exact():
     run("words[t] += words[t] & 1 ? 1 : 2;", "gfx1010", EMULATED_COUNTS="counts")
     counts = dict(re.findall(r"(\w+)=(\w+)", Path("counts").read_text()))
