@@ -7,6 +7,7 @@ project(Pumice VERSION ${version} LANGUAGES C)
 set(PUMICE_TARGETS all CACHE STRING
     "What to build kernels for: chips, or all, amd, nvidia, cpu, with commas; or none")
 set(PUMICE_CLANG "" CACHE STRING "The clang that compiles kernels (default: the newest)")
+set(PUMICE_MODULES "" CACHE STRING "For work on kernels: a pattern for how the names of the modules to build start")
 set(PUMICE_BUNDLES "" CACHE PATH "The kernels folder of a build of this source, to copy and not compile")
 set(PUMICE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined (needs clang)")
 option(PUMICE_TESTS "Build the tests" OFF)

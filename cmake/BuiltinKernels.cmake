@@ -34,8 +34,8 @@ function(add_module variant)
     set(axis ${CMAKE_MATCH_1})
     string(APPEND name _${CMAKE_MATCH_2})
     string(TOUPPER ${CMAKE_MATCH_2} value)
-    if(axis STREQUAL TYPE)
-      set(settings TYPE=PUMICE_${value})
+    if(axis MATCHES TYPE$)
+      set(settings ${axis}=PUMICE_${value})
     elseif(axis STREQUAL LAYOUT)
       set(settings LAYOUT=LAYOUT_${value})
     elseif(axis STREQUAL TILE)
@@ -53,7 +53,7 @@ function(add_module variant)
 
   set(bundle ${PROJECT_BINARY_DIR}/kernels/${name}.pmk)
   set(symbol NULL)
-  if(NOT PUMICE_TARGETS STREQUAL none)
+  if(NOT PUMICE_TARGETS STREQUAL none AND name MATCHES "^move$|^(${PUMICE_MODULES})")
     get_property(earlier GLOBAL PROPERTY pumice_bundles)
     if(earlier) # the first module has named the chips that clang lacks
       list(APPEND options --quiet)
@@ -75,6 +75,7 @@ endfunction()
 
 # modules(FAMILY SOURCE keyword...), with these keywords:
 #   TYPE, LAYOUT, TILE, VALUES  the values of each axis; the kernel gets one as a macro
+#   B_TYPE    another axis: the type of a GEMM's B, where it is not A's
 #   DEFINE    more macros, the same for each module
 #   REQUIRES  the feature that a target must have, from src/base/targets.h
 #   THREADS   the threads in a block, if not 256
@@ -82,7 +83,7 @@ endfunction()
 #   WAVES     the waves that must fit on a SIMD at once, which limits the registers on AMD
 #   PER_CHIP  the code uses instructions that only some of a family's chips have
 function(modules family source)
-  set(axes TYPE LAYOUT TILE VALUES)
+  set(axes TYPE B_TYPE LAYOUT TILE VALUES)
   cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS;WAVES" "${axes};DEFINE")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "modules(${family}) does not know ${arg_UNPARSED_ARGUMENTS}")

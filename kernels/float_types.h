@@ -10,7 +10,7 @@
 /* For `case OTHER_TYPES:`, which never runs. In code for a GPU it shares another type's arm, since
  * PTX keeps the test for an arm that is marked unreachable. */
 /* clang-format off */
-#define OTHER_TYPES PUMICE_F64: case NOT_GEMM_TYPES
+#define OTHER_TYPES PUMICE_F64: case NOT_PLAIN_FLOATS
 
 /* Runs a statement in which `constant` names the value of `type`. The statement is compiled once
  * for each type, so the inline functions that it calls are specialised for that type. */

@@ -2,8 +2,8 @@
 # modules both come from it; cmake/BuiltinKernels.cmake describes the keywords.
 #
 # A line names a family and its source, and stands for a module for each combination of the values
-# of TYPE, LAYOUT, TILE and VALUES. A driver loads, and on NVIDIA compiles, a whole module at a
-# time, which is why each variant has its own.
+# of TYPE, B_TYPE, LAYOUT, TILE and VALUES. A driver loads, and on NVIDIA compiles, a whole module at
+# a time, which is why each variant has its own.
 
 # ---- Copies, fills and conversions. Every target in the build has the first module. ----
 modules(move move/portable.c)
@@ -29,14 +29,14 @@ modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 12)
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)
 modules(gemm_repack gemm/repack.c)
-modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64)
+modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64 i8)
+modules(gemm_transpose gemm/transpose.c TYPE f32 f16 i8 REQUIRES mma)
 
 set(hopper gemm/hopper/kernel.c REQUIRES wgmma THREADS 384 BLOCKS 1)
 modules(gemm_hopper ${hopper} TYPE f16 bf16 LAYOUT nn nt tn tt DEFINE TALL=0)
 modules(gemm_hopper ${hopper} TYPE f32 LAYOUT nt DEFINE TALL=0)
 modules(gemm_hopper_tall ${hopper} TYPE f16 bf16 LAYOUT nn nt tn tt DEFINE TALL=1)
 modules(gemm_hopper_tall ${hopper} TYPE f32 LAYOUT nt DEFINE TALL=1)
-modules(gemm_transpose gemm/hopper/transpose.c REQUIRES wgmma)
 
 modules(gemm_mma gemm/mma/kernel.c TYPE f16 TILE 128x128 64x64 REQUIRES mma THREADS 128 BLOCKS 2)
 modules(gemm_mma gemm/mma/kernel.c TYPE bf16 TILE 128x128 64x64 REQUIRES mma_80 THREADS 128 BLOCKS 2)

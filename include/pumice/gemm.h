@@ -30,7 +30,30 @@ typedef enum pumice_gemm_flag {
     PUMICE_BATCH_INVARIANT = 1,
 } pumice_gemm_flag;
 
-/* Products of one shape. No two may share an element of C. */
+/* Factors for an operand of 8 bits, which stands for its values times them. A line is a row of
+ * op(A) or a column of op(B). In product p of a batch, the kth value of line i has the factor
+ *
+ *     data[p * step + i / lines * line_stride + k / depth * depth_stride]
+ *
+ * where a term counts as 0 if its divisor is. So with only `data` there is one factor for all. */
+typedef struct pumice_gemm_scale {
+    size_t size;
+    const float *data; /* which the device reads in the queue's order */
+    int64_t lines;     /* that share a factor: 1, 128, or 0 for all */
+    int64_t depth;     /* the k that share a factor: 128, or 0 for all */
+    /* In floats, below 2^31. If both strides are 0 there are no gaps, and `depth_stride` is 1. */
+    int64_t line_stride, depth_stride, step;
+} pumice_gemm_scale;
+
+/* The size that a batch's `ends` divide. */
+typedef enum pumice_ragged {
+    PUMICE_RAGGED_M = 0, /* the rows of op(A) and of C, as tokens are divided among experts */
+    PUMICE_RAGGED_N = 1, /* the columns of op(B) and of C */
+    PUMICE_RAGGED_K = 2, /* the terms of the sums, as in the gradient of experts' weights */
+} pumice_ragged;
+
+/* Products of one shape, or with `ends` of one shape but for a size. No two may share an element of
+ * C. */
 typedef struct pumice_gemm_batch {
     size_t size;
     int64_t count; /* may be 0 */
@@ -39,6 +62,17 @@ typedef struct pumice_gemm_batch {
     /* Instead, `a`, `b` and `c` each point to `count` pointers, in memory that the device reads in
      * the queue's order. Those pointers are not checked. */
     bool indirect;
+
+    /* NULL, or `count` numbers that the device reads in the queue's order, so the host never waits.
+     * They divide the call's m, n or k: product p takes from ends[p - 1], or 0, up to ends[p]. The
+     * two arrays that are divided have no steps. Sizes and strides must be below 2^31, and `count`
+     * at most 2^24. Rows or columns of C past the last end are finished as the last product's are,
+     * but with sums of 0. A scale may not have blocks of 128 along the divided size.
+     *
+     * An end that is below the one before it, or past the size, makes the next wait return
+     * PUMICE_BAD_DATA. C's values are then unspecified, but nothing outside an array is touched. */
+    const int32_t *ends;
+    pumice_ragged ragged;
 } pumice_gemm_batch;
 
 /* One of several products of different shapes. No two may share an element of C. */
@@ -52,14 +86,19 @@ typedef struct pumice_gemm_group {
 
 /* C = activation(alpha op(A) op(B) + beta C + bias), where op(A) is m x k and op(B) is k x n.
  *
- * Products of f16 and bf16 are summed in fp32 and rounded once. With beta 0, C is never read. With
- * k or alpha 0, A and B are never read. The same call on the same device, with the same tuning
- * file, gives the same bits. */
+ * Products of f16, bf16 and fp8 are summed in fp32 and rounded once, and those of int8 are summed
+ * exactly, in int32. Hopper's tensor cores keep only about 14 bits within each 128 k of fp8. With
+ * beta 0, C is never read. With k or alpha 0, A and B are never read. The same call on the same
+ * device, with the same tuning file, gives the same bits. */
 typedef struct pumice_gemm_params {
     size_t size;
     int64_t m, n, k;
-    pumice_type type;   /* of A and B: f16, bf16, f32 or f64 */
-    pumice_type c_type; /* of C and the bias: `type` by default, or f32 for f16 and bf16 */
+    pumice_type type; /* of A and B: a float of any size, a complex type, or i8 */
+    /* Of C and the bias. It is `type` by default, and may be f32 for f16 and bf16. If both operands
+     * have 8 bits it is f16, bf16 or by default f32. For i8 with no scales it is by default i32:
+     * alpha and beta must then be integers, GELU is refused, and results wrap modulo 2^32. For i8
+     * into floats, k must be below 2^17 unless a scale has a `depth`, so that no sum can wrap. */
+    pumice_type c_type;
     pumice_layout layout;
     bool transpose_a, transpose_b;
 
@@ -92,9 +131,19 @@ typedef struct pumice_gemm_params {
     /* Each, unless NULL, replaces alpha or beta with a value that the device reads in the queue's
      * order. A and B must then exist even if alpha is 0, though their values do not count. */
     const void *device_alpha, *device_beta;
-    pumice_type scalar_type; /* of those two; default: f64 for f64 operands, else f32 */
+    pumice_type scalar_type; /* of those two; default: `c_type`, or f32 if that is a half */
 
     uint64_t flags; /* a sum of pumice_gemm_flag values */
+
+    /* For operands of 8 bits; NULL is a factor of 1. They are on the host. `groups` take none. */
+    const pumice_gemm_scale *a_scale, *b_scale;
+    /* B's type, if it is not A's. Any two fp8 formats go together, and f16 or bf16 goes with any
+     * type of 8 bits. C is then as for two such halves. */
+    pumice_type b_type;
+
+    /* For complex types. Scalars on the device are complex too. */
+    bool conjugate_a, conjugate_b;
+    double alpha_imaginary, beta_imaginary;
 } pumice_gemm_params;
 
 /* Enqueues the product. All those of a batch, or of the groups, run in one launch. */

@@ -42,7 +42,7 @@ typedef struct pumice_bad_data {
     size_t size;
     /* PUMICE_BAD_COUNT: a sparse gradient would have `value` rows, and has room for `limit`. */
     enum { PUMICE_BAD_OFFSET = 1, PUMICE_BAD_INDEX = 2, PUMICE_BAD_COUNT = 3 } kind;
-    int32_t table;    /* the table being read */
+    int32_t table;    /* the table being read; -1 if the offset is one of a GEMM's `ends` */
     int64_t position; /* the entry's place in the array of offsets or of indices */
     int64_t value;    /* what the entry holds */
     int64_t limit;    /* the number of indices for an offset, of rows for an index */

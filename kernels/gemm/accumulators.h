@@ -12,7 +12,6 @@ typedef double accumulator;
 #else
 typedef real accumulator;
 #endif
-typedef real real2 __attribute__((ext_vector_type(2)));
 
 /* How many of `total` lie at or after `first`, up to `most`. It is negative past the end. */
 PUMICE_INLINE int remaining(int64_t total, int64_t first, int most)
@@ -23,20 +22,20 @@ PUMICE_INLINE int remaining(int64_t total, int64_t first, int most)
 /* Whether C = alpha A B, and C's pairs are aligned. `narrow` is c_is_narrow(), as a constant. */
 PUMICE_INLINE bool can_store_pairs(const gemm_args *args, bool narrow)
 {
-    uintptr_t first = (uintptr_t)args->c / (narrow ? ELEMENT_BYTES : sizeof(real));
+    uintptr_t first = (uintptr_t)args->c / (narrow ? 2 : sizeof(real));
     return (first | (uintptr_t)args->ldc | (uintptr_t)args->n) % 2 == 0 && args->alpha != 0 &&
-           args->beta == 0 && !args->bias && args->activation == IDENTITY;
+           args->beta == 0 && !args->bias && args->activation == IDENTITY &&
+           !has_line_scales(args) &&
+           (!sums_are_integers(args) || (args->c_type == PUMICE_I32 && args->alpha == 1));
 }
 
 /* Stores such a C straight from the registers: `steps` rows of blocks, `width` columns wide. */
 PUMICE_INLINE void store_pairs(const gemm_args *args, bool narrow, int64_t top, int64_t left,
                                const accumulator *accumulators, int steps, int width)
 {
-    _Static_assert(TYPE == ACCUMULATOR || ELEMENT_BYTES == 2,
-                   "a narrow pair is packed into a word");
     int lane = lane_now();
     int64_t row = top + lane / 4, column = left + (int64_t)(lane % 4) * 2;
-    int64_t bytes = narrow ? ELEMENT_BYTES : sizeof(real);
+    int64_t bytes = narrow ? 2 : sizeof(real);
     int rows = remaining(args->m, row, 16 * steps), columns = remaining(args->n, column, width);
     char *to = (char *)args->c + (row * args->ldc + column) * bytes;
     PUMICE_UNROLL
@@ -46,13 +45,13 @@ PUMICE_INLINE void store_pairs(const gemm_args *args, bool narrow, int64_t top, 
             const accumulator *two =
                 &accumulators[down / 2 * width / 2 + 4 * across + down % 2 * 2];
             real2 pair = (real2){(real)two[0], (real)two[1]};
-            apply_epilogue((struct epilogue){(real)args->alpha}, (real *)&pair, 2, NULL, NULL);
+            if (!sums_are_integers(args))
+                apply_epilogue((struct epilogue){(real)args->alpha}, (real *)&pair, 2, NULL, NULL);
             PUMICE_IN_GLOBAL void *at = (PUMICE_IN_GLOBAL char *)to + bytes * 8 * across;
             if (8 * down >= rows || 8 * across >= columns)
                 continue;
             if (narrow)
-                *(PUMICE_IN_GLOBAL uint32_t *)at =
-                    pumice_pack_pair(TYPE, (float)pair.x, (float)pair.y);
+                *(PUMICE_IN_GLOBAL uint32_t *)at = pack_c_pair(args, (float)pair.x, (float)pair.y);
             else
                 *(PUMICE_IN_GLOBAL real2 *)at = pair;
         }

@@ -1,4 +1,4 @@
-/* The arguments of the kernels in arrange.c and repack.c. */
+/* The arguments of the kernels in arrange.c, repack.c and transpose.c. */
 #pragma once
 
 #include "kernels/gemm/args.h"
@@ -11,11 +11,11 @@ typedef struct {
     struct gemm_group groups[GROUPS_PER_LAUNCH];
 } groups_args;
 
-/* An operand, as pieces of 16 bits, to be copied into rows that are `to_stride` apart, layer after
+/* An operand, as bytes, to be copied into rows that are `to_stride` apart, layer after
  * layer. */
 struct repacking {
-    const uint16_t *from;
-    uint16_t *to;
+    const char *from;
+    char *to;
     int64_t layers, rows, columns, from_stride, from_step, to_stride;
 };
 
@@ -23,3 +23,13 @@ typedef struct {
     struct repacking a, b;
     int64_t a_blocks;
 } repack_args;
+
+/* A block transposes a square of this side. */
+#define TRANSPOSED_SIDE(bytes) ((bytes) == 1 ? 128 : 64)
+
+typedef struct {
+    const void *from;
+    void *to; /* the layers follow one another */
+    int64_t from_stride, from_step, to_stride;
+    uint32_t rows, columns; /* of `from` */
+} transpose_args;

@@ -1,6 +1,7 @@
 /* The epilogue: C = activation(alpha A B + beta C + bias), from the accumulators. Every kernel, the
  * CPU's too, finishes its results with apply_epilogue. They differ only in which results a thread
- * holds, and so in how they load the terms and store the values.
+ * holds, and so in how they load the terms and store the values. For operands of 8 bits, A B is
+ * first multiplied by the scales of its row and its column.
  *
  * The includer defines `real`, the type of the accumulators. */
 #pragma once
@@ -48,11 +49,23 @@ struct epilogue {
     real alpha, beta;
     bool adds_bias;
     enum activation activation;
+    bool scales, integer_sums;
+    bool integer_c; /* then the terms and the results too are int32, in the bits of floats */
+    uint32_t integer_alpha, integer_beta;
 };
 
 GEMM_INLINE struct epilogue epilogue_of(const gemm_args *args)
 {
-    return (struct epilogue){(real)args->alpha, (real)args->beta, args->bias, args->activation};
+    bool integer_c = EIGHT_BIT && args->c_type == PUMICE_I32;
+    return (struct epilogue){(real)args->alpha,
+                             (real)args->beta,
+                             args->bias,
+                             args->activation,
+                             has_line_scales(args),
+                             sums_are_integers(args),
+                             integer_c,
+                             integer_c ? (uint32_t)(int32_t)args->alpha : 0,
+                             integer_c ? (uint32_t)(int32_t)args->beta : 0};
 }
 
 /* On a GPU the values are registers, so `count` is a constant and the loops are unrolled. */
@@ -84,7 +97,7 @@ GEMM_INLINE void apply_gelu(real *values, int64_t count)
         values[i] = gelu(values[i]);
 }
 
-enum term { OLD_C, BIAS };
+enum term { OLD_C, BIAS, SCALES }; /* the last is A's line_factor times B's */
 
 /* The values of a term that go with the accumulators: the ith is at `first[i * step]`. */
 struct terms {
@@ -94,6 +107,31 @@ struct terms {
 
 typedef struct terms term_loader(void *context, enum term term);
 
+GEMM_INLINE void add_integers(real *values, int64_t count, struct terms terms, uint32_t factor)
+{
+    FOR_EACH (i, count)
+        values[i] =
+            pumice_float_from_bits(pumice_float_bits((float)values[i]) +
+                                   pumice_float_bits((float)terms.first[i * terms.step]) * factor);
+}
+
+/* It is unsigned, so that it wraps. */
+GEMM_INLINE void apply_integer_epilogue(struct epilogue epilogue, real *restrict values,
+                                        int64_t count, term_loader *load, void *context)
+{
+    FOR_EACH (i, count)
+        values[i] =
+            pumice_float_from_bits(pumice_float_bits((float)values[i]) * epilogue.integer_alpha);
+    if (epilogue.integer_beta)
+        add_integers(values, count, load(context, OLD_C), epilogue.integer_beta);
+    if (epilogue.adds_bias)
+        add_integers(values, count, load(context, BIAS), 1);
+    if (epilogue.activation == RELU) {
+        FOR_EACH (i, count)
+            values[i] = (int32_t)pumice_float_bits((float)values[i]) < 0 ? 0 : values[i];
+    }
+}
+
 /* Turns `count` accumulators into results. It calls `load` only for the terms that it needs, and
  * has finished with one before it asks for the next. UBSan's checks would keep `values` in memory,
  * and make the kernels take five times as long to compile. */
@@ -101,6 +139,19 @@ __attribute__((no_sanitize("undefined"))) GEMM_INLINE void
 apply_epilogue(struct epilogue epilogue, real *restrict values, int64_t count, term_loader *load,
                void *context)
 {
+    if (EIGHT_BIT && epilogue.integer_c) {
+        apply_integer_epilogue(epilogue, values, count, load, context);
+        return;
+    }
+    if (EIGHT_BIT && epilogue.integer_sums) {
+        FOR_EACH (i, count)
+            values[i] = (real)(int32_t)pumice_float_bits((float)values[i]);
+    }
+    if (EIGHT_BIT && epilogue.scales) {
+        struct terms scales = load(context, SCALES);
+        FOR_EACH (i, count)
+            values[i] *= scales.first[i * scales.step];
+    }
     FOR_EACH (i, count)
         values[i] *= epilogue.alpha;
     if (epilogue.beta != 0) {

@@ -3,7 +3,7 @@
 #include "kernels/gemm/arrange.h"
 #include "kernels/nvidia/pdl.h"
 
-/* The 16 bytes that start `skew` bytes, an even number, into 32. */
+/* The 16 bytes that start `skew` bytes into 32. */
 PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint32_t skew)
 {
     pumice_u32x4 middle = {low.z, low.w, high.x, high.y};
@@ -11,28 +11,29 @@ PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint3
     pumice_u32x2 far = skew & 8 ? high.zw : high.xy;
     pumice_u32x4 words = skew & 4 ? (pumice_u32x4){near.y, near.z, near.w, far.x} : near;
     pumice_u32x4 following = {words.y, words.z, words.w, skew & 4 ? far.y : far.x};
-    return skew & 2 ? words >> 16 | following << 16 : words;
+    uint32_t shift = skew % 4 * 8;
+    return words >> shift | following << 1 << (31 - shift);
 }
 
-/* Eight pieces, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
+/* Sixteen bytes, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
  * matrix's two ends. Those past the end of a row land in the padding, which no product uses. */
-PUMICE_INLINE pumice_u32x4 load_unit(const uint16_t *matrix, int64_t at, int64_t end)
+PUMICE_INLINE pumice_u32x4 load_unit(const char *matrix, int64_t at, int64_t end)
 {
     uint32_t skew = (uintptr_t)(matrix + at) % 16;
-    const char *window = (const char *)(matrix + at) - skew;
-    if (at >= 8 && at + 16 <= end)
+    const char *window = matrix + at - skew;
+    if (at >= 16 && at + 32 <= end)
         return bytes_from(pumice_load_bits(window, 16), pumice_load_bits(window + 16, 16), skew);
     pumice_u32x4 bits = 0;
     PUMICE_UNROLL
-    for (int i = 0; i < 8; i++)
-        bits[i / 2] |= pumice_load_bits(matrix + (at + i < end ? at + i : at), 2).x << i % 2 * 16;
+    for (int i = 0; i < 16; i++)
+        bits[i / 4] |= pumice_load_bits(matrix + (at + i < end ? at + i : at), 1).x << i % 4 * 8;
     return bits;
 }
 
 PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
 {
-    int64_t across = (job.columns + 7) / 8;
-    int64_t line = unit / across, column = (unit - line * across) * 8;
+    int64_t across = (job.columns + 15) / 16;
+    int64_t line = unit / across, column = (unit - line * across) * 16;
     int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
     if (layer >= job.layers)
         return;

@@ -1,5 +1,5 @@
 /* Finishing C a quad at a time, for any alignment and any epilogue. C and the bias are of TYPE, or
- * of the accumulators' type. */
+ * of the accumulators' type. With an operand of 8 bits, their type is known only at run time. */
 #pragma once
 
 #include "kernels/gemm/tile.h"
@@ -14,7 +14,23 @@ typedef union {
 
 PUMICE_INLINE bool c_is_narrow(const gemm_args *args)
 {
+    if (EIGHT_BIT)
+        return args->c_type == PUMICE_F16 || args->c_type == PUMICE_BF16;
     return TYPE != ACCUMULATOR && args->c_type == TYPE;
+}
+
+/* These two are for a narrow C, which is of halves. */
+PUMICE_INLINE pumice_f32x2 unpack_c_pair(const gemm_args *args, uint32_t word)
+{
+    bool is_f16 = (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
+    return is_f16 ? pumice_unpack_pair(PUMICE_F16, word) : pumice_unpack_pair(PUMICE_BF16, word);
+}
+
+PUMICE_INLINE uint32_t pack_c_pair(const gemm_args *args, float low, float high)
+{
+    bool is_f16 = (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
+    return is_f16 ? pumice_pack_pair(PUMICE_F16, low, high)
+                  : pumice_pack_pair(PUMICE_BF16, low, high);
 }
 
 /* One value, four times over, or four values. */
@@ -22,11 +38,9 @@ PUMICE_INLINE real4 load_c(const gemm_args *args, const void *array, int64_t at,
 {
     real_pieces loaded = {0};
     if (c_is_narrow(args)) {
-        pumice_u32x4 bits =
-            pumice_load_bits_any((const element *)array + at, count * ELEMENT_BYTES, ELEMENT_BYTES);
-        quad elements = 0;
-        __builtin_memcpy(&elements, &bits, 4 * ELEMENT_BYTES < 16 ? 4 * ELEMENT_BYTES : 16);
-        loaded.values = widen(elements);
+        pumice_u32x4 bits = pumice_load_bits_any((const uint16_t *)array + at, 2 * count, 2);
+        loaded.values.lo = __builtin_convertvector(unpack_c_pair(args, bits.x), real2);
+        loaded.values.hi = __builtin_convertvector(unpack_c_pair(args, bits.y), real2);
     } else {
         int bytes = count * (int)sizeof(real);
         PUMICE_UNROLL
@@ -47,11 +61,10 @@ PUMICE_INLINE void store_c(const gemm_args *args, int64_t at, int count, real4 v
         for (int i = 0; 16 * i < bytes; i++)
             pumice_store_bits_any((char *)((real *)args->c + at) + 16 * i, bytes < 16 ? bytes : 16,
                                   sizeof(real), stored.pieces[i]);
-    } else if (TYPE == PUMICE_F16 || TYPE == PUMICE_BF16) {
-        pumice_store_any((element *)args->c + at, TYPE, count,
-                         pumice_join(__builtin_convertvector(values, pumice_f32x4), 0));
     } else {
-        unhandled_type();
+        pumice_u32x4 bits = {pack_c_pair(args, (float)values.x, (float)values.y),
+                             pack_c_pair(args, (float)values.z, (float)values.w), 0, 0};
+        pumice_store_bits_any((uint16_t *)args->c + at, 2 * count, 2, bits);
     }
 }
 
@@ -67,6 +80,13 @@ PUMICE_INLINE struct terms load_for_run(void *context, enum term term)
 {
     struct run *run = context;
     const gemm_args *args = run->args;
+    if (term == SCALES) {
+        float of_row = line_factor(args->a.scale, run->row);
+        FOR_EACH (i, 4)
+            run->loaded[i] =
+                of_row * line_factor(args->b.scale, run->column + (run->single ? 0 : i));
+        return (struct terms){(real *)&run->loaded, 1};
+    }
     bool by_row = term == BIAS && args->bias_by_row;
     const void *array = term == OLD_C ? args->c : args->bias;
     int64_t at = by_row ? run->row : run->column + (term == OLD_C ? run->row * args->ldc : 0);

@@ -1,4 +1,5 @@
-/* The second half of split-K, for operands of type TYPE: adds the partial sums and finishes C.
+/* The second half of split-K, for operands of type TYPE: adds the partial sums and finishes C. The
+ * module for i8 serves every product with an operand of 8 bits.
  *
  * The splits of a quad of C are dealt to `ways` threads, and the first of those adds up what they
  * found. The order is fixed, so the result repeats, and no block waits for another.
@@ -21,14 +22,15 @@ PUMICE_KERNEL(gemm_sum, gemm_work, work)
     pdl_wait();
     pdl_launch_dependents();
     real4 sum = 0;
-    _Pragma("unroll 4") for (uint32_t split = way; exists && split < work->splits; split += ways)
-        sum += partials[(item * work->splits + split) * item_quads + within];
+    _Pragma("unroll 4") for (uint32_t split = way; exists && split < work->splits;
+                             split += ways) sum =
+        add_sums(&work->first, sum, partials[(item * work->splits + split) * item_quads + within]);
     found[pumice_thread()] = sum;
     pumice_barrier();
     if (way > 0 || !exists)
         return;
     for (uint32_t other = 1; other < ways; other++)
-        sum += found[other * width + (uint32_t)pumice_thread()];
+        sum = add_sums(&work->first, sum, found[other * width + (uint32_t)pumice_thread()]);
     gemm_args args = gemm_item(work, item);
     finish_quad(&args, within / row_quads, (int64_t)(within % row_quads) * 4, args.k ? sum : 0);
 }

@@ -6,19 +6,32 @@
 #include "kernels/gemm/args.h"
 #include "kernels/nvidia/pdl.h"
 
-#define ACCUMULATOR TYPE_ACCUMULATOR(TYPE)
+/* Sums in int32 are kept as the bits of floats. */
+#define ACCUMULATOR (TYPE == PUMICE_I8 ? PUMICE_F32 : TYPE_ACCUMULATOR(TYPE))
 enum { ELEMENT_BYTES = TYPE_BYTES(TYPE) };
 
 typedef TYPE_STORAGE(ACCUMULATOR) real;
+typedef real real2 __attribute__((ext_vector_type(2)));
 typedef real real4 __attribute__((ext_vector_type(4)));
 
 /* An operand's element, and four of them, as bits. */
 typedef __typeof__(_Generic((char (*)[ELEMENT_BYTES])0,
+                       char (*)[1]: (uint8_t)0,
                        char (*)[2]: (uint16_t)0,
                        char (*)[4]: (uint32_t)0,
                        char (*)[8]: (uint64_t)0)) element;
 typedef element quad
     __attribute__((ext_vector_type(4), aligned(ELEMENT_BYTES < 4 ? 4 * ELEMENT_BYTES : 16)));
+
+/* Adds the sums of two parts of k. */
+PUMICE_INLINE real4 add_sums(const gemm_args *args, real4 a, real4 b)
+{
+    if (!sums_are_integers(args))
+        return a + b;
+    pumice_u32x4 sums = (pumice_u32x4) __builtin_convertvector(a, pumice_f32x4) +
+                        (pumice_u32x4) __builtin_convertvector(b, pumice_f32x4);
+    return __builtin_convertvector((pumice_f32x4)sums, real4);
+}
 
 /* ---- Tiles ---- */
 
@@ -63,14 +76,29 @@ PUMICE_INLINE void aim_at_partials(const gemm_work *work, uint32_t item, uint32_
 {
     args->ldc = work->partial_stride;
     args->c = (real *)work->partials + (int64_t)(item * work->splits + split) * args->m * args->ldc;
-    args->c_type = ACCUMULATOR;
+    args->c_type = sums_are_integers(args) ? PUMICE_I32 : ACCUMULATOR;
+    if (!args->a.scale.k_stride)
+        args->a.scale.data = NULL;
+    if (!args->b.scale.k_stride)
+        args->b.scale.data = NULL;
     args->alpha = args->k != 0;
     args->beta = 0;
     args->bias = NULL;
     args->activation = IDENTITY;
 }
 
-PUMICE_INLINE void job_of_block(const gemm_work *work, uint32_t block, uint32_t height,
+/* Makes an operand start at `k`, which for one of 8 bits is a multiple of SCALE_BLOCK. */
+PUMICE_INLINE void skip_to(struct gemm_operand *operand, int64_t k)
+{
+    operand->data =
+        gemm_array(operand->data, operand->type, operand_offset(*operand, 0, k), false, 0);
+    if (operand->scale.k_stride)
+        operand->scale.data += (k >> SCALE_BLOCK_BITS) * operand->scale.k_stride;
+}
+
+/* False if the block has none. With ends, the host launches as many blocks as there might be tiles.
+ */
+PUMICE_INLINE bool job_of_block(const gemm_work *work, uint32_t block, uint32_t height,
                                 uint32_t width, struct job *job)
 {
     uint32_t split = block / work->tiles, index = block - split * work->tiles;
@@ -82,6 +110,8 @@ PUMICE_INLINE void job_of_block(const gemm_work *work, uint32_t block, uint32_t 
     if (work->groups) {
         rows = ((uint32_t)args->m + height - 1) / height;
         columns = ((uint32_t)args->n + width - 1) / width;
+        if (index >= rows * columns)
+            return false;
     }
     struct tile tile = tile_at(index, rows, columns);
     job->top = (int64_t)tile.row * height;
@@ -90,10 +120,11 @@ PUMICE_INLINE void job_of_block(const gemm_work *work, uint32_t block, uint32_t 
         aim_at_partials(work, item, split, args);
     if (work->partials && args->k) {
         int64_t start = split * work->split_depth;
-        args->a.data = (const element *)args->a.data + operand_offset(args->a, 0, start);
-        args->b.data = (const element *)args->b.data + operand_offset(args->b, 0, start);
+        skip_to(&args->a, start);
+        skip_to(&args->b, start);
         args->k = args->k - start < work->split_depth ? args->k - start : work->split_depth;
     }
+    return true;
 }
 
 /* False if the block is past the last tile. */
@@ -102,8 +133,7 @@ PUMICE_INLINE bool find_job(const gemm_work *work, uint32_t height, uint32_t wid
     if (pumice_block() >= work->tiles * work->splits)
         return false;
     pdl_wait();
-    job_of_block(work, (uint32_t)pumice_block(), height, width, job);
-    return true;
+    return job_of_block(work, (uint32_t)pumice_block(), height, width, job);
 }
 
 /* Most of a job is needed only at the end, and waits in shared memory rather than in registers. */

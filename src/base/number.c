@@ -36,6 +36,26 @@ static uint16_t bf16_from_double(double value)
     return pumice_bf16_from_float(round_to_odd(value));
 }
 
+static int8_t i8_from_double(double value)
+{
+    return (int8_t)fmax(fmin(rint(value), INT8_MAX), INT8_MIN);
+}
+
+#define FP8_CONVERSIONS(name, type)                              \
+    static double name##_to_double(uint8_t bits)                 \
+    {                                                            \
+        return pumice_fp8_to_float(type, bits);                  \
+    }                                                            \
+    static uint8_t name##_from_double(double value)              \
+    {                                                            \
+        return pumice_fp8_from_float(type, round_to_odd(value)); \
+    }
+
+FP8_CONVERSIONS(e4m3, PUMICE_E4M3)
+FP8_CONVERSIONS(e5m2, PUMICE_E5M2)
+FP8_CONVERSIONS(e4m3fnuz, PUMICE_E4M3_FNUZ)
+FP8_CONVERSIONS(e5m2fnuz, PUMICE_E5M2_FNUZ)
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): these take types' names and casts */
 #define TYPE_GET_CASE(x, id, name, bits, digits, kind, accumulator, dtype, stored, dlpack, \
                       storage, to_double, from_double)                                     \

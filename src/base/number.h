@@ -12,5 +12,5 @@ pumice_type type_from_name(const char *name);
 
 double element_get(const void *array, pumice_type type, int64_t i);
 
-/* Stores `value`, rounded once, to nearest even. */
+/* Stores `value`, rounded once, to nearest even. Types of 8 bits saturate. */
 void element_set(void *array, pumice_type type, int64_t i, double value);

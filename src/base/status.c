@@ -39,6 +39,11 @@ pumice_status bad_data_failure(const pumice_bad_data *details, const char *table
                        ", but its capacity is %" PRId64,
                        details->value, details->limit);
     bool outside = details->value < 0 || details->value > details->limit;
+    if (details->table < 0)
+        return FAILURE(PUMICE_BAD_DATA,
+                       "ends[%" PRId64 "] is %" PRId64 ", %s; they divide a size of %" PRId64,
+                       details->position, details->value,
+                       outside ? "outside the matrix" : "below the end before it", details->limit);
     if (details->position == 0 && !outside)
         return FAILURE(PUMICE_BAD_DATA, "offsets[0] is %" PRId64 ", and must be 0", details->value);
     return FAILURE(PUMICE_BAD_DATA,

@@ -111,7 +111,7 @@ static pumice_status run_case(struct trial *trial, const struct contraction *job
 
 static bool can_multiply(pumice_type type)
 {
-    return type_info(type).accumulator != 0;
+    return is_plain_float(type);
 }
 
 static void insert_anywhere(struct random *random, char *term, char letter)

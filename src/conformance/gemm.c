@@ -34,7 +34,7 @@ struct product {
 
 static bool can_multiply(pumice_type type)
 {
-    return type_info(type).accumulator != 0;
+    return is_plain_float(type);
 }
 
 /* C = A B, by the trial's kernel. */

@@ -74,10 +74,15 @@ static bool read_shape(struct cursor *cursor, struct tensor *tensor)
 static char letter_of(enum dlpack_code kind)
 {
     switch (kind) {
-    case DL_INT:    return 'i';
-    case DL_UINT:   return 'u';
-    case DL_FLOAT:  return 'f';
-    case DL_BFLOAT: break;
+    case DL_INT:       return 'i';
+    case DL_UINT:      return 'u';
+    case DL_FLOAT:     return 'f';
+    case DL_COMPLEX:
+    case DL_E4M3:
+    case DL_E4M3_FNUZ:
+    case DL_E5M2:
+    case DL_E5M2_FNUZ:
+    case DL_BFLOAT:    break;
     }
     return 0;
 }

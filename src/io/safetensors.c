@@ -23,7 +23,7 @@ static const struct {
 } types[] = {
     /* clang-format off */
     TYPE_TABLE(TYPE_ROW, )
-    {"I8", {DL_INT, 1}}, {"I16", {DL_INT, 2}},
+    {"I16", {DL_INT, 2}},
     {"U16", {DL_UINT, 2}}, {"U32", {DL_UINT, 4}}, {"U64", {DL_UINT, 8}},
     /* clang-format on */
 };

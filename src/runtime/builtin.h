@@ -15,6 +15,7 @@ struct variant {
     enum gemm_layout layout;
     int tile_m, tile_n;
     int values; /* that a thread takes */
+    pumice_type b_type;
 };
 
 #define VARIANT(...) ((struct variant){__VA_ARGS__})

@@ -98,7 +98,7 @@ static void parts_have_the_bits_of_the_whole(void **state)
         {1, 1, m / 8, 4, true}, {3, 0, m - 3, n, true, true},
     };
     FOR_EACH_TYPE (type) {
-        if (!type_info(type).accumulator)
+        if (!is_plain_float(type))
             continue;
         struct whole whole = draw_whole(type, m, n);
         whole.c = multiply(&whole.params, c_bytes(&whole.params));
@@ -130,7 +130,7 @@ static void kernels_of_one_arithmetic_agree(void **state)
 {
     SKIP_UNLESS(on_gpu() || is_emulated(), "the CPU has one kernel for every shape");
     FOR_EACH_TYPE (type) {
-        if (!type_info(type).accumulator)
+        if (!is_plain_float(type))
             continue;
         struct whole whole = draw_whole(type, 24, 24);
         whole.params.precision = type == PUMICE_F32 ? PUMICE_ALLOW_TF32 : PUMICE_FULL_PRECISION;

@@ -9,7 +9,7 @@ struct product {
 
 static bool can_multiply(pumice_type type)
 {
-    return type_info(type).accumulator != 0;
+    return is_plain_float(type);
 }
 
 static bool borrow_operands(struct product *product, PyObject *a, PyObject *b)

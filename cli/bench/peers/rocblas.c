@@ -28,11 +28,11 @@ static struct {
 static int type_code(pumice_type type)
 {
     switch (type) {
-    case PUMICE_F16:     return F16_R;
-    case PUMICE_BF16:    return BF16_R;
-    case PUMICE_F32:     return F32_R;
-    case PUMICE_F64:     return F64_R;
-    case NOT_GEMM_TYPES: break;
+    case PUMICE_F16:       return F16_R;
+    case PUMICE_BF16:      return BF16_R;
+    case PUMICE_F32:       return F32_R;
+    case PUMICE_F64:       return F64_R;
+    case NOT_PLAIN_FLOATS: break;
     }
     return -1; /* which rocBLAS refuses */
 }

@@ -10,27 +10,45 @@
 #include <pumice/types.h>
 #include <stdbool.h>
 
-enum type_kind { KIND_NONE, KIND_FLOAT, KIND_SIGNED, KIND_UNSIGNED };
+enum type_kind { KIND_NONE, KIND_FLOAT, KIND_SIGNED, KIND_UNSIGNED, KIND_COMPLEX };
 
 /* DLPack's DLDataTypeCode. */
-enum dlpack_code { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4 };
+enum dlpack_code {
+    DL_INT = 0,
+    DL_UINT = 1,
+    DL_FLOAT = 2,
+    DL_BFLOAT = 4,
+    DL_COMPLEX = 5,
+    DL_E4M3 = 10,
+    DL_E4M3_FNUZ = 11,
+    DL_E5M2 = 12,
+    DL_E5M2_FNUZ = 13
+};
 
 /* A row gives, in this order:
  *   the type, and its name in messages, flags and kernels' names;
  *   its bits, and how many of them are significant, a float's hidden one included;
  *   its kind, and the type in which GEMM accumulates its products, or 0 if GEMM does not take it;
  *   its name in NumPy and PyTorch, its name in safetensors, and its code in DLPack;
- *   the C type that stores it, and its conversions to and from double (src/base/number.c).
+ *   the C type that stores it, and its conversions to and from double (src/base/number.c), which
+ *   for a complex type see only the real part.
  * `x` is handed to each ROW unchanged. */
 /* clang-format off */
 #define TYPE_TABLE(ROW, x) \
-    ROW(x, PUMICE_F32,  "f32",  32, 24, KIND_FLOAT,    PUMICE_F32, "float32",  "F32",  DL_FLOAT,  float,    (double),             (float))          \
-    ROW(x, PUMICE_F16,  "f16",  16, 11, KIND_FLOAT,    PUMICE_F32, "float16",  "F16",  DL_FLOAT,  uint16_t, pumice_f16_to_float,  f16_from_double)  \
-    ROW(x, PUMICE_BF16, "bf16", 16, 8,  KIND_FLOAT,    PUMICE_F32, "bfloat16", "BF16", DL_BFLOAT, uint16_t, pumice_bf16_to_float, bf16_from_double) \
-    ROW(x, PUMICE_F64,  "f64",  64, 53, KIND_FLOAT,    PUMICE_F64, "float64",  "F64",  DL_FLOAT,  double,   (double),             (double))         \
-    ROW(x, PUMICE_I32,  "i32",  32, 31, KIND_SIGNED,   0,          "int32",    "I32",  DL_INT,    int32_t,  (double),             (int32_t))        \
-    ROW(x, PUMICE_I64,  "i64",  64, 63, KIND_SIGNED,   0,          "int64",    "I64",  DL_INT,    int64_t,  (double),             (int64_t))        \
-    ROW(x, PUMICE_U8,   "u8",   8,  8,  KIND_UNSIGNED, 0,          "uint8",    "U8",   DL_UINT,   uint8_t,  (double),             (uint8_t))
+    ROW(x, PUMICE_F32,       "f32",      32,  24, KIND_FLOAT,    PUMICE_F32, "float32",         "F32",         DL_FLOAT,     float,           (double),             (float))              \
+    ROW(x, PUMICE_F16,       "f16",      16,  11, KIND_FLOAT,    PUMICE_F32, "float16",         "F16",         DL_FLOAT,     uint16_t,        pumice_f16_to_float,  f16_from_double)      \
+    ROW(x, PUMICE_BF16,      "bf16",     16,  8,  KIND_FLOAT,    PUMICE_F32, "bfloat16",        "BF16",        DL_BFLOAT,    uint16_t,        pumice_bf16_to_float, bf16_from_double)     \
+    ROW(x, PUMICE_F64,       "f64",      64,  53, KIND_FLOAT,    PUMICE_F64, "float64",         "F64",         DL_FLOAT,     double,          (double),             (double))             \
+    ROW(x, PUMICE_I32,       "i32",      32,  31, KIND_SIGNED,   0,          "int32",           "I32",         DL_INT,       int32_t,         (double),             (int32_t))            \
+    ROW(x, PUMICE_I64,       "i64",      64,  63, KIND_SIGNED,   0,          "int64",           "I64",         DL_INT,       int64_t,         (double),             (int64_t))            \
+    ROW(x, PUMICE_U8,        "u8",       8,   8,  KIND_UNSIGNED, 0,          "uint8",           "U8",          DL_UINT,      uint8_t,         (double),             (uint8_t))            \
+    ROW(x, PUMICE_I8,        "i8",       8,   7,  KIND_SIGNED,   PUMICE_I32, "int8",            "I8",          DL_INT,       int8_t,          (double),             i8_from_double)       \
+    ROW(x, PUMICE_E4M3,      "e4m3",     8,   4,  KIND_FLOAT,    PUMICE_F32, "float8_e4m3fn",   "F8_E4M3",     DL_E4M3,      uint8_t,         e4m3_to_double,       e4m3_from_double)     \
+    ROW(x, PUMICE_E5M2,      "e5m2",     8,   3,  KIND_FLOAT,    PUMICE_F32, "float8_e5m2",     "F8_E5M2",     DL_E5M2,      uint8_t,         e5m2_to_double,       e5m2_from_double)     \
+    ROW(x, PUMICE_E4M3_FNUZ, "e4m3fnuz", 8,   4,  KIND_FLOAT,    PUMICE_F32, "float8_e4m3fnuz", "F8_E4M3FNUZ", DL_E4M3_FNUZ, uint8_t,         e4m3fnuz_to_double,   e4m3fnuz_from_double) \
+    ROW(x, PUMICE_E5M2_FNUZ, "e5m2fnuz", 8,   3,  KIND_FLOAT,    PUMICE_F32, "float8_e5m2fnuz", "F8_E5M2FNUZ", DL_E5M2_FNUZ, uint8_t,         e5m2fnuz_to_double,   e5m2fnuz_from_double) \
+    ROW(x, PUMICE_C32,       "c32",      64,  24, KIND_COMPLEX,  PUMICE_C32, "complex64",       "C64",         DL_COMPLEX,   float _Complex,  (double),             (float))              \
+    ROW(x, PUMICE_C64,       "c64",      128, 53, KIND_COMPLEX,  PUMICE_C64, "complex128",      "C128",        DL_COMPLEX,   double _Complex, (double),             (double))
 /* clang-format on */
 
 struct type_info {
@@ -78,10 +96,35 @@ static inline __attribute__((always_inline)) struct type_info type_info(pumice_t
 #define TYPE_ACCUMULATOR(type) (TYPE_TABLE(TYPE_ACCUMULATOR_IF, type) 0)
 #define TYPE_STORAGE(type) __typeof__(_Generic((char (*)[type])0 TYPE_TABLE(TYPE_STORAGE_IF, )))
 
-/* For `case NOT_GEMM_TYPES:` in a switch over what GEMM takes, once its checks have passed. */
+/* Lists of cases, as in `case NOT_GEMM_TYPES:`. The last is all but f16, bf16, f32 and f64. */
 /* clang-format off */
 #define NOT_GEMM_TYPES PUMICE_DEFAULT_TYPE: case PUMICE_I32: case PUMICE_I64: case PUMICE_U8
+#define FP8_TYPES PUMICE_E4M3: case PUMICE_E5M2: case PUMICE_E4M3_FNUZ: case PUMICE_E5M2_FNUZ
+#define COMPLEX_TYPES PUMICE_C32: case PUMICE_C64
+#define NOT_PLAIN_FLOATS NOT_GEMM_TYPES: case PUMICE_I8: case FP8_TYPES: case COMPLEX_TYPES
 /* clang-format on */
+
+/* f16, bf16, f32 and f64. */
+static inline bool is_plain_float(pumice_type type)
+{
+    return type_info(type).kind == KIND_FLOAT && type_info(type).bits >= 16;
+}
+
+static inline bool is_fp8(pumice_type type)
+{
+    return type_info(type).kind == KIND_FLOAT && type_info(type).bits == 8;
+}
+
+/* int8 and fp8: the operands of GEMM that take scales. */
+static inline bool is_eight_bit(pumice_type type)
+{
+    return type_info(type).accumulator && type_info(type).bits == 8;
+}
+
+static inline bool is_complex(pumice_type type)
+{
+    return type_info(type).kind == KIND_COMPLEX;
+}
 
 /* f16 and bf16. */
 static inline bool is_half(pumice_type type)

@@ -224,8 +224,10 @@ PUMICE_KERNEL(gemm, amd_gemm_args, launch)
     if (pumice_block() >= blocks)
         return;
     struct job job;
-    job_of_block(work, chiplet_order((uint32_t)pumice_block(), blocks, (uint32_t)launch->chiplets),
-                 TILE_M, TILE_N, &job);
+    if (!job_of_block(work,
+                      chiplet_order((uint32_t)pumice_block(), blocks, (uint32_t)launch->chiplets),
+                      TILE_M, TILE_N, &job))
+        return;
     const gemm_args *args = &job.args;
     struct product product = {reader_into(lds, A_LINES, true),
                               reader_into(lds + A_LINES * LINE_BYTES, TILE_N, false)};

@@ -56,13 +56,3 @@ typedef struct {
     bool stores_halves;   /* store_halves() can finish C */
     bool c_aligned;       /* to 16 bytes; unless `swapped`, c_map then describes it */
 } hopper_args;
-
-/* For transpose.c, in which a block takes a square of this side. */
-enum { TRANSPOSED_SIDE = 64 };
-
-typedef struct {
-    const float *from;
-    float *to; /* the layers follow one another */
-    int64_t from_stride, from_step, to_stride;
-    uint32_t rows, columns; /* of `from` */
-} transpose_args;

@@ -14,7 +14,8 @@ bool types_are_served(const struct config *config)
     if (type == PUMICE_F16 && scalar_type == PUMICE_F16)
         return c_type == type;
     pumice_type accumulator = type_info(type).accumulator;
-    return accumulator && scalar_type == accumulator && (c_type == type || c_type == accumulator);
+    return is_plain_float(type) && scalar_type == accumulator &&
+           (c_type == type || c_type == accumulator);
 }
 
 bool sizes_are_valid(const struct product *p, const struct config *config, int64_t least_ld)
@@ -31,11 +32,11 @@ bool sizes_are_valid(const struct product *p, const struct config *config, int64
 static double value_of(const void *scalar, pumice_type type)
 {
     switch (type) {
-    case PUMICE_F16:     return pumice_f16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_BF16:    return pumice_bf16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_F32:     return *(const float *)scalar;
-    case PUMICE_F64:     return *(const double *)scalar;
-    case NOT_GEMM_TYPES: break;
+    case PUMICE_F16:       return pumice_f16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_BF16:      return pumice_bf16_to_float(*(const uint16_t *)scalar);
+    case PUMICE_F32:       return *(const float *)scalar;
+    case PUMICE_F64:       return *(const double *)scalar;
+    case NOT_PLAIN_FLOATS: break;
     }
     return NAN;
 }

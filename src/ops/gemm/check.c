@@ -9,7 +9,7 @@ enum { MOST_GROUPS = 1 << 24 };
 
 static pumice_status check_real(const char *name, pumice_type type)
 {
-    if (!type_info(type).accumulator)
+    if (!is_plain_float(type))
         return INVALID("`%s` is %s: it must be f16, bf16, f32 or f64", name, type_name(type));
     return PUMICE_OK;
 }
@@ -35,14 +35,36 @@ pumice_status gemm_check_options(pumice_precision precision, uint64_t flags)
     return PUMICE_OK;
 }
 
+static pumice_status check_all_types(pumice_gemm_params *p)
+{
+    if (!p->b_type)
+        p->b_type = p->type;
+    if (p->b_type != p->type || is_eight_bit(p->type)) {
+        TRY(check_eight_bit_types(p));
+    } else if (!is_plain_float(p->type)) {
+        return INVALID(
+            "`type` is %s: it must be f16, bf16, f32, f64, i8, an fp8 format, c32 or c64",
+            type_name(p->type));
+    } else {
+        p->c_type = p->c_type ? p->c_type : p->type;
+        TRY(gemm_check_types(p->type, p->c_type));
+    }
+    if (p->alpha_imaginary != 0 || p->beta_imaginary != 0)
+        return INVALID("`type` is %s, so alpha and beta can have no imaginary parts",
+                       type_name(p->type));
+    if (!p->scalar_type)
+        p->scalar_type = is_half(p->c_type) ? PUMICE_F32 : p->c_type;
+    if (p->c_type != PUMICE_I32)
+        return check_real("scalar_type", p->scalar_type);
+    if (p->scalar_type != PUMICE_I32)
+        return INVALID("`scalar_type` is %s: with `c_type` i32 it must be i32",
+                       type_name(p->scalar_type));
+    return PUMICE_OK;
+}
+
 static pumice_status check_kinds(pumice_gemm_params *p)
 {
-    if (!p->c_type)
-        p->c_type = p->type;
-    TRY(gemm_check_types(p->type, p->c_type));
-    if (!p->scalar_type)
-        p->scalar_type = type_info(p->type).accumulator;
-    TRY(check_real("scalar_type", p->scalar_type));
+    TRY(check_all_types(p));
     if ((unsigned)p->layout > PUMICE_COLUMN_MAJOR)
         return INVALID("`layout` is %d, which is not a pumice_layout", p->layout);
     if ((unsigned)p->activation > PUMICE_GELU)
@@ -65,8 +87,7 @@ static pumice_status check_operand(const char *name, struct gemm_operand *operan
                         &operand->stride);
 }
 
-/* Checks a product of that shape. Unless it is `wanted`, its arrays may be NULL. An alpha on the
- * device becomes A's scale. */
+/* Checks a product of that shape. Unless it is `wanted`, its arrays may be NULL. */
 static pumice_status check_product(const pumice_gemm_params *p, const pumice_gemm_group *shape,
                                    bool wanted, gemm_args *args)
 {
@@ -79,8 +100,8 @@ static pumice_status check_product(const pumice_gemm_params *p, const pumice_gem
     bool multiplies = wanted && shape->m && shape->n && shape->k && alpha != 0;
 
     struct gemm_operand a = {p->a, p->type, by_rows != p->transpose_a ? OP_K_MAJOR : OP_MN_MAJOR,
-                             shape->lda, p->device_alpha};
-    struct gemm_operand b = {p->b, p->type, by_rows == p->transpose_b ? OP_K_MAJOR : OP_MN_MAJOR,
+                             shape->lda};
+    struct gemm_operand b = {p->b, p->b_type, by_rows == p->transpose_b ? OP_K_MAJOR : OP_MN_MAJOR,
                              shape->ldb};
     TRY(check_operand("a", &a, shape->m, shape->k, multiplies));
     TRY(check_operand("b", &b, shape->n, shape->k, multiplies));
@@ -124,7 +145,8 @@ static pumice_status check_steps(const pumice_gemm_params *p, const pumice_gemm_
     TRY(check_reach("bias_step", batch->bias_step, batch->count));
     if (!extent_fits(batch->count, args->m * args->n, pumice_type_bytes(p->c_type)))
         return INVALID("the batch's %" PRId64 " results pass 2^56 bytes", batch->count);
-    if (!batch->indirect && batch->count > 1 && args->m && batch->c_step < args->n)
+    bool divides_c = batch->ends && batch->ragged != PUMICE_RAGGED_K;
+    if (!batch->indirect && !divides_c && batch->count > 1 && args->m && batch->c_step < args->n)
         return INVALID("`c_step` is %" PRId64 ", so the batch's results overlap", batch->c_step);
     if (batch->indirect && (batch->a_step || batch->b_step || batch->c_step))
         return INVALID("an indirect batch takes no `a_step`, `b_step` or `c_step`");
@@ -139,7 +161,7 @@ static pumice_status check_steps(const pumice_gemm_params *p, const pumice_gemm_
 static void straighten(struct gemm_operand *operand, int64_t lines, int64_t k)
 {
     if (lines == 1 && (is_k_major(*operand) || operand->stride == 1))
-        operand->op = OP_K_MAJOR, operand->stride = round_up(k, 8);
+        operand->op = OP_K_MAJOR, operand->stride = round_up(k, 16);
 }
 
 /* A column of C with no gaps is as good as a row, and kernels are better at rows. */
@@ -155,6 +177,37 @@ static void favour_rows(gemm_work *work)
     }
     straighten(&args->a, args->m, args->k);
     straighten(&args->b, args->n, args->k);
+}
+
+static pumice_status check_ends(const pumice_gemm_params *p, const pumice_gemm_batch *batch,
+                                gemm_work *work)
+{
+    const gemm_args *args = &work->first;
+    if ((unsigned)batch->ragged > PUMICE_RAGGED_K)
+        return INVALID("`ragged` is %d, which is not a pumice_ragged", batch->ragged);
+    if (batch->indirect)
+        return INVALID("an indirect batch takes no `ends`");
+    if (batch->count > MOST_GROUPS ||
+        (p->m | p->n | p->k | args->a.stride | args->b.stride | args->ldc) > INT32_MAX)
+        return INVALID(
+            "with `ends`, `count` must be at most 2^24, and m, n, k and the strides below 2^31");
+    if ((batch->ragged != PUMICE_RAGGED_N && batch->a_step) ||
+        (batch->ragged != PUMICE_RAGGED_M && batch->b_step) ||
+        (batch->ragged != PUMICE_RAGGED_K && batch->c_step))
+        return INVALID(
+            "`ends` divide %c, so %s must be 0", "mnk" [batch->ragged], (const char *[]) {
+                "`a_step` and `c_step`", "`b_step` and `c_step`", "`a_step` and `b_step`"
+            }[batch->ragged]);
+    TRY(check_vector("ends", batch->ends, PUMICE_I32, batch->count));
+    bool divides_rows = (batch->ragged == PUMICE_RAGGED_M) == (p->layout == PUMICE_ROW_MAJOR);
+    enum ragged axis = batch->ragged == PUMICE_RAGGED_K ? RAGGED_K
+                       : divides_rows                   ? RAGGED_M
+                                                        : RAGGED_N;
+    if (!work->count || (axis == RAGGED_K && !args->k)) /* a plain batch does the same */
+        return PUMICE_OK;
+    work->ends = (struct gemm_ends){batch->ends, (int32_t)batch->count, axis};
+    work->count += axis != RAGGED_K;
+    return PUMICE_OK;
 }
 
 /* A single product is a batch of one. */
@@ -180,9 +233,16 @@ static pumice_status check_batch(const pumice_gemm_params *p, struct gemm_call *
     work->indirect = batch.indirect;
     if (work->count == 1)
         work->a_step = work->b_step = work->c_step = 0;
-    favour_rows(work);
-    call->outputs = (double)work->count * (double)args->m * (double)args->n;
-    call->products = call->outputs * (double)args->k;
+    if (batch.ends)
+        TRY(check_ends(p, &batch, work));
+    if (p->a_scale || p->b_scale || p->type == PUMICE_I8)
+        TRY(check_scales(p, work));
+    enum ragged axis = work->ends.axis;
+    if (!axis)
+        favour_rows(work);
+    double area = (double)args->m * (double)args->n;
+    call->outputs = axis == RAGGED_M || axis == RAGGED_N ? area : (double)work->count * area;
+    call->products = (axis ? area : call->outputs) * (double)args->k;
     return PUMICE_OK;
 }
 
@@ -253,7 +313,7 @@ static pumice_status check_groups(const pumice_gemm_params *p, struct gemm_call 
     }
     work->first.m = m;
     work->first.n = n;
-    return PUMICE_OK;
+    return check_scales(p, work);
 }
 
 pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
@@ -263,10 +323,12 @@ pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *p,
     TRY(check_kinds(p));
     call->tf32 = p->type == PUMICE_F32 && p->precision == PUMICE_ALLOW_TF32;
     const pumice_device *device = call->queue->device;
-    bool may_flush = (p->type == PUMICE_F16 && device_has(device, FEATURE_FLUSHES_F16)) ||
-                     (p->type == PUMICE_BF16 && device_has(device, FEATURE_FLUSHES_BF16));
+    pumice_type type = is_half(p->b_type) ? p->b_type : p->type;
+    bool may_flush = (type == PUMICE_F16 && device_has(device, FEATURE_FLUSHES_F16)) ||
+                     (type == PUMICE_BF16 && device_has(device, FEATURE_FLUSHES_BF16));
     call->avoids_flush = may_flush && p->precision == PUMICE_KEEP_SUBNORMALS;
     call->invariant = p->flags & PUMICE_BATCH_INVARIANT;
-    call->work = (gemm_work){.device_beta = p->device_beta, .splits = 1};
+    call->work =
+        (gemm_work){.device_alpha = p->device_alpha, .device_beta = p->device_beta, .splits = 1};
     return p->groups || p->group_count ? check_groups(p, call) : check_batch(p, call);
 }

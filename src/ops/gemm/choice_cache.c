@@ -5,6 +5,8 @@
 
 #include <stdatomic.h>
 
+#include "kernels/gemm/ends.h"
+
 enum { INDEX_BITS = 13, WAYS = 8 };
 
 static struct entry {
@@ -19,17 +21,31 @@ static uint64_t mix(uint64_t hash, uint64_t word)
     return (hash ^ hash >> 32 ^ word) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
+static uint64_t kind_of_scale(struct gemm_scale scale)
+{
+    return !!scale.data << 3 | !!scale.line_stride << 2 | !!scale.k_stride << 1 | !!scale.line_bits;
+}
+
+/* What else a kernel may go by, that a shape does not say. */
+static uint64_t kind_of_call(const struct gemm_call *call)
+{
+    const gemm_args *args = &call->work.first;
+    return (uint64_t)args->b.type << 24 | (uint64_t)args->c_type << 16 |
+           kind_of_scale(args->a.scale) << 12 | kind_of_scale(args->b.scale) << 8 |
+           (uint64_t)call->work.ends.axis << 1 | call->avoids_flush;
+}
+
 /* Should two lists of groups share a hash, the one's kernel is still right for the other. */
 struct choice_key choice_key(const struct gemm_call *call, const struct gemm_shape *shape)
 {
-    uint64_t sizes = 0;
+    uint64_t sizes = call->work.ends.axis ? (uint64_t)divided_size(&call->work) : 0;
     for (int64_t i = 0; call->groups && i < call->work.count; i++) {
         const struct gemm_group *group = &call->groups[i];
         sizes = mix(mix(sizes, (uint64_t)group->m << 32 | (uint64_t)group->n), (uint64_t)group->k);
     }
     struct choice_key key = {{(uint64_t)shape->m, (uint64_t)shape->n, (uint64_t)shape->k,
                               (uint64_t)shape->count,
-                              (uint64_t)shape_kind(shape) << 1 | call->avoids_flush,
+                              (uint64_t)shape_kind(shape) << 32 | kind_of_call(call),
                               (uintptr_t)call->queue->device, sizes}};
     for (int i = 0; i < CHOICE_KEY_WORDS; i++)
         key.hash = mix(key.hash, key.words[i]);

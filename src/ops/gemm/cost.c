@@ -76,13 +76,16 @@ static double units_of(struct cost_query query)
 static double operand_bytes(struct cost_query query)
 {
     const struct gemm_shape *shape = query.shape;
-    return pumice_type_bytes(shape->type) * query.call->products *
-           (1 / (double)MAX(shape->m, 1) + 1 / (double)MAX(shape->n, 1));
+    const gemm_args *args = &query.call->work.first;
+    return query.call->products * (pumice_type_bytes(args->b.type) / (double)MAX(shape->m, 1) +
+                                   pumice_type_bytes(args->a.type) / (double)MAX(shape->n, 1));
 }
 
 double least_bytes(struct cost_query query)
 {
-    return operand_bytes(query) + pumice_type_bytes(query.shape->type) * query.call->outputs;
+    pumice_type type =
+        has_eight_bits(query.call) ? query.call->work.first.c_type : query.shape->type;
+    return operand_bytes(query) + pumice_type_bytes(type) * query.call->outputs;
 }
 
 double memory_ns(struct cost_query query, double bytes)
@@ -109,7 +112,7 @@ double total_cost(struct cost_query query, struct cost_terms terms)
     const struct tile_times *times = &call->kernel->times;
     double units = units_of(query);
     double mean_k = call->products / MAX(call->outputs, 1);
-    double depth = call->groups ? mean_k : (double)round_up(call->work.split_depth, 32);
+    double depth = is_grouped(call) ? mean_k : (double)round_up(call->work.split_depth, 32);
     double blocks = (double)gemm_tiles(call) * call->work.splits, waves = ceil(blocks / units);
 
     /* The units take tiles in waves, and a wave costs the same full or not. */

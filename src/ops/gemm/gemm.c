@@ -21,8 +21,12 @@ static pumice_status find_addresses(struct gemm_call *call, const pumice_gemm_pa
     TRY(memory_for_kernels(device, swapped ? "a" : "b", &work->first.b.data));
     TRY(memory_for_kernels(device, "c", (const void **)&work->first.c));
     TRY(memory_for_kernels(device, "bias", &work->first.bias));
-    TRY(memory_for_kernels(device, "device_alpha", &work->first.a.scale));
-    TRY(memory_for_kernels(device, "device_alpha", &work->first.b.scale));
+    TRY(memory_for_kernels(device, swapped ? "b_scale" : "a_scale",
+                           (const void **)&work->first.a.scale.data));
+    TRY(memory_for_kernels(device, swapped ? "a_scale" : "b_scale",
+                           (const void **)&work->first.b.scale.data));
+    TRY(memory_for_kernels(device, "ends", (const void **)&work->ends.data));
+    TRY(memory_for_kernels(device, "device_alpha", &work->device_alpha));
     return memory_for_kernels(device, "device_beta", &work->device_beta);
 }
 

@@ -9,7 +9,7 @@
 #include "pumice/gemm.h"
 
 enum {
-    HOST_ARGUMENT_BYTES = 512, /* the most that gemm_run_on_host takes */
+    HOST_ARGUMENT_BYTES = 640, /* the most that gemm_run_on_host takes */
     /* Choices are cached by shape, so no kernel may refuse a stride or a step below this. */
     USUAL_STRIDE_LIMIT = 1 << 29,
 };
@@ -42,6 +42,7 @@ struct gemm_family {
     enum family modules;
     int resident;
     bool needs_alignment; /* of every row to 16 bytes, so that even a small operand is repacked */
+    bool reads_ends;      /* itself, and so needs no table made of them */
 
     /* NULL, or a name for the way in which it rounds and orders its sums. In batch-invariant calls
      * all kernels with one name give an element the same bits, whatever the shape and the layout.
@@ -66,6 +67,7 @@ extern const struct gemm_family hopper_family, hopper_swapped_family, hopper_tf3
     mma_family, dmma_family, tf32_family, mfma_family, mfma32_family, wmma_family, fma_family,
     skinny_family, tiny_family, vector_family, portable_family, cpu_family, reference_family;
 
+/* For operands of one type, which is f16, bf16, f32 or f64. */
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
 pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);
 
@@ -73,7 +75,22 @@ pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);
 pumice_status gemm_check(const pumice_gemm_params *given, pumice_gemm_params *params,
                          struct gemm_call *call);
 
+/* Its parts for operands of 8 bits (check_scales.c). The first fills in the default types. */
+pumice_status check_eight_bit_types(pumice_gemm_params *params);
+pumice_status check_scales(const pumice_gemm_params *params, gemm_work *work);
+
 struct kernel_list gemm_kernels(void);
+
+/* Whether the products differ in size, by groups or by ends. */
+static inline bool is_grouped(const struct gemm_call *call)
+{
+    return call->groups || call->work.ends.axis;
+}
+
+static inline bool has_eight_bits(const struct gemm_call *call)
+{
+    return is_eight_bit(call->work.first.a.type) || is_eight_bit(call->work.first.b.type);
+}
 
 /* ---- What the families share (launch.c) ---- */
 
@@ -88,10 +105,17 @@ static inline enum cluster_use cluster_use(const struct gemm_call *call)
     return family->cluster_use ? family->cluster_use(call) : NO_CLUSTER;
 }
 
+/* A variant's `b_type`. It is the call's only if `type` is, and they differ. */
+static inline pumice_type other_b_type(const struct gemm_call *call, pumice_type type)
+{
+    const gemm_args *args = &call->work.first;
+    return type == args->a.type && type != args->b.type ? args->b.type : PUMICE_DEFAULT_TYPE;
+}
+
 /* The module of the call's kernel, for operands of that type. */
 struct variant gemm_variant(const struct gemm_call *call, pumice_type type);
 
-/* The tiles that cover every C. */
+/* The tiles that cover every C; with ends, the most that there can be. */
 int64_t gemm_tiles(const struct gemm_call *call);
 
 /* The whole call: the table of groups, the family's kernel, and the sum of the splits. */

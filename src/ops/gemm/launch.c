@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "kernels/gemm/arrange.h"
+#include "kernels/gemm/ends.h"
 #include "ops/gemm/gemm.h"
 
 static int64_t tiles_of(const struct gemm_kernel *kernel, int64_t m, int64_t n)
@@ -14,17 +15,24 @@ static int64_t tiles_of(const struct gemm_kernel *kernel, int64_t m, int64_t n)
 int64_t gemm_tiles(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
+    const struct gemm_kernel *kernel = call->kernel;
+    int64_t m = work->first.m, n = work->first.n;
+    if (work->ends.axis == RAGGED_M) /* each end may leave a tile all but empty */
+        return tiles_of(kernel, m + MIN(work->ends.count, m - 1) * (kernel->tile_m - 1), n);
+    if (work->ends.axis == RAGGED_N)
+        return tiles_of(kernel, m, n + MIN(work->ends.count, n - 1) * (kernel->tile_n - 1));
     if (!call->groups)
-        return work->count * tiles_of(call->kernel, work->first.m, work->first.n);
+        return work->count * tiles_of(kernel, m, n);
     int64_t tiles = 0;
     for (int64_t i = 0; i < work->count && tiles <= INT32_MAX; i++)
-        tiles += tiles_of(call->kernel, call->groups[i].m, call->groups[i].n);
+        tiles += tiles_of(kernel, call->groups[i].m, call->groups[i].n);
     return tiles;
 }
 
 static int64_t table_bytes(const struct gemm_call *call)
 {
-    bool needed = call->groups && call->kernel->info.runs == ON_GPU;
+    bool needed = call->work.ends.axis ? !call->kernel->family->reads_ends
+                                       : call->groups && call->kernel->info.runs == ON_GPU;
     return needed ? round_up(call->work.count * (int64_t)sizeof *call->groups, WORKSPACE_ALIGNMENT)
                   : 0;
 }
@@ -78,7 +86,8 @@ struct variant gemm_variant(const struct gemm_call *call, pumice_type type)
     const struct gemm_kernel *kernel = call->kernel;
     if (kernel->family->variant)
         return kernel->family->variant(call, type);
-    return VARIANT(kernel->family->modules, type, LAYOUT_ANY, kernel->tile_m, kernel->tile_n);
+    return VARIANT(kernel->family->modules, type, LAYOUT_ANY, kernel->tile_m, kernel->tile_n,
+                   .b_type = other_b_type(call, type));
 }
 
 static pumice_status find_product(const struct gemm_call *call, const pumice_kernel **kernel)
@@ -89,14 +98,14 @@ static pumice_status find_product(const struct gemm_call *call, const pumice_ker
 
 static pumice_status find_sum(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_SUM, call->work.first.a.type),
-                          "gemm_sum", kernel);
+    pumice_type type = has_eight_bits(call) ? PUMICE_I8 : call->work.first.a.type;
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_SUM, type), "gemm_sum", kernel);
 }
 
 static pumice_status find_writer(const struct gemm_call *call, const pumice_kernel **kernel)
 {
-    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE), "write_groups",
-                          kernel);
+    return builtin_kernel(call->queue->device, VARIANT(FAMILY_GEMM_ARRANGE),
+                          call->groups ? "write_groups" : "tabulate_ends", kernel);
 }
 
 pumice_status gemm_load(const struct gemm_call *call)
@@ -104,7 +113,7 @@ pumice_status gemm_load(const struct gemm_call *call)
     const pumice_kernel *kernel;
     if (call->kernel->info.runs == ON_GPU)
         TRY(find_product(call, &kernel));
-    if (table_bytes(call))
+    if (table_bytes(call) && call->kernel->info.runs == ON_GPU)
         TRY(find_writer(call, &kernel));
     if (partial_bytes(call))
         TRY(find_sum(call, &kernel));
@@ -127,8 +136,29 @@ static pumice_status write_table(struct gemm_call *call, struct gemm_group *tabl
             call->queue, kernel,
             (struct launch){.blocks = 1, .arguments = &args, .argument_bytes = sizeof args}));
     }
-    call->work.groups = table;
     return PUMICE_OK;
+}
+
+static void tabulate_on_host(const void *arguments)
+{
+    const ends_args *args = arguments;
+    for (int32_t item = 0; item < args->work.count; item++) {
+        check_end(&args->work, item, args->errors);
+        args->table[item] = group_between_ends(&args->work, item);
+    }
+}
+
+static pumice_status tabulate_ends(const struct gemm_call *call, struct gemm_group *table)
+{
+    ends_args args = {call->work, table, call->queue->errors->sink, (uint32_t)call->kernel->tile_m,
+                      (uint32_t)call->kernel->tile_n};
+    if (call->kernel->info.runs == ON_CPU)
+        return queue_run(call->queue, "tabulate_ends", tabulate_on_host, &args, sizeof args);
+    const pumice_kernel *kernel;
+    TRY(find_writer(call, &kernel));
+    return gemm_launch(
+        call->queue, kernel,
+        (struct launch){.blocks = 1, .arguments = &args, .argument_bytes = sizeof args});
 }
 
 static pumice_status add_splits(const struct gemm_call *call)
@@ -153,7 +183,9 @@ pumice_status gemm_enqueue(struct gemm_call *call, char *workspace)
         work->tiles = (uint32_t)gemm_tiles(call);
     }
     if (table_bytes(call)) {
-        TRY(write_table(call, (struct gemm_group *)workspace));
+        struct gemm_group *table = (struct gemm_group *)workspace;
+        TRY(call->groups ? write_table(call, table) : tabulate_ends(call, table));
+        work->groups = table;
         workspace += table_bytes(call);
     }
     if (partial_bytes(call)) {
@@ -178,6 +210,6 @@ pumice_status gemm_run_on_host(const struct gemm_call *call, const char *name,
 
 void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes)
 {
-    if (work->groups)
+    if (work->groups && !work->ends.axis)
         work->groups = (const struct gemm_group *)((const char *)arguments + bytes);
 }

@@ -1,17 +1,13 @@
 /* NVIDIA's fast copies need rows that start on multiples of 16 bytes, and AMD's of 4. An operand
  * that has none is first copied to where it does, which costs far less than a slower product. The
- * kernel knows no types, and moves each element as pieces of 16 bits. */
+ * kernel knows no types, and moves bytes. */
 #include "base/util.h"
 #include "kernels/gemm/arrange.h"
 #include "ops/gemm/gemm.h"
 
-enum { PIECE_BYTES = 2, UNIT = 8, CACHE_LINE = 64 }; /* the last two in pieces */
+enum { UNIT = 16, CACHE_LINE = 128 };
 
-#define IS_WHOLE_PIECES(x, id, name, bits, digits, kind, accumulator, ...) \
-    _Static_assert(!(accumulator) || (bits) % 16 == 0, name " cannot be repacked");
-TYPE_TABLE(IS_WHOLE_PIECES, )
-
-#define LONGEST_STRIDE (INT64_C(1) << 38) /* that a tensor map takes */
+#define LONGEST_STRIDE (INT64_C(1) << 39) /* the bytes that a tensor map takes */
 
 /* Elements wider than halves can be copied to the stages one by one, which is the quicker if that
  * is done only a few times. */
@@ -19,8 +15,8 @@ static bool is_worthwhile(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
-    return args->k && !work->groups && !work->indirect &&
-           (is_half(args->a.type) || call->kernel->family->needs_alignment ||
+    return args->k && !call->groups && !work->indirect &&
+           (pumice_type_bytes(args->a.type) <= 2 || call->kernel->family->needs_alignment ||
             MIN(args->m, args->n) >= 512);
 }
 
@@ -34,18 +30,18 @@ static struct repacking plan_operand(const struct gemm_call *call, struct gemm_o
                                      int64_t lines, int64_t step)
 {
     const gemm_work *work = &call->work;
-    int64_t k = work->first.k, pieces = pumice_type_bytes(operand.type) / PIECE_BYTES;
-    operand.stride *= pieces;
-    step *= pieces;
+    int64_t k = work->first.k, bytes = pumice_type_bytes(operand.type);
+    operand.stride *= bytes;
+    step *= bytes;
     struct repacking job = {operand.data, .rows = is_k_major(operand) ? lines : k,
-                            .columns = (is_k_major(operand) ? k : lines) * pieces,
+                            .columns = (is_k_major(operand) ? k : lines) * bytes,
                             .from_stride = operand.stride, .from_step = step};
-    bool stays = is_aligned(operand.data, (int64_t)UNIT * PIECE_BYTES) &&
-                 (operand.stride | step) % UNIT == 0 && MAX(operand.stride, step) < LONGEST_STRIDE;
+    bool stays = is_aligned(operand.data, UNIT) && (operand.stride | step) % UNIT == 0 &&
+                 MAX(operand.stride, step) < LONGEST_STRIDE;
     if (stays || !is_worthwhile(call))
         return job;
     job.to_stride = round_up(job.columns, job.columns < CACHE_LINE ? UNIT : CACHE_LINE);
-    job.layers = step ? work->count : 1;
+    job.layers = step ? stored_items(work) : 1;
     return job;
 }
 
@@ -58,7 +54,7 @@ static repack_args plan(const struct gemm_call *call)
 
 static int64_t bytes_of(const struct repacking *job)
 {
-    return round_up(job->layers * job->rows * job->to_stride * PIECE_BYTES, WORKSPACE_ALIGNMENT);
+    return round_up(job->layers * job->rows * job->to_stride, WORKSPACE_ALIGNMENT);
 }
 
 static int64_t threads_for(const struct repacking *job)
@@ -88,7 +84,7 @@ static void redirect(const struct repacking *job, struct gemm_operand *operand, 
     if (!job->layers)
         return;
     operand->data = job->to;
-    operand->stride = job->to_stride * PIECE_BYTES / pumice_type_bytes(operand->type);
+    operand->stride = job->to_stride / pumice_type_bytes(operand->type);
     *step = *step ? job->rows * operand->stride : 0;
 }
 
@@ -99,8 +95,8 @@ pumice_status repack(const struct gemm_call *call, gemm_work *work)
         return PUMICE_OK;
     const pumice_kernel *kernel;
     TRY(find_kernel(call, &kernel));
-    args.a.to = (uint16_t *)call->workspace;
-    args.b.to = (uint16_t *)(call->workspace + bytes_of(&args.a));
+    args.a.to = call->workspace;
+    args.b.to = call->workspace + bytes_of(&args.a);
     args.a_blocks = divide_up(threads_for(&args.a), kernel->threads);
     redirect(&args.a, &work->first.a, &work->a_step);
     redirect(&args.b, &work->first.b, &work->b_step);

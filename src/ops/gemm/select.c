@@ -35,8 +35,8 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
-    int64_t operands = args->a.stride | args->b.stride | work->a_step | work->b_step;
-    int64_t strides = operands * pumice_type_bytes(args->a.type) |
+    int64_t strides = (args->a.stride | work->a_step) * pumice_type_bytes(args->a.type) |
+                      (args->b.stride | work->b_step) * pumice_type_bytes(args->b.type) |
                       (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
     uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
     struct gemm_shape shape = {args->m,
@@ -46,7 +46,7 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
                                args->a.type,
                                .transpose_a = !is_k_major(args->a),
                                .transpose_b = is_k_major(args->b),
-                               .wide = args->c_type != args->a.type,
+                               .wide = args->c_type != args->a.type && !is_half(args->c_type),
                                .aligned =
                                    strides % 16 == 0 && (work->indirect || addresses % 16 == 0),
                                .tf32 = call->tf32,
@@ -55,6 +55,13 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
                                .grouped = call->groups};
     if (call->groups)
         find_means(call, &shape);
+    if (work->ends.axis) { /* the host knows only the mean */
+        int64_t *size = work->ends.axis == RAGGED_M   ? &shape.m
+                        : work->ends.axis == RAGGED_N ? &shape.n
+                                                      : &shape.k;
+        shape.count = work->ends.count;
+        *size = divide_up(*size, shape.count);
+    }
     return shape;
 }
 
@@ -70,11 +77,13 @@ static void apply(struct gemm_call *call, struct gemm_choice choice)
     gemm_work *work = &call->work;
     int64_t k = work->first.k, splits = 1;
     call->kernel = choice.kernel;
-    if (choice.splits > 1 && k && work->count && !call->groups && !call->invariant &&
+    if (choice.splits > 1 && k && work->count && !is_grouped(call) && !call->invariant &&
         choice.kernel->family->resident)
         splits = MIN(choice.splits,
                      MOST_PARTIALS / (work->count * work->first.m * round_up(work->first.n, 4)));
-    work->split_depth = splits > 1 ? round_up(divide_up(k, splits), SPLIT_UNIT) : k;
+    work->split_depth =
+        splits > 1 ? round_up(divide_up(k, splits), has_eight_bits(call) ? SCALE_BLOCK : SPLIT_UNIT)
+                   : k;
     work->splits = splits > 1 ? (uint32_t)divide_up(k, work->split_depth) : 1;
 }
 
@@ -104,9 +113,15 @@ static const char *refusal(const struct gemm_call *call)
 static void write_refusal(const struct gemm_call *call, char text[REFUSAL_BYTES])
 {
     const char *why = refusal(call), *separator = "";
+    const gemm_args *args = &call->work.first;
+    if (why == wrong_type && has_eight_bits(call)) {
+        snprintf(text, REFUSAL_BYTES, "%s does not take %s times %s", call->kernel->info.name,
+                 type_name(args->a.type), type_name(args->b.type));
+        return;
+    }
     snprintf(text, REFUSAL_BYTES, "%s %s", call->kernel->info.name, why);
     FOR_EACH_TYPE (type)
-        if (why == wrong_type && takes_type(call, type)) {
+        if (why == wrong_type && is_plain_float(type) && takes_type(call, type)) {
             text_append(text, REFUSAL_BYTES, "%s%s", separator, type_name(type));
             separator = " and ";
         }
@@ -183,16 +198,17 @@ static const char *required_arithmetic(const struct gemm_call *call)
     if (!call->invariant)
         return NULL;
     const gemm_args *args = &call->work.first;
-    struct gemm_operand operand = {.type = args->a.type, .op = OP_K_MAJOR, .stride = SIDE};
+    struct gemm_operand a = {NULL, args->a.type, OP_K_MAJOR, SIDE, args->a.scale};
+    struct gemm_operand b = {NULL, args->b.type, OP_K_MAJOR, SIDE, args->b.scale};
     struct gemm_group group = {SIDE, SIDE, args->k ? SIDE : 0, SIDE, SIDE, SIDE};
     struct gemm_call large = *call;
     large.groups = call->groups ? &group : NULL;
-    large.work =
-        (gemm_work){{SIDE, SIDE, group.k, operand, operand, .ldc = SIDE, .c_type = args->c_type},
-                    .count = 1,
-                    .groups = large.groups,
-                    .indirect = call->work.indirect,
-                    .splits = 1};
+    large.work = (gemm_work){{SIDE, SIDE, group.k, a, b, .ldc = SIDE, .c_type = args->c_type},
+                             .count = 1,
+                             .groups = large.groups,
+                             .ends = {NULL, 1, call->work.ends.axis},
+                             .indirect = call->work.indirect,
+                             .splits = 1};
     large.outputs = (double)SIDE * SIDE;
     large.products = large.outputs * group.k;
     struct gemm_choice choices[MOST_CANDIDATES];

@@ -63,9 +63,9 @@ static const struct cpu_gemm *loops_for(const struct gemm_call *call)
     switch (call->work.first.a.type) {
     case PUMICE_F16:
     case PUMICE_BF16:
-    case PUMICE_F32:     return LOOPS(sgemm, call->kernel->info.isa);
-    case PUMICE_F64:     return LOOPS(dgemm, call->kernel->info.isa);
-    case NOT_GEMM_TYPES: break;
+    case PUMICE_F32:       return LOOPS(sgemm, call->kernel->info.isa);
+    case PUMICE_F64:       return LOOPS(dgemm, call->kernel->info.isa);
+    case NOT_PLAIN_FLOATS: break;
     }
     __builtin_unreachable();
 }
@@ -362,7 +362,7 @@ static void run_small_job(const void *arguments)
 static product_loop *loop_if_small(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
-    if (call->groups || args->bias || args->activation || is_half(args->c_type) ||
+    if (is_grouped(call) || args->bias || args->activation || is_half(args->c_type) ||
         call->products >= 2.0 * PRODUCTS_PER_THREAD * (double)call->work.count)
         return NULL;
     const struct cpu_gemm *loops = loops_for(call);
@@ -401,7 +401,13 @@ double cpu_cost(struct cost_query query)
     return query.call->kernel->times.k_ns;
 }
 
-const struct gemm_family cpu_family = {.arithmetic = "packed",
+static const char *refusal(const struct gemm_call *call)
+{
+    return has_eight_bits(call) ? "takes no operands of 8 bits" : NULL;
+}
+
+const struct gemm_family cpu_family = {.refusal = refusal,
+                                       .arithmetic = "packed",
                                        .cost = cpu_cost,
                                        .workspace_bytes = workspace_bytes,
                                        .enqueue = enqueue};

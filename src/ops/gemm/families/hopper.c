@@ -8,13 +8,14 @@ enum { MAP_ALIGNMENT = 16 };
 
 /* TMA takes signed 32-bit coordinates, and a cluster's tiles may hang over the edge. */
 #define LONGEST_SIDE (INT32_MAX - 2048)
-#define MOST_TRANSPOSED_BYTES (INT64_C(1) << 30)
 #define LONGEST_STRIDE (INT64_C(1) << 38)
 
 static const char *refusal(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
-    if (call->groups || call->work.indirect)
+    if (has_eight_bits(call))
+        return "takes no operands of 8 bits";
+    if (is_grouped(call) || call->work.indirect)
         return "takes no groups or lists of pointers";
     if (!args->k)
         return "needs something to multiply";
@@ -27,10 +28,7 @@ static const char *tf32_refusal(const struct gemm_call *call)
 {
     if (!call->tf32)
         return "takes only f32 with PUMICE_ALLOW_TF32";
-    if (refusal(call))
-        return refusal(call);
-    return transposed_bytes(call) > MOST_TRANSPOSED_BYTES ? "transposes at most 1 GiB of operands"
-                                                          : NULL;
+    return refusal(call) ? refusal(call) : transpose_refusal(call);
 }
 
 /* The modules for f32 are the TF32 family's alone. */
@@ -182,19 +180,6 @@ static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *
 
 /* ---- TF32, whose operands are first made K-major ---- */
 
-static int64_t tf32_workspace_bytes(const struct gemm_call *call)
-{
-    struct gemm_call after = after_transposing(call);
-    return transposed_bytes(call) + repack_bytes(&after);
-}
-
-static pumice_status tf32_load(const struct gemm_call *call)
-{
-    struct gemm_call after = after_transposing(call);
-    TRY(transpose_load(call));
-    return repack_load(&after);
-}
-
 static pumice_status tf32_enqueue(const struct gemm_call *call, const pumice_kernel *kernel)
 {
     struct gemm_call after = *call;
@@ -212,5 +197,5 @@ static pumice_status tf32_enqueue(const struct gemm_call *call, const pumice_ker
 
 const struct gemm_family hopper_family = HALVES_FAMILY, hopper_swapped_family = HALVES_FAMILY;
 const struct gemm_family hopper_tf32_family = {SHARED_MEMBERS, .refusal = tf32_refusal,
-                                               .workspace_bytes = tf32_workspace_bytes,
-                                               .load = tf32_load, .enqueue = tf32_enqueue};
+                                               .workspace_bytes = transpose_workspace_bytes,
+                                               .load = transpose_load, .enqueue = tf32_enqueue};

@@ -22,12 +22,6 @@ static inline bool is_swapped(const struct gemm_kernel *kernel)
     return kernel->family == &hopper_swapped_family;
 }
 
-/* How the kernel finds an operand, given that one in f32 is first transposed if need be. */
-static inline bool loads_k_major(struct gemm_operand operand)
-{
-    return is_k_major(operand) || !is_half(operand.type);
-}
-
 /* It depends only on the call's shape, kernel and splits. */
 struct hopper_tiling hopper_tiling_of(const struct gemm_call *call);
 

@@ -8,7 +8,8 @@
 
 static double operand_at(struct gemm_operand operand, int64_t line, int64_t k)
 {
-    return element_get(operand.data, operand.type, operand_offset(operand, line, k));
+    return element_get(operand.data, operand.type, operand_offset(operand, line, k)) *
+           scale_at(operand.scale, line, k);
 }
 
 static double activate(enum activation activation, double x)
@@ -18,6 +19,15 @@ static double activate(enum activation activation, double x)
     return activation == RELU && x < 0 ? 0 : x;
 }
 
+/* A C of i32 wraps, and alpha times a sum can have more bits than a double. */
+static int32_t finish_integer(const gemm_args *args, double sum, double old, double bias)
+{
+    int32_t value =
+        (int32_t)((uint32_t)(int64_t)args->alpha * (uint32_t)(int64_t)sum +
+                  (uint32_t)(int64_t)args->beta * (uint32_t)(int64_t)old + (uint32_t)(int64_t)bias);
+    return args->activation == RELU && value < 0 ? 0 : value;
+}
+
 static void compute_row(const gemm_args *args, int64_t row)
 {
     for (int64_t column = 0; column < args->n; column++) {
@@ -25,12 +35,14 @@ static void compute_row(const gemm_args *args, int64_t row)
         for (int64_t k = 0; k < args->k; k++)
             sum += operand_at(args->a, row, k) * operand_at(args->b, column, k);
         int64_t at = row * args->ldc + column;
-        double value = args->alpha * sum;
-        if (args->beta != 0)
-            value += args->beta * element_get(args->c, args->c_type, at);
-        if (args->bias)
-            value += element_get(args->bias, args->c_type, args->bias_by_row ? row : column);
-        element_set(args->c, args->c_type, at, activate(args->activation, value));
+        double old = args->beta != 0 ? element_get(args->c, args->c_type, at) : -0.0;
+        double bias = args->bias
+                          ? element_get(args->bias, args->c_type, args->bias_by_row ? row : column)
+                          : -0.0;
+        element_set(args->c, args->c_type, at,
+                    args->c_type == PUMICE_I32
+                        ? finish_integer(args, sum, old, bias)
+                        : activate(args->activation, args->alpha * sum + args->beta * old + bias));
     }
 }
 

@@ -8,7 +8,7 @@ _Static_assert(USUAL_STRIDE_LIMIT * sizeof(double) - 1 <= UINT32_MAX, "the kerne
 static const char *refusal(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
-    if (call->groups)
+    if (is_grouped(call))
         return "takes no groups";
     int64_t longest = args->a.stride | args->b.stride | call->work.a_step | call->work.b_step;
     if (longest >= USUAL_STRIDE_LIMIT)
