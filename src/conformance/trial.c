@@ -47,8 +47,9 @@ pumice_status trial_array(struct trial *trial, struct array **out, struct array 
     *array = chosen;
     int64_t element = pumice_type_bytes(array->type), stride = array->columns;
     if (array->strided)
-        stride = trial->aligned ? round_up(stride, 8 << random_between(random, 0, 1))
-                                : stride + random_between(random, 0, 5);
+        stride = trial->aligned
+                     ? round_up(stride, (element == 1 ? 16 : 8) << random_between(random, 0, 1))
+                     : stride + random_between(random, 0, 5);
     int64_t elements =
         array->rows && array->columns ? (array->rows - 1) * stride + array->columns : 0;
     int64_t lead = GUARD_BYTES + (trial->aligned ? 0 : random_between(random, 0, 8) * element);
