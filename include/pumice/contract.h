@@ -25,7 +25,7 @@ typedef struct pumice_contract_params {
     size_t size;
     const char *equation;
     const pumice_view *a, *b, *c; /* C's elements must not overlap each other, or A's or B's */
-    pumice_type type;             /* of A and B: f16, bf16, f32 or f64 */
+    pumice_type type;             /* of A and B: f16, bf16, f32, f64, c32 or c64 */
     pumice_type c_type;           /* `type` by default, or f32 for f16 and bf16 */
     const double *alpha;          /* on the host; NULL: 1 */
     double beta;
@@ -37,6 +37,10 @@ typedef struct pumice_contract_params {
     uint64_t workspace_bytes;
 
     uint64_t flags; /* as pumice_gemm's */
+
+    /* For complex types. */
+    bool conjugate_a, conjugate_b;
+    double alpha_imaginary, beta_imaginary;
 } pumice_contract_params;
 
 /* Enqueues the contraction. An index that only one operand has is summed first. What is left runs

@@ -1,4 +1,4 @@
-/* libpumice_blas: BLAS's sgemm and dgemm, for Fortran and C, on Pumice's public interface.
+/* libpumice_blas: BLAS's four GEMM routines, for Fortran and C, on Pumice's public interface.
  *
  * A product runs where its arrays are, and has ended when the call returns. */
 #include <pthread.h>
@@ -117,8 +117,8 @@ static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct 
 static void run(pumice_gemm_params *p, struct array arrays[3])
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    bool multiplies = p->k && *p->alpha != 0;
-    if (!p->m || !p->n || (!multiplies && p->beta == 1))
+    bool multiplies = p->k && (*p->alpha != 0 || p->alpha_imaginary != 0);
+    if (!p->m || !p->n || (!multiplies && p->beta == 1 && p->beta_imaginary == 0))
         return;
     if (!multiplies)
         p->a = p->b = NULL;
@@ -136,20 +136,56 @@ static void run(pumice_gemm_params *p, struct array arrays[3])
 
 /* ---- Arguments ---- */
 
-/* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. A
- * transpose is 0, 1, or -1 for nonsense. */
-static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int transpose_b, int64_t m,
-                int64_t n, int64_t k, double alpha, const void *a, int64_t lda, const void *b,
-                int64_t ldb, double beta, void *c, int64_t ldc)
+enum operation { NONSENSE = -1, PLAIN, TRANSPOSE, CONJUGATE_TRANSPOSE };
+
+static bool has_two_parts(pumice_type type)
 {
-    pumice_gemm_params p = {sizeof p,    m,           n,      k,   type, .layout = layout,
-                            transpose_a, transpose_b, a,      b,   c,    lda,
-                            ldb,         ldc,         &alpha, beta};
+    return type == PUMICE_C32 || type == PUMICE_C64;
+}
+
+/* The real part of alpha or beta, or with `part` 1 its imaginary part. */
+static double part_of(const void *scalar, pumice_type type, int part)
+{
+    if (part && !has_two_parts(type))
+        return 0;
+    return type == PUMICE_F32 || type == PUMICE_C32 ? ((const float *)scalar)[part]
+                                                    : ((const double *)scalar)[part];
+}
+
+/* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. */
+static int gemm(pumice_type type, pumice_layout layout, enum operation transpose_a,
+                enum operation transpose_b, int64_t m, int64_t n, int64_t k, const void *alpha,
+                const void *a, int64_t lda, const void *b, int64_t ldb, const void *beta, void *c,
+                int64_t ldc)
+{
+    double real_alpha = part_of(alpha, type, 0);
+    pumice_gemm_params p = {
+        sizeof p,
+        m,
+        n,
+        k,
+        type,
+        .layout = layout,
+        transpose_a,
+        transpose_b,
+        a,
+        b,
+        c,
+        lda,
+        ldb,
+        ldc,
+        &real_alpha,
+        part_of(beta, type, 0),
+        .conjugate_a = has_two_parts(type) && transpose_a == CONJUGATE_TRANSPOSE,
+        .conjugate_b = has_two_parts(type) && transpose_b == CONJUGATE_TRANSPOSE,
+        .alpha_imaginary = part_of(alpha, type, 1),
+        .beta_imaginary = part_of(beta, type, 1)};
     bool by_columns = layout == PUMICE_COLUMN_MAJOR;
     struct array arrays[] = {
         array_of(&p.a, &p.lda, m, k, by_columns != p.transpose_a, true),
         array_of(&p.b, &p.ldb, k, n, by_columns != p.transpose_b, true),
-        array_of((const void **)&p.c, &p.ldc, m, n, by_columns, beta != 0),
+        array_of((const void **)&p.c, &p.ldc, m, n, by_columns,
+                 p.beta != 0 || p.beta_imaginary != 0),
     };
     const int64_t signed_arguments[] = {transpose_a, transpose_b, m, n, k};
     const int stride_positions[] = {8, 10, 13};
@@ -163,15 +199,24 @@ static int gemm(pumice_type type, pumice_layout layout, int transpose_a, int tra
     return 0;
 }
 
-static int transpose_from_letter(const char *letter)
+static enum operation transpose_from_letter(const char *letter)
 {
-    return !*letter ? -1 : strchr("Nn", *letter) ? 0 : strchr("TtCc", *letter) ? 1 : -1;
+    switch (*letter) {
+    case 'N':
+    case 'n': return PLAIN;
+    case 'T':
+    case 't': return TRANSPOSE;
+    case 'C':
+    case 'c': return CONJUGATE_TRANSPOSE;
+    default:  return NONSENSE;
+    }
 }
 
-static int transpose_from_number(int number)
+static enum operation transpose_from_number(int number)
 {
-    return number < CBLAS_NO_TRANSPOSE || number > CBLAS_CONJUGATE ? -1
-                                                                   : number != CBLAS_NO_TRANSPOSE;
+    if (number < CBLAS_NO_TRANSPOSE || number > CBLAS_CONJUGATE)
+        return NONSENSE;
+    return (enum operation)(number - CBLAS_NO_TRANSPOSE);
 }
 
 static void complain(const char *routine, int position)
@@ -202,8 +247,8 @@ static void report_c(const char *routine, int position)
 
 /* The C routines have the layout in front of the other arguments. */
 static void gemm_from_c(const char *routine, pumice_type type, int layout, int transpose_a,
-                        int transpose_b, int64_t m, int64_t n, int64_t k, double alpha,
-                        const void *a, int64_t lda, const void *b, int64_t ldb, double beta,
+                        int transpose_b, int64_t m, int64_t n, int64_t k, const void *alpha,
+                        const void *a, int64_t lda, const void *b, int64_t ldb, const void *beta,
                         void *c, int64_t ldc)
 {
     if (layout != CBLAS_ROW_MAJOR && layout != CBLAS_COLUMN_MAJOR) {
@@ -219,51 +264,72 @@ static void gemm_from_c(const char *routine, pumice_type type, int layout, int t
 
 /* ---- The routines ---- */
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `real` and `integer` are types
-#define FORTRAN_GEMM(name, title, type, real, integer)                                            \
-    EXPORTED void name(const char *transpose_a, const char *transpose_b, const integer *m,        \
-                       const integer *n, const integer *k, const real *alpha, const real *a,      \
-                       const integer *lda, const real *b, const integer *ldb, const real *beta,   \
-                       real *c, const integer *ldc)                                               \
-    {                                                                                             \
-        report_fortran(title, gemm(type, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a), \
-                                   transpose_from_letter(transpose_b), *m, *n, *k, *alpha, a,     \
-                                   *lda, b, *ldb, *beta, c, *ldc));                               \
+// NOLINTBEGIN(bugprone-macro-parentheses): `scalar` and `integer` are types
+#define FORTRAN_GEMM(name, title, type, integer)                                                   \
+    EXPORTED void name(const char *transpose_a, const char *transpose_b, const integer *m,         \
+                       const integer *n, const integer *k, const void *alpha, const void *a,       \
+                       const integer *lda, const void *b, const integer *ldb, const void *beta,    \
+                       void *c, const integer *ldc)                                                \
+    {                                                                                              \
+        report_fortran(title, gemm(type, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),  \
+                                   transpose_from_letter(transpose_b), *m, *n, *k, alpha, a, *lda, \
+                                   b, *ldb, beta, c, *ldc));                                       \
     }
 
-#define C_GEMM(name, type, real, integer)                                                          \
-    EXPORTED void name(int layout, int transpose_a, int transpose_b, integer m, integer n,         \
-                       integer k, real alpha, const real *a, integer lda, const real *b,           \
-                       integer ldb, real beta, real *c, integer ldc)                               \
-    {                                                                                              \
-        gemm_from_c(#name, type, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, \
-                    beta, c, ldc);                                                                 \
+/* CBLAS passes a real scalar by value, and a complex one by its address. */
+#define ADDRESS_OF(scalar) _Generic((scalar), const void *: (scalar), default: &(scalar))
+
+#define C_GEMM(name, type, scalar, integer)                                                       \
+    EXPORTED void name(int layout, int transpose_a, int transpose_b, integer m, integer n,        \
+                       integer k, scalar alpha, const void *a, integer lda, const void *b,        \
+                       integer ldb, scalar beta, void *c, integer ldc)                            \
+    {                                                                                             \
+        gemm_from_c(#name, type, layout, transpose_a, transpose_b, m, n, k, ADDRESS_OF(alpha), a, \
+                    lda, b, ldb, ADDRESS_OF(beta), c, ldc);                                       \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 
-FORTRAN_GEMM(sgemm_, "SGEMM ", PUMICE_F32, float, int)
-FORTRAN_GEMM(dgemm_, "DGEMM ", PUMICE_F64, double, int)
+FORTRAN_GEMM(sgemm_, "SGEMM ", PUMICE_F32, int)
+FORTRAN_GEMM(dgemm_, "DGEMM ", PUMICE_F64, int)
+FORTRAN_GEMM(cgemm_, "CGEMM ", PUMICE_C32, int)
+FORTRAN_GEMM(zgemm_, "ZGEMM ", PUMICE_C64, int)
 C_GEMM(cblas_sgemm, PUMICE_F32, float, int)
 C_GEMM(cblas_dgemm, PUMICE_F64, double, int)
+C_GEMM(cblas_cgemm, PUMICE_C32, const void *, int)
+C_GEMM(cblas_zgemm, PUMICE_C64, const void *, int)
 
 /* With 64-bit integers, as OpenBLAS names them. */
-FORTRAN_GEMM(sgemm_64_, "SGEMM ", PUMICE_F32, float, int64_t)
-FORTRAN_GEMM(dgemm_64_, "DGEMM ", PUMICE_F64, double, int64_t)
+FORTRAN_GEMM(sgemm_64_, "SGEMM ", PUMICE_F32, int64_t)
+FORTRAN_GEMM(dgemm_64_, "DGEMM ", PUMICE_F64, int64_t)
+FORTRAN_GEMM(cgemm_64_, "CGEMM ", PUMICE_C32, int64_t)
+FORTRAN_GEMM(zgemm_64_, "ZGEMM ", PUMICE_C64, int64_t)
 C_GEMM(cblas_sgemm64_, PUMICE_F32, float, int64_t)
 C_GEMM(cblas_dgemm64_, PUMICE_F64, double, int64_t)
+C_GEMM(cblas_cgemm64_, PUMICE_C32, const void *, int64_t)
+C_GEMM(cblas_zgemm64_, PUMICE_C64, const void *, int64_t)
 
 #define ALIAS(name, routine) EXPORTED __attribute__((alias(#routine))) __typeof__(routine) name
 
 /* As Netlib and MKL name them. */
 ALIAS(cblas_sgemm_64, cblas_sgemm64_);
 ALIAS(cblas_dgemm_64, cblas_dgemm64_);
+ALIAS(cblas_cgemm_64, cblas_cgemm64_);
+ALIAS(cblas_zgemm_64, cblas_zgemm64_);
 
 /* The wheels of NumPy and SciPy bring an OpenBLAS of their own, with a prefix on every name. */
 ALIAS(scipy_sgemm_, sgemm_);
 ALIAS(scipy_dgemm_, dgemm_);
+ALIAS(scipy_cgemm_, cgemm_);
+ALIAS(scipy_zgemm_, zgemm_);
 ALIAS(scipy_cblas_sgemm, cblas_sgemm);
 ALIAS(scipy_cblas_dgemm, cblas_dgemm);
+ALIAS(scipy_cblas_cgemm, cblas_cgemm);
+ALIAS(scipy_cblas_zgemm, cblas_zgemm);
 ALIAS(scipy_sgemm_64_, sgemm_64_);
 ALIAS(scipy_dgemm_64_, dgemm_64_);
+ALIAS(scipy_cgemm_64_, cgemm_64_);
+ALIAS(scipy_zgemm_64_, zgemm_64_);
 ALIAS(scipy_cblas_sgemm64_, cblas_sgemm64_);
 ALIAS(scipy_cblas_dgemm64_, cblas_dgemm64_);
+ALIAS(scipy_cblas_cgemm64_, cblas_cgemm64_);
+ALIAS(scipy_cblas_zgemm64_, cblas_zgemm64_);

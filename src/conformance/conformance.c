@@ -45,6 +45,7 @@ static const struct operation {
     {"cache", NULL, only_gpu_kernel, sweep_cache},
     {"quantize", trial_quantize, only_kernel},
     {"gemm", trial_gemm, pumice_gemm_kernel, sweep_gemm},
+    {"complex", trial_complex, complex_kernel, sweep_complex},
     {"contract", trial_contract, only_kernel, sweep_contract},
 };
 

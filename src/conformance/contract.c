@@ -1,5 +1,6 @@
 /* Cases for contractions: elementwise products, sums, and products whose tensors must be staged.
  * GEMM has cases of its own. */
+#include <complex.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "conformance/trial.h"
+#include "kernels/gemm/complex/args.h"
 
 enum { LETTERS = 4 };
 enum { A, B, C, OPERANDS };
@@ -17,11 +19,13 @@ struct contraction {
     char terms[OPERANDS][LETTERS + 1];
     int64_t sizes[LETTERS];
     double beta;
+    bool conjugated[OPERANDS];
 };
 
-/* Its elements lie in one row of an array, with no gaps. */
+/* Its elements lie in one row of an array, with no gaps. Complex ones lie there as parts. */
 struct operand {
     struct array *array;
+    int64_t parts;
     int64_t shape[LETTERS], strides[LETTERS], first;
     pumice_view view;
 };
@@ -39,8 +43,9 @@ static pumice_status draw_operand(struct trial *trial, const struct contraction 
         operand->strides[axis] = backward ? -count : count;
         operand->first += backward ? (operand->shape[axis] - 1) * count : 0;
     }
-    TRY(TRIAL_ARRAY(trial, &operand->array, (const char *[]){"A", "B", "C"}[which], type, 1, count,
-                    .is_output = which == C));
+    operand->parts = is_complex(type) ? 2 : 1;
+    TRY(TRIAL_ARRAY(trial, &operand->array, (const char *[]){"A", "B", "C"}[which], part_type(type),
+                    1, operand->parts * count, .is_output = which == C));
     if (which != C || job->beta != 0)
         array_randomise(trial, operand->array);
     char *data = (char *)operand->array->device + operand->first * pumice_type_bytes(type);
@@ -62,29 +67,42 @@ static int64_t element_for(const struct contraction *job, int which, const struc
     return at;
 }
 
+static double complex given(const struct operand *operand, int64_t at, bool conjugated)
+{
+    double re = array_given(operand->array, 0, at * operand->parts);
+    double im = operand->parts > 1 ? array_given(operand->array, 0, 2 * at + 1) : 0;
+    return re + I * (conjugated ? -im : im);
+}
+
 static pumice_status check(const struct contraction *job, const struct operand *operands,
-                           double alpha)
+                           double complex alpha, double complex beta)
 {
     const struct array *c = operands[C].array;
+    int64_t parts = operands[C].parts;
     struct {
-        double sum, magnitude, terms;
+        double complex sum;
+        double magnitude, terms;
     } *found = calloc((size_t)c->columns, sizeof *found);
     if (!found)
         return OUT_OF_HOST_MEMORY();
     for (int64_t i = 0; i < job->sizes[0] * job->sizes[1] * job->sizes[2] * job->sizes[3]; i++) {
-        double term = alpha *
-                      array_given(operands[A].array, 0, element_for(job, A, &operands[A], i)) *
-                      array_given(operands[B].array, 0, element_for(job, B, &operands[B], i));
+        double complex term = alpha;
+        for (int which = A; which < C; which++)
+            term *= given(&operands[which], element_for(job, which, &operands[which], i),
+                          job->conjugated[which]);
         int64_t at = element_for(job, C, &operands[C], i);
-        found[at].sum += term, found[at].magnitude += fabs(term), found[at].terms++;
+        found[at].sum += term, found[at].magnitude += fabs(creal(term)) + fabs(cimag(term)),
+            found[at].terms++;
     }
-    double unit = ldexp(1, 1 - type_info(type_info(c->type).accumulator).digits);
+    double unit = ldexp((double)parts, 1 - type_info(type_info(c->type).accumulator).digits);
     pumice_status status = PUMICE_OK;
-    for (int64_t at = 0; at < c->columns && status == PUMICE_OK; at++) {
-        double old = job->beta != 0 ? job->beta * array_given(c, 0, at) : 0;
+    for (int64_t part = 0; part < c->columns && status == PUMICE_OK; part++) {
+        int64_t at = part / parts;
+        double complex old = beta != 0 ? beta * given(&operands[C], at, false) : 0;
+        double complex expected = found[at].sum + old;
         status =
-            array_expect(c, 0, at, found[at].sum + old,
-                         (MIN(found[at].terms, 64) + 4) * unit * (found[at].magnitude + fabs(old)));
+            array_expect(c, 0, part, part % parts ? cimag(expected) : creal(expected),
+                         (MIN(found[at].terms, 64) + 4) * unit * (found[at].magnitude + cabs(old)));
     }
     free(found);
     return status;
@@ -92,7 +110,7 @@ static pumice_status check(const struct contraction *job, const struct operand *
 
 static pumice_status run_case(struct trial *trial, const struct contraction *job, pumice_type type)
 {
-    static const double alpha = -0.75;
+    const double alpha = -0.75, imaginary = is_complex(type) ? 0.5 : 0;
     char equation[OPERANDS * (LETTERS + 2)];
     snprintf(equation, sizeof equation, "%s,%s->%s", job->terms[A], job->terms[B], job->terms[C]);
     DESCRIBE(trial, "%s, %s, sizes %" PRId64 ", %" PRId64 ", %" PRId64 " and %" PRId64, equation,
@@ -100,18 +118,27 @@ static pumice_status run_case(struct trial *trial, const struct contraction *job
     struct operand operands[OPERANDS];
     for (int which = A; which < OPERANDS; which++)
         TRY(draw_operand(trial, job, which, type, &operands[which]));
-    pumice_contract_params params = {sizeof params,     equation,          &operands[A].view,
-                                     &operands[B].view, &operands[C].view, type,
-                                     .alpha = &alpha,   .beta = job->beta};
+    pumice_contract_params params = {sizeof params,
+                                     equation,
+                                     &operands[A].view,
+                                     &operands[B].view,
+                                     &operands[C].view,
+                                     type,
+                                     .alpha = &alpha,
+                                     .beta = job->beta,
+                                     .conjugate_a = job->conjugated[A],
+                                     .conjugate_b = job->conjugated[B],
+                                     .alpha_imaginary = imaginary,
+                                     .beta_imaginary = imaginary * job->beta};
     TRY(trial_upload(trial));
     TRY(pumice_contract(trial->queue, &params));
     TRY(trial_download(trial));
-    return check(job, operands, alpha);
+    return check(job, operands, alpha + I * imaginary, job->beta + I * params.beta_imaginary);
 }
 
 static bool can_multiply(pumice_type type)
 {
-    return is_plain_float(type);
+    return is_plain_float(part_type(type));
 }
 
 static void insert_anywhere(struct random *random, char *term, char letter)
@@ -135,6 +162,7 @@ pumice_status trial_contract(struct trial *trial)
             if (holders >> which & 1)
                 insert_anywhere(random, job.terms[which], (char)('a' + letter));
     }
+    job.conjugated[A] = random_one_in(random, 2), job.conjugated[B] = random_one_in(random, 2);
     return run_case(trial, &job, trial_type(trial, can_multiply));
 }
 

@@ -79,6 +79,7 @@ pumice_status trial_end_case(struct trial *trial, pumice_status status);
 pumice_status sweep_embed(struct trial *trial);
 pumice_status sweep_backward(struct trial *trial);
 pumice_status sweep_gemm(struct trial *trial);
+pumice_status sweep_complex(struct trial *trial);
 pumice_status sweep_contract(struct trial *trial);
 pumice_status sweep_cache(struct trial *trial);
 pumice_status sweep_sort(struct trial *trial);
@@ -92,4 +93,8 @@ pumice_status trial_embed(struct trial *trial);
 pumice_status trial_backward(struct trial *trial);
 pumice_status trial_quantize(struct trial *trial);
 pumice_status trial_gemm(struct trial *trial);
+pumice_status trial_complex(struct trial *trial);
 pumice_status trial_contract(struct trial *trial);
+
+/* The ways in which complex products are tried, in place of kernels. */
+const char *complex_kernel(const pumice_device *device, int index);

@@ -29,6 +29,10 @@ def preloaded():
         ("xblat3d", "dblat3.in", "DGEMM", "f64"),
         ("xscblat3", "sin3", "cblas_sgemm", "f32"),
         ("xdcblat3", "din3", "cblas_dgemm", "f64"),
+        ("xblat3c", "cblat3.in", "CGEMM", "f32"),
+        ("xblat3z", "zblat3.in", "ZGEMM", "f64"),
+        ("xccblat3", "cin3", "cblas_cgemm", "f32"),
+        ("xzcblat3", "zin3", "cblas_zgemm", "f64"),
     ],
 )
 def test_netlibs_tester_passes_with_the_library_preloaded(tester, settings, routine, kind):
@@ -47,29 +51,33 @@ def test_netlibs_tester_passes_with_the_library_preloaded(tester, settings, rout
 
 NAMES = [
     form.format(kind)
-    for kind in "sd"
+    for kind in "sdcz"
     for plain in ("{}gemm_", "{}gemm_64_", "cblas_{}gemm", "cblas_{}gemm64_")
     for form in (plain, f"scipy_{plain}")
-] + ["cblas_sgemm_64", "cblas_dgemm_64"]
+] + [f"cblas_{kind}gemm_64" for kind in "sdcz"]
 
 # Each name multiplies a row by a column. The 64-bit strides would be 0 if they were narrowed.
 CALL_EACH = """
 import ctypes as c, sys
 for name in sys.argv[1:]:
-    real = c.c_float if "sgemm" in name else c.c_double
+    kind = name.split("gemm")[0][-1]
+    real = c.c_float if kind in "sc" else c.c_double
     integer, stride = (c.c_int64, 2**32) if "64" in name else (c.c_int32, 2)
-    a, b, result = (real * 2)(1, 2), (real * 2)(3, 4), (real * 1)(5)
+    a, b, result = (real * 4)(1, 2, 0, 1), (real * 4)(3, 4, 1, 0), (real * 2)(5, 6)
+    alpha, beta = (real(x) if kind in "sd" else (real * 2)(x, 1) for x in (2, 1))
     m, k, lda, ld = map(integer, (1, 2, 1, stride))
-    rest = [m, m, k, real(2), a, lda, b, ld, real(1), result, ld]
+    rest = [m, m, k, alpha, a, lda, b, ld, beta, result, ld]
     front = (102, 111, 111) if "cblas" in name else (b"N", b"N")
     getattr(c.CDLL(None), name)(*front, *(rest if "cblas" in name else map(c.byref, rest)))
-    print(result[0])
+    print(complex(*result))
 """
 
 
 def test_every_name_takes_its_own_types():
     said = run(sys.executable, "-c", CALL_EACH, *NAMES, env=preloaded()).stdout
-    assert said.split() == ["27.0"] * len(NAMES)
+    real = complex(2 * (1 * 3 + 2 * 4) + 5, 6)
+    both = (2 + 1j) * ((1 + 2j) * (3 + 4j) + 1j) + (1 + 1j) * (5 + 6j)
+    assert said.split() == [str(both if re.search("[cz]gemm", name) else real) for name in NAMES]
 
 
 def test_only_the_routines_are_exported():

@@ -4,7 +4,10 @@
  * belongs to the batch, to m, to n or to k. If that leaves no real matrix product, one sweep does
  * the rest. Otherwise GEMM does, and uses a tensor where it lies if the indices of each role merge
  * into one stride, and one of its matrix's two strides is 1. Any other tensor is staged: an operand
- * is copied or summed into the workspace, and C is copied from there. */
+ * is copied or summed into the workspace, and C is copied from there.
+ *
+ * A sweep copies and sums complex numbers part by part, but cannot multiply them. So those always
+ * go on to GEMM. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +15,7 @@
 #include "base/number.h"
 #include "base/text.h"
 #include "base/util.h"
+#include "kernels/gemm/complex/args.h"
 #include "ops/checks.h"
 #include "ops/contract/equation.h"
 #include "ops/contract/sweep.h"
@@ -62,6 +66,11 @@ static pumice_type type_of(const struct contraction *job, enum tensor tensor)
 static bool is_invariant(const struct contraction *job)
 {
     return job->params.flags & PUMICE_BATCH_INVARIANT;
+}
+
+static bool reads_c(const pumice_contract_params *p)
+{
+    return p->beta != 0 || p->beta_imaginary != 0;
 }
 
 /* ---- Checking ---- */
@@ -266,6 +275,15 @@ static bool is_summed_first(const struct contraction *job, const struct index *i
     return index->role >= ONLY_A && job->summed[index->role - ONLY_A];
 }
 
+/* A complex tensor is a real one with one more axis. */
+static void sweep_by_parts(struct sweep *sweep)
+{
+    for (struct sweep_axis *axis = sweep->axes; axis < sweep->axes + sweep->rank; axis++)
+        axis->steps[OF_A] *= 2, axis->steps[OF_C] *= 2;
+    sweep->axes[sweep->rank++] = (struct sweep_axis){2, {[OF_A] = 1, [OF_C] = 1}};
+    sweep->types[OF_A] = sweep->types[OF_C] = part_type(sweep->types[OF_A]);
+}
+
 /* The sweep from a tensor to its twin, or `back`. */
 static void describe_staging(const struct contraction *job, enum tensor tensor, bool back,
                              void *workspace, struct sweep *sweep)
@@ -285,6 +303,8 @@ static void describe_staging(const struct contraction *job, enum tensor tensor, 
         axis->steps[given] = index->given[tensor];
         axis->steps[twin] = kept ? index->strides[tensor] : 0;
     }
+    if (is_complex(job->params.type))
+        sweep_by_parts(sweep);
 }
 
 /* The sweep that takes the place of GEMM. */
@@ -311,8 +331,9 @@ static void describe_sweep(const struct contraction *job, void *workspace, struc
 static pumice_status plan_first_sums(struct contraction *job)
 {
     const int64_t *extents = job->extents;
-    job->summed[OF_A] = extents[ONLY_A] > 1 && (extents[N] > 1 || extents[ONLY_B] > 1);
-    job->summed[OF_B] = extents[ONLY_B] > 1 && extents[M] > 1;
+    bool always = is_complex(job->params.type);
+    job->summed[OF_A] = extents[ONLY_A] > 1 && (always || extents[N] > 1 || extents[ONLY_B] > 1);
+    job->summed[OF_B] = extents[ONLY_B] > 1 && (always || extents[M] > 1);
     for (enum tensor tensor = OF_A; tensor <= OF_B; tensor++)
         if (job->summed[tensor])
             TRY(stage(job, tensor, type_info(job->params.type).accumulator));
@@ -324,7 +345,8 @@ static bool is_best_swept(struct contraction *job)
 {
     enum { SHORT_DOT = 16 };
     const int64_t *extents = job->extents;
-    if (is_invariant(job) || (extents[K] > 1 && extents[M] > 1 && extents[N] > 1))
+    if (is_invariant(job) || is_complex(job->params.type) ||
+        (extents[K] > 1 && extents[M] > 1 && extents[N] > 1))
         return false;
     bool in_place = extents[ONLY_A] == 1 && extents[ONLY_B] == 1;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
@@ -367,7 +389,23 @@ static void plan_partial_sums(struct contraction *job)
 static pumice_status check_data(const struct contraction *job, enum tensor tensor)
 {
     return check_vector((const char[]){"abc"[tensor], '\0'}, job->views[tensor].data,
-                        type_of(job, tensor), 1);
+                        part_type(type_of(job, tensor)), 1);
+}
+
+static pumice_status check_types(const pumice_contract_params *p)
+{
+    if (!is_plain_float(part_type(p->type)))
+        return INVALID("`type` is %s: it must be f16, bf16, f32, f64, c32 or c64",
+                       type_name(p->type));
+    if (is_complex(p->type) && p->c_type != p->type)
+        return INVALID("`c_type` is %s: it must be %s, as `type` is", type_name(p->c_type),
+                       type_name(p->type));
+    if (is_complex(p->type))
+        return PUMICE_OK;
+    if (p->alpha_imaginary != 0 || p->beta_imaginary != 0)
+        return INVALID("`type` is %s, so alpha and beta can have no imaginary parts",
+                       type_name(p->type));
+    return gemm_check_types(p->type, p->c_type);
 }
 
 static pumice_status start_call(const pumice_contract_params *given, struct contraction *job)
@@ -378,14 +416,14 @@ static pumice_status start_call(const pumice_contract_params *given, struct cont
     TRY(check_result(job, &equation));
     TRY(list_indices(job, &equation));
     p->c_type = p->c_type ? p->c_type : p->type;
-    TRY(gemm_check_types(p->type, p->c_type));
+    TRY(check_types(p));
     TRY(gemm_check_options(p->precision, p->flags));
     if (!job->extents[BATCH] || !job->extents[M] || !job->extents[N]) {
         job->extents[M] = job->extents[N] = job->extents[K] = 0;
         return PUMICE_OK;
     }
     TRY(check_data(job, OF_C));
-    if (!job->extents[K] || (p->alpha && *p->alpha == 0))
+    if (!job->extents[K] || (p->alpha && *p->alpha == 0 && p->alpha_imaginary == 0))
         return plan_matrices(job, OF_C);
     TRY(check_data(job, OF_A));
     TRY(check_data(job, OF_B));
@@ -426,6 +464,10 @@ static pumice_gemm_params product_of(struct contraction *job, void *workspace)
         .precision = p->precision,
         .batch = &job->batch,
         .flags = p->flags,
+        .conjugate_a = p->conjugate_a,
+        .conjugate_b = p->conjugate_b,
+        .alpha_imaginary = p->alpha_imaginary,
+        .beta_imaginary = p->beta_imaginary,
     };
 }
 
@@ -444,7 +486,7 @@ static pumice_status multiply(struct contraction *job, char *workspace)
         if (job->staged[tensor] || job->is_swept)
             TRY(memory_for_kernels(job->queue->device, (const char[]){"abc"[tensor], '\0'},
                                    (const void **)&job->views[tensor].data));
-        if (!job->staged[tensor] || (tensor == OF_C && job->params.beta == 0))
+        if (!job->staged[tensor] || (tensor == OF_C && !reads_c(&job->params)))
             continue;
         describe_staging(job, tensor, false, workspace, &sweep);
         TRY(run_sweep(job, &sweep, workspace));

@@ -2,6 +2,7 @@
 #include "ops/gemm/gemm.h"
 
 #include "base/util.h"
+#include "ops/gemm/complex.h"
 #include "ops/gemm/tuning.h"
 #include "runtime/memory.h"
 
@@ -40,6 +41,8 @@ static pumice_status enqueue(struct gemm_call *call, const pumice_gemm_params *p
 pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
 {
     REQUIRE(queue);
+    if (gemm_is_complex(params))
+        return complex_gemm(queue, params);
     struct gemm_call call = {.queue = queue};
     pumice_gemm_params checked;
     TRY(start_call(params, &checked, &call, NULL));
@@ -56,6 +59,8 @@ pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *pa
                                pumice_plan *plan)
 {
     REQUIRE(queue);
+    if (gemm_is_complex(params))
+        return complex_plan(queue, params, plan);
     struct gemm_call call = {.queue = queue};
     pumice_gemm_params checked;
     pumice_plan ours = {0};
@@ -67,6 +72,8 @@ pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *pa
 pumice_status pumice_gemm_prepare(pumice_queue *queue, const pumice_gemm_params *params)
 {
     REQUIRE(queue);
+    if (gemm_is_complex(params))
+        return complex_prepare(queue, params);
     struct gemm_call call = {.queue = queue};
     pumice_gemm_params checked;
     TRY(start_call(params, &checked, &call, NULL));
