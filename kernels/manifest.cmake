@@ -46,6 +46,7 @@ modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 128x64 64x96 DEFINE IN_F64 REQ
 modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_80 THREADS 128 BLOCKS 3)
 modules(gemm_dmma gemm/mma/kernel.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_90 THREADS 128 BLOCKS 3)
 
+# In AMD's families and the portable ones, f16 times i8 stands for any operands that are widened.
 set(amd_matrix gemm/amd_matrix/kernel.c WAVES 2)
 modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 256x256 REQUIRES mfma_f64 THREADS 512)
 modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 REQUIRES mfma)
@@ -57,13 +58,16 @@ modules(gemm_wmma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 R
 modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 128x128 REQUIRES wmma THREADS 128)
 modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 32x96 REQUIRES wmma THREADS 64)
 
-set(portable gemm/portable/kernel.c WAVES 2) # only f16 can use a chip's dot product
+set(portable gemm/portable/kernel.c WAVES 2) # only f16 and i8 can use a chip's dot product
 modules(gemm_portable ${portable} TYPE f16 TILE 128x128 BLOCKS 2 PER_CHIP)
 modules(gemm_portable ${portable} TYPE f16 TILE 64x64 BLOCKS 4 PER_CHIP)
 modules(gemm_portable ${portable} TYPE bf16 f32 TILE 128x128 BLOCKS 2)
 modules(gemm_portable ${portable} TYPE bf16 TILE 64x64 BLOCKS 4)
 modules(gemm_portable ${portable} TYPE f32 f64 TILE 64x64)
+modules(gemm_portable ${portable} TYPE i8 TILE 64x64 BLOCKS 3)
+modules(gemm_portable ${portable} TYPE f16 B_TYPE i8 TILE 64x64 BLOCKS 3)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)
+modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 B_TYPE i8 TILE 4x64)
 modules(gemm_tiny gemm/tiny/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64)
 modules(gemm_vector gemm/vector/kernel.c TYPE f16 bf16 f32 f64 TILE 1x32 BLOCKS 3)
 

@@ -11,17 +11,20 @@
  *                            +------------------+--+
  *
  * A cell is one value, in the accumulators' type. Where the chip has a dot product of f16 pairs
- * into f32, it is such a pair along k, which doubles the rate. */
-#include "kernels/gemm/store.h"
+ * into f32, it is such a pair along k, which doubles the rate. For int8 it is always four values.
+ *
+ * One more module takes every other product with an operand of 8 bits, and widens its operands as
+ * it deposits them (widen.h). */
+#include "kernels/gemm/widen.h"
 
 #if defined(__GFX9__)
 #include "kernels/amd/wave.h"
 #endif
 
 #ifdef PUMICE_TARGET_DOT
-enum { CELL_VALUES = TYPE == PUMICE_F16 ? 2 : 1 };
+enum { CELL_VALUES = TYPE == PUMICE_I8 ? 4 : TYPE == PUMICE_F16 && !WIDENS ? 2 : 1 };
 #else
-enum { CELL_VALUES = 1 };
+enum { CELL_VALUES = TYPE == PUMICE_I8 ? 4 : 1 };
 #endif
 
 enum {
@@ -29,6 +32,7 @@ enum {
     PARTS = SIDE / 64, /* along a side; also the quads of cells that a thread fetches per operand */
     DEPTH = 16,        /* so that a part of a slice has one quad for each thread */
     PITCH = SIDE + 4,  /* spreads a column of cells over the banks */
+    SLICE_K = DEPTH * CELL_VALUES,
 };
 
 /* On Vega and CDNA a block is one wave for each SIMD. A second block, to work while the first
@@ -73,7 +77,8 @@ PUMICE_INLINE struct spot find_spot(bool k_major, int part)
  * an edge the rest is looked up in the parked job. */
 struct reader {
     bool k_major, whole;
-    const element *next; /* its first quad of the next slice */
+    pumice_type type;
+    const char *next; /* its first quad of the next slice */
     uint32_t stride;
 };
 
@@ -82,12 +87,19 @@ PUMICE_INLINE struct reader reader_for(struct gemm_operand operand, bool k_major
 {
     struct spot spot = find_spot(k_major, 0);
     int64_t at_line = line + spot.line, at_k = (int64_t)spot.depth * CELL_VALUES;
-    return (struct reader){
-        k_major,
-        as_stored(operand, lines, 0).aligned && line + SIDE <= lines && operand.stride < 1 << 24,
-        (const element *)operand.data +
-            (k_major ? at_line * operand.stride + at_k : at_k * operand.stride + at_line),
-        (uint32_t)operand.stride};
+    int64_t at = k_major ? at_line * operand.stride + at_k : at_k * operand.stride + at_line;
+    struct matrix matrix = as_stored(operand, lines, 0);
+    return (struct reader){k_major,
+                           has_aligned_quads(operand.type, &matrix) && line + SIDE <= lines &&
+                               operand.stride < 1 << 24,
+                           operand.type,
+                           (const char *)operand.data + (at << byte_shift(operand.type)),
+                           (uint32_t)operand.stride};
+}
+
+PUMICE_INLINE const char *further(const struct reader *reader, uint32_t elements)
+{
+    return reader->next + ((size_t)elements << byte_shift(reader->type));
 }
 
 PUMICE_INLINE struct fetched fetch_inside(const struct reader *reader)
@@ -99,13 +111,14 @@ PUMICE_INLINE struct fetched fetch_inside(const struct reader *reader)
     PUMICE_UNROLL
     for (int i = 0; i < PARTS * CELL_VALUES; i++)
         fetched.quads[i / CELL_VALUES][i % CELL_VALUES] =
-            *(const PUMICE_IN_GLOBAL quad *)(reader->next + (size_t)(i / CELL_VALUES * part_step +
-                                                                     i % CELL_VALUES * pair_step));
+            load_aligned_quad(reader->type, further(reader, i / CELL_VALUES * part_step +
+                                                                i % CELL_VALUES * pair_step));
     return fetched;
 }
 
-PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_major, int64_t k)
+PUMICE_INLINE struct fetched fetch_at_edge(const struct reader *reader, bool of_a, int64_t k)
 {
+    bool k_major = reader->k_major;
     PUMICE_IN_SHARED struct job *job = parked_job();
     struct gemm_operand operand = of_a ? job->args.a : job->args.b;
     operand.op = k_major ? OP_K_MAJOR : OP_MN_MAJOR;
@@ -118,8 +131,8 @@ PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_major, int64_t k)
                 at_k = k + spot.depth * CELL_VALUES;
         PUMICE_UNROLL
         for (int i = 0; i < CELL_VALUES; i++)
-            fetched.quads[part][i] =
-                load_quad(&matrix, k_major ? line : at_k + i, k_major ? at_k + 4 * i : line);
+            fetched.quads[part][i] = load_quad_of(reader->type, &matrix, k_major ? line : at_k + i,
+                                                  k_major ? at_k + 4 * i : line);
     }
     return fetched;
 }
@@ -127,33 +140,38 @@ PUMICE_INLINE struct fetched fetch_at_edge(bool of_a, bool k_major, int64_t k)
 /* The slice that starts `left` before the end of k. */
 PUMICE_INLINE struct fetched fetch(struct reader *reader, bool of_a, int64_t left)
 {
-    enum { SLICE_K = DEPTH * CELL_VALUES };
-    struct fetched fetched =
-        reader->whole && left >= SLICE_K
-            ? fetch_inside(reader)
-            : fetch_at_edge(of_a, reader->k_major, parked_job()->args.k - left);
-    reader->next += reader->k_major ? SLICE_K : SLICE_K * reader->stride;
+    struct fetched fetched = reader->whole && left >= SLICE_K
+                                 ? fetch_inside(reader)
+                                 : fetch_at_edge(reader, of_a, parked_job()->args.k - left);
+    reader->next = further(reader, reader->k_major ? SLICE_K : SLICE_K * reader->stride);
     return fetched;
 }
 
-PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], bool k_major)
+/* The quads of an MN-major operand each have one k of four cells, and are transposed. */
+PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], const struct reader *reader)
 {
-    if (CELL_VALUES == 1)
-        return widen(quads[0]);
-    typedef element octet __attribute__((ext_vector_type(8)));
-    octet both = __builtin_shufflevector(quads[0], quads[CELL_VALUES - 1], 0, 1, 2, 3, 4, 5, 6, 7);
-    octet pairs = k_major ? both : both.s04152637;
     real4 cells;
-    __builtin_memcpy(&cells, &pairs, sizeof cells);
+    if (CELL_VALUES == 1) {
+        widen_quads(reader->type, quads, &cells, 1);
+        return cells;
+    }
+    element __attribute__((ext_vector_type(4 * CELL_VALUES))) stored, turned;
+    FOR_EACH (i, 4 * CELL_VALUES) {
+        stored[i] = quads[i / 4][i % 4];
+        turned[i] = quads[i % CELL_VALUES][i / CELL_VALUES];
+    }
+    turned = reader->k_major ? stored : turned;
+    __builtin_memcpy(&cells, &turned, sizeof cells);
     return cells;
 }
 
-PUMICE_INLINE void deposit(slice cells, bool k_major, const struct fetched *fetched)
+PUMICE_INLINE void deposit(slice cells, const struct reader *reader, const struct fetched *fetched)
 {
+    bool k_major = reader->k_major;
     PUMICE_UNROLL
     for (int part = 0; part < PARTS; part++) {
         struct spot spot = find_spot(k_major, part);
-        real4 four = make_cells(fetched->quads[part], k_major);
+        real4 four = make_cells(fetched->quads[part], reader);
         if (k_major) {
             PUMICE_UNROLL
             for (int i = 0; i < 4; i++)
@@ -164,8 +182,31 @@ PUMICE_INLINE void deposit(slice cells, bool k_major, const struct fetched *fetc
     }
 }
 
+/* Adds the products of two words' bytes. */
+PUMICE_INLINE uint32_t dot4(uint32_t a, uint32_t b, uint32_t sum)
+{
+#if defined(__NVPTX__)
+    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#elif defined(__GFX11__) || defined(__GFX12__)
+    sum = (uint32_t)__builtin_amdgcn_sudot4(true, (int)a, true, (int)b, (int)sum, false);
+#elif defined(PUMICE_TARGET_DOT)
+    sum = (uint32_t)__builtin_amdgcn_sdot4((int)a, (int)b, (int)sum, false);
+#else
+    FOR_EACH (i, 4)
+        sum += (uint32_t)((int8_t)(a >> 8 * i) * (int8_t)(b >> 8 * i));
+#endif
+    return sum;
+}
+
 PUMICE_INLINE real4 multiply_add(real a, real4 b, real4 accumulators)
 {
+    if (TYPE == PUMICE_I8) {
+        FOR_EACH (c, 4)
+            accumulators[c] = pumice_float_from_bits(
+                dot4(pumice_float_bits((float)a), pumice_float_bits((float)b[c]),
+                     pumice_float_bits((float)accumulators[c])));
+        return accumulators;
+    }
 #ifdef PUMICE_TARGET_DOT
     if (CELL_VALUES == 2) {
         PUMICE_UNROLL
@@ -200,6 +241,21 @@ PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *accumu
     }
 }
 
+/* Scales the sums of the block of k that has `k`, moves them to the totals, and starts afresh. */
+PUMICE_INLINE void close_block(real4 *totals, real4 *accumulators, int row, int column, int64_t k)
+{
+    _Static_assert(!EIGHT_BIT || PARTS == 1, "a larger tile has no room for the totals");
+    PUMICE_IN_SHARED struct job *job = parked_job();
+    real4 of_a = factors_of_quad(job->args.a.scale, job->top + row, job->args.m, k);
+    real4 of_b = factors_of_quad(job->args.b.scale, job->left + column, job->args.n, k);
+    FOR_EACH (i, 16) {
+        real sum = accumulators[i / 4][i % 4];
+        totals[i / 4][i % 4] +=
+            (TYPE == PUMICE_I8 ? integer_sum(sum) : sum) * (of_a[i / 4] * of_b[i % 4]);
+        accumulators[i / 4][i % 4] = 0;
+    }
+}
+
 PUMICE_KERNEL(gemm, gemm_work, work)
 {
     PUMICE_SHARED __attribute__((aligned(32))) real cells[BUFFERS][2][DEPTH][PITCH];
@@ -215,25 +271,29 @@ PUMICE_KERNEL(gemm, gemm_work, work)
 
     struct reader a = reader_for(args->a, is_k_major(work->first.a), job.top, args->m);
     struct reader b = reader_for(args->b, is_k_major(work->first.b), job.left, args->n);
-    real4 accumulators[4 * PARTS * PARTS] = {0};
+    real4 accumulators[4 * PARTS * PARTS] = {0}, totals[4] = {0};
     enum { OTHER = BUFFERS - 1 };
     int buffer = 0;
     bool started = false;
     PUMICE_NO_UNROLL
-    for (int64_t left = args->k;;
-         left -= (int64_t)DEPTH * CELL_VALUES, buffer ^= OTHER, started = true) {
+    for (int64_t left = args->k;; left -= SLICE_K, buffer ^= OTHER, started = true) {
         pumice_barrier();
         struct fetched next_a = fetch(&a, true, left), next_b = fetch(&b, false, left);
         if (started)
             multiply(cells[buffer ^ OTHER][0], cells[buffer ^ OTHER][1], row, column, accumulators);
+        int64_t done = args->k - left;
+        if (has_block_scales(args) && started && (left <= 0 || done % SCALE_BLOCK == 0))
+            close_block(totals, accumulators, row, column, done - SLICE_K);
         if (left <= 0)
             break;
         if (BUFFERS == 1)
             pumice_barrier();
-        deposit(cells[buffer][0], a.k_major, &next_a);
-        deposit(cells[buffer][1], b.k_major, &next_b);
+        deposit(cells[buffer][0], &a, &next_a);
+        deposit(cells[buffer][1], &b, &next_b);
     }
 
+    if (has_block_scales(args))
+        __builtin_memcpy(accumulators, totals, sizeof totals);
     job = resume_job();
     PUMICE_NO_UNROLL
     for (int i = 0; i < 4 * PARTS * PARTS; i++) {
