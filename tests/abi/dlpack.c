@@ -15,6 +15,11 @@ SAME(DL_INT, kDLInt);
 SAME(DL_UINT, kDLUInt);
 SAME(DL_FLOAT, kDLFloat);
 SAME(DL_BFLOAT, kDLBfloat);
+SAME(DL_COMPLEX, kDLComplex);
+SAME(DL_E4M3, kDLFloat8_e4m3fn);
+SAME(DL_E4M3_FNUZ, kDLFloat8_e4m3fnuz);
+SAME(DL_E5M2, kDLFloat8_e5m2);
+SAME(DL_E5M2_FNUZ, kDLFloat8_e5m2fnuz);
 
 SAME(sizeof(struct dl_tensor), sizeof(DLTensor));
 SAME_MEMBER(struct dl_tensor, device.type, DLTensor, device.device_type);

@@ -66,6 +66,7 @@ bool array_read(const struct dl_tensor *tensor, const char *name, struct array *
                      PUMICE_MOST_AXES);
     array->data = (void *)((uintptr_t)tensor->data + tensor->byte_offset);
     array->type = type_of(tensor->type);
+    array->conjugated = false;
     array->rank = tensor->rank;
     int64_t dense = 1;
     for (int axis = tensor->rank - 1; axis >= 0; dense *= tensor->shape[axis--]) {
@@ -91,6 +92,8 @@ bool array_has_layout(const struct array *array, enum layout layout)
         return false;
     if (layout == ANY_STRIDES)
         return true;
+    if (layout == CONTIGUOUS && array->conjugated)
+        return false;
     int64_t dense = 1;
     for (int axis = array->rank - 1; axis >= 0; dense *= array->shape[axis--]) {
         bool may_have_gaps = layout == CONTIGUOUS_ROWS && axis == 0 && array->rank == 2;

@@ -8,10 +8,11 @@ struct array {
     pumice_type type; /* 0 for one that Pumice lacks */
     int32_t rank;
     int64_t shape[PUMICE_MOST_AXES], strides[PUMICE_MOST_AXES];
+    bool conjugated; /* it stands for the complex conjugates of what its memory holds */
 };
 
 /* What an operation needs of an operand's strides. One that falls short is copied, as is one whose
- * elements are not aligned. */
+ * elements are not aligned. A CONTIGUOUS array is never conjugated. */
 enum layout { ANY_STRIDES, CONTIGUOUS_ROWS, CONTIGUOUS };
 
 /* Copies the description. `name` is for messages. */

@@ -40,13 +40,8 @@ static const struct dl_exchange *exchange_of(const struct call *call)
 }
 
 /* A capsule is held and never taken, so its own destructor ends the loan. */
-static bool describe(struct call *call, PyObject *object, struct dl_tensor *tensor)
+static bool read_capsule(PyObject *capsule, struct dl_tensor *tensor)
 {
-    if (call->exchange)
-        return call->exchange->describe(object, tensor) == 0;
-    PyObject *capsule = ask(call, FIELD(call->library, export), object);
-    if (!capsule)
-        return false;
     if (PyCapsule_IsValid(capsule, "dltensor")) {
         *tensor = ((struct dl_managed *)PyCapsule_GetPointer(capsule, "dltensor"))->tensor;
         return true;
@@ -58,6 +53,21 @@ static bool describe(struct call *call, PyObject *object, struct dl_tensor *tens
         return RAISE(BufferError, "the array is in DLPack %u, and Pumice reads %d",
                      versioned->major, DL_MAJOR_VERSION);
     *tensor = versioned->tensor;
+    return true;
+}
+
+static bool describe(struct call *call, PyObject *object, struct dl_tensor *tensor)
+{
+    if (call->exchange)
+        return call->exchange->describe(object, tensor) == 0;
+    PyObject *capsule = ask(call, FIELD(call->library, export), object);
+    if (!capsule || !PyTuple_Check(capsule))
+        return capsule && read_capsule(capsule, tensor);
+    pumice_type type;
+    if (!PyArg_ParseTuple(capsule, "OO&", &capsule, read_type, &type) ||
+        !read_capsule(capsule, tensor))
+        return false;
+    tensor->type = dl_type_of(type);
     return true;
 }
 
@@ -131,6 +141,14 @@ static bool join(struct call *call, PyObject *object, const char *name, struct d
     return WITHOUT_GIL(pumice_queue_capturing(call->queue, &call->capturing));
 }
 
+/* Asks one of the library's tests, which may be None. */
+static bool passes(struct call *call, PyObject *test, PyObject *object, bool *answer)
+{
+    PyObject *found = test == Py_None ? Py_False : test ? ask(call, test, object) : NULL;
+    *answer = found == Py_True;
+    return found != NULL;
+}
+
 bool call_borrow(struct call *call, PyObject *object, const char *name, enum layout layout,
                  struct array *array)
 {
@@ -146,11 +164,15 @@ bool call_borrow(struct call *call, PyObject *object, const char *name, enum lay
     if (!describe_operand(call, object, name, &tensor, array) ||
         !join(call, object, name, working_device(tensor.device)))
         return false;
-    PyObject *is_negated =
-        tensor.type.code == DL_FLOAT ? FIELD(call->library, is_negated) : Py_None;
-    PyObject *negated = is_negated != Py_None ? ask(call, is_negated, object) : Py_False;
-    if (!negated || (negated == Py_False && array_has_layout(array, layout)))
-        return negated != NULL;
+    bool negated = false;
+    if ((tensor.type.code == DL_FLOAT || tensor.type.code == DL_COMPLEX) &&
+        !passes(call, FIELD(call->library, is_negated), object, &negated))
+        return false;
+    if (tensor.type.code == DL_COMPLEX &&
+        !passes(call, FIELD(call->library, is_conjugated), object, &array->conjugated))
+        return false;
+    if (!negated && array_has_layout(array, layout))
+        return true;
     PyObject *copy = ask(call, FIELD(call->library, contiguous), object);
     if (!copy || !describe(call, copy, &tensor) || !array_read(&tensor, name, array))
         return false;

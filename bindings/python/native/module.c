@@ -46,6 +46,8 @@ bool set_item(PyObject *dict, const char *key, PyObject *value)
 static PyMethodDef functions[] = {
     {"product", native_product, METH_VARARGS},
     {"linear", native_linear, METH_VARARGS},
+    {"scaled", native_scaled, METH_VARARGS},
+    {"grouped", native_grouped, METH_VARARGS},
     {"embed", native_embed, METH_VARARGS},
     {"prefetch", native_prefetch, METH_VARARGS},
     {"backward", (PyCFunction)(void (*)(void))native_backward, METH_VARARGS | METH_KEYWORDS},

@@ -62,6 +62,8 @@ bool set_item(PyObject *dict, const char *key, PyObject *value);
 /* The module's functions and types. _native.pyi has their signatures. */
 PyObject *native_product(PyObject *module, PyObject *arguments);
 PyObject *native_linear(PyObject *module, PyObject *arguments);
+PyObject *native_scaled(PyObject *module, PyObject *arguments);
+PyObject *native_grouped(PyObject *module, PyObject *arguments);
 PyObject *native_embed(PyObject *module, PyObject *arguments);
 PyObject *native_prefetch(PyObject *module, PyObject *arguments);
 PyObject *native_backward(PyObject *module, PyObject *arguments, PyObject *keywords);

@@ -6,11 +6,21 @@ from typing import TYPE_CHECKING, Any
 from pumice import _native
 from pumice._bags import embedding_bag
 from pumice._products import einsum, linear, matmul
+from pumice._scaled_products import grouped_matmul, scaled_matmul
 
 if TYPE_CHECKING:
     from pumice import torch as torch
 
-__all__ = ["__version__", "check", "einsum", "embedding_bag", "linear", "matmul"]
+__all__ = [
+    "__version__",
+    "check",
+    "einsum",
+    "embedding_bag",
+    "grouped_matmul",
+    "linear",
+    "matmul",
+    "scaled_matmul",
+]
 __version__ = _native.version
 
 

@@ -1,8 +1,10 @@
 """What differs between array libraries. None is imported until one of its arrays is met."""
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +17,8 @@ class Library(NamedTuple):
     """How to use one library's arrays. The extension reads the fields by name."""
 
     array_type: type
-    export: Callable[[Any], object]  # to a DLPack capsule
+    # To a DLPack capsule; or to one of another type of the same size, and the true type's name.
+    export: Callable[[Any], object]
     contiguous: Callable[[Any], Any]  # copies to a plain array with no gaps
     one: Callable[[Any], Any]  # an array without axes, of another's type and device
     namespace: Any
@@ -25,7 +28,20 @@ class Library(NamedTuple):
     # The current stream's handle, on the GPU of that number. None: the default stream.
     stream: Callable[[int], int] | None = None
     exchange: object = None  # DLPack's table of C functions, in place of `export` and `stream`
-    is_negated: Callable[[Any], bool] | None = None  # a kind of view that DLPack cannot describe
+    # Two kinds of view that DLPack cannot describe.
+    is_negated: Callable[[Any], bool] | None = None
+    is_conjugated: Callable[[Any], bool] | None = None
+
+
+@cache
+def name_of_type(dtype: Any) -> str | None:
+    """Such as "float32", for any library's type. None stays None."""
+    return None if dtype is None else getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
+
+
+def is_from_ml_dtypes(dtype: Any) -> bool:
+    """That package adds bfloat16 and the float8 types to NumPy, whose DLPack knows none of them."""
+    return bool(dtype.type.__module__ == "ml_dtypes")
 
 
 def numpy_library(numpy: Any) -> Library:
@@ -33,7 +49,9 @@ def numpy_library(numpy: Any) -> Library:
         try:
             return array.__dlpack__()
         except (BufferError, RuntimeError, TypeError):  # by NumPy's version
-            if array.dtype.kind not in "fiu":
+            if is_from_ml_dtypes(array.dtype):
+                return export(array.view(f"u{array.itemsize}")), name_of_type(array.dtype)
+            if array.dtype.kind not in "fiuc":
                 raise TypeError(f"Pumice takes no NumPy arrays of {array.dtype}") from None
         if not (array.dtype.isnative and array.flags.aligned):
             return contiguous(array).__dlpack__()
@@ -47,11 +65,16 @@ def numpy_library(numpy: Any) -> Library:
     def contiguous(array: Any) -> Any:
         return numpy.array(array, array.dtype.newbyteorder("="), order="C")
 
+    def empty(_like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        if dtype == "bfloat16":
+            return numpy.empty(shape, importlib.import_module("ml_dtypes").bfloat16)
+        return numpy.empty(shape, dtype)
+
     return Library(
         numpy.ndarray,
         export=export,
         contiguous=contiguous,
-        empty=lambda _, shape, dtype: numpy.empty(shape, dtype),
+        empty=empty,
         one=lambda like: numpy.ones((), like.dtype),
         namespace=numpy,
     )
@@ -67,6 +90,7 @@ def torch_library(torch: Any) -> Library:
         exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         export=torch.utils.dlpack.to_dlpack,
         is_negated=torch.Tensor.is_neg,
+        is_conjugated=torch.Tensor.is_conj,
         contiguous=lambda tensor: tensor.clone(memory_format=torch.contiguous_format),
         stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
         empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),

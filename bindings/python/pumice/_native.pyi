@@ -26,6 +26,29 @@ def product(
 def linear(
     library: Library, x: Any, weight: Any, bias: Any, allow_tf32: bool, batch_invariant: bool, /
 ) -> Any: ...
+def scaled(
+    library: Library,
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    bias: Any,
+    output_type: str | None,
+    batch_invariant: bool,
+    /,
+) -> Any: ...
+def grouped(
+    library: Library,
+    a: Any,
+    b: Any,
+    ends: Any,
+    a_scale: Any,
+    b_scale: Any,
+    output_type: str | None,
+    allow_tf32: bool,
+    batch_invariant: bool,
+    /,
+) -> Any: ...
 def embed(library: Library, lookup: Lookup, output_type: str | None = None, /) -> Any: ...
 def prefetch(library: Library, lookup: Lookup, /) -> None: ...
 def backward(

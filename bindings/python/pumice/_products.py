@@ -18,8 +18,10 @@ def product(equation: str | None, a: Any, b: Any, allow_tf32: bool, batch_invari
 def matmul(a: Array, b: Array, *, allow_tf32: bool = False, batch_invariant: bool = False) -> Array:
     """`a @ b`, with NumPy's and PyTorch's rules for vectors and for batches.
 
-    Both are float16, bfloat16, float32 or float64, with any strides. Products of the first two are
-    summed in float32. `allow_tf32` lets float32 operands be rounded to 11 bits, if that is faster.
+    Both are float16, bfloat16, float32, float64, complex64 or complex128, with any strides.
+    Products of the first two are summed in float32. Two int8 operands give exact int32 sums.
+
+    `allow_tf32` lets float32 operands be rounded to 11 bits, if that is faster.
     With `batch_invariant`, a row of the result has the same bits whatever other rows come with it.
     """
     result: Array
@@ -38,9 +40,10 @@ def linear(
     allow_tf32: bool = False,
     batch_invariant: bool = False,
 ) -> Array:
-    """`x @ weight.T + bias`, as `torch.nn.functional.linear`, with `matmul`'s types and options.
+    """`x @ weight.T + bias`, as `torch.nn.functional.linear`, with `matmul`'s options.
 
     A bias with a value for each column is added by the same kernel, before the result is rounded.
+    The types are `matmul`'s, but for int8.
     """
     result: Array
     if is_tensor(weight):
@@ -72,7 +75,7 @@ def linear_in_steps(x: Any, weight: Any, bias: Any, *options: bool) -> Any:
 def einsum(
     equation: str, *operands: Array, allow_tf32: bool = False, batch_invariant: bool = False
 ) -> Array:
-    """As `numpy.einsum`, with `matmul`'s types, arithmetic and options.
+    """As `numpy.einsum`, with `matmul`'s arithmetic and options, and its types but for int8.
 
     More than two operands are taken in pairs, in the order of least work. With `batch_invariant`
     they are taken from left to right, so that the order does not depend on their sizes.

@@ -23,6 +23,7 @@ from pumice.torch._private import (
     may_be_jit_tracing,
 )
 from pumice.torch._products import layer, product
+from pumice.torch._scaled_products import SCALES, grouped_product, result_type, scaled_product
 
 OPTIONS = "bool allow_tf32, bool batch_invariant"
 RENORM = "float? max_norm, float norm_type"
@@ -107,6 +108,35 @@ def linear(x: Tensor, weight: Tensor, bias: Any, *options: bool) -> Any:
     if is_layer(x, weight, bias) and not is_transformed():
         return layer(x, weight, bias, *options)
     return linear_in_steps(x, weight, bias, *options)
+
+
+@composite(
+    f"(Tensor a, Tensor b, {SCALES}, Tensor? bias, ScalarType? out_dtype, bool batch_invariant)"
+    " -> Tensor"
+)
+def scaled_matmul(
+    a: Tensor, b: Tensor, a_scale: Any, b_scale: Any, bias: Any, *options: Any
+) -> Any:
+    if is_recorded(a, b, a_scale, b_scale, bias):
+        return torch.ops.pumice.scaled_matmul(a, b, a_scale, b_scale, bias, *options)
+    if may_autocast():
+        a, b = autocast(a, b)
+        if bias is not None and autocast_type(a.device.type):
+            bias = bias.to(options[0] or result_type(a, b, is_scaled=True))
+    if bias is not None and is_transformed():  # whose rule for forward mode needs a linear call
+        return scaled_product(a, b, a_scale, b_scale, None, *options) + bias
+    return scaled_product(a, b, a_scale, b_scale, bias, *options)
+
+
+@composite(
+    f"(Tensor a, Tensor b, Tensor? ends, {SCALES}, ScalarType? out_dtype, {OPTIONS}) -> Tensor"
+)
+def grouped_matmul(a: Tensor, b: Tensor, *others: Any) -> Any:
+    if is_recorded(a, b, *others[:3]):
+        return torch.ops.pumice.grouped_matmul(a, b, *others)
+    if may_autocast():
+        a, b = autocast(a, b)
+    return grouped_product(a, b, *others)
 
 
 # ---- Lookups ----

@@ -16,13 +16,18 @@ def terms_of(equation: str | None, a: Tensor, b: Tensor) -> tuple[list[str], str
     return parse_equation(equation or matmul_equation(a.ndim, b.ndim), [a.ndim, b.ndim])
 
 
+def conjugate(tensor: Tensor) -> Tensor:
+    """A view, which a product reads without a copy."""
+    return tensor.conj() if tensor.is_complex() else tensor
+
+
 def gradient_by(
     own: Tensor, term: str, factors: str, gradient: Tensor, other: Tensor, *options: bool
 ) -> Tensor:
     """`factors` holds the terms of `gradient` and `other`."""
     sizes = dict(zip(term, own.shape, strict=True))
     varying = "".join([letter for letter in sizes if sizes[letter] != 1 and letter in factors])
-    sums: Tensor = product(f"{factors}->{varying}", gradient, other, *options)
+    sums: Tensor = product(f"{factors}->{varying}", gradient, conjugate(other), *options)
     found = dict(zip(varying, sums.shape, strict=True))
     spread = sums.reshape([found.get(letter, 1) for letter in sizes]).expand(list(sizes.values()))
     if len(sizes) == len(term):
@@ -69,7 +74,8 @@ def fake_product(equation: str | None, a: Tensor, b: Tensor, *_: bool) -> Tensor
         for letter, size in zip(term, operand.shape, strict=True):
             if size != sizes[letter] and size != 1:
                 raise ValueError(f"the shapes {tuple(a.shape)} and {tuple(b.shape)} do not fit")
-    return a.new_empty([sizes[letter] for letter in result])
+    dtype = torch.int32 if a.dtype == torch.int8 else a.dtype
+    return a.new_empty([sizes[letter] for letter in result], dtype=dtype)
 
 
 @operator(
@@ -99,9 +105,10 @@ def layer_backward(
     rows = gradient.reshape(math.prod(batch), columns)
     by_x = by_weight = None
     if wants_x:
-        by_x = product(None, rows, weight, *ctx.options).view(*batch, weight.shape[1])
+        by_x = product(None, rows, conjugate(weight), *ctx.options).view(*batch, weight.shape[1])
     if wants_weight:
-        by_weight = product(None, rows.T, x.reshape(rows.shape[0], x.shape[-1]), *ctx.options)
+        inputs = x.reshape(rows.shape[0], x.shape[-1])
+        by_weight = product(None, rows.T, conjugate(inputs), *ctx.options)
     return by_x, by_weight, rows.sum(0) if wants_bias else None
 
 
