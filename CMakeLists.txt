@@ -90,8 +90,8 @@ pumice_layer(pumice_cli cli/job.c cli/json.c cli/progress.c cli/bench/*.c cli/be
              USES pumice_core pumice_cc)
 
 add_executable(pumice_command cli/main.c cli/bench.c cli/devices.c cli/embed.c cli/gemm.c
-               cli/hardware_report.c cli/quantize.c cli/selftest.c cli/shape_list.c cli/tune.c
-               cli/tune_gemm.c)
+               cli/gemm_operand.c cli/hardware_report.c cli/quantize.c cli/selftest.c
+               cli/shape_list.c cli/tune.c cli/tune_gemm.c)
 target_link_libraries(pumice_command PRIVATE pumice_cli pumice_cc pumice_conformance)
 set_target_properties(pumice_command PROPERTIES OUTPUT_NAME pumice)
 

@@ -183,8 +183,8 @@ static pumice_status look_up(struct job *job, struct request *request)
     }
     progress_step("pooling");
     TRY(pumice_embed(job->queue, params));
-    return job_save(job, request->output, params->output_type, request->output_rows,
-                    request->output_columns, params->output);
+    return job_save(job, request->output, params->output_type, 2,
+                    (int64_t[]){request->output_rows, request->output_columns}, params->output);
 }
 
 static pumice_status run(int argc, char **argv)

@@ -1,88 +1,159 @@
 #include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "cli/job.h"
+#include "cli/gemm_operand.h"
 #include "cli/progress.h"
+#include "pumice/detail/operand_rules.h"
 
 struct request {
-    const char *a, *b, *c, *output, *device;
+    struct gemm_file a, b;
+    const char *c, *ends, *output, *device;
     double alpha;
     bool invariant, explain;
+    struct tensor result; /* only its rank, shape and count */
+    pumice_gemm_batch batch;
     pumice_gemm_params params;
 };
 
-static pumice_status settle_type(const struct tensor *a, const struct tensor *b,
-                                 pumice_gemm_params *params)
+/* ---- Types ---- */
+
+static pumice_status check_operand_type(const struct gemm_file *file, pumice_type type)
 {
-    if (!params->type && (tensor_holds_integers(a) || tensor_holds_integers(b)))
-        return INVALID("%s holds integers; choose a type to multiply in with --type",
-                       tensor_holds_integers(a) ? "A" : "B");
-    if (!params->type && tensor_type(a) != tensor_type(b))
-        return INVALID("A is %s and B is %s; choose one type for both with --type",
-                       type_name(tensor_type(a)), type_name(tensor_type(b)));
-    if (!params->type)
-        params->type = tensor_type(a);
-    if (!params->c_type)
-        params->c_type = params->type;
-    if (params->c_type != params->type && !(is_half(params->type) && params->c_type == PUMICE_F32))
-        return INVALID("%s operands cannot give %s; --out-type widens f16 and bf16 to f32, and "
-                       "--type converts the operands",
-                       type_name(params->type), type_name(params->c_type));
+    const char *role = file->is_b ? "B" : "A";
+    if (!type_info(type).accumulator)
+        return INVALID("%s holds integers; choose a type to multiply in with --type", role);
+    if (file->factors && !is_eight_bit(type))
+        return INVALID("%s is %s, and only int8 and fp8 take scales", role, type_name(type));
     return PUMICE_OK;
 }
 
-static pumice_status settle_shape(const struct tensor *a, const struct tensor *b,
-                                  pumice_gemm_params *params)
+static pumice_status settle_types(struct request *request)
 {
-    params->m = a->shape[params->transpose_a];
-    params->k = a->shape[!params->transpose_a];
-    params->n = b->shape[!params->transpose_b];
-    int64_t b_rows = b->shape[params->transpose_b];
-    if (b_rows != params->k)
+    pumice_gemm_params *params = &request->params;
+    pumice_type a = gemm_file_type(&request->a, params->type);
+    pumice_type b = gemm_file_type(&request->b, params->type);
+    TRY(check_operand_type(&request->a, a));
+    TRY(check_operand_type(&request->b, b));
+    if (!types_multiply(a, b))
+        return INVALID("A is %s and B is %s; %s with --type", type_name(a), type_name(b),
+                       request->a.factors || request->b.factors
+                           ? "convert the one without scales to f16 or bf16"
+                           : "choose one type for both");
+    params->type = a, params->b_type = b;
+    if (!is_complex(a) && (params->alpha_imaginary != 0 || params->beta_imaginary != 0))
+        return INVALID("--alpha or --beta is complex, and A is %s; add --type c32 or c64",
+                       type_name(a));
+
+    pumice_type usual = product_type(a, b, request->a.factors || request->b.factors);
+    pumice_type c = params->c_type = params->c_type ? params->c_type : usual;
+    bool are_bytes = is_eight_bit(a) && is_eight_bit(b);
+    if (c != usual && !(are_bytes ? is_float_or_half(c) : is_half(usual) && c == PUMICE_F32))
+        return INVALID(
+            "%s operands cannot give %s; --out-type widens f16 and bf16 to f32, or gives "
+            "8-bit operands any of those, and --type converts the operands",
+            type_name(are_bytes ? a : usual), type_name(c));
+    return PUMICE_OK;
+}
+
+/* ---- Shapes ---- */
+
+static pumice_status settle_sizes(struct request *request)
+{
+    pumice_gemm_params *params = &request->params;
+    params->m = request->a.lines, params->n = request->b.lines, params->k = request->a.k;
+    params->transpose_a = request->a.transpose, params->transpose_b = request->b.transpose;
+    if (request->b.k != params->k)
         return INVALID(
             "op(A) is %" PRId64 " x %" PRId64 " and op(B) is %" PRId64 " x %" PRId64
             ", so the inner sizes differ%s",
-            params->m, params->k, b_rows, params->n,
+            params->m, params->k, request->b.k, params->n,
             params->n == params->k ? "; they would agree with the other setting of --trans-b" : "");
     if (!extent_fits(params->m, params->n, pumice_type_bytes(params->c_type)))
         return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large", params->m,
                        params->n);
+    request->result =
+        (struct tensor){.rank = 2, .shape = {params->m, params->n}, .count = params->m * params->n};
     return PUMICE_OK;
 }
 
-/* Gives C its memory, and its starting values if there are any. */
-static pumice_status place_c(struct job *job, const char *spec, pumice_gemm_params *params)
+/* The operand that has a matrix for each group says what the ends divide, as in torch._grouped_mm.
+ */
+static pumice_status settle_groups(struct request *request, int64_t count)
 {
-    int64_t bytes = params->m * params->n * pumice_type_bytes(params->c_type);
+    const struct gemm_file *a = &request->a, *b = &request->b, *stack = a->is_stack ? a : b;
+    pumice_gemm_params *params = &request->params;
+    if (a->is_stack && b->is_stack)
+        return INVALID("A and B both have three dimensions, so --ends has nothing to divide");
+    if (!count)
+        return INVALID("--ends, %s, is empty", request->ends);
+    if (stack->is_stack && stack->count != count)
+        return INVALID("%s has %" PRId64 " matrices, and --ends has %" PRId64 " values",
+                       stack == a ? "A" : "B", stack->count, count);
+    pumice_gemm_batch *batch = &request->batch;
+    *batch = (pumice_gemm_batch){sizeof *batch, count};
+    params->batch = batch;
+    if (b->is_stack) {
+        batch->ragged = PUMICE_RAGGED_M, batch->b_step = params->n * params->k;
+    } else if (a->is_stack) {
+        batch->ragged = PUMICE_RAGGED_N, batch->a_step = params->m * params->k;
+    } else {
+        batch->ragged = PUMICE_RAGGED_K, batch->c_step = params->m * params->n;
+        if (!extent_fits(count, batch->c_step, pumice_type_bytes(params->c_type)))
+            return INVALID("%" PRId64 " such results are impossibly large", count);
+        request->result = (struct tensor){
+            .rank = 3, .shape = {count, params->m, params->n}, .count = count * batch->c_step};
+    }
+    return PUMICE_OK;
+}
+
+/* ---- The work ---- */
+
+/* Gives C its memory, and its starting values if there are any. */
+static pumice_status place_c(struct job *job, struct request *request)
+{
+    pumice_gemm_params *params = &request->params;
+    const struct tensor *result = &request->result;
+    int64_t bytes = result->count * pumice_type_bytes(params->c_type);
     TRY(job_alloc(job, PUMICE_MEMORY_DEVICE, bytes, &params->c));
-    if (!spec)
+    if (!request->c)
         return PUMICE_OK;
     struct tensor *c;
-    TRY(job_open(job, "C", spec, 2, 2, &c));
-    if (c->shape[0] != params->m || c->shape[1] != params->n)
-        return INVALID("C has the shape %s, and the product is %" PRId64 " x %" PRId64,
-                       tensor_shape_text(c).text, params->m, params->n);
-    TRY(tensor_convert(c, params->c_type));
+    TRY(job_open(job, "C", request->c, result->rank, result->rank, &c));
+    if (memcmp(c->shape, result->shape, (size_t)c->rank * sizeof *c->shape) != 0)
+        return INVALID("C has the shape %s, and the product %s", tensor_shape_text(c).text,
+                       tensor_shape_text(result).text);
+    TRY(WITH_CONTEXT(tensor_convert(c, params->c_type), "C, %s", request->c));
     return pumice_copy(job->queue, params->c, c->data, (uint64_t)bytes);
 }
 
 static pumice_status multiply(struct job *job, struct request *request)
 {
     pumice_gemm_params *params = &request->params;
-    struct tensor *a, *b;
-    TRY(job_open(job, "A", request->a, 2, 2, &a));
-    TRY(job_open(job, "B", request->b, 2, 2, &b));
-    TRY(settle_type(a, b, params));
-    TRY(settle_shape(a, b, params));
+    struct tensor *ends = NULL;
+    TRY(gemm_file_open(job, &request->a, request->ends));
+    TRY(gemm_file_open(job, &request->b, request->ends));
+    TRY(settle_types(request));
+    TRY(settle_sizes(request));
+    if (request->ends) {
+        TRY(job_open(job, "--ends", request->ends, 1, 1, &ends));
+        TRY(settle_groups(request, ends->count));
+    }
     TRY(tensor_check_destination(request->output, params->c_type));
 
     progress_step("loading the matrices");
     TRY(job_start(job, request->device));
-    TRY(place_c(job, request->c, params));
-    TRY(job_place(job, a, params->type, PUMICE_MEMORY_DEVICE, &params->a));
-    TRY(job_place(job, b, params->type, PUMICE_MEMORY_DEVICE, &params->b));
+    TRY(place_c(job, request));
+    TRY(gemm_file_place(job, &request->a, params->type, &params->a, &params->a_scale));
+    TRY(gemm_file_place(job, &request->b, params->b_type, &params->b, &params->b_scale));
+    if (ends)
+        TRY(WITH_CONTEXT(job_place(job, ends, PUMICE_I32, PUMICE_MEMORY_DEVICE,
+                                   (const void **)&request->batch.ends),
+                         "--ends, %s", request->ends));
     if (request->explain) {
         pumice_plan plan = {.size = sizeof plan};
         TRY(pumice_gemm_plan(job->queue, params, &plan));
@@ -90,24 +161,76 @@ static pumice_status multiply(struct job *job, struct request *request)
     }
     progress_step("multiplying");
     TRY(pumice_gemm(job->queue, params));
-    return job_save(job, request->output, params->c_type, params->m, params->n, params->c);
+    return job_save(job, request->output, params->c_type, request->result.rank,
+                    request->result.shape, params->c);
+}
+
+/* ---- The options ---- */
+
+/* As `real_value`, but it may also be such as 2i or 1-0.5i, with i or j. */
+static double complex_value(const char *flag, const char *text, double otherwise, double *imaginary)
+{
+    const char *unit = text && *text ? text + strlen(text) - 1 : NULL;
+    if (!unit || !strchr("ij", *unit))
+        return real_value(flag, text, otherwise);
+    char *end;
+    double real = 0;
+    *imaginary = strtod(text, &end);
+    if (end != text && (*end == '+' || *end == '-')) {
+        real = *imaginary;
+        *imaginary = strtod(end, &end);
+    }
+    if (end == text || end != unit || !isfinite(real) || !isfinite(*imaginary))
+        usage_error("%s is \"%s\", and must be a finite number such as 0.5 or 1-2i", flag, text);
+    return real;
+}
+
+static bool is_operand_type(pumice_type type)
+{
+    return type_info(type).accumulator != 0;
+}
+
+static bool is_result_type(pumice_type type)
+{
+    return is_plain_float(type) || is_complex(type) || type == PUMICE_I32;
+}
+
+static pumice_type type_among(const char *flag, const char *text, bool (*is_allowed)(pumice_type))
+{
+    const char *choices[COUNT_OF(((pumice_type[]){TYPE_TABLE(TYPE_ID, ) 0}))] = {0};
+    int count = 0;
+    FOR_EACH_TYPE (type)
+        if (is_allowed(type))
+            choices[count++] = type_name(type);
+    return text ? type_from_name(choices[choice_value(flag, text, choices)]) : PUMICE_DEFAULT_TYPE;
 }
 
 static pumice_status run(int argc, char **argv)
 {
-    struct request request = {.params = {.size = sizeof request.params, .alpha = &request.alpha}};
+    struct request request = {.b.is_b = true,
+                              .params = {.size = sizeof request.params, .alpha = &request.alpha}};
     pumice_gemm_params *params = &request.params;
     const char *alpha = NULL, *beta = NULL, *type = NULL, *out_type = NULL;
     const struct flag flags[] = {
         {"output", 'o', "OUT", "where to write the result", .text = &request.output},
         {"c", 0, "C", "a matrix to add", .text = &request.c},
-        {"alpha", 0, "X", "the product's factor (default: 1)", .text = &alpha},
+        {"alpha", 0, "X", "the product's factor, such as 0.5 or 1-2i (default: 1)", .text = &alpha},
         {"beta", 0, "X", "C's factor (default: 1 with --c)", .text = &beta},
-        {"trans-a", 0, NULL, "use A's transpose", .present = &params->transpose_a},
+        {"trans-a", 0, NULL, "use A's transpose", .present = &request.a.transpose},
         {"trans-b", 0, NULL, "use B's transpose, as a linear layer does",
-         .present = &params->transpose_b},
-        {"type", 0, "TYPE", "convert A and B to f16, bf16, f32 or f64 first", .text = &type},
-        {"out-type", 0, "TYPE", "f32, to keep the sums of f16 or bf16 whole", .text = &out_type},
+         .present = &request.b.transpose},
+        {"conj-a", 0, NULL, "use A's complex conjugate", .present = &params->conjugate_a},
+        {"conj-b", 0, NULL, "use B's complex conjugate", .present = &params->conjugate_b},
+        {"a-scale", 0, "S", "factors for an int8 or fp8 A, laid out as its file is",
+         .text = &request.a.scale_spec},
+        {"b-scale", 0, "S", "the same for B, such as a checkpoint's weight_scale_inv",
+         .text = &request.b.scale_spec},
+        {"ends", 0, "E", "where each group ends, in the size that they divide",
+         .text = &request.ends},
+        {"type", 0, "TYPE", "convert first: f16, bf16, f32, f64, i8, e4m3, c32, c64 or another",
+         .text = &type},
+        {"out-type", 0, "TYPE", "f32 for f16 or bf16 operands; any of those for 8-bit ones",
+         .text = &out_type},
         {"batch-invariant", 0, NULL, "give a row the same bits, whatever rows come with it",
          .present = &request.invariant},
         {"explain", 0, NULL, "say which kernel runs, and why", .present = &request.explain},
@@ -116,16 +239,16 @@ static pumice_status run(int argc, char **argv)
         {0},
     };
     struct words operands = parse_arguments(&gemm_command, flags, argc, argv, 2, 2);
-    request.a = operands.items[0];
-    request.b = operands.items[1];
-    request.alpha = real_value("--alpha", alpha, 1);
-    params->beta = real_value("--beta", beta, request.c ? 1 : 0);
-    params->type = type_value("--type", type, true);
-    params->c_type = type_value("--out-type", out_type, true);
+    request.a.spec = operands.items[0];
+    request.b.spec = operands.items[1];
+    request.alpha = complex_value("--alpha", alpha, 1, &params->alpha_imaginary);
+    params->beta = complex_value("--beta", beta, request.c ? 1 : 0, &params->beta_imaginary);
+    params->type = type_among("--type", type, is_operand_type);
+    params->c_type = type_among("--out-type", out_type, is_result_type);
     params->flags = request.invariant ? PUMICE_BATCH_INVARIANT : 0;
     if (!request.output)
         usage_error("-o is required");
-    if (params->beta != 0 && !request.c)
+    if ((params->beta != 0 || params->beta_imaginary != 0) && !request.c)
         usage_error("--beta needs --c");
 
     struct job job = {0};
@@ -136,7 +259,10 @@ const struct command gemm_command = {
     "gemm",
     "multiply two matrices",
     "A B -o OUT [--c C] [--alpha X] [--beta X] [--trans-a] [--trans-b] [OPTIONS]",
-    "Writes alpha op(A) op(B) + beta C, in the operands' type. f16 and bf16 are summed in fp32.\n"
-    "A matrix is FILE.npy or FILE.safetensors[:NAME].",
+    "Writes alpha op(A) op(B) + beta C, in the wider operand's type. Two of 8 bits give f32, or "
+    "i32\n"
+    "if they are int8 without scales. f16, bf16 and fp8 are summed in fp32.\n"
+    "A matrix is FILE.npy or FILE.safetensors[:NAME]. With --ends, A or B may have one for each "
+    "group.",
     run,
 };

@@ -92,20 +92,20 @@ pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type
     return pumice_copy(job->queue, copy, tensor->data, (uint64_t)bytes);
 }
 
-pumice_status job_save(struct job *job, const char *spec, pumice_type type, int64_t rows,
-                       int64_t columns, const void *data)
+pumice_status job_save(struct job *job, const char *spec, pumice_type type, int rank,
+                       const int64_t *shape, const void *data)
 {
     TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
     progress_step("writing the result");
     if (job->info.backend == PUMICE_CPU)
-        return tensor_save(spec, type, rows, columns, data);
-    uint64_t bytes = (uint64_t)(rows * columns * pumice_type_bytes(type));
+        return tensor_save(spec, type, rank, shape, data);
+    uint64_t bytes = (uint64_t)(shape_count(rank, shape) * pumice_type_bytes(type));
     void *host = malloc(MAX(bytes, 1));
     if (!host)
         return OUT_OF_HOST_MEMORY();
     pumice_status status = pumice_copy(job->queue, host, data, bytes);
     if (status == PUMICE_OK)
-        status = tensor_save(spec, type, rows, columns, host);
+        status = tensor_save(spec, type, rank, shape, host);
     free(host);
     return status;
 }

@@ -31,8 +31,8 @@ pumice_status job_open(struct job *job, const char *role, const char *spec, int 
 pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type,
                         pumice_memory_class memory_class, const void **data);
 
-/* Waits for the work, and saves a matrix that is in device memory. */
-pumice_status job_save(struct job *job, const char *spec, pumice_type type, int64_t rows,
-                       int64_t columns, const void *data);
+/* Waits for the work, and saves a tensor that is in device memory. */
+pumice_status job_save(struct job *job, const char *spec, pumice_type type, int rank,
+                       const int64_t *shape, const void *data);
 
 void job_explain(const struct job *job, const pumice_plan *plan);

@@ -49,7 +49,7 @@ static pumice_status quantize(struct job *job, const struct request *request)
     TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
     TRY(check_scalings(request, &to));
     progress_step("writing the result");
-    return tensor_save(request->output, PUMICE_U8, to.rows, row_bytes, to.data);
+    return tensor_save(request->output, PUMICE_U8, 2, (int64_t[]){to.rows, row_bytes}, to.data);
 }
 
 static pumice_status run(int argc, char **argv)

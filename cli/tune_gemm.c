@@ -187,7 +187,8 @@ static pumice_status run(int argc, char **argv)
     for (int i = 0; i < logs.count; i++)
         TRY(shape_list_read(logs.items[i], add_shape, &tuner));
     if (!tuner.shape_count)
-        return INVALID("the log holds no shapes: the program multiplied nothing with Pumice");
+        return INVALID("the log holds no shapes: the program multiplied nothing with Pumice that "
+                       "can be tuned");
     return bench_end(&tuner.bench, tune_shapes(&tuner, device));
 }
 

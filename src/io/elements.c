@@ -1,5 +1,7 @@
 /* From elements as a file stores them to arrays that operations take. */
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +32,11 @@ bool tensor_holds_bytes(const struct tensor *tensor)
     return type_stored_as(tensor->stored) == PUMICE_U8;
 }
 
+bool tensor_holds_int8(const struct tensor *tensor)
+{
+    return type_stored_as(tensor->stored) == PUMICE_I8;
+}
+
 pumice_type tensor_type(const struct tensor *tensor)
 {
     if (!tensor_holds_integers(tensor))
@@ -38,8 +45,15 @@ pumice_type tensor_type(const struct tensor *tensor)
     return digits <= type_info(PUMICE_I32).digits ? PUMICE_I32 : PUMICE_I64;
 }
 
-/* The bits of the element that comes `index`th in row-major order. */
-static uint64_t bits_at(const struct tensor *tensor, int64_t index)
+/* The type of a complex number's two parts. Any other type is its own. */
+static pumice_type part_type(pumice_type type)
+{
+    struct stored_type part = {DL_FLOAT, pumice_type_bytes(type) / 2};
+    return is_complex(type) ? type_stored_as(part) : type;
+}
+
+/* The bits of the element that comes `index`th in row-major order, or of one of its two parts. */
+static uint64_t bits_at(const struct tensor *tensor, int64_t index, int part)
 {
     int64_t stored_at = index;
     if (tensor->fortran_order) {
@@ -47,30 +61,52 @@ static uint64_t bits_at(const struct tensor *tensor, int64_t index)
         for (int axis = tensor->rank - 1; axis >= 0; index /= tensor->shape[axis--])
             stored_at = stored_at * tensor->shape[axis] + index % tensor->shape[axis];
     }
-    int bytes = tensor->stored.bytes;
+    int parts = tensor->stored.kind == DL_COMPLEX ? 2 : 1, bytes = tensor->stored.bytes / parts;
     uint64_t bits = 0;
-    memcpy(&bits, (const char *)tensor->data + stored_at * bytes, (size_t)bytes);
+    memcpy(&bits, (const char *)tensor->data + (stored_at * parts + part) * bytes, (size_t)bytes);
     return tensor->big_endian ? __builtin_bswap64(bits) >> (64 - 8 * bytes) : bits;
+}
+
+/* Other floats have infinities to show an overflow, but these types would hide it. */
+static pumice_status set_in_range(void *array, pumice_type type, int64_t index, double value)
+{
+    bool fits = true;
+    if (type_info(type).kind == KIND_SIGNED) {
+        double bound = ldexp(1, type_info(type).digits);
+        fits = value >= -bound && value < bound;
+    } else if (is_fp8(type) && isfinite(value)) {
+        fits = fabs(value) <= pumice_fp8_to_float(type, pumice_fp8_from_float(type, FLT_MAX));
+    }
+    if (!fits)
+        return BAD_FILE("element %" PRId64 " is %.17g, which is past the range of %s", index, value,
+                        type_name(type));
+    element_set(array, type, index, value);
+    return PUMICE_OK;
 }
 
 /* `from` is the tensor's own type. */
 static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type from,
                                      pumice_type type, void *array)
 {
-    uint64_t bits = bits_at(tensor, index);
-    if (!tensor_holds_integers(tensor)) {
-        element_set(array, type, index, element_get(&bits, from, 0));
+    if (is_complex(from)) {
+        for (int part = 0; part < 2; part++) {
+            uint64_t bits = bits_at(tensor, index, part);
+            element_set(array, part_type(type), 2 * index + part,
+                        element_get(&bits, part_type(from), 0));
+        }
         return PUMICE_OK;
     }
+    uint64_t bits = bits_at(tensor, index, 0);
+    if (!tensor_holds_integers(tensor))
+        return set_in_range(array, type, index, element_get(&bits, from, 0));
     int unused = 64 - 8 * tensor->stored.bytes;
     bool is_signed = tensor->stored.kind == DL_INT;
     int64_t value = is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
     if (!is_signed && value < 0)
         return BAD_FILE("element %" PRId64 " is %" PRIu64 ", which is over 2^63", index, bits);
-    if (type == PUMICE_I64)
-        ((int64_t *)array)[index] = value;
-    else
-        element_set(array, type, index, (double)value);
+    if (type != PUMICE_I64)
+        return set_in_range(array, type, index, (double)value);
+    ((int64_t *)array)[index] = value;
     return PUMICE_OK;
 }
 
@@ -80,6 +116,8 @@ pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
     pumice_type from = tensor_type(tensor);
     if (wanted.kind == DL_INT && !tensor_holds_integers(tensor))
         return BAD_FILE("it holds %s, not integers", type_name(from));
+    if (is_complex(from) && !is_complex(type))
+        return BAD_FILE("it holds complex numbers, which cannot become %s", type_name(type));
     if (type_stored_as(tensor->stored) == type && !tensor->big_endian &&
         !(tensor->fortran_order && tensor->rank > 1) && is_aligned(tensor->data, wanted.bytes))
         return PUMICE_OK;

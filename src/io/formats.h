@@ -16,7 +16,7 @@ pumice_type type_stored_as(struct stored_type stored);
 #define NPY_MAGIC "\x93NUMPY"
 bool npy_has_type(pumice_type type);
 pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *tensor);
-void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns);
+void npy_write_header(FILE *out, pumice_type type, int rank, const int64_t *shape);
 
 bool safetensors_recognise(const unsigned char *data, size_t bytes);
 pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name,

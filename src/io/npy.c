@@ -77,7 +77,7 @@ static char letter_of(enum dlpack_code kind)
     case DL_INT:       return 'i';
     case DL_UINT:      return 'u';
     case DL_FLOAT:     return 'f';
-    case DL_COMPLEX:
+    case DL_COMPLEX:   return 'c';
     case DL_E4M3:
     case DL_E4M3_FNUZ:
     case DL_E5M2:
@@ -95,12 +95,11 @@ bool npy_has_type(pumice_type type)
 static const char *describe_kind(char kind)
 {
     switch (kind) {
-    case 'c': return "complex numbers";
     case 'b': return "booleans";
     case 'O': return "Python objects";
     case 'S':
     case 'U': return "strings";
-    case 'V': return "raw bytes; save bfloat16 as safetensors";
+    case 'V': return "raw bytes; save bfloat16 and float8 as safetensors";
     default:  return "not a type that Pumice reads";
     }
 }
@@ -109,7 +108,7 @@ static pumice_status unknown_type(const char *word, char kind)
 {
     char known[256] = "integers";
     FOR_EACH_TYPE (type)
-        if (type_info(type).kind == KIND_FLOAT && npy_has_type(type))
+        if ((is_plain_float(type) || is_complex(type)) && npy_has_type(type))
             text_list(known, sizeof known, type_info(type).dtype);
     return BAD_FILE("its type is '%s' (%s); these are read: %s", word, describe_kind(kind), known);
 }
@@ -122,11 +121,13 @@ static pumice_status read_type(struct cursor *cursor, struct tensor *tensor)
     if (!read_string(cursor, word))
         return BAD_FILE("its header's 'descr' is damaged");
     const char *code = word + (word[0] && strchr("<>|=", word[0]));
-    if (!code[0] || !code[1] || code[2] || !strchr("1248", code[1]))
+    bool is_complex128 = strcmp(code, "c16") == 0;
+    if (!is_complex128 && (!code[0] || !code[1] || code[2] || !strchr("1248", code[1])))
         return unknown_type(word, code[0]);
     tensor->big_endian = word[0] == '>';
     FOR_EACH_TYPE (type) { /* for its kind alone, as integers of any size are read */
-        tensor->stored = (struct stored_type){type_info(type).dlpack, code[1] - '0'};
+        tensor->stored =
+            (struct stored_type){type_info(type).dlpack, is_complex128 ? 16 : code[1] - '0'};
         if (code[0] == letter_of(tensor->stored.kind) && tensor_type(tensor))
             return PUMICE_OK;
     }
@@ -190,13 +191,14 @@ pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *
     return PUMICE_OK;
 }
 
-void npy_write_header(FILE *out, pumice_type type, int64_t rows, int64_t columns)
+void npy_write_header(FILE *out, pumice_type type, int rank, const int64_t *shape)
 {
-    char dict[128];
-    int length = snprintf(
-        dict, sizeof dict,
-        "{'descr': '<%c%d', 'fortran_order': False, 'shape': (%" PRId64 ", %" PRId64 "), }",
-        letter_of(type_info(type).dlpack), pumice_type_bytes(type), rows, columns);
+    char dict[128] = "";
+    text_append(dict, sizeof dict, "{'descr': '<%c%d', 'fortran_order': False, 'shape': (",
+                letter_of(type_info(type).dlpack), pumice_type_bytes(type));
+    for (int i = 0; i < rank; i++)
+        text_append(dict, sizeof dict, "%" PRId64 "%s", shape[i], i + 1 < rank ? ", " : "), }");
+    int length = (int)strlen(dict);
     int start = MAGIC_BYTES + 4,
         padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;
     fprintf(out, NPY_MAGIC "%c%c%c%c%-*s\n", 1, 0, padded % 256, padded / 256, padded - 1, dict);

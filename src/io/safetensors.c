@@ -229,12 +229,15 @@ pumice_status safetensors_add(struct safetensors *file, const struct tensor_entr
 {
     if (safetensors_has(file, entry->name))
         return INVALID("two tensors would be called \"%s\"", entry->name);
-    json_int_t rows = entry->shape[0], columns = entry->rank == 2 ? entry->shape[1] : 1;
-    json_int_t begin = file->bytes, end = begin + rows * columns * entry->stored.bytes;
+    static const char *const formats[] = {"[]", "[I]", "[II]", "[III]"};
+    const json_int_t sizes[] = {entry->shape[0], entry->shape[1], entry->shape[2]};
+    json_int_t begin = file->bytes;
+    json_int_t end = begin + shape_count(entry->rank, entry->shape) * entry->stored.bytes;
     if (strcmp(entry->name, NOTES) == 0 ||
         !set_member(&file->tensors, entry->name,
                     json_pack("{s:s,s:o,s:[II]}", "dtype", safetensors_type_name(entry->stored),
-                              "shape", json_pack(entry->rank == 2 ? "[II]" : "[I]", rows, columns),
+                              "shape",
+                              json_pack(formats[entry->rank], sizes[0], sizes[1], sizes[2]),
                               "data_offsets", begin, end)))
         return INVALID("a tensor's name must be UTF-8, and not " NOTES);
     file->bytes = end;

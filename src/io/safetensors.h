@@ -6,8 +6,8 @@
 struct tensor_entry {
     const char *name;
     struct stored_type stored;
-    int rank; /* 1 or 2 */
-    int64_t shape[2];
+    int rank; /* from 1 to 3 */
+    int64_t shape[3];
 };
 
 /* All zeros is an empty one. */

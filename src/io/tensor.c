@@ -91,6 +91,14 @@ pumice_status tensor_measure(struct tensor *tensor, int64_t *bytes)
     return PUMICE_OK;
 }
 
+int64_t shape_count(int rank, const int64_t *shape)
+{
+    int64_t count = 1;
+    for (int i = 0; i < rank; i++)
+        count *= shape[i];
+    return count;
+}
+
 struct shape_text tensor_shape_text(const struct tensor *tensor)
 {
     struct shape_text shape = {"("};
@@ -121,6 +129,8 @@ pumice_status tensor_check_destination(const char *text, pumice_type type)
                    : BAD_FILE(
                          "%s: .npy has no %s; write a .safetensors file, or use --out-type f32",
                          text, type_name(type));
+    if (type == PUMICE_C64)
+        return BAD_FILE("%s: safetensors has no complex128; write a .npy file", text);
     struct mapped_file old;
     if (file_map(spec.path, &old) != PUMICE_OK)
         return PUMICE_OK;
@@ -142,7 +152,7 @@ static pumice_status write_lone_header(FILE *out, const struct tensor_entry *ent
     return status;
 }
 
-pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int64_t columns,
+pumice_status tensor_save(const char *text, pumice_type type, int rank, const int64_t *shape,
                           const void *data)
 {
     struct spec spec;
@@ -151,18 +161,18 @@ pumice_status tensor_save(const char *text, pumice_type type, int64_t rows, int6
     TRY(split_spec(text, &spec));
     TRY(new_file_open(spec.path, &file));
     pumice_status status = PUMICE_OK;
+    struct tensor_entry entry = {spec.name ? spec.name : DEFAULT_NAME, stored_type_of(type), rank};
+    memcpy(entry.shape, shape, (size_t)rank * sizeof *shape);
     if (names_safetensors(&spec))
-        status = write_lone_header(
-            file.stream,
-            &(struct tensor_entry){
-                spec.name ? spec.name : DEFAULT_NAME, stored_type_of(type), 2, {rows, columns}});
+        status = write_lone_header(file.stream, &entry);
     else
-        npy_write_header(file.stream, type, rows, columns);
+        npy_write_header(file.stream, type, rank, shape);
     if (status != PUMICE_OK) {
         new_file_discard(&file);
         return status;
     }
-    if (rows && columns)
-        fwrite(data, (size_t)pumice_type_bytes(type), (size_t)(rows * columns), file.stream);
+    if (shape_count(rank, shape))
+        fwrite(data, (size_t)pumice_type_bytes(type), (size_t)shape_count(rank, shape),
+               file.stream);
     return new_file_commit(&file);
 }

@@ -34,12 +34,14 @@ pumice_status tensor_parse(const unsigned char *data, size_t bytes, const char *
 
 bool tensor_holds_integers(const struct tensor *tensor);
 bool tensor_holds_bytes(const struct tensor *tensor);
+bool tensor_holds_int8(const struct tensor *tensor);
 
-/* The type that holds the tensor's values: its own, or for other integers i32 or i64. */
+/* The type that holds the tensor's values: its own, or for integers i32 or i64. */
 pumice_type tensor_type(const struct tensor *tensor);
 
 /* Makes `data` an aligned, row-major array of `type`. It is copied only if it is not one already.
- * Integers become any type, and other numbers any but an integer. */
+ * Integers become any type, real numbers any but an integer, and complex ones only complex. A value
+ * that is past the range of an integer type or an fp8 format is refused. */
 pumice_status tensor_convert(struct tensor *tensor, pumice_type type);
 
 /* Such as "(3, 5)". */
@@ -52,6 +54,9 @@ struct shape_text tensor_shape_text(const struct tensor *tensor);
  * work. A safetensors file that holds other tensors is refused, for they would be lost. */
 pumice_status tensor_check_destination(const char *spec, pumice_type type);
 
-/* Saves a row-major matrix, by rename. */
-pumice_status tensor_save(const char *spec, pumice_type type, int64_t rows, int64_t columns,
+/* The elements in a shape that is known to fit in memory. */
+int64_t shape_count(int rank, const int64_t *shape);
+
+/* Saves a row-major tensor of two or three dimensions, by rename. */
+pumice_status tensor_save(const char *spec, pumice_type type, int rank, const int64_t *shape,
                           const void *data);

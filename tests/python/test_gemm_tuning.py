@@ -154,6 +154,8 @@ def test_a_kernel_with_wrong_results_is_never_saved():
         ("8x8,f32", "starts MxNxK"),
         ("8x0x8,f32", "each at least 1"),
         ("8x8x8", "names no type"),
+        ("8x8x8,e4m3", "8-bit types cannot be tuned"),
+        ("8x8x8,c32", "tuned as the real one"),
         ("8x8x8,i32", '"i32" is not'),
         ("8x8x8,f64,tf32", "tf32 with f32"),
         ("8x8x8,f64,mean=4x4x4", "mean= goes with groups="),

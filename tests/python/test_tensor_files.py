@@ -40,6 +40,15 @@ def test_npy_in_every_form(version, dtype, order):
     assert read("m.npy", 3).tolist() == (MATRIX - 2).tolist()
 
 
+@pytest.mark.parametrize("dtype", ["<c8", ">c8", "<c16", ">c16"])
+@pytest.mark.parametrize("order", "CF")
+def test_complex_npy_in_every_form(dtype, order):
+    values = MATRIX - 2j * MATRIX[::-1]
+    Path("m.npy").write_bytes(npy_bytes(np.array(values, dtype, order=order)))
+    pumice("gemm", "m.npy", save("eye", np.eye(3)), "--type", "c64", "-o", "out.npy")
+    assert np.load("out.npy").tolist() == values.tolist()
+
+
 def test_an_npy_header_from_python_2_with_unaligned_data():
     header = b'{"shape":(2L,3L),"fortran_order":False,"descr":"<f8"}\n'
     data = MATRIX.astype("<f8").tobytes()
@@ -61,7 +70,8 @@ def test_every_truncation_is_refused():
         (b"(2, 3)", b"(2, 2)", "longer than its header says"),
         (b"(2, 3)", b"(-2,3)", "'shape' is damaged"),
         (b"(2, 3), }" + b" " * 20, b"(4294967296, 4294967296), }  ", "impossibly large"),
-        (b"<f4", b"<c8", "'<c8' (complex numbers)"),
+        (b"<f4", b"<c4", "'<c4' (not a type that Pumice reads)"),
+        (b"<f4", b"<V1", "save bfloat16 and float8 as safetensors"),
         (b"'<f4'", b"'|O' ", "Python objects"),
         (b"NUMPY\1", b"NUMPY\4", "version 4"),
     ],
@@ -79,7 +89,7 @@ def test_lying_npy_headers(old, new, expected):
         ({"data_offsets": [4, 24]}, "overlap or leave a gap"),
         ({"data_offsets": [24, 0]}, "no valid data_offsets"),
         ({"data_offsets": [0, 2**50]}, "truncated"),
-        ({"dtype": "F8_E4M3"}, "type is F8_E4M3"),
+        ({"dtype": "F8_E8M0"}, "type is F8_E8M0"),
     ],
 )
 def test_lying_safetensors_headers(change, expected):
@@ -118,9 +128,11 @@ def test_real_matrices(name, expected):
     assert read(spec, len(expected[0])).tolist() == expected
 
 
-def test_a_real_complex_file_is_refused_by_name():
+def test_a_real_file_of_complex_numbers():
     path = data_file("tensors/example_c64_little_endian_standard.npy")
-    assert "'<c16' (complex numbers)" in message(path)
+    Path("m.npy").write_bytes(path.read_bytes().replace(b"(2, 3, 4)", b"(6, 4)   "))
+    pumice("gemm", "m.npy", save("eye", np.eye(4), complex), "-o", "out.npy")
+    assert np.load("out.npy").tolist() == np.load(path).reshape(6, 4).tolist()
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ static bool read_word(const char *word, struct gemm_shape *shape, bool *padded, 
         return true;
     }
     shape->type = type_from_word(word);
-    return is_float_or_half(shape->type) || shape->type == PUMICE_F64;
+    return type_info(shape->type).accumulator != 0;
 }
 
 static bool fits(const struct gemm_shape *shape, int64_t rows, int64_t columns)
@@ -174,6 +174,12 @@ pumice_status shape_read(const char *text, struct gemm_shape *shape)
                 text, word);
     if (!shape->type)
         return INVALID("shape %s names no type: add f16, bf16, f32 or f64 after a comma", text);
+    if (!is_plain_float(shape->type))
+        return INVALID(
+            "shape %s: %s", text,
+            is_complex(shape->type)
+                ? "a complex product is tuned as the real one that PUMICE_GEMM_LOG shows for it"
+                : "products of 8-bit types cannot be tuned");
     if ((shape->wide && !is_half(shape->type)) || (shape->tf32 && shape->type != PUMICE_F32))
         return INVALID("shape %s: out=f32 goes with f16 and bf16, and tf32 with f32", text);
     if (shape->grouped && !shape->mean_m)
