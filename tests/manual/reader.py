@@ -25,6 +25,15 @@ def write_model():
     Path("model.safetensors").write_bytes(safetensors_bytes(header, data))
 
 
+def write_fp8_layer():
+    header = {
+        "weight_scale_inv": {"dtype": "F32", "shape": [1, 1], "data_offsets": [0, 4]},
+        "weight": {"dtype": "F8_E4M3", "shape": [8, 8], "data_offsets": [4, 68]},
+    }
+    data = np.float32(0.5).tobytes() + bytes(range(64))
+    Path("fp8.safetensors").write_bytes(safetensors_bytes(header, data))
+
+
 def furnish(commands):
     """Fills the current folder for those commands."""
     Path("build").symlink_to(BUILD)
@@ -37,6 +46,7 @@ def furnish(commands):
         Path("bin", name).chmod(0o755)
 
     write_model()
+    write_fp8_layer()
     save("tokens", np.arange(12).reshape(-1 if "--offsets" in commands else (3, 4)))
     save("sentences", [0, 5, 12])
     save("pooled", np.ones((2, 8), np.float32))
