@@ -32,6 +32,7 @@ struct fiber {
     struct context context;
     const void *stack;
     size_t stack_bytes;
+    void *fake_stack; /* AddressSanitizer's, while the fiber is stopped */
     struct fiber *next_idle;
 };
 
@@ -54,8 +55,12 @@ struct job {
 struct runner {
     pumice_cpu_block block; /* first, for the kernel hands it back */
     const struct launch *launch;
-    struct fiber scheduler, *idle;
+    struct fiber scheduler, *idle, *previous;
     bool ending;
+    /* A round gives a turn to each thread of a wave that is not at a barrier. */
+    int wave_end;
+    bool needs_round, votes_are_counted;
+    uint64_t votes;
     struct thread threads[LARGEST_BLOCK];
 };
 
@@ -65,22 +70,34 @@ static _Thread_local struct runner *running;
  * is no lock to be held across a fork, and a runner is made only when none is spare. */
 static _Atomic(struct runner *) spares[MOST_THREADS];
 
-/* The switch back comes from `to`, whose stack may by then be another thread's. */
-static void leave(struct fiber *from, struct fiber *to, bool for_good)
+/* The scheduler's stack is that of whichever thread has the runner, so each switch notes it anew.
+ */
+static void arrive(struct runner *runner, void *fake_stack)
 {
-    void *fake_stack = NULL;
-    if (__sanitizer_start_switch_fiber)
-        __sanitizer_start_switch_fiber(for_good ? NULL : &fake_stack, to->stack, to->stack_bytes);
-    context_switch(&from->context, &to->context);
     if (__sanitizer_finish_switch_fiber)
-        __sanitizer_finish_switch_fiber(fake_stack, &to->stack, &to->stack_bytes);
+        __sanitizer_finish_switch_fiber(fake_stack, &runner->previous->stack,
+                                        &runner->previous->stack_bytes);
 }
 
+static void leave(struct runner *runner, struct fiber *from, struct fiber *to, bool for_good)
+{
+    runner->previous = from;
+    if (__sanitizer_start_switch_fiber)
+        __sanitizer_start_switch_fiber(for_good ? NULL : &from->fake_stack, to->stack,
+                                       to->stack_bytes);
+    context_switch(&from->context, &to->context);
+    arrive(runner, from->fake_stack);
+}
+
+/* If the next thread of the wave is only waiting for its turn, it is resumed directly, which takes
+ * one switch where the way through the scheduler takes two. */
 static void wait_at(struct runner *runner, enum state state)
 {
-    struct thread *thread = &runner->threads[runner->block.thread];
+    struct thread *thread = &runner->threads[runner->block.thread], *next = thread + 1;
     thread->state = state;
-    leave(thread->fiber, &runner->scheduler, false);
+    bool hands_over = ++runner->block.thread < runner->wave_end &&
+                      (next->state == READY || next->state == AT_SHUFFLE);
+    leave(runner, thread->fiber, hands_over ? next->fiber : &runner->scheduler, false);
 }
 
 static void barrier(pumice_cpu_block *block)
@@ -95,20 +112,25 @@ static uint32_t shuffle(pumice_cpu_block *block, uint32_t value, int lane)
     struct thread *thread = &runner->threads[block->thread];
     unsigned turn = thread->shuffles++ % 2;
     thread->posted[turn] = value;
+    runner->needs_round = true;
     wait_at(runner, AT_SHUFFLE);
     return runner->threads[source].posted[turn];
 }
 
+/* The first lane to resume counts for all. */
 static uint64_t ballot(pumice_cpu_block *block, uint32_t vote)
 {
     shuffle(block, vote, 0);
-    const struct thread *self = &((struct runner *)block)->threads[block->thread];
-    const struct thread *wave = self - block->thread % block->wave_size;
-    unsigned turn = (self->shuffles - 1) % 2;
-    uint64_t votes = 0;
-    for (int lane = 0; lane < block->wave_size; lane++)
-        votes |= (uint64_t)wave[lane].posted[turn] << lane;
-    return votes;
+    struct runner *runner = (struct runner *)block;
+    if (!runner->votes_are_counted) {
+        const struct thread *wave = &runner->threads[runner->wave_end - block->wave_size];
+        unsigned turn = (runner->threads[block->thread].shuffles - 1) % 2;
+        runner->votes = 0;
+        for (int lane = 0; lane < block->wave_size; lane++)
+            runner->votes |= (uint64_t)wave[lane].posted[turn] << lane;
+        runner->votes_are_counted = true;
+    }
+    return runner->votes;
 }
 
 /* Runs the current thread to its end, and the rest of its wave if they have not started. */
@@ -121,27 +143,25 @@ static void run_threads(struct runner *runner, struct fiber *self)
         ((pumice_cpu_entry *)runner->launch->function)(block, runner->launch->arguments);
         thread->state = FINISHED;
         block->thread++;
-    } while (block->thread % block->wave_size != 0 &&
-             runner->threads[block->thread].state == UNSTARTED);
+    } while (block->thread < runner->wave_end && runner->threads[block->thread].state == UNSTARTED);
 }
 
 static void fiber_main(void)
 {
     struct runner *runner = running;
-    if (__sanitizer_finish_switch_fiber)
-        __sanitizer_finish_switch_fiber(NULL, &runner->scheduler.stack,
-                                        &runner->scheduler.stack_bytes);
+    arrive(runner, NULL);
     struct fiber *self = runner->threads[runner->block.thread].fiber;
     while (!runner->ending) {
         run_threads(runner, self);
         self->next_idle = runner->idle;
         runner->idle = self;
-        leave(self, &runner->scheduler, false);
+        leave(runner, self, &runner->scheduler, false);
     }
-    leave(self, &runner->scheduler, true);
+    leave(runner, self, &runner->scheduler, true);
 }
 
-/* One mapping holds a guard, the stack above it, and the fiber above that. */
+/* One mapping holds a guard, the stack above it, and the fiber above that. Stacks end at different
+ * places in a page, or their tops would all compete for a few sets of the cache. */
 static struct fiber *fiber_create(void)
 {
     size_t bytes = GUARD_BYTES + STACK_BYTES + sizeof(struct fiber);
@@ -150,10 +170,11 @@ static struct fiber *fiber_create(void)
     if (mapping == MAP_FAILED)
         return NULL;
     mprotect(mapping, GUARD_BYTES, PROT_NONE);
-    struct fiber *fiber = (struct fiber *)(mapping + GUARD_BYTES + STACK_BYTES);
+    size_t stack_bytes = STACK_BYTES - (uintptr_t)mapping / 4096 % 64 * 64;
+    struct fiber *fiber = (struct fiber *)(mapping + GUARD_BYTES + stack_bytes);
     fiber->stack = mapping + GUARD_BYTES;
-    fiber->stack_bytes = STACK_BYTES;
-    context_prepare(&fiber->context, mapping + GUARD_BYTES, STACK_BYTES, fiber_main);
+    fiber->stack_bytes = stack_bytes;
+    context_prepare(&fiber->context, mapping + GUARD_BYTES, stack_bytes, fiber_main);
     return fiber;
 }
 
@@ -162,32 +183,34 @@ static void fiber_destroy(struct fiber *fiber)
     munmap((char *)fiber->stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES + sizeof *fiber);
 }
 
-/* Gives a thread its turn. Fails only if it needs a fiber and cannot have one. */
-static bool resume(struct runner *runner, int index)
+/* Gives the current thread its turn, and returns once it or a later one has ended its own and made
+ * the next one current. Fails only if it needs a fiber and cannot have one. */
+static bool resume(struct runner *runner)
 {
-    struct thread *thread = &runner->threads[index];
+    struct thread *thread = &runner->threads[runner->block.thread];
     if (thread->state == UNSTARTED) {
         thread->fiber = runner->idle ? runner->idle : fiber_create();
         if (!thread->fiber)
             return false;
         runner->idle = thread->fiber->next_idle;
     }
-    runner->block.thread = index;
-    leave(&runner->scheduler, thread->fiber, false);
+    leave(runner, &runner->scheduler, thread->fiber, false);
     return true;
 }
 
 static bool run_wave(struct runner *runner, int first)
 {
-    for (bool shuffling = true; shuffling;) {
-        shuffling = false;
-        for (int i = first; i < first + runner->block.wave_size; i++) {
-            enum state state = runner->threads[i].state;
-            if (state != AT_BARRIER && state != FINISHED && !resume(runner, i))
+    runner->wave_end = first + runner->block.wave_size;
+    do {
+        runner->needs_round = runner->votes_are_counted = false;
+        for (runner->block.thread = first; runner->block.thread < runner->wave_end;) {
+            enum state state = runner->threads[runner->block.thread].state;
+            if (state == AT_BARRIER || state == FINISHED)
+                runner->block.thread++;
+            else if (!resume(runner))
                 return false;
-            shuffling |= runner->threads[i].state == AT_SHUFFLE;
         }
-    }
+    } while (runner->needs_round);
     return true;
 }
 
@@ -215,7 +238,7 @@ static void runner_destroy(struct runner *runner)
     runner->ending = true;
     for (struct fiber *fiber = runner->idle, *next; fiber; fiber = next) {
         next = fiber->next_idle;
-        leave(&runner->scheduler, fiber, false);
+        leave(runner, &runner->scheduler, fiber, false);
         fiber_destroy(fiber);
     }
     for (int i = 0; i < runner->launch->threads; i++) /* those of a block that was given up */
