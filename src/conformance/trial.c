@@ -91,20 +91,27 @@ pumice_status trial_upload(struct trial *trial)
     return PUMICE_OK;
 }
 
+static pumice_status check_same(const struct array *array, int64_t at, int64_t end)
+{
+    if (memcmp(array->host_block + at, array->result_block + at, (size_t)(end - at)) == 0)
+        return PUMICE_OK;
+    while (array->host_block[at] == array->result_block[at])
+        at++;
+    return MISMATCH("byte %" PRId64 " of %s was changed",
+                    at - ((char *)array->host - array->host_block), array->name);
+}
+
+/* All of an input, and what lies before, between and after the rows of an output. */
 static pumice_status check_untouched(const struct array *array)
 {
-    int64_t element = pumice_type_bytes(array->type);
+    int64_t element = pumice_type_bytes(array->type), at = 0;
     int64_t lead = (char *)array->host - array->host_block;
-    for (int64_t at = 0; at < array->bytes; at++) {
-        if (array->host_block[at] == array->result_block[at])
-            continue;
-        int64_t index = (at - lead) / element;
-        bool inside = at >= lead && index < array->rows * array->stride &&
-                      index % array->stride < array->columns;
-        if (!inside || !array->is_output)
-            return MISMATCH("byte %" PRId64 " of %s was changed", at - lead, array->name);
+    for (int64_t row = 0; array->is_output && array->columns && row < array->rows; row++) {
+        int64_t start = lead + row * array->stride * element;
+        TRY(check_same(array, at, start));
+        at = start + array->columns * element;
     }
-    return PUMICE_OK;
+    return check_same(array, at, array->bytes);
 }
 
 pumice_status trial_download(struct trial *trial)
