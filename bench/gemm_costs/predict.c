@@ -21,6 +21,7 @@ static struct numbers {
 struct timed_case {
     struct gemm_call call;
     struct gemm_shape shape;
+    double nanoseconds; /* by the last set of numbers */
 };
 
 /* The arrays are never read, and have no gaps. */
@@ -60,6 +61,27 @@ static double predict(struct timed_case timed)
     return kernel.family->cost((struct cost_query){&timed.call, &timed.shape, &numbers.rates});
 }
 
+static bool differ(const void *one, const void *other, size_t bytes)
+{
+    return memcmp(one, other, bytes) != 0;
+}
+
+/* Most of a fit's sets differ from the one before in a kernel or two, so only those are redone. */
+static void answer(struct timed_case *cases, int count)
+{
+    static struct numbers last;
+    const struct gemm_kernel *first = gemm_kernels().first;
+    bool rates_changed = differ(&numbers.rates, &last.rates, sizeof last.rates);
+    for (struct timed_case *timed = cases; timed < cases + count; timed++) {
+        ptrdiff_t kernel = timed->call.kernel - first;
+        if (rates_changed ||
+            differ(&numbers.times[kernel], &last.times[kernel], sizeof *last.times))
+            timed->nanoseconds = predict(*timed);
+        fwrite(&timed->nanoseconds, sizeof(double), 1, stdout);
+    }
+    last = numbers;
+}
+
 /* Returns their bytes. */
 static size_t take_built_in_numbers(void)
 {
@@ -89,8 +111,7 @@ static pumice_status serve(int argc, char **argv, struct timed_case *cases)
     size_t bytes = take_built_in_numbers();
     fwrite(&numbers, bytes, 1, stdout);
     while (fflush(stdout) == 0 && fread(&numbers, bytes, 1, stdin) == 1)
-        for (int i = 0; i < count; i++)
-            fwrite(&(double){predict(cases[i])}, sizeof(double), 1, stdout);
+        answer(cases, count);
     return PUMICE_OK;
 }
 
