@@ -30,7 +30,7 @@ set(pumice_warnings -Wall -Wextra -Werror=switch -Wshadow -Wconversion -Wstrict-
     -Wno-missing-field-initializers $<$<BOOL:${PUMICE_WERROR}>:-Werror>)
 add_compile_options(${pumice_warnings})
 if(PUMICE_SANITIZE)
-  set(pumice_sanitizer_flags -fsanitize=${PUMICE_SANITIZE} -fno-sanitize-recover=all -g)
+  set(pumice_sanitizer_flags -fsanitize=${PUMICE_SANITIZE} -fno-sanitize-recover=all -g1)
   add_compile_options(${pumice_sanitizer_flags} -O2 -fno-omit-frame-pointer)
   add_link_options(${pumice_sanitizer_flags})
 endif()

@@ -82,7 +82,7 @@ build/torchrec/%: tests/torchrec/requirements.txt $(FRAMEWORKS)/pytest
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
 SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) \
 	-DCMAKE_C_COMPILER=$$(scripts/find-llvm clang) -DPUMICE_BUNDLES=$(CURDIR)/build/kernels
-test-sanitizers: all
+test-sanitizers: with-tests
 	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address

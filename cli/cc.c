@@ -39,6 +39,8 @@ static pumice_status run(int argc, char **argv)
         {"flag", 0, "FLAG", "pass a flag to clang", .repeated = &others},
         {"cpu-flags", 0, "FLAGS", "flags for the CPU's code only, such as a sanitizer's",
          .text = &request.cpu_flag},
+        {"gpu-code-from", 0, "BUNDLE", "copy the GPUs' code from a bundle of the same source",
+         .text = &request.gpu_bundle},
         {"clang", 0, "PATH", "the compiler (default: $PUMICE_CLANG, else the newest)",
          .text = &request.clang},
         {"jobs", 'j', "N", "compilers to run at once (default: one for each core)", .text = &jobs},

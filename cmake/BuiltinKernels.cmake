@@ -13,6 +13,22 @@ if(PUMICE_SANITIZE MATCHES "address|undefined")
   list(APPEND kernel_options "--cpu-flags=${joined} -Dalways_inline=unused -Wno-pass-failed")
 endif()
 
+# own_kernels(OUTPUT SOURCE EARLIER RUNS_ON_CPU option... DEPENDS file...)
+#
+# With PUMICE_BUNDLES, the code comes from EARLIER, a path from that folder. But code that the CPU
+# runs is compiled again if it is to be sanitized.
+function(own_kernels output source earlier runs_on_cpu)
+  set(earlier ${PUMICE_BUNDLES}/${earlier})
+  if(NOT PUMICE_BUNDLES)
+    pumice_add_kernels(${output} ${source} OPTIONS ${kernel_options} ${ARGN})
+  elseif(sanitizes_kernels AND runs_on_cpu)
+    pumice_add_kernels(${output} ${source} OPTIONS ${kernel_options} --gpu-code-from=${earlier}
+                       ${ARGN} DEPENDS ${earlier})
+  else()
+    configure_file(${earlier} ${output} COPYONLY)
+  endif()
+endfunction()
+
 # Adds to `headers` those under kernels/ that `file` includes, directly or not.
 macro(find_headers file)
   file(STRINGS ${PROJECT_SOURCE_DIR}/${file} includes REGEX "^#include \"kernels/")
@@ -58,13 +74,9 @@ function(add_module variant)
     if(earlier) # the first module has named the chips that clang lacks
       list(APPEND options --quiet)
     endif()
-    # Only code that the CPU runs can be sanitized.
-    if(PUMICE_BUNDLES AND (NOT sanitizes_kernels OR NOT "${arg_REQUIRES}" MATCHES "^(mma|mma_80)?$"))
-      configure_file(${PUMICE_BUNDLES}/${name}.pmk ${bundle} COPYONLY)
-    else()
-      pumice_add_kernels(${bundle} kernels/${source} OPTIONS ${kernel_options} ${options}
-                         DEPENDS ${headers} ${kernel_api})
-    endif()
+    string(REGEX MATCH "^:(mma|mma_80)?$" runs_on_cpu ":${arg_REQUIRES}")
+    own_kernels(${bundle} kernels/${source} ${name}.pmk "${runs_on_cpu}" ${options}
+                DEPENDS ${headers} ${kernel_api})
     set(symbol ${name}_bundle)
     set_property(GLOBAL APPEND PROPERTY pumice_bundles ${bundle})
     set_property(GLOBAL APPEND_STRING PROPERTY pumice_embedded "EMBED(${symbol}, \"${bundle}\");\n")

@@ -7,12 +7,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 if(PUMICE_TARGETS STREQUAL none)
   add_custom_target(probes)
 else()
-  pumice_add_kernels(probes.pmk kernels/probes.c DEPENDS kernels/probes.h ${kernel_api}
-                     OPTIONS ${kernel_options})
+  own_kernels(probes.pmk kernels/probes.c ../tests/probes.pmk ON DEPENDS kernels/probes.h ${kernel_api})
   file(GLOB math_api ${PROJECT_SOURCE_DIR}/include/pumice/math.h ${PROJECT_SOURCE_DIR}/include/pumice/math/*.h)
-  pumice_add_kernels(math.pmk kernels/math.c DEPENDS kernels/math.h ${kernel_api} ${math_api}
-                     OPTIONS ${kernel_options} --by-family)
-  add_custom_target(probes DEPENDS probes.pmk math.pmk)
+  own_kernels(math.pmk kernels/math.c ../tests/math.pmk ON --by-family
+              DEPENDS kernels/math.h ${kernel_api} ${math_api})
+  add_custom_target(probes DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/probes.pmk ${CMAKE_CURRENT_BINARY_DIR}/math.pmk)
 endif()
 add_library(standin MODULE standin/model.c standin/cuda.c standin/hip.c)
 target_include_directories(standin PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)

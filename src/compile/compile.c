@@ -219,7 +219,7 @@ static int first_of_family(const struct build *build, const char *family)
 static pumice_status compile_family(struct build *build, int number)
 {
     const char *family = family_of(build, number);
-    if (!family || first_of_family(build, family) != number)
+    if (!family || first_of_family(build, family) != number || build->bundle.images[number].code)
         return PUMICE_OK;
     char path[PATH_MAX];
     scratch_path(build, build->bundle.image_count + number, path);
@@ -281,6 +281,51 @@ static pumice_status copy_from_first(struct build *build, int number)
     return PUMICE_OK;
 }
 
+/* ---- From another bundle ---- */
+
+static bool has_same_kernels(const struct bundle *other, const struct bundle_source *bundle)
+{
+    bool same = other->header.kernel_count == bundle->kernel_count &&
+                other->header.block_threads == (uint32_t)bundle->block_threads;
+    for (int i = 0; same && i < bundle->kernel_count; i++) {
+        struct bundle_kernel kernel = bundle_kernel(other, i);
+        same = strcmp(kernel.name, bundle->kernels[i].name) == 0 &&
+               kernel.argument_bytes == bundle->kernels[i].argument_bytes;
+    }
+    return same;
+}
+
+static pumice_status copy_image(const struct bundle *other, struct image_source *image)
+{
+    for (int i = 0; i < other->header.image_count; i++) {
+        struct bundle_image entry = bundle_image(other, i);
+        if (strcmp(entry.target, image->target) == 0)
+            return bundle_unpack(other, i, &image->code, &image->bytes);
+    }
+    return INVALID("it has no code for %s", image->target);
+}
+
+static pumice_status copy_gpu_images(const struct mapped_file *file, struct bundle_source *bundle)
+{
+    struct bundle other;
+    TRY(bundle_open(file->data, file->bytes, &other));
+    if (!has_same_kernels(&other, bundle))
+        return INVALID("its kernels, their arguments or their blocks are not this source's");
+    for (int i = 0; i < bundle->image_count; i++)
+        if (target_find(bundle->images[i].target)->vendor != VENDOR_CPU)
+            TRY(copy_image(&other, &bundle->images[i]));
+    return PUMICE_OK;
+}
+
+static pumice_status copy_gpu_code(const char *path, struct bundle_source *bundle)
+{
+    struct mapped_file file;
+    TRY(file_map(path, &file));
+    pumice_status status = WITH_CONTEXT(copy_gpu_images(&file, bundle), "%s", path);
+    file_unmap(&file);
+    return status;
+}
+
 /* ---- The bundle ---- */
 
 static pumice_status compile_image(struct build *build, int number)
@@ -288,8 +333,8 @@ static pumice_status compile_image(struct build *build, int number)
     struct image_source *image = &build->bundle.images[number];
     const char *family = family_of(build, number);
     int first = first_of_family(build, family ? family : image->target);
-    if (family && first != number)
-        return PUMICE_OK; /* it is copied later */
+    if (image->code || (family && first != number))
+        return PUMICE_OK; /* it has been copied, or will be */
     char path[PATH_MAX];
     scratch_path(build, number, path);
     TRY(first >= 0 ? assemble(build, number, first, path)
@@ -331,6 +376,8 @@ static pumice_status run_build(struct build *build)
     TRY(choose_targets(build));
     if (build->bundle.image_count)
         TRY(list_kernels(build));
+    if (build->bundle.image_count && request->gpu_bundle)
+        TRY(copy_gpu_code(request->gpu_bundle, &build->bundle));
     int threads;
     TRY(pool_configure(&threads));
     for (int pass = 0; pass < 2; pass++) {

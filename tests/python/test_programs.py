@@ -88,6 +88,18 @@ def test_cc_explains_failures_and_keeps_the_old_bundle():
     assert Path("k.pmk").read_text() == "old"
 
 
+def test_cc_copies_the_gpus_code_from_a_bundle_that_matches():
+    Path("k.c").write_text(KERNEL)
+    targets = "--by-family", "--targets", "cpu,sm_80,gfx1030,gfx1031"
+    pumice("cc", "k.c", "-o", "old.pmk", "-DVALUE=7", *targets)
+    again = "cc", "k.c", "-o", "new.pmk", "-DVALUE=8", "--gpu-code-from", "old.pmk"
+    pumice(*again, *targets)
+    old, new = bundle_images("old.pmk"), bundle_images("new.pmk")
+    assert [new[target] == code for target, code in old.items()] == [False, True, True, True]
+    assert "old.pmk: it has no code for gfx942" in refusal(*again, "--targets", "gfx942")
+    assert "are not this source's" in refusal(*again, *targets, "--block-threads=64")
+
+
 def kernel_with(declaration, statement):
     Path("k.c").write_text(f"""#include <pumice/kernel.h>
         typedef struct {{ double *x; _Complex double *z; }} args_type;
