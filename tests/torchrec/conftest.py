@@ -1,5 +1,6 @@
 """`make test-torchrec` runs these tests once for each version of TorchRec."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -7,6 +8,7 @@ import sys
 
 os.environ["OMP_NUM_THREADS"] = "1"  # ranks are forked, which OpenMP's threads do not survive
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+gc.set_threshold(50_000)  # or walking PyTorch's objects would take a tenth of the tests' time
 
 # From 1.7, TorchRec takes three of FBGEMM's classes from modules that they have since been moved
 # to. The FBGEMM that goes with the tests' PyTorch has the same classes in their old places.
