@@ -1,12 +1,14 @@
 # The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
 set(cpu_bag_loops kernels/embed/cpu_floats.c kernels/embed/cpu_codes.c)
 set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c
-    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c kernels/contract/cpu_f32.c kernels/contract/cpu_f64.c
+    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c kernels/gemm/cpu/widened.c
+    kernels/gemm/cpu/integers.c kernels/contract/cpu_f32.c kernels/contract/cpu_f64.c
     kernels/move/cpu.c)
 
 # Instrumenting every copy of their loops would take minutes.
 if(PUMICE_SANITIZE)
-  set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
+  set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c kernels/gemm/cpu/widened.c
+                              PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 
 # A row has the same bits in every loop only if each fuses its products. Tuned for some processors,
@@ -25,7 +27,11 @@ endfunction()
 
 add_cpu_kernels(generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_kernels(avx2 -DPUMICE_ISA_AVX2 -mavx2 -mfma -mf16c)
-  add_cpu_kernels(avx512 -DPUMICE_ISA_AVX512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq
-                  -mavx512vl)
+  set(avx2 -DPUMICE_ISA_AVX2 -mavx2 -mfma -mf16c)
+  set(avx512 -DPUMICE_ISA_AVX512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_cpu_kernels(avx2 ${avx2})
+  add_cpu_kernels(avx512 ${avx512})
+  set(cpu_kernel_sources kernels/gemm/cpu/integers.c) # only this gains by VNNI
+  add_cpu_kernels(avx2_vnni ${avx2} -DWITH_VNNI -mavxvnni)
+  add_cpu_kernels(avx512_vnni ${avx512} -DWITH_VNNI -mavx512vnni)
 endif()

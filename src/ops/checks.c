@@ -48,7 +48,8 @@ static bool can_run(const pumice_device *device, const struct kernel_info *kerne
         return false;
     if (kernel->runs == ON_GPU)
         return device_runs_kernels(device) && device_has(device, kernel->features);
-    return !device_runs_kernels(device) && kernel->isa <= cpu_isa();
+    return !device_runs_kernels(device) && kernel->isa <= cpu_isa() &&
+           (!kernel->needs_vnni || cpu_has_vnni(kernel->isa));
 }
 
 const void *kernel_present(struct kernel_list list, const pumice_device *device, int index)

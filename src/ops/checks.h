@@ -22,6 +22,7 @@ struct kernel_info {
     enum { ON_CPU, ON_GPU } runs;
     enum isa isa;      /* that the CPU needs */
     unsigned features; /* that the GPU needs */
+    bool needs_vnni;   /* in the vectors of `isa` */
 };
 
 /* An operation's kernels: an array of structs that each start with a kernel_info. */

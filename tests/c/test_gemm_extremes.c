@@ -26,14 +26,14 @@ static void *numbered_lines(pumice_type type, int64_t lines, int64_t k)
 
 static char *c_at(const pumice_gemm_params *p, int64_t row, int64_t column)
 {
-    return (char *)p->c + (row * p->ldc + column) * pumice_type_bytes(p->type);
+    return (char *)p->c + (row * p->ldc + column) * pumice_type_bytes(p->c_type);
 }
 
 /* Poisons, or checks, the corners of C and places spread between them. */
 static void visit_samples(const pumice_gemm_params *p, bool check)
 {
     enum { STEPS = 4 };
-    int bytes = pumice_type_bytes(p->type);
+    int bytes = pumice_type_bytes(p->c_type);
     for (int i = 0; i <= STEPS; i++)
         for (int j = 0; j <= STEPS; j++) {
             int64_t row = (p->m - 1) * i / STEPS, column = (p->n - 1) * j / STEPS;
@@ -42,20 +42,20 @@ static void visit_samples(const pumice_gemm_params *p, bool check)
                 OK(pumice_fill(queue, c_at(p, row, column), (uint64_t)bytes, "\xff", 1));
                 continue;
             }
-            element_set(&expected, p->type, 0,
+            element_set(&expected, p->c_type, 0,
                         (double)((row % PERIOD + 1) * (column % PERIOD + 1) * p->k));
             fetch(&found, c_at(p, row, column), bytes);
             if (memcmp(&found, &expected, (size_t)bytes) != 0)
                 fail_msg("%s: C[%lld][%lld] is %g", p->kernel, (long long)row, (long long)column,
-                         element_get(&found, p->type, 0));
+                         element_get(&found, p->c_type, 0));
         }
 }
 
 /* `c` has room for f64. Each kernel runs in the first of the types that it accepts. */
 static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void *c)
 {
-    static const pumice_type types[] = {PUMICE_F16, PUMICE_F64, PUMICE_F32};
-    bool done[64] = {0};
+    static const pumice_type types[] = {PUMICE_F16, PUMICE_F64, PUMICE_F32, PUMICE_I8};
+    bool done[256] = {0};
     int kernels = 0, runs = 0;
     for (int i = 0; i < COUNT_OF(types); i++) {
         pumice_gemm_params p = {sizeof p,
@@ -63,6 +63,7 @@ static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void 
                                 n,
                                 k,
                                 types[i],
+                                types[i] == PUMICE_I8 ? PUMICE_I32 : types[i],
                                 .transpose_b = true,
                                 .a = numbered_lines(types[i], m, k),
                                 .b = numbered_lines(types[i], n, k),

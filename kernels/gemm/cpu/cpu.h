@@ -3,9 +3,33 @@
 
 #include "kernels/gemm/args.h"
 
+/* An operand without its scales. */
+struct cpu_operand {
+    const void *data;
+    pumice_type type;
+    enum gemm_op op;
+    int64_t stride;
+};
+
+GEMM_INLINE int64_t cpu_offset(struct cpu_operand operand, int64_t line, int64_t k)
+{
+    return operand.op == OP_K_MAJOR ? line * operand.stride + k : k * operand.stride + line;
+}
+
+/* C = alpha A B + beta C. It is small, since filling it in is much of a tiny product's time. */
+struct cpu_product {
+    int64_t m, n, k;
+    struct cpu_operand a, b;
+    void *c;
+    int64_t ldc;
+    double alpha, beta;
+};
+
 /* Copies `lines` lines of `depth` values into panels: a panel holds a few lines, k by k, in the
- * order that the product reads them. The last is padded with zeros. */
-typedef void pack_lines(void *panels, struct gemm_operand from, int64_t lines, int64_t depth);
+ * order that the product reads them. What fills up the last one is of no account, and PACKING_SLACK
+ * bytes after it may be overwritten. */
+typedef void pack_lines(void *panels, struct cpu_operand from, int64_t lines, int64_t depth);
+enum { PACKING_SLACK = 64 };
 
 struct packed_product {
     int64_t m, n, depth;
@@ -15,16 +39,15 @@ struct packed_product {
     double alpha, beta;
 };
 
-typedef void product_loop(const gemm_args *);
-
-enum { MOST_TURNED = 1024 };
+typedef void product_loop(const struct cpu_product *);
 
 struct cpu_gemm {
     int panel_rows, panel_columns; /* the lines in a panel of A, and of B */
+    int deepest_turned;
     pack_lines *pack_a, *pack_b;
     void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
     /* The same, from A and B where they lie, and with the same bits. B must be MN-major for the
-     * first. For the second it is K-major, and has at most MOST_TURNED values. */
+     * first. For the second it is K-major, and k is at most `deepest_turned`. k is not 0. */
     product_loop *multiply_in_place, *multiply_turned;
     /* The same for one row, where A and B may be halves. If B is K-major A must be too, and then
      * the bits differ. */

@@ -4,5 +4,5 @@ typedef float real;
 #include "kernels/gemm/cpu/loops.h"
 
 const struct cpu_gemm FOR_THIS_ISA(sgemm) = {
-    ROWS,         COLUMNS,   pack_a, pack_b, multiply, multiply_in_place, multiply_turned,
-    multiply_row, finish_row};
+    ROWS,     COLUMNS,           DEEPEST_TURNED,  pack_a,       pack_b,
+    multiply, multiply_in_place, multiply_turned, multiply_row, finish_row};

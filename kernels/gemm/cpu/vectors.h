@@ -8,6 +8,9 @@ typedef real unaligned_vector __attribute__((vector_size(VECTOR_BYTES), aligned(
 
 enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / 4 };
 
+/* A tile of C, ROWS by two vectors, stays in registers for a whole panel. */
+enum { COLUMNS = 2 * WIDTH, ROWS = VECTOR_REGISTERS == 32 ? 12 : 6 };
+
 /* Keeps a product from being fused with the sum that it goes into. A compiler would otherwise fuse
  * those of alpha AB + beta C in some places and not in others, and a row's bits would differ. */
 SIMD_INLINE vector rounded(vector product)

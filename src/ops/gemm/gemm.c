@@ -41,6 +41,8 @@ static pumice_status enqueue(struct gemm_call *call, const pumice_gemm_params *p
 pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
 {
     REQUIRE(queue);
+    if (gemm_take_shortcut(queue, params))
+        return PUMICE_OK;
     if (gemm_is_complex(params))
         return complex_gemm(queue, params);
     struct gemm_call call = {.queue = queue};

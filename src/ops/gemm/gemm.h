@@ -92,6 +92,9 @@ static inline bool has_eight_bits(const struct gemm_call *call)
     return is_eight_bit(call->work.first.a.type) || is_eight_bit(call->work.first.b.type);
 }
 
+/* Does a small, plain product on the CPU at once, or returns false (families/cpu_shortcut.c). */
+bool gemm_take_shortcut(pumice_queue *queue, const pumice_gemm_params *params);
+
 /* ---- What the families share (launch.c) ---- */
 
 static inline int accumulator_bytes(const gemm_work *work)

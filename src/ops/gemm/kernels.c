@@ -27,6 +27,8 @@
 #define VECTOR(m, n) TILED(vector, m, n, 0, "every GPU's kernel for a vector times a matrix")
 #define PACKED(name, isa, about) \
     {name, "packed and threaded, " about, ON_CPU, isa}, &cpu_family, 1, 1
+#define VNNI(name, isa, about) \
+    {name, "packed and threaded, " about, ON_CPU, isa, .needs_vnni = true}, &cpu_family, 1, 1
 
 /* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. For Hopper's kernel
  * and on AMD's chips, hopper_tiling.c and amd_cost.c work them out instead. On the CPU they only
@@ -106,6 +108,8 @@ static const struct gemm_kernel kernels[] = {
     {TINY(64, 64),       {24,   750,     900}},
     {VECTOR(1, 32),      {125,  450,     700}},
 #if defined(__x86_64__)
+    {VNNI("avx512-vnni", ISA_AVX512, "in AVX512-VNNI"), {0.25}},
+    {VNNI("avx2-vnni", ISA_AVX2, "in AVX-VNNI"), {0.5}},
     {PACKED("avx512", ISA_AVX512, "in AVX-512"), {1}},
     {PACKED("avx2", ISA_AVX2, "in AVX2"), {2}},
 #endif

@@ -75,11 +75,16 @@ static bool is_new(uint64_t mark)
     return true;
 }
 
-void shape_log(const struct gemm_call *call)
+bool shape_log_is_open(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_log);
-    if (descriptor < 0 || !is_told_by_shape(call) || !call->work.first.k)
+    return descriptor >= 0;
+}
+
+void shape_log(const struct gemm_call *call)
+{
+    if (!shape_log_is_open() || !is_told_by_shape(call) || !call->work.first.k)
         return;
     struct gemm_shape shape = gemm_shape_of(call);
     if (!is_new(mark_of(call, &shape)))

@@ -216,6 +216,16 @@ struct tuning *tuning_for(const pumice_device *device)
     }
 }
 
+bool tuning_has_within(const struct tuning *tuning, int64_t side)
+{
+    for (size_t i = 0; i < tuning->count; i++) {
+        const struct gemm_shape *shape = &tuning->entries[i].shape;
+        if (shape->m <= side && shape->n <= side && shape->k <= side)
+            return true;
+    }
+    return false;
+}
+
 const char *tuning_find(const struct tuning *tuning, const struct gemm_shape *shape)
 {
     const struct tuned *entry =

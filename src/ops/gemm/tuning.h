@@ -22,6 +22,9 @@ struct tuning *tuning_for(const pumice_device *device);
 /* The choice for the shape, or NULL. */
 const char *tuning_find(const struct tuning *tuning, const struct gemm_shape *shape);
 
+/* Whether it has a choice for any shape whose sides are all at most that long. */
+bool tuning_has_within(const struct tuning *tuning, int64_t side);
+
 /* Says, once, that a choice could not be used. */
 void tuning_complain(struct tuning *tuning, const char *why);
 
@@ -34,6 +37,8 @@ pumice_status tuning_merge(const char *path, const pumice_device *device,
 /* ---- The log (log.c) ---- */
 
 #define SHAPE_LOG_HEADER "pumice-gemm-log 1"
+
+bool shape_log_is_open(void);
 
 /* Appends the call's shape to $PUMICE_GEMM_LOG, unless this process has already. */
 void shape_log(const struct gemm_call *call);
