@@ -55,6 +55,15 @@ def our_einsum(layer, _, x):
     return pumice.einsum("bi,ij->bj", x, layer.weight)
 
 
+def our_scaled_and_grouped(layer, indices, x):
+    codes = indices.to(torch.int8)
+    columns = torch.ones_like(layer.weight, dtype=torch.int8)
+    scaled = pumice.scaled_matmul(codes, columns, x[:, :1] / 16, layer.weight[:1])
+    ends = torch.full_like(indices[0, :2], ROWS // 2).cumsum(0, dtype=torch.int32)
+    grouped = pumice.grouped_matmul(x, layer.weight, ends)
+    return scaled.to(grouped.dtype) + grouped[0] + grouped[1]
+
+
 def our_linear(layer, _, x):
     return layer(x)
 
@@ -79,6 +88,10 @@ def plain_matmul(layer, _, x):
     return x @ layer.weight
 
 
+def plain_scaled_and_grouped(layer, indices, x):
+    return (indices * x[:, :1] / 16) @ layer.weight[:1].expand(ROWS, -1) + x @ layer.weight
+
+
 def plain_bags(layer, indices, x):
     return (layer.weight[indices] * x.unsqueeze(-1)).sum(1)
 
@@ -98,6 +111,7 @@ def store():
 SUBJECTS = {  # Pumice's layer and call, then the twin's
     "matmul": (table, our_matmul, table, plain_matmul),
     "einsum": (table, our_einsum, table, plain_matmul),
+    "scaled and grouped": (table, our_scaled_and_grouped, table, plain_scaled_and_grouped),
     "Linear": (
         lambda: pumice.torch.Linear(ROWS, WIDTH),
         our_linear,

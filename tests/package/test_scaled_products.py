@@ -374,9 +374,7 @@ class Mixture(torch.nn.Module):
 
 
 TRACERS = {
-    "compile": lambda model, _: torch.compile(
-        model, backend="aot_eager", fullgraph=True, dynamic=True
-    ),
+    "compile": lambda model, _: torch.compile(model, backend="aot_eager", fullgraph=True),
     "export": lambda model, inputs: torch.export.export(model, inputs).module(),
     "fx": lambda model, _: torch.fx.symbolic_trace(model),
     "jit.trace": torch.jit.trace,
