@@ -103,10 +103,10 @@ def gradients(
 
 
 def result_type(a: Tensor, b: Tensor, is_scaled: bool) -> torch.dtype:
-    wider = a.dtype if a.element_size() >= b.element_size() else b.dtype
-    if wider.itemsize > 1:
-        return wider
-    return torch.int32 if wider == torch.int8 and not is_scaled else torch.float32
+    wider = a if a.element_size() >= b.element_size() else b
+    if wider.element_size() > 1:
+        return wider.dtype
+    return torch.int32 if wider.dtype == torch.int8 and not is_scaled else torch.float32
 
 
 def check_operands(a: Tensor, b: Tensor, ranks: Sequence[int]) -> None:
