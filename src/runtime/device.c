@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/own_memory.h"
 #include "base/pool.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -156,12 +157,17 @@ pumice_status pumice_device_open(const char *name, pumice_device **device)
     return name ? WITH_CONTEXT(open_named(name, device), "%s", "PUMICE_DEVICE") : open_best(device);
 }
 
-pumice_status pumice_device_of(const void *pointer, pumice_device **device)
+static bool has_devices(pumice_backend kind)
 {
-    REQUIRE(device);
+    return backends[kind].tried && backends[kind].count;
+}
+
+static __attribute__((noinline)) pumice_status ask_drivers(const void *pointer,
+                                                           pumice_device **device)
+{
     for (pumice_backend kind = PUMICE_CUDA; (int)kind < COUNT_OF(backends) && pointer; kind++) {
         const struct backend *backend = &backends[kind];
-        bool runs = (backend->tried && backend->count) || gpu_driver_runs(kind);
+        bool runs = has_devices(kind) || gpu_driver_runs(kind);
         int owner = runs && start_backend(kind) == PUMICE_OK ? gpu_owner(kind, pointer) : -1;
         if (owner >= 0 && owner < backend->count) {
             *device = &backend->devices[owner];
@@ -169,6 +175,17 @@ pumice_status pumice_device_of(const void *pointer, pumice_device **device)
         }
     }
     TRY(start_backend(PUMICE_CPU));
+    *device = &backends[PUMICE_CPU].devices[0];
+    return PUMICE_OK;
+}
+
+/* Looking for a driver takes the loader's lock, and longer than a small product does. */
+pumice_status pumice_device_of(const void *pointer, pumice_device **device)
+{
+    REQUIRE(device);
+    if (!has_devices(PUMICE_CPU) || has_devices(PUMICE_CUDA) || has_devices(PUMICE_HIP) ||
+        !is_own_memory(pointer))
+        return ask_drivers(pointer, device);
     *device = &backends[PUMICE_CPU].devices[0];
     return PUMICE_OK;
 }
