@@ -26,7 +26,8 @@ typedef enum pumice_gemm_flag {
     /* An element of C has the same bits whatever else the call computes. They do not depend on m or
      * n, on the element's place, on the size of the batch, on layouts, strides or alignment, or on
      * the tuning file. Groups and indirect batches keep this among themselves, but may differ from
-     * other calls. It costs time where C has too few tiles to fill a GPU, as k is never split. */
+     * other calls, and so do batches with `ends` that have one layout. It costs time where C has
+     * too few tiles to fill a GPU, as k is never split. */
     PUMICE_BATCH_INVARIANT = 1,
 } pumice_gemm_flag;
 

@@ -1,5 +1,7 @@
 /* Hopper's warpgroup products (wgmma). Four warps multiply 64 lines of A by n lines of B, both in
- * shared memory, in the background. Each thread has n / 2 accumulators. */
+ * shared memory, in the background. Each thread has n / 2 accumulators.
+ *
+ * The includer defines the operands' TYPE and B_TYPE, and the constants A_K_MAJOR and B_K_MAJOR. */
 #pragma once
 
 #include "kernels/element.h"
@@ -74,43 +76,57 @@ PUMICE_INLINE void wgmma_wait(int pending)
 
 /* A thread's accumulators. A narrower product leaves the last ones alone, and they take no registers. */
 enum { WGMMA_ACCUMULATORS = 128 };
-#define WGMMA_D4(d, i) "+f"((d)[i]), "+f"((d)[(i) + 1]), "+f"((d)[(i) + 2]), "+f"((d)[(i) + 3])
-#define WGMMA_D16(d, i) WGMMA_D4(d, i), WGMMA_D4(d, (i) + 4), WGMMA_D4(d, (i) + 8), WGMMA_D4(d, (i) + 12)
-#define WGMMA_D64(d, i) WGMMA_D16(d, i), WGMMA_D16(d, (i) + 16), WGMMA_D16(d, (i) + 32), WGMMA_D16(d, (i) + 48)
-#define WGMMA_D(d) WGMMA_D64(d, 0), WGMMA_D64(d, 64)
+#define WGMMA_D4(c, d, i) c((d)[i]), c((d)[(i) + 1]), c((d)[(i) + 2]), c((d)[(i) + 3])
+#define WGMMA_D16(c, d, i) WGMMA_D4(c, d, i), WGMMA_D4(c, d, (i) + 4), WGMMA_D4(c, d, (i) + 8), WGMMA_D4(c, d, (i) + 12)
+#define WGMMA_D64(c, d, i) WGMMA_D16(c, d, i), WGMMA_D16(c, d, (i) + 16), WGMMA_D16(c, d, (i) + 32), WGMMA_D16(c, d, (i) + 48)
+#define WGMMA_D(d) WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, TYPE), d, 0), WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, TYPE), d, 64)
+
+/* How the instruction is written for each type: its depth and sums, the operand's name, the kind of
+ * the accumulators' registers, and the last operands. f32 is multiplied as TF32. */
+#define WGMMA_OF_PUMICE_F16(X)  X("k16.f32", ".f16",  "+f", ", 1, 1, %[ta], %[tb]")
+#define WGMMA_OF_PUMICE_BF16(X) X("k16.f32", ".bf16", "+f", ", 1, 1, %[ta], %[tb]")
+#define WGMMA_OF_PUMICE_F32(X)  X("k8.f32",  ".tf32", "+f", ", 1, 1")
+#define WGMMA_OF_PUMICE_E4M3(X) X("k32.f32", ".e4m3", "+f", ", 1, 1")
+#define WGMMA_OF_PUMICE_E5M2(X) X("k32.f32", ".e5m2", "+f", ", 1, 1")
+#define WGMMA_OF_PUMICE_I8(X)   X("k32.s32", ".s8",   "+r", "")
+#define WGMMA_SUMS(sums, name, constraint, last) sums
+#define WGMMA_NAME(sums, name, constraint, last) name
+#define WGMMA_CONSTRAINT(sums, name, constraint, last) constraint
+#define WGMMA_LAST(sums, name, constraint, last) last
+#define WGMMA_FACT(fact, type) WGMMA_FACT_OF(fact, type)
+#define WGMMA_FACT_OF(fact, type) WGMMA_OF_##type(fact)
 
 /* A step moves on by 32 bytes of k: along a K-major row, or down 16 rows that are MN-major. */
-#define WGMMA_STEP(n, form, layouts)                                                           \
+#define WGMMA_STEP(n)                                                                          \
     "mov.b64 a, {at, %[high]}; mov.b64 b, {bt, %[high]};"                                      \
-    "wgmma.mma_async.sync.aligned.m64n" #n form " {" WGMMA_##n "}, a, b, add, 1, 1" layouts ";" \
+    "wgmma.mma_async.sync.aligned.m64n" #n WGMMA_FACT(WGMMA_SUMS, TYPE)                        \
+    WGMMA_FACT(WGMMA_NAME, TYPE) WGMMA_FACT(WGMMA_NAME, B_TYPE)                                \
+    " {" WGMMA_##n "}, a, b, add" WGMMA_FACT(WGMMA_LAST, TYPE) ";"                             \
     "add.u32 at, at, %[a_step]; add.u32 bt, bt, %[b_step]; setp.eq.b32 add, 0, 0;"
 
-#define WGMMA_FOUR_STEPS(n, form, layouts, d, first_a, a_k_major, first_b, b_k_major, adds)    \
-    __asm__ volatile("{ .reg .pred add; .reg .b32 at, bt; .reg .b64 a, b;"                     \
-                     "setp.ne.b32 add, %[add], 0; mov.b32 at, %[a]; mov.b32 bt, %[b];"         \
-                     WGMMA_STEP(n, form, layouts) WGMMA_STEP(n, form, layouts)                 \
-                     WGMMA_STEP(n, form, layouts) WGMMA_STEP(n, form, layouts) "}"             \
-                     : WGMMA_D(d)                                                              \
-                     : [a] "r"(first_a), [b] "r"(first_b), [add] "r"((int)(adds)),             \
-                       [high] "n"(WGMMA_LAYOUT_WORD),                                          \
-                       [ta] "n"(!(a_k_major)), [a_step] "n"((a_k_major) ? 2 : 128),            \
-                       [tb] "n"(!(b_k_major)), [b_step] "n"((b_k_major) ? 2 : 128))
-
-/* WGMMA(type, n, d, a, a_k_major, b, b_k_major, adds) starts d = A B, or with `adds` d += A B, for
- * 128 bytes of k. `a` and `b` are descriptors, `n` is a literal, and the type and the layouts are
- * constants. f32 is multiplied as TF32, and must be K-major. */
-#define WGMMA(type, n, ...)                                                                    \
-    do {                                                                                       \
-        if ((type) == PUMICE_F16)                                                              \
-            WGMMA_FOUR_STEPS(n, "k16.f32.f16.f16", ", %[ta], %[tb]", __VA_ARGS__);             \
-        else if ((type) == PUMICE_BF16)                                                        \
-            WGMMA_FOUR_STEPS(n, "k16.f32.bf16.bf16", ", %[ta], %[tb]", __VA_ARGS__);           \
-        else if ((type) == PUMICE_F32)                                                         \
-            WGMMA_FOUR_STEPS(n, "k8.f32.tf32.tf32", "", __VA_ARGS__);                          \
-        else                                                                                   \
-            unhandled_type();                                                                  \
-    } while (0)
+#define WGMMA_CASE(n)                                                                          \
+    case n:                                                                                    \
+        __asm__ volatile("{ .reg .pred add; .reg .b32 at, bt; .reg .b64 a, b;"                 \
+                         "setp.ne.b32 add, %[add], 0; mov.b32 at, %[a]; mov.b32 bt, %[b];"     \
+                         WGMMA_STEP(n) WGMMA_STEP(n) WGMMA_STEP(n) WGMMA_STEP(n) "}"           \
+                         : WGMMA_D(d)                                                          \
+                         : [a] "r"(a), [b] "r"(b), [add] "r"((int)adds),                       \
+                           [high] "n"(WGMMA_LAYOUT_WORD),                                      \
+                           [ta] "n"(!A_K_MAJOR), [a_step] "n"(A_K_MAJOR ? 2 : 128),            \
+                           [tb] "n"(!B_K_MAJOR), [b_step] "n"(B_K_MAJOR ? 2 : 128));           \
+        break;
 /* clang-format on */
+
+/* Starts d = A B, or with `adds` d += A B, for 128 bytes of k. `a` and `b` are descriptors, and `n`
+ * is a constant. Only halves may be MN-major. */
+// NOLINTNEXTLINE(readability-function-size): it has a case for each width
+PUMICE_INLINE void wgmma(int n, float *d, uint32_t a, uint32_t b, bool adds)
+{
+    switch (n) {
+        EACH_WGMMA_WIDTH(WGMMA_CASE)
+    default: __builtin_unreachable();
+    }
+}
 
 /* Follows wgmma_wait, and keeps the compiler from reading the accumulators any earlier. */
 PUMICE_INLINE void wgmma_results(float *d)

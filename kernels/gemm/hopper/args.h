@@ -1,7 +1,7 @@
 /* What kernel.c and the host agree on. */
 #pragma once
 
-#include "kernels/gemm/args.h"
+#include "kernels/gemm/ends.h"
 
 enum {
     HOPPER_SWIZZLE_BYTES = 128, /* a row of whatever TMA moves, and so a stage's depth in k */
@@ -12,8 +12,6 @@ enum {
     /* Two consumers take this many rows. In a tall tile, which has more, one or both take a second
      * group of rows, and so have registers for fewer columns. */
     HOPPER_UPPER_ROWS = 2 * HOPPER_GROUP_ROWS,
-    HOPPER_NARROWEST_TALL = 136,
-    HOPPER_WIDEST_TALL = 192,
     HOPPER_STAGING_BYTES = 4096, /* a warp's rows of a box, once in f32 or twice in halves */
     HOPPER_LARGEST_CLUSTER = 8,  /* that a launch gets without asking for more */
     HOPPER_MOST_STAGES = 16,
@@ -24,9 +22,13 @@ enum {
     HOPPER_SHARED_BYTES = HOPPER_PIPELINE_BYTES + 8 * HOPPER_STAGING_BYTES + 2048,
 };
 
+/* The widths that a module has. fp8 has fewer, as it needs a second set of accumulators. */
+#define HOPPER_NARROWEST(is_fp8, tall) (!(tall) ? 8 : (is_fp8) ? 96 : 136)
+#define HOPPER_WIDEST_OF(is_fp8, tall) (HOPPER_WIDEST - 64 * (is_fp8) - 64 * (tall))
+
 /* A tile's width is a multiple of this. An MN-major B is loaded in whole boxes, so finer steps
  * would save it little. */
-#define HOPPER_WIDTH_STEP(b_k_major) ((b_k_major) ? 8 : 32)
+#define HOPPER_WIDTH_STEP(bytes, b_k_major) ((bytes) == 1 ? 16 : (b_k_major) ? 8 : 32)
 
 struct tensor_map {
     _Alignas(64) uint64_t words[16];
@@ -46,6 +48,7 @@ typedef struct {
      * stored transposed. */
     gemm_work work;
     struct hopper_loads a_loads, b_loads;
+    struct report_sink errors; /* for bad ends */
     uint32_t tile_m, tile_n;
     uint32_t consumer_warps;
     uint32_t stages, stage_bytes;

@@ -1,4 +1,4 @@
-/* GEMM by wgmma and TMA on Hopper, for f16, bf16 or TF32 (TYPE).
+/* GEMM by wgmma and TMA on Hopper, for halves, TF32, fp8 or int8 (TYPE and B_TYPE).
  *
  * The kernel is persistent: there is a block for each SM, which works through tiles. Its warps are
  * specialised. In the first warpgroup two threads, the producers, keep a pipeline of stages full
@@ -11,7 +11,8 @@
  * The host chooses the tile as it launches: 64 or 128 rows, by the number of consumers, and any
  * multiple of 8 columns up to 256. Only the main loop is compiled for each width. The TALL variant
  * has 192 or 256 rows, and from 136 to 192 columns. Since rows come in 64s, a product with a ragged
- * number of them is better done swapped, as the transpose of B'A'.
+ * number of them is better done swapped, as the transpose of B'A'. In the variants for
+ * ENDS, each block reads a batch's ends for itself, and finds its tiles from them (pipeline.h).
  *
  * A cluster is one of two things. In a multicast cluster, blocks own neighbouring tiles, and those
  * that need the same lines each load a part of them, for all. In cluster split-K, the blocks share
@@ -19,9 +20,9 @@
  *
  * TMA reads zeros outside a matrix and writes nothing there, so edges need no code. The host has
  * made A's and B's addresses and strides multiples of 16 bytes. */
+#include "kernels/gemm/hopper/multiply.h"
 #include "kernels/gemm/hopper/store.h"
 #include "kernels/gemm/hopper/store_halves.h"
-#include "kernels/nvidia/wgmma.h"
 
 enum {
     MOST_CONSUMER_WARPS = 8,
@@ -32,6 +33,7 @@ enum {
 };
 
 _Static_assert(ELEMENT_BYTES == 2 || LAYOUT == LAYOUT_NT, "wgmma transposes only halves");
+_Static_assert(!RAGGED_DEPTH || LAYOUT == LAYOUT_TN, "TMA starts a row only on 16 bytes");
 _Static_assert(PUMICE_BLOCK_THREADS == 128 + 32 * MOST_CONSUMER_WARPS, "producers, then consumers");
 _Static_assert(128 * PRODUCER_REGISTERS + 256 * CONSUMER_REGISTERS <= 384 * 168, "they share");
 _Static_assert(HOPPER_SHARED_BYTES <= 227 * 1024, "a block can have no more");
@@ -84,6 +86,10 @@ PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *load
         int line = (loader->is_a ? schedule->top : schedule->left) + (int)in_tile;
         struct tma_box from = {loader->map, loader->k_major ? k : line, loader->k_major ? line : k,
                                loader->batched ? schedule->item : 0};
+        if (RAGGED_DEPTH) { /* see windows_of() in src/ops/gemm/families/hopper.c */
+            from.row = remaining(schedule->last_k, k, STAGE_DEPTH) - STAGE_DEPTH;
+            from.layer = k;
+        }
         tma_load(line_address(args, pipeline, loader->first_line + in_tile), from,
                  full_barrier(pipeline), loader->multicast, args->work.partials);
         if (loader->k_major)
@@ -99,88 +105,36 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
         tma_prefetch_map(loader.map);
     uint32_t bytes = loader.loads.boxes * loader.loads.box_lines * HOPPER_SWIZZLE_BYTES;
     struct schedule schedule = schedule_start();
-    schedule_next(args, &schedule);
+    if (ENDS)
+        pdl_wait();
+    bool has_tiles = schedule_next(args, &schedule) || !ENDS;
     await_barriers(args);
-    if (!elect_one())
+    if (!elect_one() || !has_tiles)
         return;
     pdl_wait();
     do {
+        int k = schedule.first_k;
         PUMICE_NO_UNROLL
-        for (int k = schedule.first_k; k < schedule.last_k; k += STAGE_DEPTH) {
+        do {
             mbarrier_wait(empty_barrier(pipeline), pipeline.parity ^ 1);
             mbarrier_expect(full_barrier(pipeline), bytes);
             load_stage(args, &loader, pipeline, &schedule, k);
             advance(args, &pipeline);
-        }
+        } while ((k += STAGE_DEPTH) < schedule.last_k);
     } while (schedule_next(args, &schedule));
     pdl_launch_dependents();
 }
 
+/* An idle warp does this, once for the launch. */
+PUMICE_INLINE void check_ends(const hopper_args *args)
+{
+    pdl_wait();
+    PUMICE_NO_UNROLL
+    for (int item = pumice_lane(); item < args->work.ends.count; item += 32)
+        check_end(&args->work, item, args->errors);
+}
+
 /* ---- The consumers ---- */
-
-/* Tells each block that may load into the stage that this warp has read it. */
-PUMICE_INLINE void release(const hopper_args *args, uint32_t empty)
-{
-    uint32_t lane = (uint32_t)pumice_lane();
-    if (lane < args->multicast)
-        mbarrier_arrive(cluster_address(empty, cluster_rank() ^ lane));
-}
-
-/* The main loop, for one group of rows or both, `n` wide. One stage's products run while the next
- * stage's are issued, so a stage is released a step late. */
-#define MULTIPLY_STAGES(n, both)                                                      \
-    PUMICE_NO_UNROLL                                                                  \
-    do {                                                                              \
-        uint32_t on = pipeline->stage * stage_units;                                  \
-        mbarrier_wait(full_barrier(*pipeline), pipeline->parity);                     \
-        wgmma_fence();                                                                \
-        WGMMA(TYPE, n, upper, a + on, A_K_MAJOR, b + on, B_K_MAJOR, k > 0);           \
-        if (both)                                                                     \
-            WGMMA(TYPE, n, lower, lower_a + on, A_K_MAJOR, b + on, B_K_MAJOR, k > 0); \
-        wgmma_commit();                                                               \
-        wgmma_wait(1);                                                                \
-        if (k > 0)                                                                    \
-            release(args, previous);                                                  \
-        previous = empty_barrier(*pipeline);                                          \
-        advance(args, pipeline);                                                      \
-    } while ((k += STAGE_DEPTH) < depth);                                             \
-    wgmma_wait(0);                                                                    \
-    wgmma_results(upper);                                                             \
-    if (both)                                                                         \
-    wgmma_results(lower)
-
-#define CASE_OF_WIDTH(n)                                                           \
-    case (n) / 8:                                                                  \
-        if ((n) % HOPPER_WIDTH_STEP(B_K_MAJOR) || (n) < NARROWEST || (n) > WIDEST) \
-            __builtin_unreachable();                                               \
-        if (has_lower(args, first_row)) {                                          \
-            MULTIPLY_STAGES(n, true);                                              \
-        } else {                                                                   \
-            MULTIPLY_STAGES(n, false);                                             \
-        }                                                                          \
-        break;
-
-/* Whether a row of the tile's upper part has one below it, in the lower. */
-PUMICE_INLINE bool has_lower(const hopper_args *args, uint32_t row)
-{
-    return TALL && row + HOPPER_UPPER_ROWS < args->tile_m;
-}
-
-// NOLINTNEXTLINE(readability-function-size): it has a case for each width
-PUMICE_INLINE void multiply_tile(const hopper_args *args, int depth, struct pipeline *pipeline,
-                                 uint32_t first_row, float *upper, float *lower)
-{
-    uint32_t a = wgmma_descriptor(pipeline->start + first_row * HOPPER_SWIZZLE_BYTES);
-    uint32_t lower_a = a + HOPPER_UPPER_ROWS * HOPPER_SWIZZLE_BYTES / 16;
-    uint32_t b = wgmma_descriptor(pipeline->start + args->tile_m * HOPPER_SWIZZLE_BYTES);
-    uint32_t stage_units = args->stage_bytes / 16, previous = 0;
-    int k = 0;
-    switch (args->tile_n / 8) {
-        EACH_WGMMA_WIDTH(CASE_OF_WIDTH)
-    default: __builtin_unreachable();
-    }
-    release(args, previous);
-}
 
 /* Cluster split-K. Warp w of block w % splits adds up what that warp of every block found. The
  * others put their accumulators in its stages, which are free by now. Returns whether this warp is
@@ -213,9 +167,10 @@ PUMICE_INLINE bool reduce_in_cluster(const hopper_args *args, struct pipeline pi
         for (uint32_t i = 0; i < ACCUMULATORS; i += 4) {
             if (i % AT_ONCE == 0 && i >= used)
                 break;
-            real4 four = from[(size_t)i * 8];
-            accumulators[i] += four.x, accumulators[i + 1] += four.y, accumulators[i + 2] += four.z,
-                accumulators[i + 3] += four.w;
+            float *own = &accumulators[i];
+            real4 sums = add_sums(&args->work.first, (real4){own[0], own[1], own[2], own[3]},
+                                  from[(size_t)i * 8]);
+            own[0] = sums.x, own[1] = sums.y, own[2] = sums.z, own[3] = sums.w;
         }
     }
     return live && !behind;
@@ -232,7 +187,7 @@ PUMICE_INLINE void store_tile(const hopper_args *args, float *accumulators, cons
     PUMICE_NO_UNROLL
     for (int next = 1;; next++) {
         __asm__ volatile("" : "+r"(box.row), "+r"(box.item)); /* or addresses fill the registers */
-        if (ELEMENT_BYTES == 2 && args->stores_halves)
+        if (ELEMENT_BYTES <= 2 && args->stores_halves)
             store_halves(args, accumulators, box, staging, turn);
         else
             store_any(args, accumulators, box, split, staging);
@@ -275,14 +230,16 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
     pdl_wait();
     for (struct schedule schedule = schedule_start(); schedule_next(args, &schedule);) {
         struct place place = {schedule.top + (int)warp * HOPPER_WARP_ROWS, schedule.left,
-                              remaining(work->first.n, schedule.left, (int)args->tile_n),
-                              schedule.item};
+                              remaining(schedule.end, schedule.left, schedule.width),
+                              schedule.item - (RAGGED_COLUMNS && schedule.item == work->ends.count),
+                              is_empty(&schedule)};
         if (work->first.bias || work->first.beta != 0)
             prefetch_terms(args, place);
-        multiply_tile(args, schedule.last_k - schedule.first_k, &pipeline,
-                      warp / 4 * HOPPER_GROUP_ROWS, accumulators, lower);
+        if (has_line_scales(&work->first))
+            prefetch_scales(&work->first, place);
+        multiply_tile(args, &schedule, &pipeline, warp, accumulators, lower);
         bool stores = place.row < work->first.m && place.columns > 0;
-        if (!TALL && args->cluster_split_k)
+        if (!TALL && !ENDS && args->cluster_split_k)
             stores = reduce_in_cluster(args, pipeline, warp, stores, accumulators);
         if (stores)
             store_tile(args, accumulators, lower, place, schedule.split, warp, staging, &turn);
@@ -307,6 +264,8 @@ PUMICE_KERNEL(gemm, hopper_args, args)
                 tma_prefetch_map(MAP(c_map));
             warp_barrier();
             await_barriers(args);
+            if (ENDS && warp == 3 && pumice_block() == 0)
+                check_ends(args);
         } else if (warp & 1) {
             produce(args, pipeline, false);
         } else {

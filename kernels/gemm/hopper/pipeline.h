@@ -14,8 +14,14 @@ enum {
     A_K_MAJOR = A_K_MAJOR_IN(LAYOUT),
     B_K_MAJOR = B_K_MAJOR_IN(LAYOUT),
     STAGE_DEPTH = HOPPER_SWIZZLE_BYTES / ELEMENT_BYTES,
-    NARROWEST = TALL ? HOPPER_NARROWEST_TALL : 8,
-    WIDEST = TALL ? HOPPER_WIDEST_TALL : HOPPER_WIDEST,
+    IS_FP8 = TYPE == PUMICE_E4M3 || TYPE == PUMICE_E5M2,
+    NARROWEST = HOPPER_NARROWEST(IS_FP8, TALL),
+    WIDEST = HOPPER_WIDEST_OF(IS_FP8, TALL),
+    WIDTH_STEP = HOPPER_WIDTH_STEP(ELEMENT_BYTES, B_K_MAJOR),
+    /* In a module for ENDS, they divide the columns, which are the rows of a swapped product, or k.
+     */
+    RAGGED_COLUMNS = ENDS && B_K_MAJOR,
+    RAGGED_DEPTH = ENDS && !B_K_MAJOR,
     ACCUMULATORS = WIDEST / 2, /* of a thread, for one group of rows */
 };
 
@@ -61,16 +67,58 @@ PUMICE_INLINE struct tile tile_in_cluster(const hopper_args *args)
 struct schedule {
     uint32_t index, split;
     int item, top, left, first_k, last_k;
+    int width, end;        /* the tile's columns, and the column after its item's last */
+    uint32_t tiles_before; /* of its item, if the columns are ragged */
 };
+
+/* A tile with nothing to multiply still takes one stage, which TMA fills with zeros. */
+PUMICE_INLINE bool is_empty(const struct schedule *schedule)
+{
+    return ENDS && schedule->last_k <= schedule->first_k;
+}
 
 PUMICE_INLINE struct schedule schedule_start(void)
 {
     return (struct schedule){.index = (uint32_t)__nvvm_read_ptx_sreg_clusterid_x()};
 }
 
+/* Walks on through the ends to the item that has the tile. An item's columns are shared evenly by
+ * as few tiles as can hold them, so each item has a width of its own. */
+PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *schedule)
+{
+    const gemm_work *work = &args->work;
+    int start = end_of(work, schedule->item - 1);
+    uint32_t size, across;
+    PUMICE_NO_UNROLL
+    for (;; schedule->item++, start = schedule->end) {
+        if (schedule->item >= work->count)
+            return false;
+        schedule->end = end_of(work, schedule->item);
+        size = schedule->end > start ? (uint32_t)(schedule->end - start) : 0;
+        across = size <= args->tile_n ? size > 0 : (size - 1) / args->tile_n + 1;
+        if (schedule->index - schedule->tiles_before < across * work->tile_rows)
+            break;
+        schedule->tiles_before += across * work->tile_rows;
+    }
+    struct tile tile = tile_at(schedule->index - schedule->tiles_before, work->tile_rows, across);
+    schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
+    schedule->width =
+        (int)(has_block_scales(&work->first) ? args->tile_n
+                                             : ((size - 1) / across | (WIDTH_STEP - 1)) + 1);
+    schedule->top =
+        (int)((tile.row * args->b_loads.sharers + tile_in_cluster(args).row) * args->tile_m);
+    schedule->left = start + (int)tile.column * schedule->width;
+    schedule->last_k = (int)work->first.k;
+    if (schedule->item == work->ends.count)
+        schedule->first_k = (schedule->last_k | (STAGE_DEPTH - 1)) + 1;
+    return true;
+}
+
 PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *schedule)
 {
     const gemm_work *work = &args->work;
+    if (RAGGED_COLUMNS)
+        return find_ragged_tile(args, schedule);
     if (schedule->index >= work->tiles * (work->partials ? work->splits : 1))
         return false;
     uint32_t index = schedule->index, item_tiles = work->tile_rows * work->tile_columns;
@@ -89,5 +137,10 @@ PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *sched
     schedule->first_k = (int)schedule->split * (int)work->split_depth;
     schedule->last_k =
         schedule->first_k + remaining(work->first.k, schedule->first_k, (int)work->split_depth);
+    schedule->width = (int)args->tile_n, schedule->end = (int)work->first.n;
+    if (RAGGED_DEPTH) {
+        schedule->first_k = end_of(work, schedule->item - 1);
+        schedule->last_k = end_of(work, schedule->item);
+    }
     return true;
 }

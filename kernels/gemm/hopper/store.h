@@ -15,13 +15,14 @@ struct place {
     int row, column;
     int columns; /* that are in both the tile and the product */
     int item;
+    bool is_empty; /* its ends give it nothing to multiply, so its scales do not count */
 };
 
-PUMICE_INLINE float value_at(const void *array, bool narrow, int64_t at)
+PUMICE_INLINE float value_at(const gemm_args *args, const void *array, bool narrow, int64_t at)
 {
     if (!narrow)
         return ((const PUMICE_IN_GLOBAL float *)array)[at];
-    return pumice_unpack_pair(TYPE, ((const PUMICE_IN_GLOBAL uint16_t *)array)[at]).x;
+    return unpack_c_pair(args, ((const PUMICE_IN_GLOBAL uint16_t *)array)[at]).x;
 }
 
 /* Asks for the warp's part of C and of the bias while the tile is multiplied. */
@@ -29,7 +30,7 @@ PUMICE_INLINE void prefetch_terms(const hopper_args *launch, struct place place)
 {
     const gemm_work *work = &launch->work;
     const gemm_args *args = &work->first;
-    int lane = lane_now(), bytes = c_is_narrow(args) ? ELEMENT_BYTES : sizeof(float);
+    int lane = lane_now(), bytes = c_is_narrow(args) ? 2 : sizeof(float);
     int row = place.row + lane / 2, end = place.columns * bytes;
     bool reads_rows = args->beta != 0 && row < args->m && !launch->swapped;
     int64_t c_at = place.item * work->c_step + row * args->ldc + place.column;
@@ -42,6 +43,27 @@ PUMICE_INLINE void prefetch_terms(const hopper_args *launch, struct place place)
                                                           (bias_at * bytes + (int64_t)lane * 32)));
 }
 
+/* The address of a line's factor for the epilogue, or NULL if it has none. */
+PUMICE_INLINE const float *line_factor_at(struct gemm_scale scale, struct place place, int line)
+{
+    if (!scale.data || scale.k_stride || place.is_empty)
+        return NULL;
+    return scale.data + (int64_t)place.item * scale.step +
+           (int64_t)(line >> scale.line_bits) * scale.line_stride;
+}
+
+/* The same for the scales of the warp's rows, above and below, and of its columns. */
+PUMICE_INLINE void prefetch_scales(const gemm_args *args, struct place place)
+{
+    int lane = lane_now(), row = place.row + lane % 16 + (TALL ? lane / 16 * HOPPER_UPPER_ROWS : 0);
+    const float *of_row = line_factor_at(args->a.scale, place, row);
+    const float *of_column = line_factor_at(args->b.scale, place, place.column + 8 * lane);
+    if (of_row && row < args->m)
+        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(of_row));
+    if (of_column && 8 * lane < place.columns)
+        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(of_column));
+}
+
 /* An accumulator in the staging, swizzled against bank conflicts. */
 PUMICE_INLINE PUMICE_IN_SHARED float *staged_value(uint32_t staging, int row, int column)
 {
@@ -52,10 +74,10 @@ PUMICE_INLINE PUMICE_IN_SHARED float *staged_value(uint32_t staging, int row, in
 /* Loads a column of `rows` values, `stride` apart. The loads go out together. Each address comes
  * from the one before, or all the rows' offsets would be worked out ahead and fill the registers.
  */
-PUMICE_INLINE void load_column(float *values, const void *array, bool narrow, int64_t at,
-                               int64_t stride, int rows)
+PUMICE_INLINE void load_column(const gemm_args *args, float *values, const void *array, bool narrow,
+                               int64_t at, int64_t stride, int rows)
 {
-    int bytes = narrow ? ELEMENT_BYTES : sizeof(float);
+    int bytes = narrow ? 2 : sizeof(float);
     const char *from = (const char *)array + at * bytes;
     uint32_t bits[HOPPER_WARP_ROWS];
     FOR_EACH (row, HOPPER_WARP_ROWS) {
@@ -63,8 +85,7 @@ PUMICE_INLINE void load_column(float *values, const void *array, bool narrow, in
         from = pumice_opaque(from + stride * bytes);
     }
     FOR_EACH (row, HOPPER_WARP_ROWS)
-        values[row] =
-            narrow ? pumice_unpack_pair(TYPE, bits[row]).x : pumice_float_from_bits(bits[row]);
+        values[row] = narrow ? unpack_c_pair(args, bits[row]).x : pumice_float_from_bits(bits[row]);
 }
 
 /* A column of C, from row `top` down. */
@@ -81,14 +102,19 @@ PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
     const void *array = term == OLD_C ? args->c : args->bias;
     int64_t at = term == OLD_C ? of->top * args->ldc + of->column : of->top;
     int64_t stride = term == OLD_C ? args->ldc : 1;
-    if (term == BIAS && !args->bias_by_row) {
-        float bias = value_at(array, c_is_narrow(args), of->column);
+    if (term == SCALES) {
+        float of_column = line_factor(args->b.scale, of->column);
+        FOR_EACH (row, HOPPER_WARP_ROWS)
+            of->loaded[row] =
+                of_column * line_factor(args->a.scale, of->top + (row < of->rows ? row : 0));
+    } else if (term == BIAS && !args->bias_by_row) {
+        float bias = value_at(args, array, c_is_narrow(args), of->column);
         FOR_EACH (row, HOPPER_WARP_ROWS)
             of->loaded[row] = bias;
     } else if (c_is_narrow(args)) {
-        load_column(of->loaded, array, true, at, stride, of->rows);
+        load_column(args, of->loaded, array, true, at, stride, of->rows);
     } else {
-        load_column(of->loaded, array, false, at, stride, of->rows);
+        load_column(args, of->loaded, array, false, at, stride, of->rows);
     }
     return (struct terms){of->loaded, 1};
 }
@@ -96,11 +122,11 @@ PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
 PUMICE_INLINE void store_column(const struct column *of, bool narrow, const float *values)
 {
     const gemm_args *args = of->args;
-    int bytes = narrow ? ELEMENT_BYTES : sizeof(float);
+    int bytes = narrow ? 2 : sizeof(float);
     char *to = (char *)args->c + (of->top * args->ldc + of->column) * bytes;
     FOR_EACH (row, HOPPER_WARP_ROWS) {
         store_if(row < of->rows, to, bytes,
-                 narrow ? pumice_pack_pair(TYPE, values[row], 0) : pumice_float_bits(values[row]));
+                 narrow ? pack_c_pair(args, values[row], 0) : pumice_float_bits(values[row]));
         to = pumice_opaque(to + args->ldc * bytes);
     }
 }
@@ -160,7 +186,11 @@ PUMICE_INLINE void store_any(const hopper_args *launch, const float *values, str
     if (launch->swapped) {
         item.m = work->first.n, item.n = work->first.m;
         item.bias_by_row = !item.bias_by_row;
+        struct gemm_scale of_a = item.a.scale;
+        item.a.scale = item.b.scale, item.b.scale = of_a;
     }
+    if (box.is_empty)
+        item.a.scale = item.b.scale = (struct gemm_scale){0};
     if (work->partials)
         aim_at_partials(work, (uint32_t)box.item, split, &item);
     if (launch->swapped || c_is_narrow(&item) || !can_store_pairs(&item, false)) {

@@ -1,5 +1,6 @@
-/* The quick way to finish C, for a layer's usual ending: halves, with at most a bias and ReLU. A
- * warp rounds a box of 64 columns in its registers, and writes it out through its staging. */
+/* The quick way to finish C, for a layer's usual ending: halves, with at most scales, a bias and
+ * ReLU. A warp rounds a box of 64 columns in its registers, and writes it out through its staging.
+ */
 #pragma once
 
 #include "kernels/gemm/hopper/store.h"
@@ -13,8 +14,37 @@ PUMICE_INLINE real2 biases_of_rows(const gemm_work *work, struct place place)
     int row = place.row + lane_now() / 4;
     int64_t at = place.item * work->bias_step + row;
     bool by_row = args->bias && args->bias_by_row;
-    return (real2){by_row && row < args->m ? value_at(args->bias, true, at) : 0,
-                   by_row && row + 8 < args->m ? value_at(args->bias, true, at + 8) : 0};
+    return (real2){by_row && row < args->m ? value_at(args, args->bias, true, at) : 0,
+                   by_row && row + 8 < args->m ? value_at(args, args->bias, true, at + 8) : 0};
+}
+
+PUMICE_INLINE float factor_if(bool exists, const float *from)
+{
+    return exists && from ? *(const PUMICE_IN_GLOBAL float *)from : 1;
+}
+
+/* Turns the sums of 8-bit operands into scaled floats. Columns that share a factor load it once. */
+PUMICE_INLINE void scale_box(const gemm_args *args, struct place box, float *values)
+{
+    int row = box.row + lane_now() / 4, first = lane_now() % 4 * 2;
+    real2 of_rows = {factor_if(row < args->m, line_factor_at(args->a.scale, box, row)),
+                     factor_if(row + 8 < args->m, line_factor_at(args->a.scale, box, row + 8))};
+    const float *from = line_factor_at(args->b.scale, box, box.column + first);
+    float of_columns[BOX_VALUES / 2], shared = factor_if(first < box.columns, from);
+    FOR_EACH (i, BOX_VALUES / 2)
+        of_columns[i] = shared;
+    if (from && args->b.scale.line_stride) {
+        FOR_EACH (i, BOX_VALUES / 2) {
+            of_columns[i] =
+                i / 2 * 8 + i % 2 < box.columns - first ? *(const PUMICE_IN_GLOBAL float *)from : 1;
+            from += (int64_t)(i % 2 ? 7 : 1) * args->b.scale.line_stride;
+        }
+    }
+    float scales[BOX_VALUES];
+    FOR_EACH (i, BOX_VALUES)
+        scales[i] = of_rows[i % 4 / 2] * of_columns[i / 4 * 2 + i % 2];
+    apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = TYPE == PUMICE_I8}, values,
+                   BOX_VALUES, bias_at_hand, &(struct terms){scales, 1});
 }
 
 PUMICE_INLINE void finish_box(const gemm_work *work, struct place box, real2 of_rows, float *values)
@@ -27,7 +57,7 @@ PUMICE_INLINE void finish_box(const gemm_work *work, struct place box, real2 of_
     for (int i = 0; i < BOX_VALUES; i += 4) {
         uint32_t bits =
             2 * i < columns ? pumice_load_bits((const uint16_t *)args->bias + at + 2 * i, 4).x : 0;
-        pumice_f32x2 pair = pumice_unpack_pair(TYPE, bits);
+        pumice_f32x2 pair = unpack_c_pair(args, bits);
         float biases[] = {pair.x + of_rows.x, pair.y + of_rows.x, pair.x + of_rows.y,
                           pair.y + of_rows.y};
         apply_epilogue((struct epilogue){(float)args->alpha, .adds_bias = true}, &values[i], 4,
@@ -111,14 +141,21 @@ PUMICE_INLINE void store_unaligned_box(const gemm_work *work, struct place place
 }
 
 /* stmatrix takes the address of a row of an 8 x 8 matrix from each lane. */
-PUMICE_INLINE void stage_box(const float *values, bool swapped, uint32_t to)
+PUMICE_INLINE void stage_box(const gemm_args *args, const float *values, bool swapped, uint32_t to)
 {
     uint32_t lane = (uint32_t)lane_now();
+    uint32_t pairs[BOX_VALUES / 2];
+    if ((EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16) {
+        FOR_EACH (i, BOX_VALUES / 2)
+            pairs[i] = pumice_pack_pair(PUMICE_F16, values[2 * i], values[2 * i + 1]);
+    } else {
+        FOR_EACH (i, BOX_VALUES / 2)
+            pairs[i] = pumice_pack_pair(PUMICE_BF16, values[2 * i], values[2 * i + 1]);
+    }
     PUMICE_UNROLL
     for (uint32_t i = 0; i < 4; i++) {
-        const float *v = &values[8 * (size_t)i];
-        pumice_u32x4 words =
-            pumice_pack(TYPE, (pumice_f32x8){v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]});
+        const uint32_t *four = &pairs[4 * (size_t)i];
+        pumice_u32x4 words = {four[0], four[1], four[2], four[3]};
         if (swapped)
             stmatrix_transposed(to + 32 * (16 * i + lane / 16 * 8 + lane % 8) + lane / 8 % 2 * 16,
                                 words);
@@ -133,13 +170,15 @@ PUMICE_INLINE void store_halves(const hopper_args *args, float *values, struct p
                                 uint32_t staging, uint32_t *turn)
 {
     const gemm_work *work = &args->work;
+    if (TYPE == PUMICE_I8 || has_line_scales(&work->first))
+        scale_box(&work->first, box, values);
     if (__builtin_expect(work->first.alpha != 1 || work->first.bias || work->first.activation,
                          false))
         finish_box(work, box, biases_of_rows(work, box), values);
     uint32_t from = staging + *turn;
     *turn ^= HOPPER_STAGING_BYTES / 2;
     if (args->swapped) {
-        stage_box(values, true, from);
+        stage_box(&work->first, values, true, from);
         warp_barrier();
         store_transposed_box(work, box, from);
         return;
@@ -148,7 +187,7 @@ PUMICE_INLINE void store_halves(const hopper_args *args, float *values, struct p
     if (leads)
         tma_store_wait(1);
     warp_barrier();
-    stage_box(values, false, from);
+    stage_box(&work->first, values, false, from);
     if (by_tma)
         tma_store_fence();
     warp_barrier();

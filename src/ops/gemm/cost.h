@@ -26,12 +26,13 @@ struct gemm_rates {
     double repack_ns, repack_rate;
     double unaligned_store_ns; /* for each value of an unaligned C */
 
-    /* Hopper's kernel, whose tiles vary. The first three are for each k, in halves. */
-    double wgmma_ns;                        /* for each 1,024 values of a tile */
-    double wgmma_least_ns, wgmma_column_ns; /* for a tile too small to keep the cores busy */
-    double intake_rate, tma_rate;           /* into an SM, and out of the cache */
-    double multicast_ns;                    /* to start such a cluster */
-    double wgmma_tile_ns, wgmma_value_ns;   /* to store a tile */
+    /* Hopper's kernel, whose tiles vary. The first five are for each k, in halves. */
+    double wgmma_ns;                          /* for each 1,024 values of a tile */
+    double wgmma_least_ns, wgmma_column_ns;   /* for a tile too small to keep the cores busy */
+    double promotion_ns, promotion_column_ns; /* the same for fp8 */
+    double intake_rate, tma_rate;             /* into an SM, and out of the cache */
+    double multicast_ns;                      /* to start such a cluster */
+    double wgmma_tile_ns, wgmma_value_ns;     /* to store a tile */
     double swapped_value_ns, swapped_slow_ns, swapped_slow_value_ns, tall_store_factor;
 };
 

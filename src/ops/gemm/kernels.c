@@ -38,6 +38,7 @@ static const struct gemm_kernel kernels[] = {
     /*                    k_ns  tile_ns  wait_ns */
     {HOPPER(256, 192),  {0,    0,       0}},
     {HOPPER(256, 160),  {0,    0,       0}},
+    {HOPPER(256, 128),  {0,    0,       0}},
     {HOPPER(192, 192),  {0,    0,       0}},
     {HOPPER(192, 160),  {0,    0,       0}},
     {HOPPER(128, 256),  {0,    0,       0}},
@@ -52,6 +53,7 @@ static const struct gemm_kernel kernels[] = {
     {HOPPER(64, 64),    {0,    0,       0}},
     {SWAPPED(192, 256), {0,    0,       0}},
     {SWAPPED(160, 256), {0,    0,       0}},
+    {SWAPPED(128, 256), {0,    0,       0}},
     {SWAPPED(192, 192), {0,    0,       0}},
     {SWAPPED(160, 192), {0,    0,       0}},
     {SWAPPED(256, 128), {0,    0,       0}},

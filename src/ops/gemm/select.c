@@ -200,6 +200,8 @@ static const char *required_arithmetic(const struct gemm_call *call)
     const gemm_args *args = &call->work.first;
     struct gemm_operand a = {NULL, args->a.type, OP_K_MAJOR, SIDE, args->a.scale};
     struct gemm_operand b = {NULL, args->b.type, OP_K_MAJOR, SIDE, args->b.scale};
+    if (call->work.ends.axis) /* some kernels take ends only in some layouts */
+        a.op = args->a.op, b.op = args->b.op;
     struct gemm_group group = {SIDE, SIDE, args->k ? SIDE : 0, SIDE, SIDE, SIDE};
     struct gemm_call large = *call;
     large.groups = call->groups ? &group : NULL;

@@ -10,25 +10,56 @@ enum { MAP_ALIGNMENT = 16 };
 #define LONGEST_SIDE (INT32_MAX - 2048)
 #define LONGEST_STRIDE (INT64_C(1) << 38)
 
+static const char *ends_refusal(const struct gemm_call *call)
+{
+    const gemm_args *args = &call->work.first;
+    bool swapped = is_swapped(call->kernel);
+    if (is_tall(call->kernel))
+        return "takes no ends";
+    if (call->work.ends.axis == RAGGED_M && swapped && loads_k_major(args->a))
+        return NULL;
+    if (call->work.ends.axis == RAGGED_K && !swapped && !loads_k_major(args->a) &&
+        !loads_k_major(args->b))
+        return NULL;
+    return swapped ? "takes only ends that divide the rows of a K-major A"
+                   : "takes only ends that divide k, of halves as TN";
+}
+
+static const char *scales_refusal(const struct gemm_call *call)
+{
+    const gemm_args *args = &call->work.first;
+    struct gemm_scale of_columns = is_swapped(call->kernel) ? args->a.scale : args->b.scale;
+    if (!is_fp8(args->a.type))
+        return "takes scales by block only with fp8";
+    if (SCALE_BLOCK % widest_of(call->kernel))
+        return "has a tile that does not divide the scales' blocks";
+    if (is_tall(call->kernel) && of_columns.k_stride && !of_columns.line_bits)
+        return "has too few registers for those scales";
+    return NULL;
+}
+
 static const char *refusal(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
-    if (has_eight_bits(call))
-        return "takes no operands of 8 bits";
-    if (is_grouped(call) || call->work.indirect)
+    bool fp8 = is_fp8(args->a.type), tall = is_tall(call->kernel);
+    int width = widest_of(call->kernel);
+    if (call->groups || call->work.indirect)
         return "takes no groups or lists of pointers";
     if (!args->k)
         return "needs something to multiply";
     if (MAX(MAX(args->m, args->n), args->k) > LONGEST_SIDE)
         return "needs m, n and k below 2^31";
-    return NULL;
+    if (width < HOPPER_NARROWEST(fp8, tall) || width > HOPPER_WIDEST_OF(fp8, tall))
+        return fp8 ? "has too few registers for fp8" : "is only for fp8";
+    const char *why = call->work.ends.axis ? ends_refusal(call) : NULL;
+    if (!why && has_block_scales(args))
+        why = scales_refusal(call);
+    return why ? why : transpose_refusal(call);
 }
 
 static const char *tf32_refusal(const struct gemm_call *call)
 {
-    if (!call->tf32)
-        return "takes only f32 with PUMICE_ALLOW_TF32";
-    return refusal(call) ? refusal(call) : transpose_refusal(call);
+    return call->tf32 ? refusal(call) : "takes only f32 with PUMICE_ALLOW_TF32";
 }
 
 /* The modules for f32 are the TF32 family's alone. */
@@ -36,11 +67,16 @@ static struct variant variant(const struct gemm_call *call, pumice_type type)
 {
     const struct gemm_kernel *kernel = call->kernel;
     bool a = loads_k_major(call->work.first.a), b = loads_k_major(call->work.first.b);
-    bool swapped = is_swapped(kernel),
-         tall = (swapped ? kernel->tile_n : kernel->tile_m) > HOPPER_UPPER_ROWS;
-    bool takes = is_half(type) != (kernel->family == &hopper_tf32_family);
-    return VARIANT(tall ? FAMILY_GEMM_HOPPER_TALL : FAMILY_GEMM_HOPPER,
-                   takes ? type : PUMICE_DEFAULT_TYPE, swapped ? LAYOUT_OF(b, a) : LAYOUT_OF(a, b));
+    bool takes = (type == PUMICE_F32) == (kernel->family == &hopper_tf32_family);
+    struct variant module = {call->work.ends.axis ? FAMILY_GEMM_HOPPER_ENDS
+                             : is_tall(kernel)    ? FAMILY_GEMM_HOPPER_TALL
+                                                  : FAMILY_GEMM_HOPPER,
+                             takes ? type : PUMICE_DEFAULT_TYPE,
+                             is_swapped(kernel) ? LAYOUT_OF(b, a) : LAYOUT_OF(a, b),
+                             .b_type = other_b_type(call, type)};
+    if (module.b_type && is_swapped(kernel))
+        module.type = module.b_type, module.b_type = type;
+    return module;
 }
 
 static enum cluster_use use_of_clusters(const struct gemm_call *call)
@@ -59,16 +95,35 @@ static void swap_operands(gemm_work *work)
     work->first.a = given.first.b, work->first.b = given.first.a;
     work->a_step = given.b_step, work->b_step = given.a_step;
     work->first.bias_by_row = !given.first.bias_by_row;
+    if (given.ends.axis)
+        work->ends.axis = RAGGED_N;
 }
 
 /* The items of a batch are the layers, unless they all use the same matrix. */
+static struct tensor_layout layers_of(const struct gemm_call *call, struct tensor_layout layout,
+                                      int64_t step)
+{
+    layout.batch = step ? stored_items(&call->work) : 1;
+    layout.batch_stride = step ? step : layout.stride;
+    return layout;
+}
+
+/* Where ends divide k, a stage must get zeros for the rows past its item's end, and TMA gives zeros
+ * only outside a matrix. So layer k is a window of a box's rows, from the kth on. A box that starts
+ * at row r - 64 of it has zeros, and then the window's first r rows. */
+static struct tensor_layout windows_of(struct tensor_layout layout)
+{
+    layout.batch = layout.rows;
+    layout.batch_stride = layout.stride;
+    layout.rows = HOPPER_BOX;
+    return layout;
+}
+
 static pumice_status make_map(const struct gemm_call *call, struct tensor_layout layout,
-                              int64_t step, struct tensor_map *map)
+                              struct tensor_map *map)
 {
     pumice_device *device = call->queue->device;
     layout.box_columns = HOPPER_SWIZZLE_BYTES / layout.element_bytes;
-    layout.batch = step ? call->work.count : 1;
-    layout.batch_stride = step ? step : layout.stride;
     return device->ops->tensor_map(device->chip, &layout, map);
 }
 
@@ -88,16 +143,18 @@ static struct hopper_loads plan_loads(struct gemm_operand operand, int64_t lines
     return loads;
 }
 
-static struct tensor_layout layout_of(struct gemm_operand operand, int64_t lines, int64_t k,
-                                      struct hopper_loads loads)
+static struct tensor_layout layout_of(const struct gemm_call *call, struct gemm_operand operand,
+                                      int64_t lines, int64_t step, struct hopper_loads loads)
 {
-    return (struct tensor_layout){operand.data,
-                                  pumice_type_bytes(operand.type),
-                                  is_k_major(operand) ? lines : k,
-                                  is_k_major(operand) ? k : lines,
-                                  operand.stride,
-                                  (int)loads.box_lines,
-                                  .rounds_to_tf32 = operand.type == PUMICE_F32};
+    int64_t k = call->work.first.k;
+    struct tensor_layout layout = {operand.data,
+                                   pumice_type_bytes(operand.type),
+                                   is_k_major(operand) ? lines : k,
+                                   is_k_major(operand) ? k : lines,
+                                   operand.stride,
+                                   (int)loads.box_lines,
+                                   .rounds_to_tf32 = operand.type == PUMICE_F32};
+    return call->work.ends.axis == RAGGED_K ? windows_of(layout) : layers_of(call, layout, step);
 }
 
 static pumice_status map_operands(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -112,8 +169,8 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
     launch->stage_bytes =
         HOPPER_SWIZZLE_BYTES * (launch->tile_m + MAX(launch->tile_n, b.boxes * b.box_lines));
     launch->stages = MIN(HOPPER_PIPELINE_BYTES / launch->stage_bytes, (uint32_t)HOPPER_MOST_STAGES);
-    TRY(make_map(call, layout_of(args->a, args->m, args->k, a), work->a_step, &launch->a_map));
-    return make_map(call, layout_of(args->b, args->n, args->k, b), work->b_step, &launch->b_map);
+    TRY(make_map(call, layout_of(call, args->a, args->m, work->a_step, a), &launch->a_map));
+    return make_map(call, layout_of(call, args->b, args->n, work->b_step, b), &launch->b_map);
 }
 
 static pumice_status map_output(const struct gemm_call *call, hopper_args *launch)
@@ -123,17 +180,21 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
     int bytes = pumice_type_bytes(args->c_type);
     bool simple = is_half(args->c_type) && args->beta == 0 && args->activation != GELU &&
                   !has_device_scalars(work) && !work->partials;
-    bool bias_in_pairs = !args->bias || args->bias_by_row ||
-                         (is_aligned(args->bias, 4) && (args->n | work->bias_step) % 2 == 0);
+    bool scales_in_blocks =
+        args->b.scale.line_stride && args->b.scale.line_bits && !args->b.scale.k_stride;
+    bool bias_in_pairs =
+        !args->bias || args->bias_by_row ||
+        (!work->ends.axis && is_aligned(args->bias, 4) && (args->n | work->bias_step) % 2 == 0);
     launch->c_aligned =
         is_aligned(args->c, MAP_ALIGNMENT) &&
         (call->work.first.n | args->ldc | work->c_step) % (MAP_ALIGNMENT / bytes) == 0 &&
         MAX(args->ldc, work->c_step) < LONGEST_STRIDE;
-    launch->stores_halves = simple && bias_in_pairs && (launch->c_aligned || !launch->swapped);
+    launch->stores_halves =
+        simple && bias_in_pairs && !scales_in_blocks && (launch->c_aligned || !launch->swapped);
     if (!launch->stores_halves || !launch->c_aligned || launch->swapped)
         return PUMICE_OK;
     struct tensor_layout c = {args->c, bytes, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};
-    return make_map(call, c, work->c_step, &launch->c_map);
+    return make_map(call, layers_of(call, c, work->c_step), &launch->c_map);
 }
 
 static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -141,6 +202,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
 {
     enum { WARPGROUP_THREADS = 128 };
     hopper_args launch = {.work = call->work,
+                          .errors = call->queue->errors->sink,
                           .tile_m = (uint32_t)tiling.tile_m,
                           .tile_n = (uint32_t)tiling.tile_n,
                           .consumer_warps =
@@ -158,7 +220,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
 
     work->tile_rows = (uint32_t)tiling.rows;
     work->tile_columns = (uint32_t)tiling.columns;
-    work->tiles = (uint32_t)(work->count * tiling.rows * tiling.columns);
+    work->tiles = (uint32_t)MIN(work->count * tiling.rows * tiling.columns, INT32_MAX);
     uint32_t cluster = tiling.cluster_split_k ? work->splits : launch.multicast;
     uint32_t clusters = tiling.cluster_split_k
                             ? work->tiles
@@ -175,27 +237,23 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
 
 static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *kernel)
 {
-    return launch_tiles(call, hopper_tiling_of(call), kernel);
-}
-
-/* ---- TF32, whose operands are first made K-major ---- */
-
-static pumice_status tf32_enqueue(const struct gemm_call *call, const pumice_kernel *kernel)
-{
     struct gemm_call after = *call;
     TRY(transpose_operands(&after));
     return launch_tiles(&after, hopper_tiling_of(call), kernel); /* as the workspace was planned */
 }
 
-#define SHARED_MEMBERS                                                               \
-    .resident = 1, .needs_alignment = true, .cost = hopper_cost, .variant = variant, \
-    .cluster_use = use_of_clusters
-#define HALVES_FAMILY                                      \
-    {SHARED_MEMBERS,      .arithmetic = "wgmma",           \
-     .refusal = refusal,  .workspace_bytes = repack_bytes, \
-     .load = repack_load, .enqueue = enqueue}
+#define FAMILY(...)                                \
+    {.resident = 1,                                \
+     .needs_alignment = true,                      \
+     .reads_ends = true,                           \
+     .cost = hopper_cost,                          \
+     .variant = variant,                           \
+     .cluster_use = use_of_clusters,               \
+     .workspace_bytes = transpose_workspace_bytes, \
+     .load = transpose_load,                       \
+     .enqueue = enqueue,                           \
+     __VA_ARGS__}
 
-const struct gemm_family hopper_family = HALVES_FAMILY, hopper_swapped_family = HALVES_FAMILY;
-const struct gemm_family hopper_tf32_family = {SHARED_MEMBERS, .refusal = tf32_refusal,
-                                               .workspace_bytes = transpose_workspace_bytes,
-                                               .load = transpose_load, .enqueue = tf32_enqueue};
+const struct gemm_family hopper_family = FAMILY(.arithmetic = "wgmma", .refusal = refusal);
+const struct gemm_family hopper_swapped_family = FAMILY(.arithmetic = "wgmma", .refusal = refusal);
+const struct gemm_family hopper_tf32_family = FAMILY(.refusal = tf32_refusal);

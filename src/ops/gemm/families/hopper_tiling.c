@@ -1,7 +1,8 @@
 #include "ops/gemm/families/hopper_tiling.h"
 
+#include <math.h>
+
 #include "base/util.h"
-#include "kernels/gemm/hopper/args.h"
 #include "ops/gemm/select.h"
 #include "ops/gemm/transpose.h"
 
@@ -50,19 +51,21 @@ static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int
 {
     enum { NAMED_STEP = 32 }; /* between the widths of the kernels' names */
     struct hopper_tiling tiling = largest_tiles(call, cluster_m, cluster_n);
-    if (!tiling.rows || !tiling.columns || !call->work.count)
+    const gemm_args *args = &call->work.first;
+    if (!tiling.rows || !tiling.columns || !call->work.count || has_block_scales(args) ||
+        call->work.ends.axis == RAGGED_M)
         return tiling;
     /* Unless it is swapped, a tile's rows of C start on whole sectors. */
-    struct gemm_operand b = tiling.swapped ? call->work.first.a : call->work.first.b;
-    int step = MAX(HOPPER_WIDTH_STEP(loads_k_major(b)), tiling.swapped ? 8 : 16);
+    struct gemm_operand b = tiling.swapped ? args->a : args->b;
+    int step = MAX(HOPPER_WIDTH_STEP(pumice_type_bytes(b.type), loads_k_major(b)),
+                   tiling.swapped ? 8 : 16);
 
     int64_t jobs = jobs_in_column(call, tiling);
     int64_t most_columns = round_up(tiling.columns * jobs, tiling.resident) / jobs;
     int64_t even = divide_up(tiling.n, tiling.columns * cluster_n);
     int64_t filling = divide_up(tiling.n, most_columns * cluster_n);
     int64_t width = MIN(even, MAX(filling, tiling.tile_n - NAMED_STEP + 1));
-    if (tiling.tile_m > HOPPER_UPPER_ROWS)
-        width = MAX(width, HOPPER_NARROWEST_TALL);
+    width = MAX(width, HOPPER_NARROWEST(is_fp8(b.type), is_tall(call->kernel)));
     tiling.tile_n = (int)round_up(width, step);
     tiling.columns = divide_up(tiling.n, (int64_t)tiling.tile_n * cluster_n);
     return tiling;
@@ -91,7 +94,9 @@ static double store_ns(struct cost_query query, struct hopper_tiling tiling, dou
         rates->wgmma_value_ns + (query.shape->aligned ? 0 : rates->unaligned_store_ns);
     if (tiling.swapped)
         value_ns = is_slow ? rates->swapped_slow_value_ns : rates->swapped_value_ns;
-    values *= pumice_type_bytes(query.shape->type) / 2.0 / (tiling.cluster_split_k ? splits : 1);
+    pumice_type type =
+        has_eight_bits(query.call) ? query.call->work.first.c_type : query.shape->type;
+    values *= pumice_type_bytes(type) / 2.0 / (tiling.cluster_split_k ? splits : 1);
     return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) +
            values * value_ns * (tiling.tile_m > HOPPER_UPPER_ROWS ? rates->tall_store_factor : 1);
 }
@@ -110,6 +115,42 @@ static double surroundings_ns(struct cost_query query, struct hopper_tiling tili
            (tiling.cluster_m * tiling.cluster_n > 1 ? rates->multicast_ns : 0);
 }
 
+/* A cluster's jobs, and the columns that the average one multiplies. */
+struct jobs {
+    int64_t count;
+    double width;
+};
+
+/* The host knows only the mean of ragged sizes. Those of real experts are skewed, so they are taken
+ * to be exponential. */
+static struct jobs jobs_of(struct cost_query query, struct hopper_tiling tiling)
+{
+    if (query.call->work.ends.axis != RAGGED_M)
+        return (struct jobs){tiling.columns * jobs_in_column(query.call, tiling), tiling.tile_n};
+    double mean = (double)tiling.n / (double)query.shape->count;
+    double tiles = MIN(1 / -expm1(-tiling.tile_n / mean), mean);
+    bool narrows = !has_block_scales(&query.call->work.first);
+    return (struct jobs){(int64_t)ceil(tiles * (double)(query.shape->count * tiling.rows)),
+                         narrows ? MIN(mean / tiles + 8, tiling.tile_n) : tiling.tile_n};
+}
+
+/* The tensor cores' time for each k. fp8's promotion overlaps only another consumer's products. */
+static double cores_ns(struct cost_query query, struct hopper_tiling tiling, double width)
+{
+    const struct gemm_rates *rates = query.rates;
+    const gemm_args *args = &query.call->work.first;
+    double busy_ns = rates->wgmma_ns * tiling.tile_m * width / 1024;
+    double least_ns = rates->wgmma_least_ns + rates->wgmma_column_ns * width;
+    if (is_fp8(args->a.type)) {
+        struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
+        bool by_column = of_columns.k_stride && !of_columns.line_bits;
+        least_ns =
+            (rates->promotion_ns + (by_column ? 3 : 1) * rates->promotion_column_ns * width) *
+            (is_tall(query.call->kernel) ? 2 : 1);
+    }
+    return MAX(busy_ns, least_ns) * pumice_type_bytes(args->a.type) / 2;
+}
+
 /* A tile's k takes as long as the slowest of the tensor cores, the SM's intake and the cache. All
  * blocks share the cache, so a last wave that is part empty has more of it for each. */
 static double cost_of(struct cost_query query, struct hopper_tiling tiling)
@@ -123,23 +164,21 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
         bytes_of_lines(query, tiling.swapped ? args->a : args->b, tiling.n, tiling.tile_n);
     int size = tiling.cluster_split_k ? (int)work->splits : tiling.cluster_m * tiling.cluster_n;
 
-    double cores_ns = MAX(rates->wgmma_ns * tiling.tile_m * tiling.tile_n / 1024,
-                          rates->wgmma_least_ns + rates->wgmma_column_ns * tiling.tile_n) *
-                      pumice_type_bytes(args->a.type) / 2;
+    struct jobs jobs = jobs_of(query, tiling);
+    double product_ns = cores_ns(query, tiling, jobs.width);
     double intake_ns = (a_bytes + b_bytes) / rates->intake_rate;
     double cache_ns = size * (a_bytes / tiling.cluster_n + b_bytes / tiling.cluster_m) /
                       (rates->tma_rate * query.call->queue->device->chip->compute_units);
-    double depth = (double)round_up(work->split_depth, HOPPER_BOX);
-    double values =
-        (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * tiling.tile_n;
+    double depth =
+        (double)round_up(work->ends.axis ? query.shape->k : work->split_depth, HOPPER_BOX);
+    double values = (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * jobs.width;
     double end_ns = store_ns(query, tiling, values);
 
-    int64_t jobs = tiling.columns * jobs_in_column(query.call, tiling);
-    int64_t waves = jobs / tiling.resident, left = jobs % tiling.resident;
-    double ns = (double)waves * (end_ns + depth * overlapped(cores_ns, intake_ns,
+    int64_t waves = jobs.count / tiling.resident, left = jobs.count % tiling.resident;
+    double ns = (double)waves * (end_ns + depth * overlapped(product_ns, intake_ns,
                                                              (double)tiling.resident * cache_ns));
     if (left)
-        ns += end_ns + depth * overlapped(cores_ns, intake_ns, (double)left * cache_ns);
+        ns += end_ns + depth * overlapped(product_ns, intake_ns, (double)left * cache_ns);
     return surroundings_ns(query, tiling, values) +
            overlapped(ns, memory_ns(query, least_bytes(query)), 0);
 }
@@ -154,7 +193,7 @@ struct hopper_tiling hopper_tiling_of(const struct gemm_call *call)
     double least = cost_of(query, alone);
     for (int i = 0; i < COUNT_OF(clusters); i++) {
         int high = clusters[i][0], wide = clusters[i][1];
-        if (high > alone.rows || wide > alone.columns ||
+        if (high > alone.rows || wide > (call->work.ends.axis == RAGGED_M ? 1 : alone.columns) ||
             high * wide > call->queue->device->chip->compute_units)
             continue;
         struct hopper_tiling other = fit(call, high, wide);

@@ -4,6 +4,7 @@
  * that the last tile of a row is as full as the others, and the last wave nearly so. */
 #pragma once
 
+#include "kernels/gemm/hopper/args.h"
 #include "ops/gemm/gemm.h"
 
 /* The sides are the kernel's: with `swapped`, m runs along C's columns. */
@@ -20,6 +21,17 @@ struct hopper_tiling {
 static inline bool is_swapped(const struct gemm_kernel *kernel)
 {
     return kernel->family == &hopper_swapped_family;
+}
+
+static inline bool is_tall(const struct gemm_kernel *kernel)
+{
+    return (is_swapped(kernel) ? kernel->tile_n : kernel->tile_m) > HOPPER_UPPER_ROWS;
+}
+
+/* The most that wgmma's n may be. */
+static inline int widest_of(const struct gemm_kernel *kernel)
+{
+    return is_swapped(kernel) ? kernel->tile_m : kernel->tile_n;
 }
 
 /* It depends only on the call's shape, kernel and splits. */
