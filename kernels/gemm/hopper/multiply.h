@@ -5,7 +5,7 @@
  * where scales by block apply. The tensor cores meanwhile work for the other consumer. */
 #pragma once
 
-#include "kernels/gemm/hopper/pipeline.h"
+#include "kernels/gemm/hopper/scales.h"
 #include "kernels/nvidia/wgmma.h"
 
 /* Whether a row of the tile's upper part has one below it, in the lower. */
@@ -68,76 +68,49 @@ PUMICE_INLINE void multiply_stages(struct main_loop loop, int n, bool both)
 /* Which of the scales vary along k. With BY_ROW the tile's columns share a factor, or have none. */
 enum block_scales { NO_BLOCKS, BY_ROW, BY_COLUMN };
 
-/* The factors of a line, one stage after another. Each is loaded a stage before it is used. */
-struct factors {
-    const float *next; /* NULL if there are none */
-    float loaded;
-};
-
-PUMICE_INLINE float load_factor(bool exists, const float *from)
+PUMICE_INLINE void clear_accumulators(struct main_loop loop, int first, int end)
 {
-    return exists ? *(const PUMICE_IN_GLOBAL float *)from : 1;
-}
-
-PUMICE_INLINE struct factors factors_of(struct gemm_scale scale, const struct schedule *tile,
-                                        int line, int lines)
-{
-    if (!scale.k_stride || line >= lines || is_empty(tile))
-        return (struct factors){NULL, 1};
-    const float *first = scale.data + (int64_t)tile->item * scale.step +
-                         (int64_t)(line >> scale.line_bits) * scale.line_stride +
-                         (int64_t)(tile->first_k >> SCALE_BLOCK_BITS) * scale.k_stride;
-    return (struct factors){first, load_factor(true, first)};
-}
-
-PUMICE_INLINE float take_factor(struct factors *factors, int stage, int32_t k_stride, bool more)
-{
-    float factor = factors->loaded;
-    factors->loaded =
-        load_factor(more && factors->next, factors->next + (int64_t)(stage + 1) * k_stride);
-    return factor;
-}
-
-/* The factors of the lane's columns, which are two in every eight. */
-PUMICE_INLINE void load_column_factors(struct main_loop loop, const float *first, int stage, int n,
-                                       float *factors)
-{
-    struct gemm_scale scale = loop.args->work.first.b.scale;
-    int columns = loop.tile->end - loop.tile->left - lane_now() % 4 * 2;
-    const float *from = first + (int64_t)stage * scale.k_stride;
-    FOR_EACH (i, n / 4) {
-        factors[i] = load_factor(i / 2 * 8 + i % 2 < columns, from);
-        from = (const float *)pumice_opaque(from + (int64_t)(i % 2 ? 7 : 1) * scale.line_stride);
-    }
+    FOR_EACH (i, end - first)
+        loop.upper[first + i] = loop.lower[first + i] = 0;
 }
 
 PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum block_scales blocks)
 {
     const gemm_args *args = &loop.args->work.first;
-    int row = loop.tile->top + (int)loop.warp * HOPPER_WARP_ROWS + lane_now() / 4;
-    int column = loop.tile->left + (blocks == BY_COLUMN ? lane_now() % 4 * 2 : 0);
-    struct factors of_rows[4],
-        of_column = factors_of(args->b.scale, loop.tile, column, blocks ? loop.tile->end : 0);
-    FOR_EACH (i, 4)
-        of_rows[i] =
-            factors_of(args->a.scale, loop.tile, row + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS,
-                       blocks && (both || i < 2) ? (int)args->m : 0);
-    float sums[WGMMA_ACCUMULATORS] = {0}, of_columns[SCALE_BLOCK / 4];
+    const int rows = !blocks ? 0
+                     : both  ? 4
+                             : 2,
+              columns = blocks == BY_COLUMN ? (n + 31) / 32 : blocks == BY_ROW;
+    int lane = lane_now(), row = loop.tile->top + (int)loop.warp * HOPPER_WARP_ROWS + lane / 4;
+    struct factors of_rows[4], of_columns[SCALE_BLOCK / 32];
+    FOR_EACH (i, rows)
+        start_factors(&of_rows[i], args->a.scale, loop.tile,
+                      row + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS, (int)args->m);
+    FOR_EACH (i, columns)
+        start_factors(&of_columns[i], args->b.scale, loop.tile,
+                      loop.tile->left + (blocks == BY_COLUMN ? lane + 32 * i : 0), loop.tile->end);
+    clear_accumulators(loop, 0, n / 2);
+    float sums[WGMMA_ACCUMULATORS] = {0};
     uint32_t stage_units = loop.args->stage_bytes / 16;
-    int stage = 0, stages = (loop.depth - 1) / STAGE_DEPTH + 1;
+    int k = 0, ready = 0;
     PUMICE_NO_UNROLL
     do {
+        if (ready == 0) {
+            FOR_EACH (i, rows)
+                load_factors(&of_rows[i], args->a.scale.k_stride);
+            FOR_EACH (i, columns)
+                load_factors(&of_columns[i], args->b.scale.k_stride);
+        }
+        ready = ready ? ready - 1 : FACTORS_AHEAD - 1;
+        float by_row[4] = {1, 1, 1, 1}, by_lane[SCALE_BLOCK / 32], by_column[SCALE_BLOCK / 4];
+        FOR_EACH (i, columns)
+            by_lane[i] = take_factor(&of_columns[i]);
+        FOR_EACH (i, rows)
+            by_row[i] = take_factor(&of_rows[i]) * (blocks == BY_ROW ? by_lane[0] : 1);
+        FOR_EACH (i, blocks == BY_COLUMN ? n / 4 : 0)
+            by_column[i] = factor_of_column(by_lane, lane, i / 2 * 4 + i % 2);
+
         uint32_t on = loop.pipeline->stage * stage_units;
-        bool more = stage + 1 < stages;
-        float shared = blocks == BY_ROW
-                           ? take_factor(&of_column, stage, args->b.scale.k_stride, more)
-                           : 1,
-              factors[4];
-        FOR_EACH (i, both ? 4 : 2)
-            factors[i] =
-                blocks ? shared * take_factor(&of_rows[i], stage, args->a.scale.k_stride, more) : 1;
-        if (blocks == BY_COLUMN)
-            load_column_factors(loop, of_column.next, stage, n, of_columns);
         mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
         FOR_EACH (part, both ? 2 : 1) {
             wgmma_fence();
@@ -149,14 +122,15 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
                 release(loop.args, empty_barrier(*loop.pipeline));
             float *to = part ? loop.lower : loop.upper;
             FOR_EACH (i, n / 2) {
-                float factor = factors[2 * part + i % 4 / 2] *
-                               (blocks == BY_COLUMN ? of_columns[i / 4 * 2 + i % 2] : 1);
+                float factor = by_row[2 * part + i % 4 / 2] *
+                               (blocks == BY_COLUMN ? by_column[i / 4 * 2 + i % 2] : 1);
                 to[i] = __builtin_fmaf(sums[i], factor, to[i]);
             }
             wgmma_results(to); /* before `sums` is written again */
         }
         advance(loop.args, loop.pipeline);
-    } while (++stage < stages);
+    } while ((k += STAGE_DEPTH) < loop.depth);
+    clear_accumulators(loop, n / 2, ACCUMULATORS); /* or their old values take registers */
 }
 
 /* With scales by block the host makes the width divide 128, and a tile with one for each column is
@@ -204,9 +178,6 @@ PUMICE_INLINE void multiply_tile(const hopper_args *args, const struct schedule 
         loop.depth = (int)pumice_shuffle((uint32_t)loop.depth, 0);
         width = RAGGED_COLUMNS ? pumice_shuffle(width, 0) : width;
     }
-    if (IS_FP8)
-        FOR_EACH (i, ACCUMULATORS)
-            upper[i] = lower[i] = 0;
     switch (width / 8) {
         EACH_WGMMA_WIDTH(CASE_OF_WIDTH)
     default: __builtin_unreachable();

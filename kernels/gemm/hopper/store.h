@@ -4,7 +4,7 @@
  * says. */
 #pragma once
 
-#include "kernels/gemm/hopper/pipeline.h"
+#include "kernels/gemm/hopper/scales.h"
 
 _Static_assert(sizeof(float[HOPPER_WARP_ROWS][HOPPER_BOX]) == HOPPER_STAGING_BYTES, "a box fits");
 
@@ -43,25 +43,22 @@ PUMICE_INLINE void prefetch_terms(const hopper_args *launch, struct place place)
                                                           (bias_at * bytes + (int64_t)lane * 32)));
 }
 
-/* The address of a line's factor for the epilogue, or NULL if it has none. */
-PUMICE_INLINE const float *line_factor_at(struct gemm_scale scale, struct place place, int line)
+/* Whether it is the epilogue that applies a scale. */
+PUMICE_INLINE bool scales_results(struct gemm_scale scale, struct place place)
 {
-    if (!scale.data || scale.k_stride || place.is_empty)
-        return NULL;
-    return scale.data + (int64_t)place.item * scale.step +
-           (int64_t)(line >> scale.line_bits) * scale.line_stride;
+    return scale.data && !scale.k_stride && !place.is_empty;
 }
 
-/* The same for the scales of the warp's rows, above and below, and of its columns. */
+/* Asks for the scales of the warp's rows, above and below, and of its columns. */
 PUMICE_INLINE void prefetch_scales(const gemm_args *args, struct place place)
 {
     int lane = lane_now(), row = place.row + lane % 16 + (TALL ? lane / 16 * HOPPER_UPPER_ROWS : 0);
-    const float *of_row = line_factor_at(args->a.scale, place, row);
-    const float *of_column = line_factor_at(args->b.scale, place, place.column + 8 * lane);
-    if (of_row && row < args->m)
-        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(of_row));
-    if (of_column && 8 * lane < place.columns)
-        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(of_column));
+    if (scales_results(args->a.scale, place) && row < args->m)
+        __asm__ volatile(
+            "prefetch.global.L1 [%0];" ::"l"(factors_at(args->a.scale, place.item, row)));
+    if (scales_results(args->b.scale, place) && 8 * lane < place.columns)
+        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(
+            factors_at(args->b.scale, place.item, place.column + 8 * lane)));
 }
 
 /* An accumulator in the staging, swizzled against bank conflicts. */
@@ -103,10 +100,13 @@ PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
     int64_t at = term == OLD_C ? of->top * args->ldc + of->column : of->top;
     int64_t stride = term == OLD_C ? args->ldc : 1;
     if (term == SCALES) {
+        struct gemm_scale of_rows = args->a.scale;
         float of_column = line_factor(args->b.scale, of->column);
         FOR_EACH (row, HOPPER_WARP_ROWS)
-            of->loaded[row] =
-                of_column * line_factor(args->a.scale, of->top + (row < of->rows ? row : 0));
+            of->loaded[row] = load_factor(of_rows.data && !of_rows.k_stride && row < of->rows,
+                                          factors_at(of_rows, 0, of->top + row));
+        FOR_EACH (row, HOPPER_WARP_ROWS)
+            of->loaded[row] *= of_column;
     } else if (term == BIAS && !args->bias_by_row) {
         float bias = value_at(args, array, c_is_narrow(args), of->column);
         FOR_EACH (row, HOPPER_WARP_ROWS)

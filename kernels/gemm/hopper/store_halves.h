@@ -18,31 +18,22 @@ PUMICE_INLINE real2 biases_of_rows(const gemm_work *work, struct place place)
                    by_row && row + 8 < args->m ? value_at(args, args->bias, true, at + 8) : 0};
 }
 
-PUMICE_INLINE float factor_if(bool exists, const float *from)
-{
-    return exists && from ? *(const PUMICE_IN_GLOBAL float *)from : 1;
-}
-
-/* Turns the sums of 8-bit operands into scaled floats. Columns that share a factor load it once. */
+/* Turns the sums of 8-bit operands into scaled floats. */
 PUMICE_INLINE void scale_box(const gemm_args *args, struct place box, float *values)
 {
-    int row = box.row + lane_now() / 4, first = lane_now() % 4 * 2;
-    real2 of_rows = {factor_if(row < args->m, line_factor_at(args->a.scale, box, row)),
-                     factor_if(row + 8 < args->m, line_factor_at(args->a.scale, box, row + 8))};
-    const float *from = line_factor_at(args->b.scale, box, box.column + first);
-    float of_columns[BOX_VALUES / 2], shared = factor_if(first < box.columns, from);
-    FOR_EACH (i, BOX_VALUES / 2)
-        of_columns[i] = shared;
-    if (from && args->b.scale.line_stride) {
-        FOR_EACH (i, BOX_VALUES / 2) {
-            of_columns[i] =
-                i / 2 * 8 + i % 2 < box.columns - first ? *(const PUMICE_IN_GLOBAL float *)from : 1;
-            from += (int64_t)(i % 2 ? 7 : 1) * args->b.scale.line_stride;
-        }
+    int lane = lane_now(), row = box.row + lane / 4;
+    float by_row[2], by_lane[2], scales[BOX_VALUES];
+    FOR_EACH (i, 2) {
+        by_row[i] = load_factor(scales_results(args->a.scale, box) && row + 8 * i < args->m,
+                                factors_at(args->a.scale, box.item, row + 8 * i));
+        by_lane[i] = load_factor(scales_results(args->b.scale, box) && lane + 32 * i < box.columns,
+                                 factors_at(args->b.scale, box.item, box.column + lane + 32 * i));
     }
-    float scales[BOX_VALUES];
-    FOR_EACH (i, BOX_VALUES)
-        scales[i] = of_rows[i % 4 / 2] * of_columns[i / 4 * 2 + i % 2];
+    FOR_EACH (i, BOX_VALUES / 2) {
+        int upper = i / 2 * 4 + i % 2;
+        float by_column = factor_of_column(by_lane, lane, upper);
+        scales[upper] = by_row[0] * by_column, scales[upper + 2] = by_row[1] * by_column;
+    }
     apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = TYPE == PUMICE_I8}, values,
                    BOX_VALUES, bias_at_hand, &(struct terms){scales, 1});
 }

@@ -180,8 +180,6 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
     int bytes = pumice_type_bytes(args->c_type);
     bool simple = is_half(args->c_type) && args->beta == 0 && args->activation != GELU &&
                   !has_device_scalars(work) && !work->partials;
-    bool scales_in_blocks =
-        args->b.scale.line_stride && args->b.scale.line_bits && !args->b.scale.k_stride;
     bool bias_in_pairs =
         !args->bias || args->bias_by_row ||
         (!work->ends.axis && is_aligned(args->bias, 4) && (args->n | work->bias_step) % 2 == 0);
@@ -189,8 +187,7 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
         is_aligned(args->c, MAP_ALIGNMENT) &&
         (call->work.first.n | args->ldc | work->c_step) % (MAP_ALIGNMENT / bytes) == 0 &&
         MAX(args->ldc, work->c_step) < LONGEST_STRIDE;
-    launch->stores_halves =
-        simple && bias_in_pairs && !scales_in_blocks && (launch->c_aligned || !launch->swapped);
+    launch->stores_halves = simple && bias_in_pairs && (launch->c_aligned || !launch->swapped);
     if (!launch->stores_halves || !launch->c_aligned || launch->swapped)
         return PUMICE_OK;
     struct tensor_layout c = {args->c, bytes, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};

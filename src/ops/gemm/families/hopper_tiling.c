@@ -145,7 +145,7 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
         struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
         bool by_column = of_columns.k_stride && !of_columns.line_bits;
         least_ns =
-            (rates->promotion_ns + (by_column ? 3 : 1) * rates->promotion_column_ns * width) *
+            (rates->promotion_ns + (by_column ? 2.5 : 1) * rates->promotion_column_ns * width) *
             (is_tall(query.call->kernel) ? 2 : 1);
     }
     return MAX(busy_ns, least_ns) * pumice_type_bytes(args->a.type) / 2;
