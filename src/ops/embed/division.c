@@ -21,15 +21,15 @@ struct load {
     double length;      /* of the average bag */
     double strips_each; /* for each group that the GPU runs at once */
     int64_t resident;   /* blocks */
+    bool is_even;       /* the bags divide the indices, so the tables are most likely alike */
 };
 
 /* Weighing costs each block a microsecond, and gains nothing where tiles are already the smallest.
- * If the bags divide the indices evenly, they are most likely all of one length. */
-static bool is_worth_weighing(const struct bags *bags, const struct pooling_work *work,
-                              struct load load)
+ */
+static bool is_worth_weighing(const struct pooling_work *work, struct load load)
 {
     return work->tables > 2 && work->tables <= MOST_WEIGHED_TABLES && load.length > 1 &&
-           load.strips_each >= 14 && bags->index_count % bags->bag_count != 0;
+           load.strips_each >= 14 && !load.is_even;
 }
 
 /* A block balances its waves the better, the more strips each group gets. But unless tables are
@@ -39,6 +39,11 @@ static int64_t strips_of_tile(struct load load, bool weighs)
 {
     if (load.length <= 1)
         return GROUPS * within(load.strips_each, GROUP_LANES / 2, GROUP_LANES);
+    if (load.is_even && load.strips_each > 1 &&
+        load.strips_each <= 2) /* one turn, not one and a bit */
+        return INT64_C(2) * GROUPS;
+    if (load.is_even)
+        return GROUPS * within(MIN(load.strips_each / 3.5, 96 / load.length), 1, GROUP_LANES);
     double blocks_in_turn = weighs ? 4 : 7;
     return GROUPS *
            within(MIN(load.strips_each / blocks_in_turn, 128 / load.length), 1, GROUP_LANES);
@@ -85,8 +90,9 @@ struct division divide_pooling(const struct bags *bags, const struct pooling_wor
         return (struct division){
             GROUPS, GROUP_LANES * MAX(1, GROUPS / work->least_strips), {UINT32_MAX}};
     struct load load = {(double)bags->index_count / (double)bags->bag_count,
-                        work->strips / (double)(resident * GROUPS), resident};
-    bool weighs = is_worth_weighing(bags, work, load);
+                        work->strips / (double)(resident * GROUPS), resident,
+                        bags->index_count % bags->bag_count == 0};
+    bool weighs = is_worth_weighing(work, load);
     return (struct division){strips_of_tile(load, weighs),
                              .long_bags = divide_long_bags(bags, work, load),
                              .weighs_tables = weighs};
