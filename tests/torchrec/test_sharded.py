@@ -63,6 +63,7 @@ SETUPS = {
     "column-wise": Setup("column", means=True),
     "table-row-wise and grid": Setup("host grid"),
     "replicated": Setup("replicated", means=True),
+    "whole tables, with weights": Setup("table replicated", weighted=True),
     "dense shards": Setup("column table", kernels="dense", weighted=True),
     "mixed, with weights": Setup(MIXED, weighted=True),
     "int32 ids": Setup(MIXED, index_type=torch.int32),
@@ -157,6 +158,16 @@ def pumices_operators_on_the_cpu():
 def with_the_operators_that_pumice_registers(place):
     for name in ("row-wise", "sequences", "batches by feature, mixed", "managed collision"):
         matches_fbgemm(SETUPS[name], place, pumices_operators_on_the_cpu)
+
+
+@case
+def one_rank_prepares_no_exchange_after_its_first_batch(place):
+    setup = Setup("table replicated")
+    model = sharded(setup, place)
+    with mock.patch.object(model.module.sparse, "input_dist", wraps=model.module.sparse.input_dist):
+        train(model, setup, STEPS)
+        exchanges = model.module.sparse.input_dist.call_count
+    assert exchanges == (1 if dist.get_world_size() == 1 else len(STEPS))
 
 
 @case

@@ -23,9 +23,11 @@ from torchrec.distributed import (
     mc_embedding,
     mc_embeddingbag,
 )
-from torchrec.distributed.types import ModuleSharder, ShardingEnv2D, ShardingType
+from torchrec.distributed.types import ModuleSharder, NoWait, ShardingEnv2D, ShardingType
 from torchrec.optim.fused import FusedOptimizerModule
+from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
+from pumice.torch._private import is_compiling
 from pumice.torchrec._dense_tables import DenseTables
 from pumice.torchrec._fused_tables import FusedTables
 from pumice.torchrec._options import COMPUTE_KERNELS, TYPES, check_table, read_lookup_options
@@ -37,6 +39,8 @@ SPREAD_BAGS = {
     "table_row_wise": ShardingType.TABLE_ROW_WISE,
     "grid_shard": ShardingType.TABLE_ROW_WISE,
 }
+# On a single rank, the exchanges of these shardings leave ids and bags as they are.
+WHOLE_TABLES = {"table_wise", "data_parallel"}
 
 # ---- Kernels ----
 
@@ -137,6 +141,18 @@ class BagLookup(embedding_lookup.GroupedPooledEmbeddingsLookup):
         kernel = DenseBags if config.compute_kernel.value == "dense" else FusedBags
         return kernel(config, pg, device, sharding_type)
 
+    def forward(self, sparse_features: Any) -> Any:
+        """One plain group needs no split of the features, which may wait for the GPU."""
+        if (
+            self._feature_splits == [len(sparse_features.keys())]
+            and not self.grouped_configs[0].is_weighted
+            and not self.grouped_configs[0].has_feature_processor
+            and getattr(self, "optim_state_tracker_fn", None) is None
+        ):
+            (kernel,) = self._emb_modules
+            return kernel(sparse_features)
+        return super().forward(sparse_features)
+
     def _forward_with_vbe_merging(self, features_by_group: Any, device: Any) -> Any:
         """Joins the groups' variable batches, rank by rank. From 1.5, TorchRec's own method has
         FBGEMM's kernels write into one output."""
@@ -177,7 +193,44 @@ def check_tables(sharding_infos: Sequence[Any], env: Any) -> None:
             raise type(error)(f"table `{table.name}`: {error}") from None
 
 
+class Ready(NoWait):
+    def wait(self) -> Any:
+        """TorchRec's own opens a range for the profiler, which takes as long as a launch."""
+        return self._obj
+
+
 class ShardedBags(embeddingbag.ShardedEmbeddingBagCollection):
+    def exchanges_nothing(self, features: Any) -> bool:
+        """The first batch always goes through TorchRec, which learns the keys' order from it."""
+        return (
+            self._env.world_size == 1
+            and not self._has_uninitialized_input_dist
+            and WHOLE_TABLES.issuperset(self._sharding_types)
+            and not self._has_mean_pooling_callback
+            and type(features) is KeyedJaggedTensor
+            and not features.variable_stride_per_key()
+            and self.post_lookup_tracker_fn is self.post_odist_tracker_fn is None
+            and not is_compiling()
+        )
+
+    def forward(self, features: Any) -> Any:
+        """Even for one rank, TorchRec prepares an exchange of ids, and waits for the GPU in it."""
+        if not self.exchanges_nothing(features):
+            return super().forward(features)
+        if self._has_features_permute:
+            with torch.no_grad():
+                features = features.permute(self._features_order, self._features_order_tensor)
+        if self._feature_splits == [len(features.keys())]:
+            parts = [features]
+        else:
+            with torch.no_grad():
+                parts = features.split(self._feature_splits)
+        return embeddingbag.EmbeddingBagCollectionAwaitable(
+            [Ready(lookup(part)) for lookup, part in zip(self._lookups, parts, strict=True)],
+            embedding_dims=self._embedding_dims,
+            embedding_names=self._embedding_names,
+        )
+
     @classmethod
     def create_embedding_bag_sharding(
         cls, sharding_infos: Sequence[Any], env: Any, *arguments: Any, **options: Any
