@@ -151,6 +151,8 @@ static void summarise(const char *name, double *of)
 
 static pumice_status run(const char *path, uint64_t seed, int64_t largest)
 {
+    unsetenv("OPENBLAS_CORETYPE"); /* it must choose for itself */
+    unsetenv("OPENBLAS_L2_SIZE");
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return INVALID("%s", dlerror());

@@ -2,6 +2,7 @@
  *
  * A product runs where its arrays are, and has ended when the call returns. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +38,7 @@ static void or_abort(pumice_status status)
 
 static pthread_key_t queue_key;
 static pumice_device *cpu;
+static atomic_bool started;
 
 static void destroy_queue(void *queue)
 {
@@ -50,20 +52,24 @@ static void start(void)
         fputs("libpumice_blas: the process has no thread keys left\n", stderr);
         abort();
     }
+    started = true;
 }
 
-/* On the CPU each thread has its own, so that none waits for another. On a GPU it is the default
- * stream, which orders the product after the program's work there. That stream is never destroyed,
- * so its queue is never released, and keeps its scratch from call to call. */
-static pumice_queue *queue_on(pumice_device *device)
+/* Each thread has its own, so that none waits for another. */
+static __attribute__((noinline)) pumice_queue *new_cpu_queue(void)
 {
-    pumice_queue *queue = pthread_getspecific(queue_key);
-    if (device != cpu) {
-        or_abort(pumice_queue_acquire(device, NULL, NULL, &queue));
-    } else if (!queue) {
-        or_abort(pumice_queue_create(cpu, NULL, &queue));
-        pthread_setspecific(queue_key, queue);
-    }
+    pumice_queue *queue;
+    or_abort(pumice_queue_create(cpu, NULL, &queue));
+    pthread_setspecific(queue_key, queue);
+    return queue;
+}
+
+/* The default stream, which orders the product after the program's work there. That stream is never
+ * destroyed, so its queue is never released, and keeps its scratch from call to call. */
+static pumice_queue *gpu_queue(pumice_device *device)
+{
+    pumice_queue *queue;
+    or_abort(pumice_queue_acquire(device, NULL, NULL, &queue));
     return queue;
 }
 
@@ -72,7 +78,6 @@ struct array {
     int64_t *stride;
     int64_t rows, columns; /* as it is stored */
     bool read;
-    pumice_device *device;
 };
 
 static struct array array_of(const void **data, int64_t *stride, int64_t rows, int64_t columns,
@@ -82,9 +87,10 @@ static struct array array_of(const void **data, int64_t *stride, int64_t rows, i
 }
 
 /* An array that lies elsewhere gets a copy on the GPU. Returns it, or NULL. */
-static void *copy_to_gpu(pumice_queue *queue, const struct array *array, uint64_t element_bytes)
+static void *copy_to_gpu(pumice_queue *queue, const struct array *array, const pumice_device *owner,
+                         uint64_t element_bytes)
 {
-    if (!*array->data || array->device == pumice_queue_device(queue))
+    if (!*array->data || owner == pumice_queue_device(queue))
         return NULL;
     uint64_t row_bytes = (uint64_t)array->columns * element_bytes, rows = (uint64_t)array->rows;
     void *copy;
@@ -97,12 +103,20 @@ static void *copy_to_gpu(pumice_queue *queue, const struct array *array, uint64_
     return copy;
 }
 
-static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct array arrays[3])
+static __attribute__((noinline)) void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p,
+                                                 pumice_device *const owners[3])
 {
+    bool by_columns = p->layout == PUMICE_COLUMN_MAJOR;
+    const struct array arrays[] = {
+        array_of(&p->a, &p->lda, p->m, p->k, by_columns != p->transpose_a, true),
+        array_of(&p->b, &p->ldb, p->k, p->n, by_columns != p->transpose_b, true),
+        array_of((const void **)&p->c, &p->ldc, p->m, p->n, by_columns,
+                 p->beta != 0 || p->beta_imaginary != 0),
+    };
     uint64_t bytes = (uint64_t)pumice_type_bytes(p->type), pitch = (uint64_t)p->ldc * bytes;
     void *c = p->c, *copies[3];
     for (int i = 0; i < 3; i++)
-        copies[i] = copy_to_gpu(queue, &arrays[i], bytes);
+        copies[i] = copy_to_gpu(queue, &arrays[i], owners[i], bytes);
     or_abort(pumice_gemm(queue, p));
     uint64_t row_bytes = (uint64_t)arrays[2].columns * bytes;
     if (copies[2])
@@ -114,7 +128,7 @@ static void run_on_gpu(pumice_queue *queue, pumice_gemm_params *p, const struct 
 }
 
 /* If any array is on a GPU the product runs there, on C's by preference. */
-static void run(pumice_gemm_params *p, struct array arrays[3])
+static void run(pumice_gemm_params *p)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     bool multiplies = p->k && (*p->alpha != 0 || p->alpha_imaginary != 0);
@@ -122,16 +136,20 @@ static void run(pumice_gemm_params *p, struct array arrays[3])
         return;
     if (!multiplies)
         p->a = p->b = NULL;
-    pthread_once(&once, start);
-    pumice_device *device = cpu;
+    if (!started)
+        pthread_once(&once, start);
+    const void *arrays[] = {p->a, p->b, p->c};
+    pumice_device *device = cpu, *owners[3];
     for (int i = 0; i < 3; i++) {
-        or_abort(pumice_device_of(*arrays[i].data, &arrays[i].device));
-        device = arrays[i].device == cpu ? device : arrays[i].device;
+        or_abort(pumice_device_of(arrays[i], &owners[i]));
+        device = owners[i] == cpu ? device : owners[i];
     }
-    if (device == cpu)
-        or_abort(pumice_gemm(queue_on(cpu), p));
-    else
-        run_on_gpu(queue_on(device), p, arrays);
+    if (device != cpu) {
+        run_on_gpu(gpu_queue(device), p, owners);
+        return;
+    }
+    pumice_queue *queue = pthread_getspecific(queue_key);
+    or_abort(pumice_gemm(queue ? queue : new_cpu_queue(), p));
 }
 
 /* ---- Arguments ---- */
@@ -146,10 +164,13 @@ static bool has_two_parts(pumice_type type)
 /* The real part of alpha or beta, or with `part` 1 its imaginary part. */
 static double part_of(const void *scalar, pumice_type type, int part)
 {
-    if (part && !has_two_parts(type))
-        return 0;
     return type == PUMICE_F32 || type == PUMICE_C32 ? ((const float *)scalar)[part]
                                                     : ((const double *)scalar)[part];
+}
+
+static bool spans(int64_t stride, int64_t elements)
+{
+    return stride >= 1 && stride >= elements;
 }
 
 /* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. */
@@ -158,44 +179,29 @@ static int gemm(pumice_type type, pumice_layout layout, enum operation transpose
                 const void *a, int64_t lda, const void *b, int64_t ldb, const void *beta, void *c,
                 int64_t ldc)
 {
+    bool by_columns = layout == PUMICE_COLUMN_MAJOR;
+    int wrong = transpose_a == NONSENSE                                ? 1
+                : transpose_b == NONSENSE                              ? 2
+                : m < 0                                                ? 3
+                : n < 0                                                ? 4
+                : k < 0                                                ? 5
+                : !spans(lda, by_columns != (bool)transpose_a ? m : k) ? 8
+                : !spans(ldb, by_columns != (bool)transpose_b ? k : n) ? 10
+                : !spans(ldc, by_columns ? m : n)                      ? 13
+                                                                       : 0;
+    if (wrong)
+        return wrong;
     double real_alpha = part_of(alpha, type, 0);
     pumice_gemm_params p = {
-        sizeof p,
-        m,
-        n,
-        k,
-        type,
-        .layout = layout,
-        transpose_a,
-        transpose_b,
-        a,
-        b,
-        c,
-        lda,
-        ldb,
-        ldc,
-        &real_alpha,
-        part_of(beta, type, 0),
-        .conjugate_a = has_two_parts(type) && transpose_a == CONJUGATE_TRANSPOSE,
-        .conjugate_b = has_two_parts(type) && transpose_b == CONJUGATE_TRANSPOSE,
-        .alpha_imaginary = part_of(alpha, type, 1),
-        .beta_imaginary = part_of(beta, type, 1)};
-    bool by_columns = layout == PUMICE_COLUMN_MAJOR;
-    struct array arrays[] = {
-        array_of(&p.a, &p.lda, m, k, by_columns != p.transpose_a, true),
-        array_of(&p.b, &p.ldb, k, n, by_columns != p.transpose_b, true),
-        array_of((const void **)&p.c, &p.ldc, m, n, by_columns,
-                 p.beta != 0 || p.beta_imaginary != 0),
-    };
-    const int64_t signed_arguments[] = {transpose_a, transpose_b, m, n, k};
-    const int stride_positions[] = {8, 10, 13};
-    for (int i = 0; i < 5; i++)
-        if (signed_arguments[i] < 0)
-            return i + 1;
-    for (int i = 0; i < 3; i++)
-        if (*arrays[i].stride < 1 || *arrays[i].stride < arrays[i].columns)
-            return stride_positions[i];
-    run(&p, arrays);
+        sizeof p, m, n,   k,   type, .layout = layout, transpose_a,           transpose_b, a,
+        b,        c, lda, ldb, ldc,  &real_alpha,      part_of(beta, type, 0)};
+    if (has_two_parts(type)) {
+        p.conjugate_a = transpose_a == CONJUGATE_TRANSPOSE;
+        p.conjugate_b = transpose_b == CONJUGATE_TRANSPOSE;
+        p.alpha_imaginary = part_of(alpha, type, 1);
+        p.beta_imaginary = part_of(beta, type, 1);
+    }
+    run(&p);
     return 0;
 }
 

@@ -61,8 +61,20 @@ SIMD_INLINE void store_vector(real *to, int some, vector values)
     }
 #if defined(PUMICE_ISA_AVX512)
     _mm512_mask_storeu_ps(to, mask_of(some), (floats)values);
-#elif defined(PUMICE_ISA_AVX2)
-    _mm256_maskstore_ps((float *)to, mask_of(some), (floats)values);
+#elif defined(PUMICE_ISA_AVX2) /* whose masked stores take a dozen cycles on AMD's processors */
+    float *words = (float *)to;
+    int count = some * WORDS_IN_REAL;
+    __m128 rest = _mm256_castps256_ps128((floats)values);
+    if (count & 4) {
+        _mm_storeu_ps(words, rest);
+        rest = _mm256_extractf128_ps((floats)values, 1), words += 4;
+    }
+    if (count & 2) {
+        _mm_storeu_si64(words, (__m128i)rest);
+        rest = _mm_movehl_ps(rest, rest), words += 2;
+    }
+    if (count & 1)
+        _mm_store_ss(words, rest);
 #else
     for (int i = 0; i < WIDTH - 1; i++)
         if (i < some)
