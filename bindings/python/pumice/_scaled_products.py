@@ -20,8 +20,8 @@ def scaled_matmul(
     """`(a * a_scale) @ (b * b_scale) + bias`, for `a` of shape (m, k) and `b` of shape (k, n).
 
     Both are float8, in any two formats, or both are int8, or one is float16 or bfloat16 and the
-    other has 8 bits. An 8-bit operand's scale is None, or float32 as `torch._scaled_mm` takes it:
-    one value; (m, 1) or (1, n); or a matrix with a value for every 128 k, and for every row or
+    other has 8 bits. An 8-bit operand's scale is None, or float32 as PyTorch's `_scaled_mm` takes
+    it: one value; (m, 1) or (1, n); or a matrix with a value for every 128 k, and for every row or
     column or every 128 of them.
 
     The result and the bias have `out_dtype`: float16, bfloat16 or float32. By default that is the
@@ -47,7 +47,7 @@ def grouped_matmul(
     allow_tf32: bool = False,
     batch_invariant: bool = False,
 ) -> Array:
-    """A product for each group, as `torch._grouped_mm`. The host never reads `ends`.
+    """A product for each group, as PyTorch's `_grouped_mm`. The host never reads `ends`.
 
     `ends` is an int32 vector that divides one axis: group g has the part from `ends[g - 1]`, or 0,
     up to `ends[g]`.
@@ -60,7 +60,7 @@ def grouped_matmul(
 
     Rows or columns past the last end are zeros. The types are `matmul`'s real ones, or
     `scaled_matmul`'s. Scales are the latter's, with an axis of groups if their operand has one, or
-    as `torch._scaled_grouped_mm` takes them.
+    as PyTorch's `_scaled_grouped_mm` takes them.
     """
     operands, options = (a, b, ends, a_scale, b_scale), (allow_tf32, batch_invariant)
     result: Array
