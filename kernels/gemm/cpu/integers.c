@@ -35,16 +35,23 @@ enum { WORD_DEPTH = 4, A_OFFSET = 128 };
 enum { WORD_DEPTH = 2, A_OFFSET = 0 };
 #endif
 
+/* The same for whole words. It is in assembly because GCC keeps a second copy of sums that pass
+ * through an intrinsic's types, and does all the multiplications first. Either spills the sums. */
 SIMD_INLINE words add_words(words sums, words a, words b)
 {
 #if defined(WITH_VNNI) && defined(PUMICE_ISA_AVX512)
-    sums = (words)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #elif defined(WITH_VNNI)
-    sums = (words)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+#elif defined(__AVX2__)
+    words products;
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+            : "+v"(sums), "=&v"(products)
+            : "v"(a), "v"(b));
 #else
     sums = add_pairs(sums, a, b);
 #endif
-    return (words)rounded((vector)sums); /* or compilers reorder the sums, and spill them */
+    return sums;
 }
 
 /* ---- Making words ---- */
