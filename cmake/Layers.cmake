@@ -6,7 +6,7 @@ target_include_directories(pumice_layers PUBLIC src)
 target_compile_definitions(pumice_layers PUBLIC _GNU_SOURCE)
 target_link_libraries(pumice_layers PUBLIC pumice Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(pumice_rocblas SHARED ${layers}/rocblas.c)
+add_library(pumice_rocblas SHARED ${layers}/rocblas.c ${layers}/gemv.c)
 add_library(pumice_cublas SHARED ${layers}/cublas.c ${layers}/cublas_lt.c)
 foreach(layer pumice_rocblas pumice_cublas)
   target_link_libraries(${layer} PRIVATE pumice_layers)

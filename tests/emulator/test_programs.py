@@ -13,11 +13,13 @@ CHIPS = ["gfx1010", "gfx906", "gfx90a", "gfx1100"]
 PRELOADED = [BUILD / "lib" / "libpumice_rocblas.so", BUILD / "lib" / "libpumice.so", EMULATOR]
 
 
-@pytest.mark.parametrize("chip", CHIPS)
-def test_the_rocblas_layer_gives_the_right_products(chip):
+@pytest.mark.parametrize(("chip", "words"), [*((chip, []) for chip in CHIPS), (CHIPS[0], ["gemv"])])
+def test_the_rocblas_layer_gives_the_right_products(chip, words):
     need_kernels(chip)
     env = on_emulator(chip, LD_PRELOAD=" ".join(map(str, PRELOADED)), EMULATED_COUNTS="counts")
-    said = run(BUILD / "tests" / "rocblas_caller", env={**env, "PUMICE_ROCBLAS": chip}).stdout
+    said = run(
+        BUILD / "tests" / "rocblas_caller", *words, env={**env, "PUMICE_ROCBLAS": chip}
+    ).stdout
     assert said.endswith(" products are right\n")
     assert len(Path("counts").read_text().splitlines()) >= int(said.split()[0]) > 0
 

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum type { F16, BF16, F32, F64 };
+enum type { F16, BF16, F32, F64, C32, C64, I8, I32 };
 enum form { PLAIN, LISTS, STRIDED, FORMS };
 
 struct operand {
@@ -23,7 +23,16 @@ struct call {
     int64_t m, n, k, count;
     const void *alpha, *beta;
     struct operand a, b, c, d;
+    /* A matrix times a vector. B and C are x and y, with `ld` for their increments. */
+    bool is_gemv;
 };
+
+/* A transposed B is conjugated too, and so is a transposed A in the routines with 64-bit sizes. */
+#define OPERATIONS(none, transpose, conjugate_transpose) \
+    !p->transpose_a ? (none)                             \
+    : p->wide       ? (conjugate_transpose)              \
+                    : (transpose),                       \
+        p->transpose_b ? (conjugate_transpose) : (none)
 
 /* Ends the program, naming the line, unless the two are equal. */
 #define EXPECT(got, wanted) expect((double)(got), (double)(wanted), __FILE__, __LINE__)
@@ -67,6 +76,17 @@ void vendor_check(const char *name);
     int strided(void *, int, int, integer, integer, integer, const void *, const void *, integer, \
                 int64_t, const void *, integer, int64_t, const void *, void *, integer, int64_t,  \
                 integer) __attribute__((weak))
+
+#define GEMV_START(integer) void *, int, integer, integer, const void *
+#define GEMV_ARRAY(integer) const void *, integer
+#define DECLARE_GEMV(integer, plain, lists, strided)                                               \
+    __attribute__((weak)) int plain(GEMV_START(integer), GEMV_ARRAY(integer), GEMV_ARRAY(integer), \
+                                    const void *, GEMV_ARRAY(integer));                            \
+    __attribute__((weak)) int lists(GEMV_START(integer), GEMV_ARRAY(integer), GEMV_ARRAY(integer), \
+                                    const void *, GEMV_ARRAY(integer), integer);                   \
+    __attribute__((weak)) int strided(GEMV_START(integer), GEMV_ARRAY(integer), int64_t,           \
+                                      GEMV_ARRAY(integer), int64_t, const void *,                  \
+                                      GEMV_ARRAY(integer), int64_t, integer)
 
 #define EX_START(integer) void *, int, int, integer, integer, integer, const void *
 #define EX_MATRIX(integer) const void *, int, integer

@@ -83,6 +83,7 @@ int rocblas_hgemm(struct handle *handle)
 }
 
 ALSO(rocblas_sgemm, rocblas_hgemm);
+ALSO(rocblas_sgemv, rocblas_hgemm);
 ALSO(cublasHgemm, rocblas_hgemm);
 ALSO(cublasLtMatmul, rocblas_hgemm);
 

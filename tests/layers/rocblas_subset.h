@@ -18,6 +18,8 @@ enum {
     rocblas_datatype_f16_r = 150,
     rocblas_datatype_f32_r = 151,
     rocblas_datatype_f64_r = 152,
+    rocblas_datatype_f32_c = 154,
+    rocblas_datatype_f64_c = 155,
     rocblas_datatype_i8_r = 160,
     rocblas_datatype_i32_r = 162,
     rocblas_datatype_bf16_r = 168,
@@ -39,4 +41,10 @@ int rocblas_start_device_memory_size_query(rocblas_handle handle);
 DECLARE_TYPED(int, rocblas_hgemm, rocblas_hgemm_batched, rocblas_hgemm_strided_batched);
 DECLARE_TYPED(int, rocblas_sgemm, rocblas_sgemm_batched, rocblas_sgemm_strided_batched);
 DECLARE_TYPED(int, rocblas_dgemm, rocblas_dgemm_batched, rocblas_dgemm_strided_batched);
+DECLARE_TYPED(int, rocblas_cgemm, rocblas_cgemm_batched, rocblas_cgemm_strided_batched);
+DECLARE_TYPED(int, rocblas_zgemm, rocblas_zgemm_batched, rocblas_zgemm_strided_batched);
+DECLARE_GEMV(int, rocblas_sgemv, rocblas_sgemv_batched, rocblas_sgemv_strided_batched);
+DECLARE_GEMV(int, rocblas_dgemv, rocblas_dgemv_batched, rocblas_dgemv_strided_batched);
+DECLARE_GEMV(int, rocblas_cgemv, rocblas_cgemv_batched, rocblas_cgemv_strided_batched);
+DECLARE_GEMV(int, rocblas_zgemv, rocblas_zgemv_batched, rocblas_zgemv_strided_batched);
 DECLARE_EXTENDED(int, rocblas_gemm_ex, rocblas_gemm_batched_ex, rocblas_gemm_strided_batched_ex);

@@ -15,7 +15,7 @@ from support import BUILD, PUMICE, ROOT, llvm, need_kernels, pumice, run
 ROCBLAS, CUBLAS = (BUILD / "lib" / f"libpumice_{name}.so" for name in ("rocblas", "cublas"))
 PROGRAMS = BUILD / "tests"
 CALLER, OPENER = PROGRAMS / "rocblas_caller", PROGRAMS / "layer_opener"
-ALL_RIGHT = "768 products are right\n"
+ALL_RIGHT = "1140 products are right\n"
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
@@ -40,6 +40,11 @@ def test_every_rocblas_routine_is_served_and_its_shapes_can_be_tuned():
     assert "13x19x9,f16" in said.stdout
 
 
+def test_every_gemv_routine_is_served_with_any_increments():
+    assert call_rocblas("gemv").stdout == "288 products are right\n"
+    assert "got 99" in call_rocblas("gemv", status=1, PUMICE_ROCBLAS="gfx900").stderr
+
+
 def test_wrong_and_empty_calls_get_the_statuses_of_rocblas():
     assert call_rocblas("statuses").stdout == "the statuses are right\n"
 
@@ -54,12 +59,13 @@ def test_only_the_chips_named_are_served(chips, served):
     assert ("got 99" in done.stderr) != served  # the status of a call that reached the library
 
 
-def test_another_type_is_forwarded_or_else_refused_by_name():
+def test_packed_integers_are_forwarded_or_else_refused_by_name():
     assert call_rocblas("integers").stdout == "rocBLAS got 1 2 3 4 5 6 162\nstatus 99\n"
     done = call_rocblas("integers", PUMICE_ROCBLAS="gfx1010,all")
     assert done.stdout == "status 2\n"
     assert "rocblas_gemm_ex: neither" in done.stderr
     assert "A in i8_r, B in i8_r, C in i32_r" in done.stderr
+    assert "with rocblas_gemm_flags_pack_int8x4" in done.stderr
 
 
 def share_an_emulated_gpu(*words, chip="gfx1010", **env):
@@ -116,7 +122,7 @@ def test_the_caller_compiles_against_the_headers_of_rocblas():
 
 
 def test_every_cublas_routine_is_served():
-    assert call_cublas().stdout == "480 products are right\n"
+    assert call_cublas().stdout == "720 products are right\n"
 
 
 def test_cublaslt_is_served_with_the_epilogues_that_pumice_has():
@@ -127,6 +133,13 @@ def test_cublaslt_is_served_with_the_epilogues_that_pumice_has():
         "status 0: -0.00 -0.05 -0.16 0.00",
         "status 99: 0.00 0.00 0.00 0.00",
     ]
+
+
+def test_cublaslt_is_served_in_fp8_with_the_scales_that_pumice_has():
+    said = call_cublas("scales").stdout
+    if not said:
+        pytest.skip("the CUDA toolkit is older than 12.9")
+    assert said.splitlines() == ["status 0"] * 4 + ["status 99"]
 
 
 def test_a_thread_in_a_context_of_its_own_is_left_to_cublas():
@@ -155,7 +168,7 @@ def test_a_program_without_a_gpu_library_is_unchanged():
     assert not Path("log").exists()
 
 
-@pytest.mark.parametrize(("library", "count"), [(ROCBLAS, 26), (CUBLAS, 28)])
+@pytest.mark.parametrize(("library", "count"), [(ROCBLAS, 62), (CUBLAS, 42)])
 def test_only_the_vendors_names_are_exported(library, count):
     listing = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", library).stdout
     names = [name for name in listing.split() if not name.startswith("_")]

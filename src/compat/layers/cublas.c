@@ -1,4 +1,4 @@
-/* libpumice_cublas: cuBLAS's real GEMM routines, served by Pumice.
+/* libpumice_cublas: cuBLAS's GEMM routines, served by Pumice.
  *
  * cuBLAS runs on every chip that Pumice does, so whatever is unusual, wrong or empty goes to it,
  * and gets cuBLAS's own answer. */
@@ -8,6 +8,7 @@
 
 #include "compat/layers/routines.h"
 #include "compat/layers/streams.h"
+#include "pumice/detail/type_table.h"
 
 #define LIBRARY "libcublas"
 
@@ -17,6 +18,7 @@ enum {
     CUBLAS_COMPUTE_16F = 64,
     CUBLAS_COMPUTE_32F = 68,
     CUBLAS_COMPUTE_64F = 70,
+    CUBLAS_COMPUTE_32I = 72,
     CUBLAS_COMPUTE_32F_FAST_16F = 74,
     CUBLAS_COMPUTE_32F_FAST_16BF = 75,
     CUBLAS_COMPUTE_32F_FAST_TF32 = 77,
@@ -27,11 +29,17 @@ enum { MOST_DEVICES = 64 };
 pumice_type type_from_cuda(int type)
 {
     switch (type) {
-    case CUDA_R_16F:  return PUMICE_F16;
-    case CUDA_R_16BF: return PUMICE_BF16;
-    case CUDA_R_32F:  return PUMICE_F32;
-    case CUDA_R_64F:  return PUMICE_F64;
-    default:          return PUMICE_DEFAULT_TYPE;
+    case CUDA_R_16F:     return PUMICE_F16;
+    case CUDA_R_16BF:    return PUMICE_BF16;
+    case CUDA_R_32F:     return PUMICE_F32;
+    case CUDA_R_64F:     return PUMICE_F64;
+    case CUDA_C_32F:     return PUMICE_C32;
+    case CUDA_C_64F:     return PUMICE_C64;
+    case CUDA_R_8I:      return PUMICE_I8;
+    case CUDA_R_32I:     return PUMICE_I32;
+    case CUDA_R_8F_E4M3: return PUMICE_E4M3;
+    case CUDA_R_8F_E5M2: return PUMICE_E5M2;
+    default:             return PUMICE_DEFAULT_TYPE;
     }
 }
 
@@ -39,24 +47,29 @@ bool cublas_interpret(const struct product *p, struct config *config)
 {
     config->transpose_a = p->operation_a != CUBLAS_OP_N;
     config->transpose_b = p->operation_b != CUBLAS_OP_N;
+    config->conjugate_a = p->operation_a == CUBLAS_OP_C;
+    config->conjugate_b = p->operation_b == CUBLAS_OP_C;
     config->type = type_from_cuda(p->a.type);
+    config->b_type = type_from_cuda(p->b.type);
     config->c_type = type_from_cuda(p->d.type);
+    pumice_type single = is_complex(config->type) ? PUMICE_C32 : PUMICE_F32;
+    pumice_type twice = is_complex(config->type) ? PUMICE_C64 : PUMICE_F64;
     switch (p->compute_type) {
     case CUBLAS_COMPUTE_16F: config->scalar_type = PUMICE_F16; break;
-    case CUBLAS_COMPUTE_32F: config->scalar_type = PUMICE_F32; break;
-    case CUBLAS_COMPUTE_64F: config->scalar_type = PUMICE_F64; break;
+    case CUBLAS_COMPUTE_32F: config->scalar_type = single; break;
+    case CUBLAS_COMPUTE_64F: config->scalar_type = twice; break;
+    case CUBLAS_COMPUTE_32I: config->scalar_type = PUMICE_I32; break;
     case CUBLAS_COMPUTE_32F_FAST_16F:
     case CUBLAS_COMPUTE_32F_FAST_16BF:
     case CUBLAS_COMPUTE_32F_FAST_TF32:
-        config->scalar_type = PUMICE_F32;
+        config->scalar_type = single;
         config->precision = PUMICE_ALLOW_TF32;
         break;
     default: return false;
     }
     return (unsigned)p->operation_a <= CUBLAS_OP_C && (unsigned)p->operation_b <= CUBLAS_OP_C &&
-           p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(config) &&
-           sizes_are_valid(p, config, 1) && !product_is_empty(p) && p->alpha && p->beta &&
-           p->a.data && p->b.data && p->c.data && p->d.data;
+           p->c.type == p->d.type && types_are_served(config) && sizes_are_valid(p, config, 1) &&
+           !product_is_empty(p) && p->alpha && p->beta && p->a.data && p->b.data && p->d.data;
 }
 
 static void explain_once(const char *routine)
@@ -147,7 +160,7 @@ EXPORTED int cudaStreamDestroy(void *stream)
 #define MATRICES                                                                                   \
     .a = {a, a_type, lda}, .b = {b, b_type, ldb}, .c = {c, c_type, ldc}, .d = {c, c_type, ldc}
 
-#define SGEMM_EX(name, integer)                                                                    \
+#define SINGLE_EX(name, integer)                                                                   \
     ROUTINE(name, (OPERANDS(integer)), (OPERAND_ARGUMENTS),                                        \
             MATRICES, .compute_type = CUBLAS_COMPUTE_32F, .count = 1)
 
@@ -184,7 +197,14 @@ GEMM_STRIDED(cublasSgemmStridedBatched, int32_t, CUDA_R_32F, CUBLAS_COMPUTE_32F)
 GEMM(cublasDgemm_v2, int32_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
 GEMM_BATCHED(cublasDgemmBatched, int32_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
 GEMM_STRIDED(cublasDgemmStridedBatched, int32_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
-SGEMM_EX(cublasSgemmEx, int32_t)
+GEMM(cublasCgemm_v2, int32_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM_BATCHED(cublasCgemmBatched, int32_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM_STRIDED(cublasCgemmStridedBatched, int32_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM(cublasZgemm_v2, int32_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+GEMM_BATCHED(cublasZgemmBatched, int32_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+GEMM_STRIDED(cublasZgemmStridedBatched, int32_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+SINGLE_EX(cublasSgemmEx, int32_t)
+SINGLE_EX(cublasCgemmEx, int32_t)
 GEMM_EX(cublasGemmEx, int32_t)
 GEMM_BATCHED_EX(cublasGemmBatchedEx, int32_t)
 GEMM_STRIDED_EX(cublasGemmStridedBatchedEx, int32_t)
@@ -198,7 +218,14 @@ GEMM_STRIDED(cublasSgemmStridedBatched_64, int64_t, CUDA_R_32F, CUBLAS_COMPUTE_3
 GEMM(cublasDgemm_v2_64, int64_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
 GEMM_BATCHED(cublasDgemmBatched_64, int64_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
 GEMM_STRIDED(cublasDgemmStridedBatched_64, int64_t, CUDA_R_64F, CUBLAS_COMPUTE_64F)
-SGEMM_EX(cublasSgemmEx_64, int64_t)
+GEMM(cublasCgemm_v2_64, int64_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM_BATCHED(cublasCgemmBatched_64, int64_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM_STRIDED(cublasCgemmStridedBatched_64, int64_t, CUDA_C_32F, CUBLAS_COMPUTE_32F)
+GEMM(cublasZgemm_v2_64, int64_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+GEMM_BATCHED(cublasZgemmBatched_64, int64_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+GEMM_STRIDED(cublasZgemmStridedBatched_64, int64_t, CUDA_C_64F, CUBLAS_COMPUTE_64F)
+SINGLE_EX(cublasSgemmEx_64, int64_t)
+SINGLE_EX(cublasCgemmEx_64, int64_t)
 GEMM_EX(cublasGemmEx_64, int64_t)
 GEMM_BATCHED_EX(cublasGemmBatchedEx_64, int64_t)
 GEMM_STRIDED_EX(cublasGemmStridedBatchedEx_64, int64_t)

@@ -1,8 +1,10 @@
-/* cublasLtMatmul, through which PyTorch sends a product that has a bias. Its descriptors are
- * opaque, and are read with cuBLASLt's own calls. The numbers are those of cublasLt.h. */
+/* cublasLtMatmul, through which PyTorch sends a product that has a bias or 8-bit operands. Its
+ * descriptors are opaque, and are read with cuBLASLt's own calls. The numbers are those of
+ * cublasLt.h. */
 #include "compat/layers/cublas.h"
 #include "compat/layers/routines.h"
 #include "compat/layers/util.h"
+#include "pumice/detail/type_table.h"
 
 #define LIBRARY "libcublasLt"
 
@@ -14,6 +16,7 @@ enum {
     LAYOUT_LD = 4,
     LAYOUT_BATCH_COUNT = 5,
     LAYOUT_STRIDED_BATCH_OFFSET = 6,
+    LAYOUT_PLANE_OFFSET = 7,
     LAYOUT_BATCH_MODE = 8,
 };
 
@@ -34,10 +37,15 @@ enum {
     DESC_D_SCALE_POINTER = 20,
     DESC_AMAX_D_POINTER = 21,
     DESC_BIAS_DATA_TYPE = 26,
+    DESC_A_SCALE_MODE = 31,
+    DESC_B_SCALE_MODE = 32,
+    DESC_D_OUT_SCALE_POINTER = 36,
 };
 
+enum { SCALE_SCALAR = 0, SCALE_OUTER_VECTOR = 3, SCALE_VECTOR_128 = 4, SCALE_BLOCK_128X128 = 5 };
+
 enum { EPILOGUE_DEFAULT = 1, EPILOGUE_RELU = 2, EPILOGUE_BIAS = 4, EPILOGUE_GELU = 32 };
-enum { FILL_MODE_FULL = 2, BIAS_TYPE_OF_D = -1 };
+enum { FILL_MODE_FULL = 2, USUAL_BIAS_TYPE = -1 };
 
 /* Each leaves `value` as it is, and gives false, if the library does not know the attribute. */
 static bool get_of_layout(void *layout, int attribute, void *value, size_t bytes)
@@ -59,14 +67,18 @@ struct extent {
     int32_t count;
 };
 
-/* False unless the matrix is stored by columns, in a strided batch. */
+/* False unless the matrix is stored by columns, in a strided batch, with any complex parts
+ * interleaved. */
 static bool read_layout(void *layout, bool transposed, struct matrix *matrix, struct extent *extent)
 {
     int32_t order = 0, batch_mode = 0;
+    int64_t plane_offset = 0;
     if (!layout)
         return false;
     get_of_layout(layout, LAYOUT_BATCH_MODE, &batch_mode, sizeof batch_mode);
+    get_of_layout(layout, LAYOUT_PLANE_OFFSET, &plane_offset, sizeof plane_offset);
     return get_of_layout(layout, LAYOUT_ORDER, &order, sizeof order) && !order && !batch_mode &&
+           !plane_offset &&
            get_of_layout(layout, LAYOUT_TYPE, &matrix->type, sizeof matrix->type) &&
            get_of_layout(layout, LAYOUT_LD, &matrix->ld, sizeof matrix->ld) &&
            get_of_layout(layout, LAYOUT_STRIDED_BATCH_OFFSET, &matrix->step, sizeof matrix->step) &&
@@ -97,7 +109,7 @@ static bool read_layouts(void *const layouts[4], struct product *p)
 /* False if the descriptor asks for anything that Pumice would leave out. */
 static bool is_plain(void *operation)
 {
-    static const int pointers[] = {DESC_A_SCALE_POINTER, DESC_B_SCALE_POINTER, DESC_C_SCALE_POINTER,
+    static const int pointers[] = {DESC_C_SCALE_POINTER, DESC_D_OUT_SCALE_POINTER,
                                    DESC_D_SCALE_POINTER, DESC_AMAX_D_POINTER};
     uintptr_t pointer = 0;
     for (int i = 0; i < COUNT_OF(pointers) && !pointer; i++)
@@ -108,14 +120,57 @@ static bool is_plain(void *operation)
     return !pointer && !transpose_c && fill_mode == FILL_MODE_FULL;
 }
 
+/* Scales by blocks are defined for an operand that is contiguous along k. Those for each line and
+ * 128 k lie line after line, and the others k after k, padded to a multiple of four. */
+static bool lay_out_scale(int32_t mode, const struct product *p, int64_t lines, bool k_major,
+                          pumice_gemm_scale *scale)
+{
+    enum { BLOCK = 128 };
+    switch (mode) {
+    case SCALE_SCALAR:       return true;
+    case SCALE_OUTER_VECTOR: scale->lines = 1; return p->count == 1;
+    case SCALE_VECTOR_128:
+        scale->lines = 1, scale->depth = BLOCK;
+        scale->line_stride = 1, scale->depth_stride = lines;
+        return p->count == 1 && k_major && lines % 4 == 0;
+    case SCALE_BLOCK_128X128:
+        scale->lines = scale->depth = BLOCK;
+        scale->line_stride = ((p->k + BLOCK - 1) / BLOCK + 3) / 4 * 4, scale->depth_stride = 1;
+        return p->count == 1 && k_major;
+    default: return false;
+    }
+}
+
+/* Only fp8 operands have scales. */
+static bool read_scales(void *operation, const struct config *config, struct product *p)
+{
+    for (int of_b = 0; of_b < 2; of_b++) {
+        pumice_gemm_scale *scale = of_b ? &p->b_scale : &p->a_scale;
+        int32_t mode = SCALE_SCALAR;
+        scale->size = sizeof *scale;
+        get_of_operation(operation, of_b ? DESC_B_SCALE_POINTER : DESC_A_SCALE_POINTER,
+                         (void *)&scale->data, sizeof scale->data);
+        get_of_operation(operation, of_b ? DESC_B_SCALE_MODE : DESC_A_SCALE_MODE, &mode,
+                         sizeof mode);
+        bool k_major = of_b ? !config->transpose_b : config->transpose_a;
+        if (scale->data ? !is_fp8(config->type) ||
+                              !lay_out_scale(mode, p, of_b ? p->n : p->m, k_major, scale)
+                        : mode != SCALE_SCALAR)
+            return false;
+    }
+    return true;
+}
+
+/* By default the bias is of D's type, but for fp8 into f32, where it is bf16. */
 static bool read_bias(void *operation, struct product *p)
 {
-    int32_t type = BIAS_TYPE_OF_D;
+    bool is_bf16 = is_fp8(type_from_cuda(p->a.type)) && p->d.type == CUDA_R_32F;
+    int32_t type = USUAL_BIAS_TYPE;
     int64_t step = 0;
     get_of_operation(operation, DESC_BIAS_DATA_TYPE, &type, sizeof type);
     get_of_operation(operation, DESC_BIAS_BATCH_STRIDE, &step, sizeof step);
     return get_of_operation(operation, DESC_BIAS_POINTER, (void *)&p->bias, sizeof p->bias) &&
-           p->bias && !step && (type == BIAS_TYPE_OF_D || type == p->d.type);
+           p->bias && !step && (type == USUAL_BIAS_TYPE ? !is_bf16 : type == p->d.type);
 }
 
 static bool read_epilogue(void *operation, struct product *p)
@@ -150,7 +205,9 @@ static bool serve(void *operation, void *const layouts[4], struct product *p, vo
     return (config.scalars_on_device || pointer_mode == CUBLAS_POINTER_MODE_HOST) &&
            read_layouts(layouts, p) && cublas_interpret(p, &config) &&
            config.scalar_type == type_from_cuda(scale_type) && is_plain(operation) &&
-           read_epilogue(operation, p) && cublas_run(p, &config);
+           (p->c.data || (!config.scalars_on_device && scalar_is(&config, p->beta, 0))) &&
+           read_scales(operation, &config, p) && read_epilogue(operation, p) &&
+           cublas_run(p, &config);
 }
 
 #define MATMUL_PARAMETERS                                                                     \

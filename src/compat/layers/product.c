@@ -11,11 +11,16 @@
 bool types_are_served(const struct config *config)
 {
     pumice_type type = config->type, c_type = config->c_type, scalar_type = config->scalar_type;
+    if (is_fp8(type))
+        return is_fp8(config->b_type) && is_float_or_half(c_type) && scalar_type == PUMICE_F32;
+    if (config->b_type != type)
+        return false;
+    if (type == PUMICE_I8)
+        return c_type == scalar_type && (c_type == PUMICE_I32 || c_type == PUMICE_F32);
     if (type == PUMICE_F16 && scalar_type == PUMICE_F16)
         return c_type == type;
     pumice_type accumulator = type_info(type).accumulator;
-    return is_plain_float(type) && scalar_type == accumulator &&
-           (c_type == type || c_type == accumulator);
+    return accumulator && scalar_type == accumulator && (c_type == type || c_type == accumulator);
 }
 
 bool sizes_are_valid(const struct product *p, const struct config *config, int64_t least_ld)
@@ -29,25 +34,35 @@ bool sizes_are_valid(const struct product *p, const struct config *config, int64
 
 /* ---- Scalars ---- */
 
-static double value_of(const void *scalar, pumice_type type)
+static struct scalar value_of(const void *scalar, pumice_type type)
 {
+    const float *floats = scalar;
+    const double *doubles = scalar;
     switch (type) {
-    case PUMICE_F16:       return pumice_f16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_BF16:      return pumice_bf16_to_float(*(const uint16_t *)scalar);
-    case PUMICE_F32:       return *(const float *)scalar;
-    case PUMICE_F64:       return *(const double *)scalar;
-    case NOT_PLAIN_FLOATS: break;
+    case PUMICE_F16:          return (struct scalar){pumice_f16_to_float(*(const uint16_t *)scalar)};
+    case PUMICE_F32:          return (struct scalar){floats[0]};
+    case PUMICE_F64:          return (struct scalar){doubles[0]};
+    case PUMICE_I32:          return (struct scalar){*(const int32_t *)scalar};
+    case PUMICE_C32:          return (struct scalar){floats[0], floats[1]};
+    case PUMICE_C64:          return (struct scalar){doubles[0], doubles[1]};
+    case PUMICE_DEFAULT_TYPE:
+    case PUMICE_BF16:
+    case PUMICE_I64:
+    case PUMICE_U8:
+    case PUMICE_I8:
+    case FP8_TYPES:           break; /* no product is computed in these */
     }
-    return NAN;
+    return (struct scalar){NAN};
 }
 
-pumice_status scalar_read(const struct config *config, const void *scalar, double *value)
+pumice_status scalar_read(const struct config *config, const void *scalar, struct scalar *value)
 {
     union {
         uint16_t f16;
-        float f32;
-        double f64;
-    } copy = {0};
+        int32_t i32;
+        float floats[2];
+        double doubles[2];
+    } copy = {.doubles = {0}};
     if (config->scalars_on_device) {
         struct stream *stream;
         TRY(stream_find(config->device, config->stream, &stream));
@@ -59,15 +74,22 @@ pumice_status scalar_read(const struct config *config, const void *scalar, doubl
     return PUMICE_OK;
 }
 
+bool scalar_is(const struct config *config, const void *scalar, double wanted)
+{
+    struct scalar value;
+    return scalar && scalar_read(config, scalar, &value) == PUMICE_OK && value.re == wanted &&
+           value.im == 0;
+}
+
 /* The scalar of a term that has no matrices is zero. Others stay on the device if they are there,
  * so that nothing waits. */
-static void set_scalar(const struct config *config, const void *scalar, bool has_matrices,
-                       double *on_host, const void **on_device)
+static struct scalar pass_scalar(const struct config *config, const void *scalar, bool has_matrices,
+                                 const void **on_device)
 {
-    if (has_matrices && config->scalars_on_device)
-        *on_device = scalar;
-    else if (has_matrices)
-        *on_host = value_of(scalar, config->scalar_type);
+    if (has_matrices && !config->scalars_on_device)
+        return value_of(scalar, config->scalar_type);
+    *on_device = has_matrices ? scalar : NULL;
+    return (struct scalar){0};
 }
 
 /* ---- Out of place: Pumice adds to its result, so D starts as a copy of C ---- */
@@ -124,7 +146,8 @@ static pumice_status copy_c_to_d(pumice_queue *queue, const struct product *p, p
 /* ---- Running ---- */
 
 /* Under graph capture, or with memory full, there may be no scratch to be had. A kernel that is
- * asked for by name does not split k, which is what most scratch is for, but can be far slower. */
+ * asked for by name does not split k, which is what most scratch is for, but can be far slower. So
+ * can the one that multiplies complex matrices with no copies. */
 static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bool no_fallback)
 {
     pumice_status status = pumice_gemm(queue, &params);
@@ -132,7 +155,7 @@ static pumice_status multiply(pumice_queue *queue, pumice_gemm_params params, bo
         return status;
     pumice_plan plan = {sizeof plan};
     TRY(pumice_gemm_plan(queue, &params, &plan));
-    params.kernel = plan.kernel;
+    params.kernel = is_complex(params.type) ? "complex-direct" : plan.kernel;
     return pumice_gemm(queue, &params);
 }
 
@@ -149,7 +172,7 @@ static pumice_status multiply_batch(pumice_queue *queue, const struct product *p
     }
     for (int64_t i = 0; i < p->count; i++) {
         params.a = member(&p->b, i, params.type);
-        params.b = member(&p->a, i, params.type);
+        params.b = member(&p->a, i, params.b_type);
         params.c = member(&p->d, i, params.c_type);
         TRY(multiply(queue, params, no_fallback));
     }
@@ -159,13 +182,12 @@ static pumice_status multiply_batch(pumice_queue *queue, const struct product *p
 /* Pumice is given the transposed product, by rows, which puts the bias along its columns. */
 pumice_status product_run(const struct product *p, const struct config *config)
 {
-    double alpha = 0;
     pumice_gemm_params params = {
         .size = sizeof params,
         .m = p->n,
         .n = p->m,
         .k = p->k,
-        .type = config->type,
+        .type = config->b_type,
         .c_type = config->c_type,
         .transpose_a = config->transpose_b,
         .transpose_b = config->transpose_a,
@@ -175,19 +197,26 @@ pumice_status product_run(const struct product *p, const struct config *config)
         .lda = p->b.ld,
         .ldb = p->a.ld,
         .ldc = p->d.ld,
-        .alpha = &alpha,
         .bias = p->bias,
         .activation = p->activation,
         .precision = config->precision,
         .scalar_type = config->scalar_type,
+        .a_scale = p->b_scale.data ? &p->b_scale : NULL,
+        .b_scale = p->a_scale.data ? &p->a_scale : NULL,
+        .b_type = config->type,
+        .conjugate_a = config->conjugate_b,
+        .conjugate_b = config->conjugate_a,
     };
-    set_scalar(config, p->alpha, p->k && p->a.data && p->b.data, &alpha, &params.device_alpha);
-    set_scalar(config, p->beta, p->c.data != NULL, &params.beta, &params.device_beta);
+    struct scalar alpha =
+        pass_scalar(config, p->alpha, p->k && p->a.data && p->b.data, &params.device_alpha);
+    struct scalar beta = pass_scalar(config, p->beta, p->c.data != NULL, &params.device_beta);
+    params.alpha = &alpha.re, params.alpha_imaginary = alpha.im;
+    params.beta = beta.re, params.beta_imaginary = beta.im;
 
     struct stream *stream;
     TRY(stream_find(config->device, config->stream, &stream));
     bool in_place = p->c.data == p->d.data && (p->count == 1 || p->c.step == p->d.step);
-    if (!in_place && (params.beta != 0 || params.device_beta))
+    if (!in_place && (beta.re != 0 || beta.im != 0 || params.device_beta))
         TRY(copy_c_to_d(stream->queue, p, config->c_type));
     TRY(multiply_batch(stream->queue, p, params, config->no_fallback));
     stream_trim(stream);

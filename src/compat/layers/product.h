@@ -25,12 +25,14 @@ struct product {
     uint32_t flags;
     const void *bias; /* a value for each row */
     pumice_activation activation;
+    pumice_gemm_scale a_scale, b_scale; /* each counts if it has `data` */
 };
 
 /* The vendor's numbers and the state of its handle, in Pumice's terms. */
 struct config {
     bool transpose_a, transpose_b;
-    pumice_type type, c_type, scalar_type;
+    pumice_type type, b_type, c_type, scalar_type;
+    bool conjugate_a, conjugate_b;
     pumice_precision precision;
     bool scalars_on_device;
     bool no_fallback; /* the vendor's library may lack the chip, so slow is better than failing */
@@ -38,7 +40,7 @@ struct config {
     void *stream;
 };
 
-/* Whether Pumice has kernels for the config's three types. */
+/* Whether Pumice has kernels for the config's four types. */
 bool types_are_served(const struct config *config);
 
 /* Whether no size is negative, and each leading dimension spans its columns and is `least_ld` or
@@ -50,8 +52,15 @@ static inline bool product_is_empty(const struct product *product)
     return !product->m || !product->n || !product->count;
 }
 
+struct scalar {
+    double re, im;
+};
+
 /* Reads alpha or beta. If it is on the device, this waits for the stream. */
-pumice_status scalar_read(const struct config *config, const void *scalar, double *value);
+pumice_status scalar_read(const struct config *config, const void *scalar, struct scalar *value);
+
+/* Whether the scalar is there, with that value. This may wait, too. */
+bool scalar_is(const struct config *config, const void *scalar, double wanted);
 
 /* Enqueues a product with valid sizes. A NULL matrix must be one that is not read. */
 pumice_status product_run(const struct product *product, const struct config *config);

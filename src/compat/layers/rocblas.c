@@ -1,4 +1,4 @@
-/* libpumice_rocblas: rocBLAS's real GEMM routines, served by Pumice.
+/* libpumice_rocblas: rocBLAS's GEMM and GEMV routines, served by Pumice.
  *
  * Handles stay the real library's, which makes them on any chip. Its GEMM routines abort on a chip
  * that it lacks, so on a served device every answer is given here, after rocBLAS's checks in
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compat/layers/gemv.h"
 #include "compat/layers/routines.h"
 #include "compat/layers/streams.h"
 #include "compat/layers/util.h"
@@ -25,9 +26,23 @@ enum {
     CONTINUE = 12,
 };
 enum { OPERATION_NONE = 111, OPERATION_CONJUGATE_TRANSPOSE = 113 };
-enum { F16_R = 150, F32_R = 151, F64_R = 152, BF16_R = 168 };
+enum {
+    F16_R = 150,
+    F32_R = 151,
+    F64_R = 152,
+    F32_C = 154,
+    F64_C = 155,
+    I8_R = 160,
+    I32_R = 162,
+    BF16_R = 168
+};
 enum { POINTER_MODE_DEVICE = 1 };
-enum { FLAG_FP16_ALT_IMPL = 4, FLAG_CHECK_SOLUTION_INDEX = 8, FLAG_FP16_ALT_IMPL_RNZ = 16 };
+enum {
+    FLAG_PACK_INT8X4 = 1,
+    FLAG_FP16_ALT_IMPL = 4,
+    FLAG_CHECK_SOLUTION_INDEX = 8,
+    FLAG_FP16_ALT_IMPL_RNZ = 16
+};
 
 /* ---- Which devices are served ---- */
 
@@ -115,6 +130,10 @@ static pumice_type type_from_rocblas(int type)
     case BF16_R: return PUMICE_BF16;
     case F32_R:  return PUMICE_F32;
     case F64_R:  return PUMICE_F64;
+    case F32_C:  return PUMICE_C32;
+    case F64_C:  return PUMICE_C64;
+    case I8_R:   return PUMICE_I8;
+    case I32_R:  return PUMICE_I32;
     default:     return PUMICE_DEFAULT_TYPE;
     }
 }
@@ -128,13 +147,22 @@ static const char *name_of_type(int type)
     return known ? names[type - F16_R] : "an unknown type";
 }
 
+/* Before ROCm 6 this flag says that each four k of a line lie together. They do anyway in a
+ * transposed A, and in a B that is not. */
+static bool is_packed(const struct product *p)
+{
+    return p->a.type == I8_R && p->flags & FLAG_PACK_INT8X4 &&
+           (p->operation_a == OPERATION_NONE || p->operation_b != OPERATION_NONE);
+}
+
 static int refuse_types(const struct product *p)
 {
     fprintf(stderr,
             "libpumice_rocblas: %s: neither rocBLAS nor Pumice has kernels on this GPU for "
-            "A in %s, B in %s, C in %s and D in %s, computed in %s\n",
+            "A in %s, B in %s, C in %s and D in %s, computed in %s%s\n",
             p->routine, name_of_type(p->a.type), name_of_type(p->b.type), name_of_type(p->c.type),
-            name_of_type(p->d.type), name_of_type(p->compute_type));
+            name_of_type(p->d.type), name_of_type(p->compute_type),
+            is_packed(p) ? ", with rocblas_gemm_flags_pack_int8x4" : "");
     return NOT_IMPLEMENTED;
 }
 
@@ -154,11 +182,14 @@ static int check_sizes(const struct product *p, const struct config *config)
     return product_is_empty(p) ? SUCCESS : CONTINUE;
 }
 
-/* Whether the scalar is there, with that value. */
-static bool scalar_is(const struct config *config, const void *scalar, double wanted)
+static int check_gemv_sizes(const struct gemv *call)
 {
-    double value;
-    return scalar && scalar_read(config, scalar, &value) == PUMICE_OK && value == wanted;
+    if (!is_operation(call->operation))
+        return INVALID_VALUE;
+    if (call->m < 0 || call->n < 0 || call->a.ld < MAX(call->m, 1) || !call->x.ld || !call->y.ld ||
+        call->count < 0)
+        return INVALID_SIZE;
+    return call->m && call->n && call->count ? CONTINUE : SUCCESS;
 }
 
 /* A scalar on the device is read only when a NULL makes its value matter. */
@@ -203,9 +234,9 @@ static pumice_precision precision_of(const struct gpu *gpu, const struct product
     return keeps ? PUMICE_KEEP_SUBNORMALS : PUMICE_FULL_PRECISION;
 }
 
-static int run(const struct gpu *gpu, const struct product *p, const struct config *config)
+/* The routine's status, from that of running its product. */
+static int conclude(const struct gpu *gpu, const struct product *p, pumice_status status)
 {
-    pumice_status status = product_run(p, config);
     if (status == PUMICE_OK)
         return SUCCESS;
     fprintf(stderr, "libpumice_rocblas: %s%s: %s\n", p->routine,
@@ -217,25 +248,43 @@ static int run(const struct gpu *gpu, const struct product *p, const struct conf
                                                : INTERNAL_ERROR;
 }
 
+static struct config config_of(const struct product *p)
+{
+    return (struct config){.type = type_from_rocblas(p->a.type),
+                           .b_type = type_from_rocblas(p->b.type),
+                           .c_type = type_from_rocblas(p->d.type),
+                           .scalar_type = type_from_rocblas(p->compute_type),
+                           .no_fallback = true};
+}
+
+/* Completes the config. Gives the routine's status, or CONTINUE. */
+static int read_handle(const struct gpu *gpu, const struct product *p, struct config *config)
+{
+    int pointer_mode;
+    if (CALL(LIBRARY, rocblas_get_stream, (void *, void **), (p->handle, &config->stream)) ||
+        CALL(LIBRARY, rocblas_get_pointer_mode, (void *, int *), (p->handle, &pointer_mode)))
+        return FORWARD;
+    config->device = gpu->device;
+    config->precision = precision_of(gpu, p);
+    config->scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
+    return is_size_query(p->handle) ? SIZE_UNCHANGED : CONTINUE; /* its workspace is not used */
+}
+
 static int serve(struct product *p)
 {
     const struct gpu *gpu = p->handle ? served_gpu() : NULL;
-    struct config config = {p->operation_a != OPERATION_NONE,   p->operation_b != OPERATION_NONE,
-                            type_from_rocblas(p->a.type),       type_from_rocblas(p->d.type),
-                            type_from_rocblas(p->compute_type), .no_fallback = true};
-    bool served = p->a.type == p->b.type && p->c.type == p->d.type && types_are_served(&config);
-    int pointer_mode;
-    if (!gpu || (!served && !gpu->lacking) ||
-        CALL(LIBRARY, rocblas_get_stream, (void *, void **), (p->handle, &config.stream)) ||
-        CALL(LIBRARY, rocblas_get_pointer_mode, (void *, int *), (p->handle, &pointer_mode)))
+    struct config config = config_of(p);
+    config.transpose_a = p->operation_a != OPERATION_NONE;
+    config.transpose_b = p->operation_b != OPERATION_NONE;
+    config.conjugate_a = p->operation_a == OPERATION_CONJUGATE_TRANSPOSE;
+    config.conjugate_b = p->operation_b == OPERATION_CONJUGATE_TRANSPOSE;
+    bool served = p->c.type == p->d.type && types_are_served(&config) && !is_packed(p);
+    if (!gpu || (!served && !gpu->lacking))
         return FORWARD;
-    config.device = gpu->device;
-    config.precision = precision_of(gpu, p);
-    config.scalars_on_device = pointer_mode == POINTER_MODE_DEVICE;
-    if (is_size_query(p->handle))
-        return SIZE_UNCHANGED; /* the handle's workspace is not used */
 
-    int status = check_sizes(p, &config);
+    int status = read_handle(gpu, p, &config);
+    if (status == CONTINUE)
+        status = check_sizes(p, &config);
     if (status == CONTINUE && config.scalar_type)
         status = check_pointers(p, &config);
     if (status == CONTINUE)
@@ -245,7 +294,26 @@ static int serve(struct product *p)
     if (!served)
         return refuse_types(p);
     /* That flag asks only whether a solution index is good, and here any will do. */
-    return p->flags & FLAG_CHECK_SOLUTION_INDEX ? SUCCESS : run(gpu, p, &config);
+    return p->flags & FLAG_CHECK_SOLUTION_INDEX ? SUCCESS
+                                                : conclude(gpu, p, product_run(p, &config));
+}
+
+static int serve_gemv(const struct gemv *call)
+{
+    const struct gpu *gpu = call->handle ? served_gpu() : NULL;
+    if (!gpu)
+        return FORWARD;
+    bool transposed = call->operation != OPERATION_NONE;
+    struct product p = gemv_as_product(call, transposed);
+    struct config config = config_of(&p);
+    config.transpose_b = !transposed;
+    config.conjugate_b = call->operation == OPERATION_CONJUGATE_TRANSPOSE;
+    int status = read_handle(gpu, &p, &config);
+    if (status == CONTINUE)
+        status = check_gemv_sizes(call);
+    if (status == CONTINUE)
+        status = check_pointers(&p, &config);
+    return status == CONTINUE ? conclude(gpu, &p, gemv_run(&p, &config)) : status;
 }
 
 /* All that the real one does is load Tensile's kernels for the thread's device. */
@@ -299,6 +367,39 @@ EXPORTED int hipStreamDestroy(void *stream)
              c, c_type, ldc, c_step, d, d_type, ldd, d_step, count, CHOICE_ARGUMENTS),             \
             .a = {a, a_type, lda, a_step}, .b = {b, b_type, ldb, b_step},                          \
             .c = {c, c_type, ldc, c_step}, .d = {d, d_type, ldd, d_step}, CHOSEN, .count = count)
+
+#define GEMV_ROUTINE(name, integer, parameters, arguments, ...)                                    \
+    EXPORTED int name(void *handle, int operation, integer m, integer n, SPREAD parameters)        \
+    {                                                                                              \
+        int status = serve_gemv(&(struct gemv){#name, handle, operation, m, n, alpha, beta,        \
+                                               __VA_ARGS__});                                      \
+        return status != FORWARD ? status                                                          \
+             : CALL(LIBRARY, name, (void *, int, integer, integer, SPREAD parameters),             \
+                    (handle, operation, m, n, SPREAD arguments));                                  \
+    }
+#define SPREAD(...) __VA_ARGS__
+
+#define GEMV(name, integer, type)                                                                  \
+    GEMV_ROUTINE(name, integer,                                                                    \
+                 (const void *alpha, const void *a, integer lda, const void *x, integer incx,      \
+                  const void *beta, void *y, integer incy),                                        \
+                 (alpha, a, lda, x, incx, beta, y, incy),                                          \
+                 {a, type, lda}, {x, type, incx}, {y, type, incy}, .count = 1)
+
+#define GEMV_BATCHED(name, integer, type)                                                          \
+    GEMV_ROUTINE(name, integer,                                                                    \
+                 (const void *alpha, const void *a, integer lda, const void *x, integer incx,      \
+                  const void *beta, void *y, integer incy, integer count),                         \
+                 (alpha, a, lda, x, incx, beta, y, incy, count),                                   \
+                 {a, type, lda}, {x, type, incx}, {y, type, incy}, count, .indirect = true)
+
+#define GEMV_STRIDED(name, integer, type)                                                          \
+    GEMV_ROUTINE(name, integer,                                                                    \
+                 (const void *alpha, const void *a, integer lda, int64_t a_step,                   \
+                  const void *x, integer incx, int64_t x_step, const void *beta,                   \
+                  void *y, integer incy, int64_t y_step, integer count),                           \
+                 (alpha, a, lda, a_step, x, incx, x_step, beta, y, incy, y_step, count),           \
+                 {a, type, lda, a_step}, {x, type, incx, x_step}, {y, type, incy, y_step}, count)
 /* clang-format on */
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -311,6 +412,12 @@ GEMM_STRIDED(rocblas_sgemm_strided_batched, int32_t, F32_R, F32_R)
 GEMM(rocblas_dgemm, int32_t, F64_R, F64_R)
 GEMM_BATCHED(rocblas_dgemm_batched, int32_t, F64_R, F64_R)
 GEMM_STRIDED(rocblas_dgemm_strided_batched, int32_t, F64_R, F64_R)
+GEMM(rocblas_cgemm, int32_t, F32_C, F32_C)
+GEMM_BATCHED(rocblas_cgemm_batched, int32_t, F32_C, F32_C)
+GEMM_STRIDED(rocblas_cgemm_strided_batched, int32_t, F32_C, F32_C)
+GEMM(rocblas_zgemm, int32_t, F64_C, F64_C)
+GEMM_BATCHED(rocblas_zgemm_batched, int32_t, F64_C, F64_C)
+GEMM_STRIDED(rocblas_zgemm_strided_batched, int32_t, F64_C, F64_C)
 GEMM_EX(rocblas_gemm_ex, int32_t)
 GEMM_BATCHED_EX(rocblas_gemm_batched_ex, int32_t)
 GEMM_STRIDED_EX(rocblas_gemm_strided_batched_ex, int32_t)
@@ -324,6 +431,38 @@ GEMM_STRIDED(rocblas_sgemm_strided_batched_64, int64_t, F32_R, F32_R)
 GEMM(rocblas_dgemm_64, int64_t, F64_R, F64_R)
 GEMM_BATCHED(rocblas_dgemm_batched_64, int64_t, F64_R, F64_R)
 GEMM_STRIDED(rocblas_dgemm_strided_batched_64, int64_t, F64_R, F64_R)
+GEMM(rocblas_cgemm_64, int64_t, F32_C, F32_C)
+GEMM_BATCHED(rocblas_cgemm_batched_64, int64_t, F32_C, F32_C)
+GEMM_STRIDED(rocblas_cgemm_strided_batched_64, int64_t, F32_C, F32_C)
+GEMM(rocblas_zgemm_64, int64_t, F64_C, F64_C)
+GEMM_BATCHED(rocblas_zgemm_batched_64, int64_t, F64_C, F64_C)
+GEMM_STRIDED(rocblas_zgemm_strided_batched_64, int64_t, F64_C, F64_C)
 GEMM_EX(rocblas_gemm_ex_64, int64_t)
 GEMM_BATCHED_EX(rocblas_gemm_batched_ex_64, int64_t)
 GEMM_STRIDED_EX(rocblas_gemm_strided_batched_ex_64, int64_t)
+
+GEMV(rocblas_sgemv, int32_t, F32_R)
+GEMV_BATCHED(rocblas_sgemv_batched, int32_t, F32_R)
+GEMV_STRIDED(rocblas_sgemv_strided_batched, int32_t, F32_R)
+GEMV(rocblas_dgemv, int32_t, F64_R)
+GEMV_BATCHED(rocblas_dgemv_batched, int32_t, F64_R)
+GEMV_STRIDED(rocblas_dgemv_strided_batched, int32_t, F64_R)
+GEMV(rocblas_cgemv, int32_t, F32_C)
+GEMV_BATCHED(rocblas_cgemv_batched, int32_t, F32_C)
+GEMV_STRIDED(rocblas_cgemv_strided_batched, int32_t, F32_C)
+GEMV(rocblas_zgemv, int32_t, F64_C)
+GEMV_BATCHED(rocblas_zgemv_batched, int32_t, F64_C)
+GEMV_STRIDED(rocblas_zgemv_strided_batched, int32_t, F64_C)
+
+GEMV(rocblas_sgemv_64, int64_t, F32_R)
+GEMV_BATCHED(rocblas_sgemv_batched_64, int64_t, F32_R)
+GEMV_STRIDED(rocblas_sgemv_strided_batched_64, int64_t, F32_R)
+GEMV(rocblas_dgemv_64, int64_t, F64_R)
+GEMV_BATCHED(rocblas_dgemv_batched_64, int64_t, F64_R)
+GEMV_STRIDED(rocblas_dgemv_strided_batched_64, int64_t, F64_R)
+GEMV(rocblas_cgemv_64, int64_t, F32_C)
+GEMV_BATCHED(rocblas_cgemv_batched_64, int64_t, F32_C)
+GEMV_STRIDED(rocblas_cgemv_strided_batched_64, int64_t, F32_C)
+GEMV(rocblas_zgemv_64, int64_t, F64_C)
+GEMV_BATCHED(rocblas_zgemv_batched_64, int64_t, F64_C)
+GEMV_STRIDED(rocblas_zgemv_strided_batched_64, int64_t, F64_C)

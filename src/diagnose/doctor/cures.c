@@ -112,9 +112,9 @@ static bool build_for_relative(struct diagnosis *diagnosis, const struct lack *l
 
 static bool offer_layer(struct diagnosis *diagnosis, const struct lack *lack)
 {
-    advice(diagnosis, "Pumice can do rocBLAS's and hipBLAS's real matrix products in its place:");
+    advice(diagnosis, "Pumice can do rocBLAS's and hipBLAS's matrix products in its place:");
     command(diagnosis, "#   pumice run -- PROGRAM");
-    advice(diagnosis, "That does not reach complex or integer products, nor the routines that use "
+    advice(diagnosis, "That does not reach the routines that use "
                       "Tensile from inside: trsm, trtri, trmm, symm, hemm, the syrk and herk "
                       "families, and much of rocSOLVER.");
     if (lack->beyond_rocblas.count)

@@ -114,10 +114,10 @@ void plan_layers(struct machine *machine, enum layer_use use, const char *folder
     if (use == LAYERS_NEVER || (use == LAYERS_AUTO && !chips.count))
         return;
     const char *reason = region_print(
-        region, "rocBLAS has no kernels for %s, so Pumice does its real matrix products there",
+        region, "rocBLAS has no kernels for %s, so Pumice does its matrix products there",
         strings_join(region, chips, ", "));
     if (use == LAYERS_ALWAYS) {
-        reason = "Pumice does rocBLAS's and cuBLAS's real matrix products, as you asked";
+        reason = "Pumice does rocBLAS's and cuBLAS's matrix products, as you asked";
         strings_add(region, &chips, "all");
         preload(region, plan, path_join(region, folder, "libpumice_cublas.so"), reason);
     }
