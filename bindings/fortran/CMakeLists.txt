@@ -1,7 +1,8 @@
 # The Fortran modules. A compiler reads only its own .mod files, so the libraries are static, and
 # this folder can be added to any project that has Pumice::pumice and, for MPI, Pumice::mpi.
 add_library(pumice_fortran STATIC pumice_c.f90 pumice_runtime.f90 pumice_views.f90 pumice_arrays.F90
-            pumice_bags.f90 pumice_openacc.f90 pumice_openmp.f90 pumice_ectrans.f90 pumice.f90)
+            pumice_shapes.f90 pumice_products.F90 pumice_bags.f90 pumice_openacc.f90 pumice_openmp.f90
+            pumice_ectrans.f90 pumice.f90)
 add_library(Pumice::fortran ALIAS pumice_fortran)
 target_link_libraries(pumice_fortran PUBLIC Pumice::pumice)
 target_include_directories(pumice_fortran PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)

@@ -1,5 +1,4 @@
-! The body of a module of calls on arrays of type ELEMENT. With GEMM_TYPE, which is C's
-! name for that type, it has GEMM too.
+! The body of a module of calls on arrays of type ELEMENT.
    use pumice_c
    use pumice_runtime
    use pumice_views
@@ -26,12 +25,6 @@
    interface matrix_of
       module procedure matrix_view
    end interface
-#ifdef GEMM_TYPE
-   public :: pumice_gemm
-   interface pumice_gemm
-      module procedure multiply_matrices, multiply_groups
-   end interface
-#endif
 
    ELEMENT, parameter :: zero = 0
    integer(i8), parameter :: element_bytes = storage_size(zero)/8
@@ -117,41 +110,4 @@ contains
       integer, intent(out), optional :: stat
       call conclude(fill(queue, array_view(to), c_loc(value)), stat)
    end subroutine
-
-#ifdef GEMM_TYPE
-   function scalars(alpha, beta)
-      ELEMENT, intent(in), optional :: alpha, beta
-      real(c_double) :: scalars(2)
-      scalars = [1, 0]
-      if (present(alpha)) scalars(1) = alpha
-      if (present(beta)) scalars(2) = beta
-   end function
-
-   subroutine multiply_matrices(queue, a, b, c, transpose_a, transpose_b, alpha, beta, stat, &
-                                batch_invariant)
-      type(pumice_queue), intent(in) :: queue
-      ELEMENT, intent(in), target :: a(:, :), b(:, :)
-      ELEMENT, intent(inout), target :: c(:, :)
-      logical, intent(in), optional :: transpose_a, transpose_b, batch_invariant
-      ELEMENT, intent(in), optional :: alpha, beta
-      integer, intent(out), optional :: stat
-      call conclude(multiply(queue, GEMM_TYPE, matrix_view(a), matrix_view(b), matrix_view(c), &
-                             transpose_a, transpose_b, batch_invariant, scalars(alpha, beta)), stat)
-   end subroutine
-
-   subroutine multiply_groups(queue, groups, a, b, c, transpose_a, transpose_b, alpha, beta, stat, &
-                                batch_invariant)
-      type(pumice_queue), intent(in) :: queue
-      type(pumice_gemm_group), intent(in), contiguous, target :: groups(:)
-      ELEMENT, intent(in), target :: a(..), b(..)
-      ELEMENT, intent(inout), target :: c(..)
-      logical, intent(in), optional :: transpose_a, transpose_b, batch_invariant
-      ELEMENT, intent(in), optional :: alpha, beta
-      integer, intent(out), optional :: stat
-      call conclude(multiply(queue, GEMM_TYPE, array_view(a), array_view(b), array_view(c), &
-                             transpose_a, transpose_b, batch_invariant, scalars(alpha, beta), &
-                             groups), stat)
-   end subroutine
-#endif
 #undef ELEMENT
-#undef GEMM_TYPE

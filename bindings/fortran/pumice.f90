@@ -7,9 +7,11 @@ module pumice
                        pumice_no_device, pumice_unsupported, pumice_timeout, pumice_file_error, &
                        pumice_driver_error, pumice_device_fault, pumice_last_error, &
                        pumice_set_last_error, pumice_reservation, pumice_arena_usage, &
-                       pumice_gemm_group
+                       pumice_gemm_group, pumice_i8, pumice_e4m3, pumice_e5m2, pumice_e4m3_fnuz, &
+                       pumice_e5m2_fnuz
    use pumice_runtime
-   use pumice_arrays, only: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill, pumice_gemm
+   use pumice_arrays, only: pumice_arena_get, pumice_copy, pumice_copy_2d, pumice_fill
+   use pumice_products
    use pumice_bags
    use pumice_openacc, only: pumice_map_openacc
    use pumice_openmp, only: pumice_map_openmp

@@ -2,13 +2,11 @@
 
 module pumice_real32
 #define ELEMENT real(c_float)
-#define GEMM_TYPE c_f32
 #include "arrays.inc"
 end module
 
 module pumice_real64
 #define ELEMENT real(c_double)
-#define GEMM_TYPE c_f64
 #include "arrays.inc"
 end module
 

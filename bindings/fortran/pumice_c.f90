@@ -13,8 +13,10 @@ module pumice_c
          pumice_driver_error, pumice_device_fault
    end enum
    enum, bind(c)
-      enumerator :: c_f32 = 1, c_f64 = 4, c_i32 = 5, c_i64 = 6, c_column_major = 1
-      enumerator :: c_batch_invariant = 1
+      enumerator :: c_f32 = 1, c_f64 = 4, c_i32 = 5, c_i64 = 6, pumice_i8 = 8, pumice_e4m3, &
+         pumice_e5m2, pumice_e4m3_fnuz, pumice_e5m2_fnuz, c_c32, c_c64
+      enumerator :: c_column_major = 1, c_batch_invariant = 1
+      enumerator :: c_ragged_m = 0, c_ragged_n, c_ragged_k
    end enum
 
    type, bind(c) :: c_device_info
@@ -64,6 +66,20 @@ module pumice_c
       integer(c_int64_t) :: a_offset = 0, b_offset = 0, c_offset = 0, bias_offset = 0
    end type
 
+   type, bind(c) :: c_gemm_scale
+      integer(c_size_t) :: size = 0
+      type(c_ptr) :: data = c_null_ptr
+      integer(c_int64_t) :: lines = 0, depth = 0, line_stride = 0, depth_stride = 0, step = 0
+   end type
+
+   type, bind(c) :: c_gemm_batch
+      integer(c_size_t) :: size = 0
+      integer(c_int64_t) :: count = 0, a_step = 0, b_step = 0, c_step = 0, bias_step = 0
+      logical(c_bool) :: indirect = .false.
+      type(c_ptr) :: ends = c_null_ptr
+      integer(c_int) :: ragged = c_ragged_m
+   end type
+
    type, bind(c) :: c_gemm_params
       integer(c_size_t) :: size = 0
       integer(c_int64_t) :: m = 0, n = 0, k = 0
@@ -82,6 +98,10 @@ module pumice_c
       type(c_ptr) :: device_alpha = c_null_ptr, device_beta = c_null_ptr
       integer(c_int) :: scalar_type = 0
       integer(c_int64_t) :: flags = 0
+      type(c_ptr) :: a_scale = c_null_ptr, b_scale = c_null_ptr
+      integer(c_int) :: b_type = 0
+      logical(c_bool) :: conjugate_a = .false., conjugate_b = .false.
+      real(c_double) :: alpha_imaginary = 0, beta_imaginary = 0
    end type
 
    type, bind(c) :: c_table

@@ -26,6 +26,7 @@ if(TARGET pumice_fortran)
   target_link_libraries(fortran_present_table PRIVATE fortran_checks)
 
   fortran_test(calls calls.f90)
+  fortran_test(products products.f90)
   fortran_test(ectrans ectrans.f90)
   fortran_test(mapping mapping.f90 fortran_present_table)
   foreach(model acc omp) # as if the compiler had that model's directives

@@ -9,7 +9,7 @@ from jobs import MI300A, built, checksum, is_sanitized, mpirun, on_standin
 from support import BUILD, ROOT, need_kernels, run
 
 
-@pytest.mark.parametrize("name", ["calls", "ectrans", "mapping", "openacc", "openmp"])
+@pytest.mark.parametrize("name", ["calls", "products", "ectrans", "mapping", "openacc", "openmp"])
 def test_a_program_passes(name):
     assert run(built(f"tests/fortran_{name}")).stdout.endswith("passed\n")
 
@@ -73,6 +73,7 @@ def test_the_modules_build_and_pass_with_flang():
     ectrans = [folder / f"ectrans/{kind}_allocator_mod.F90" for kind in ("growing", "buffered")]
     for program in (
         [tests / "calls.f90"],
+        [tests / "products.f90"],
         [tests / "ectrans.f90"],
         [table, tests / "mapping.f90"],
         ["-DACCGPU", "-D_OPENACC", table, *ectrans, tests / "ectrans_modules.F90"],
