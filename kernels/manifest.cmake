@@ -30,7 +30,8 @@ modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 12)
 modules(gemm_arrange gemm/arrange.c)
 modules(gemm_repack gemm/repack.c)
 modules(gemm_sum gemm/sum.c TYPE f16 bf16 f32 f64 i8)
-modules(gemm_complex gemm/complex/kernel.c TYPE f32 f64) # by the type of the parts
+modules(gemm_complex gemm/complex/kernel.c TYPE f32 BLOCKS 4) # by the type of the parts
+modules(gemm_complex gemm/complex/kernel.c TYPE f64)
 modules(gemm_transpose gemm/transpose.c TYPE f32 f16 i8 REQUIRES mma)
 
 set(hopper gemm/hopper/kernel.c REQUIRES wgmma THREADS 384 BLOCKS 1)

@@ -35,47 +35,77 @@ PUMICE_KERNEL(complex_finish, complex_finish_args, args)
     finish_element(work, TYPE, &epilogue, row, column, sum_at(args, TYPE, item, row, column));
 }
 
+enum { MOST_TOGETHER = TYPE == PUMICE_F32 ? 8 : 4 };
+
 struct strip {
     uint32_t item, top, column;
 };
 
-/* Adds every `sharers`th product, from the `first`. Rows past the end of A repeat its last. The
- * time goes in waiting for loads, so several k's are started before any is used. */
-PUMICE_INLINE void add_products(const complex_work *work, struct strip strip, const int rows,
-                                int64_t first, int64_t sharers, struct part_sums *sums)
-{
-    const int together = rows == 1 ? 4 : 2;
-    const void *a = matrix_of(&work->a, TYPE, work->indirect, strip.item);
-    const void *b = matrix_of(&work->b, TYPE, work->indirect, strip.item);
-    int64_t a_step = sharers * k_step(&work->a), b_step = sharers * k_step(&work->b);
-    int64_t a_at = first * k_step(&work->a), b_at = first * k_step(&work->b);
-    int64_t lines[DIRECT_ROWS];
-    b_at += strip.column * line_step(&work->b);
-    PUMICE_UNROLL
-    for (int i = 0; i < rows; i++)
-        lines[i] = (strip.top + i < work->m ? strip.top + i : work->m - 1) * line_step(&work->a);
+typedef const PUMICE_IN_GLOBAL char *address;
+typedef real pair __attribute__((ext_vector_type(2)));
 
-    int64_t k = first, aligned_k = holds_pairs(a, TYPE) && holds_pairs(b, TYPE) ? work->k : 0;
+PUMICE_INLINE struct number load(address from, const bool aligned)
+{
+    const PUMICE_IN_GLOBAL real *parts = (const PUMICE_IN_GLOBAL real *)from;
+    pair both = aligned ? *(const PUMICE_IN_GLOBAL pair *)from : (pair){parts[0], parts[1]};
+    return (struct number){both.x, both.y};
+}
+
+/* A thread's way along k, in bytes. */
+struct reader {
+    address a[DIRECT_ROWS], b;
+    int64_t a_step, b_step;
+    int64_t terms;
+};
+
+/* It takes every 2^bits th term, from the `first`. Rows past the end of A repeat its last. */
+PUMICE_INLINE struct reader reader_for(const complex_work *work, struct strip strip, const int rows,
+                                       int64_t first, uint32_t bits)
+{
+    const int64_t bytes = sizeof(pair);
+    address a = (address)matrix_of(&work->a, TYPE, work->indirect, strip.item);
+    address b = (address)matrix_of(&work->b, TYPE, work->indirect, strip.item);
+    struct reader reader = {
+        .b = b + (strip.column * line_step(&work->b) + first * k_step(&work->b)) * bytes,
+        .a_step = k_step(&work->a) * bytes << bits,
+        .b_step = k_step(&work->b) * bytes << bits,
+        .terms = ((work->k - 1 - first) >> bits) + 1};
+    PUMICE_UNROLL
+    for (int i = 0; i < rows; i++) {
+        int64_t row = strip.top + i < work->m ? strip.top + i : work->m - 1;
+        reader.a[i] = a + (row * line_step(&work->a) + first * k_step(&work->a)) * bytes;
+    }
+    return reader;
+}
+
+/* The time goes in waiting for loads, so those of `together` terms start before any is used. */
+PUMICE_INLINE void add_terms(struct reader *reader, const int rows, const int together,
+                             const bool aligned, struct part_sums *sums)
+{
     PUMICE_NO_UNROLL
-    for (; k + (together - 1) * sharers < aligned_k; k += together * sharers) {
-        struct number of_a[4][DIRECT_ROWS], of_b[4];
+    for (; reader->terms >= together; reader->terms -= together) {
+        struct number of_a[MOST_TOGETHER][DIRECT_ROWS], of_b[MOST_TOGETHER];
         PUMICE_UNROLL
-        for (int turn = 0; turn < together; turn++, a_at += a_step, b_at += b_step) {
-            of_b[turn] = aligned_number_at(b, TYPE, b_at);
+        for (int turn = 0; turn < together; turn++, reader->b += reader->b_step) {
+            of_b[turn] = load(reader->b, aligned);
             PUMICE_UNROLL
-            for (int i = 0; i < rows; i++)
-                of_a[turn][i] = aligned_number_at(a, TYPE, lines[i] + a_at);
+            for (int i = 0; i < rows; reader->a[i++] += reader->a_step)
+                of_a[turn][i] = load(reader->a[i], aligned);
         }
         PUMICE_UNROLL
         for (int i = 0; i < together * rows; i++)
             add_product(&sums[i % rows], of_a[i / rows][i % rows], of_b[i / rows]);
     }
-    PUMICE_NO_UNROLL
-    for (; k < work->k; k += sharers, a_at += a_step, b_at += b_step) {
-        PUMICE_UNROLL
-        for (int i = 0; i < rows; i++)
-            add_product(&sums[i], number_at(a, TYPE, lines[i] + a_at), number_at(b, TYPE, b_at));
+}
+
+PUMICE_INLINE void add_products(struct reader reader, const int rows, struct part_sums *sums)
+{
+    if (((uintptr_t)reader.a[0] | (uintptr_t)reader.b) % sizeof(pair) == 0) {
+        if (rows == 1)
+            add_terms(&reader, rows, MOST_TOGETHER, true, sums);
+        add_terms(&reader, rows, 2, true, sums);
     }
+    add_terms(&reader, rows, 1, false, sums);
 }
 
 /* Leaves the total in the first sharer. The next one is `apart` threads on. */
@@ -112,7 +142,7 @@ PUMICE_INLINE void multiply_directly(const complex_direct_args *args, const int 
     pdl_begin();
     struct part_sums sums[DIRECT_ROWS] = {0};
     if (exists && work->k)
-        add_products(work, strip, rows, sharer, sharers, sums);
+        add_products(reader_for(work, strip, rows, sharer, args->sharer_bits), rows, sums);
     struct number totals[DIRECT_ROWS];
     PUMICE_UNROLL
     for (int i = 0; i < rows; i++)

@@ -88,18 +88,18 @@ static double cost_of(const complex_work *work, const struct complex_plan *plan,
 }
 
 /* A GPU's direct kernel is one launch and copies nothing, but has a fraction of the tuned kernels'
- * rate, and at most a block for each sum. */
+ * rate, and at most a block for each sum. The limits are where the two break even on an H200. */
 static bool is_best_direct(const complex_work *work, const pumice_device *device)
 {
-    enum { CPU_PRODUCTS = 64, TINY_SIDE = 32, SHALLOW = 4, DEEP = 8192, UNIT_PRODUCTS = 1 << 15 };
+    enum { CPU_PRODUCTS = 64, UNIT_PRODUCTS = 4096, DEEP = 8192 };
     double outputs = outputs_of(work), products = outputs * (double)work->k;
     if (!device_runs_kernels(device))
         return products <= CPU_PRODUCTS * (double)work->count || (work->m == 1 && work->n == 1);
-    double units = device->chip->compute_units;
+    double units = device->chip->compute_units, tiny = work->part == PUMICE_F32 ? 6144 : 2048;
     if (work->k > DEEP && outputs < 16 * units)
         return false;
-    return MIN(work->m, work->n) == 1 || work->k <= SHALLOW || products <= UNIT_PRODUCTS * units ||
-           MAX(MAX(work->m, work->n), work->k) <= TINY_SIDE;
+    return MIN(work->m, work->n) == 1 ||
+           products <= MAX(UNIT_PRODUCTS * units, tiny * (double)work->count);
 }
 
 /* A batch-invariant call always expands the caller's B, as that decides the order of the sums. */

@@ -125,8 +125,8 @@ pumice_status complex_finish(const struct launcher *launcher, const complex_fini
                   sizeof *args);
 }
 
-/* There are as few sharers as fill the chip, since their sums must be added up. But neighbours must
- * read the larger operand in runs of 64 bytes or more. */
+/* There are no more sharers than the chip holds at once, since their sums must be added up. But
+ * neighbours must read the larger operand in runs of 64 bytes or more. */
 static uint32_t sharer_bits(const complex_direct_args *args, const pumice_device *device)
 {
     enum { UNIT_THREADS = 1024, LEAST_TERMS = 4, RUN_BYTES = 64 };
@@ -137,7 +137,7 @@ static uint32_t sharer_bits(const complex_direct_args *args, const pumice_device
     int64_t most = COMPLEX_THREADS / (args->along_k ? 1 : MIN(run, args->strips));
     uint32_t bits = 0;
     for (int64_t sharers = 1; 2 * sharers <= MIN(most, work->k / LEAST_TERMS) &&
-                              (sharers < least || sharers * args->strips < room);
+                              (sharers < least || 2 * sharers * args->strips <= room);
          sharers *= 2)
         bits++;
     return bits;
