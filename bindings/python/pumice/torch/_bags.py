@@ -31,20 +31,16 @@ def refuse_maxima(arguments: Arguments) -> None:
 def sum_by_row(gradient: Tensor, lookup: Lookup) -> SparseGradient:
     """A float64 table gets an entry for each index instead, with row -1 if that is left out."""
     table, indices = lookup.tables, lookup.indices
-    is_double = table.dtype == torch.float64
-    capacity = indices.numel() if is_double else min(indices.numel(), table.shape[0])
-    sums = SparseGradient(
-        used=indices.new_zeros(size=(1,), dtype=torch.int64),
-        rows=indices.new_empty(size=(capacity,), dtype=torch.int64),
-        values=table.new_empty(
-            size=(capacity, table.shape[1]), dtype=torch.float64 if is_double else torch.float32
-        ),
-    )
-    if is_double:
-        sums.rows.fill_(-1)
-        sums.values.zero_()
-    if capacity and gradient.numel():
-        _native.backward(TORCH, lookup, gradient, sparse=sums)
+    (rows, columns), count = table.shape, indices.numel()
+    used = indices.new_zeros(size=(1,), dtype=torch.int64)
+    if table.dtype is torch.float64:
+        sums = SparseGradient(used, used.new_full((count,), -1), table.new_zeros((count, columns)))
+    else:
+        count = min(count, rows)
+        values = used.new_empty(size=(count, columns), dtype=torch.float32)
+        sums = SparseGradient(used, used.new_empty(size=(count,)), values)
+    if count and gradient.numel():
+        _native.backward(TORCH, lookup, gradient, None, sums)
     return sums
 
 
@@ -93,13 +89,14 @@ def dense_gradient(gradient: Tensor, rows: int, table: Tensor | None, *bags: Any
 
 def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
     table, sums = lookup.tables, sum_by_row(gradient, lookup)
-    if table.dtype == torch.float64:
+    dtype = table.dtype
+    if dtype is torch.float64:
         used = sums.rows >= 0
         return sparse_tensor(sums.rows[None, used], sums.values[used], table, coalesced=False)
-    count = int(sums.used)
+    count = sums.used.item()
     rows, values = sums.rows.as_strided((1, count), (count, 1)), sums.values[:count]
-    if values.dtype != table.dtype:
-        values = values.to(table.dtype)
+    if dtype is not torch.float32:
+        values = values.to(dtype)
     keep_coalesced(table, rows)
     return sparse_tensor(rows, values, table, coalesced=True)
 
