@@ -63,6 +63,17 @@ PUMICE_INLINE int pinned_scalar(int value)
     return value;
 }
 
+/* Gives up a value. Else one that is replaced only on some paths is kept, in registers of its own.
+ */
+PUMICE_INLINE void forget(pumice_u32x2 *value)
+{
+    __asm__ volatile("" : "=v"(*value));
+}
+
+/* Waits for the load of a value. After this the compiler knows that the load is in flight on no
+ * path, and puts no wait of its own where it would hold up later ones. */
+#define AWAIT(value) __asm__ volatile("" : : "v"(value))
+
 /* The scheduler moves no instruction across this. */
 PUMICE_INLINE void schedule_fence(void)
 {

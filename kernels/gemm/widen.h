@@ -116,31 +116,34 @@ PUMICE_INLINE void codes_to_f16(pumice_type type, uint32_t *pairs, int count)
 /* ---- Quads ----
  * These are tile.h's functions for an operand of that type. Codes fill the first half of a quad. */
 
+/* Four bytes travel as a word, since the compiler would give each of a vector's a register. */
+typedef __typeof__(__builtin_choose_expr(ELEMENT_BYTES == 1, (uint32_t)0, (quad){0})) any_quad;
+
 PUMICE_INLINE bool has_aligned_quads(pumice_type type, const struct matrix *matrix)
 {
     uintptr_t address_bits = (uintptr_t)matrix->data | (uintptr_t)matrix->stride;
     return needs_widening(type) ? address_bits % 4 == 0 : matrix->aligned;
 }
 
-PUMICE_INLINE quad quad_of_bits(uint64_t bits)
+PUMICE_INLINE any_quad quad_of_bits(uint64_t bits)
 {
-    quad values = 0;
+    any_quad values = 0;
     __builtin_memcpy(&values, &bits, sizeof values < sizeof bits ? sizeof values : sizeof bits);
     return values;
 }
 
-PUMICE_INLINE quad load_aligned_quad(pumice_type type, const char *from)
+PUMICE_INLINE any_quad load_aligned_quad(pumice_type type, const char *from)
 {
     if (needs_widening(type))
         return quad_of_bits(*(const PUMICE_IN_GLOBAL uint32_t *)from);
-    return *(const PUMICE_IN_GLOBAL quad *)from;
+    return *(const PUMICE_IN_GLOBAL any_quad *)from;
 }
 
-PUMICE_INLINE quad load_quad_of(pumice_type type, const struct matrix *matrix, int64_t row,
-                                int64_t column)
+PUMICE_INLINE any_quad load_quad_of(pumice_type type, const struct matrix *matrix, int64_t row,
+                                    int64_t column)
 {
     if (!EIGHT_BIT)
-        return load_quad(matrix, row, column);
+        return __builtin_bit_cast(any_quad, load_quad(matrix, row, column));
     int64_t count = matrix->columns - column;
     if (row >= matrix->rows || count <= 0)
         return 0;
@@ -156,11 +159,11 @@ PUMICE_INLINE quad load_quad_of(pumice_type type, const struct matrix *matrix, i
 }
 
 /* `count` is at most 4. */
-PUMICE_INLINE void widen_quads(pumice_type type, const quad *quads, real4 *values, int count)
+PUMICE_INLINE void widen_quads(pumice_type type, const any_quad *quads, real4 *values, int count)
 {
     if (!WIDENS) {
         FOR_EACH (i, count)
-            values[i] = widen(quads[i]);
+            values[i] = widen(__builtin_bit_cast(quad, quads[i]));
         return;
     }
     uint32_t pairs[8];
@@ -182,19 +185,30 @@ PUMICE_INLINE void widen_quads(pumice_type type, const quad *quads, real4 *value
 
 /* ---- Scales that vary along k ---- */
 
-/* The block_factor of a line that may lie past the operand's `lines`. */
-PUMICE_INLINE real factor_of_line(struct gemm_scale scale, int64_t line, int64_t lines, int64_t k)
+/* The block_factor of a tile's `line`th line, where the tile starts at line `first` of `lines`.
+ * Past the last line it is that line's. Most of the address is the same for the whole block. The
+ * load names global memory, or on AMD's chips every wait for the LDS would wait for it too. */
+PUMICE_INLINE real factor_in_tile(struct gemm_scale scale, int64_t first, int64_t lines,
+                                  uint32_t line, int64_t k)
 {
-    return block_factor(scale, line < lines ? line : lines - 1, k);
+    _Static_assert(!EIGHT_BIT || (SCALE_BLOCK % TILE_M == 0 && SCALE_BLOCK % TILE_N == 0),
+                   "no tile straddles two blocks of lines");
+    if (!scale.k_stride)
+        return 1;
+    const float *of_tile = scale.data + (first >> scale.line_bits) * scale.line_stride +
+                           (k >> SCALE_BLOCK_BITS) * scale.k_stride;
+    uint32_t last = lines - first < SCALE_BLOCK ? (uint32_t)(lines - first) - 1 : SCALE_BLOCK;
+    uint64_t at =
+        (uint64_t)((line < last ? line : last) >> scale.line_bits) * (uint32_t)scale.line_stride;
+    return ((const PUMICE_IN_GLOBAL float *)of_tile)[at];
 }
 
-PUMICE_INLINE real4 factors_of_quad(struct gemm_scale scale, int64_t line, int64_t lines, int64_t k)
+PUMICE_INLINE real4 factors_of_quad(struct gemm_scale scale, int64_t first, int64_t lines, int line,
+                                    int64_t k)
 {
-    real4 factors = 1;
-    if (scale.k_stride) {
-        FOR_EACH (i, 4)
-            factors[i] = factor_of_line(scale, line + i, lines, k);
-    }
+    real4 factors;
+    FOR_EACH (i, 4)
+        factors[i] = factor_in_tile(scale, first, lines, (uint32_t)(line + i), k);
     return factors;
 }
 

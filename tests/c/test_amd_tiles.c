@@ -43,7 +43,7 @@ struct choice {
 static struct choice choose(const char *target, int units, pumice_gemm_params params)
 {
     static _Alignas(16) char array[16];
-    params.size = sizeof params, params.c_type = params.type;
+    params.size = sizeof params;
     params.a = params.b = params.c = array;
     struct chip chip = {.backend = PUMICE_HIP, .compute_units = units};
     pumice_device absent = {.chip = &chip, .code = target_find(target)};
@@ -92,6 +92,7 @@ static void each_kind_of_product_gets_the_kernel_written_for_it(void **state)
         pumice_type type;
         int64_t count, m, n, k;
         const char *kernel;
+        pumice_type b_type;
     } cases[] = {
         {"gfx942", 304, PUMICE_BF16, 1, 16384, 16384, 8192, "mfma-256x256"},
         {"gfx950", 256, PUMICE_F16, 1, 8192, 8192, 8192, "mfma-256x256"},
@@ -105,12 +106,24 @@ static void each_kind_of_product_gets_the_kernel_written_for_it(void **state)
         {"gfx1100", 96, PUMICE_F32, 1, 1, 4096, 4096, "vector-"},
         {"gfx942", 304, PUMICE_F64, 1000000, 4, 4, 4, "tiny-"},
         {"gfx1201", 64, PUMICE_F16, 1000000, 4, 4, 4, "tiny-"},
+        {"gfx942", 304, PUMICE_E4M3_FNUZ, 1, 8192, 8192, 8192, "mfma-128x128"},
+        {"gfx1100", 96, PUMICE_E4M3, 1, 8192, 8192, 8192, "wmma-128x128"},
+        {"gfx1030", 80, PUMICE_I8, 1, 8192, 8192, 8192, "portable-64x64"},
+        {"gfx950", 256, PUMICE_BF16, 1, 8, 28672, 8192, "mfma-32x128", PUMICE_E4M3},
+        {"gfx1201", 64, PUMICE_I8, 1, 16, 14336, 4096, "wmma-32x128"},
+        {"gfx1010", 40, PUMICE_F16, 1, 1, 14336, 4096, "skinny-", PUMICE_E4M3},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         int64_t m = cases[i].m, n = cases[i].n, k = cases[i].k;
         pumice_gemm_batch batch = {sizeof batch, cases[i].count, m * k, k * n, m * n};
-        pumice_gemm_params params = {
-            0, m, n, k, cases[i].type, .transpose_b = true, .batch = &batch};
+        pumice_gemm_params params = {0,
+                                     m,
+                                     n,
+                                     k,
+                                     cases[i].type,
+                                     .transpose_b = true,
+                                     .batch = &batch,
+                                     .b_type = cases[i].b_type};
         const char *kernel = choose(cases[i].target, cases[i].units, params).kernel;
         if (strncmp(kernel, cases[i].kernel, strlen(cases[i].kernel)) != 0)
             fail_msg("%s takes %s, not %s", cases[i].target, kernel, cases[i].kernel);

@@ -32,6 +32,7 @@ python_test(amd_oldest_clang emulator/test_oldest_clang.py)
 python_test(amd_sram_ecc emulator/test_sram_ecc.py)
 python_test(amd_report emulator/test_report.py)
 python_test(amd_tiles emulator/test_tiles.py)
+python_test(amd_eight_bits emulator/test_eight_bits.py)
 python_test(amd_families emulator/test_families.py)
 set_tests_properties(amd_families PROPERTIES COST 2000) # the longest starts first
 

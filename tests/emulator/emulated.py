@@ -60,6 +60,12 @@ def run_kernel(bundle, kernel, values, chip, **env):
     return np.frombuffer(done.stdout, values.dtype).tolist()
 
 
+def last_counts():
+    """Those of the last GEMM in the file `counts`."""
+    launches = [line for line in Path("counts").read_text().splitlines() if "kernel=gemm " in line]
+    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)\b", launches[-1])}
+
+
 def compile_kernel(body, targets, *options):
     """A bundle whose kernel `test` has the body, where `words` is its memory and `t` its thread."""
     Path("test.c").write_text(f"""

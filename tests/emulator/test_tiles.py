@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from emulated import compile_kernel, on_emulator, run_kernel
+from emulated import compile_kernel, last_counts, on_emulator, run_kernel
 from support import need_kernels, pumice, save
 
 HALF_TILES = ["256x256", "128x128", "64x64", "32x128", "16x128"]
@@ -21,11 +21,6 @@ KERNELS = {  # bf16 takes the same paths as f16
 }
 LAYOUTS = ["NT", "TN"]  # between them, each operand lies each way
 RANDOM = np.random.default_rng(1)
-
-
-def last_counts():
-    launches = [line for line in Path("counts").read_text().splitlines() if "kernel=gemm " in line]
-    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)\b", launches[-1])}
 
 
 def multiply(chip, a, b, layout, *options):

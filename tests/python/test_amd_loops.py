@@ -56,6 +56,34 @@ def test_a_large_tile_does_little_but_multiply(chip, family, dtype, side):
     assert sorted(loop["transpose"] for loop in loops) == least
 
 
+# The k of each of a chip's 8-bit instructions: that for int8, and four for pairs of fp8 formats.
+BYTE_DEPTHS = {
+    "gfx90a": [16],
+    "gfx942": [32] * 5,
+    "gfx950": [64, *[128] * 4],
+    "gfx1100": [16],
+    "gfx1151": [16],
+    "gfx1201": [16] * 5,
+}
+
+
+@pytest.mark.parametrize("chip", BYTE_DEPTHS)
+def test_each_eight_bit_instruction_has_a_loop_that_does_little_else(chip):
+    family, waves = ("mfma", 4) if chip in CDNA else ("wmma", 8)
+    loops = steady_loops(code_of(f"{family}_i8_128x128", chip))
+    assert sorted(8 * 8 * 128 // (loop["matrix"] * waves) for loop in loops) == BYTE_DEPTHS[chip]
+    for loop in loops:
+        assert loop["vector"] == loop["multiply"] == loop["other_access"] == loop["transpose"] == 0
+        assert (loop["wide_load"], loop["branch"]) == (8, 1)
+
+
+@pytest.mark.parametrize("chip", CDNA + RDNA)
+def test_the_tiles_for_eight_bits_have_two_waves_a_simd(chip):
+    for module in ("i8_128x128", "i8_32x128", "f16_i8_128x128", "f16_i8_32x128"):
+        facts = kernel_facts(code_of(f"{'mfma' if chip in CDNA else 'wmma'}_{module}", chip))
+        assert waves_per_simd(facts["gemm"], chip) >= 2, module
+
+
 @pytest.mark.parametrize("chip", RDNA)
 @pytest.mark.parametrize(("rows", "columns"), [(128, 128), (32, 96)])
 def test_every_fma_in_f32_is_paired(chip, rows, columns):
@@ -71,7 +99,7 @@ def test_every_fma_in_f32_is_paired(chip, rows, columns):
 @pytest.mark.parametrize("chip", ["gfx900", "gfx906", *CDNA])
 def test_the_portable_kernel_has_two_waves_a_simd(chip):
     modules = [f"{dtype}_{side}x{side}" for dtype in [*HALVES, "f32"] for side in (64, 128)]
-    for module in [*modules, "f64_64x64"]:
+    for module in [*modules, "f64_64x64", "i8_64x64", "f16_i8_64x64"]:
         facts = kernel_facts(code_of(f"portable_{module}", chip))["gemm"]
         assert waves_per_simd(facts, chip) >= 2, module
 

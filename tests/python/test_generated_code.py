@@ -137,6 +137,8 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
         (r"gfx1[12]\d\d", "gemm_wmma_f16_128x128", r"v_wmma_f32_16x16x16_f16"),
         (r"gfx1[12]\d\d", "gemm_wmma_bf16_128x128", r"v_wmma_f32_16x16x16_bf16"),
         (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_f16_128x128", r"dot2(c|acc)?_f32_f16"),
+        (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_i8_64x64", r"v_dot4c?_i32_iu?8"),
+        ("sm_.*", "gemm_portable_i8_64x64", r"dp4a\.s32\.s32"),
         ("sm_.*", "gemm_mma_f16_128x128", r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.f16"),
         ("sm_(80|90a)", "gemm_dmma_f64_128x64", r"mma\.sync\.aligned\.m\d+n8k\d\.row\.col\.f64"),
         ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),

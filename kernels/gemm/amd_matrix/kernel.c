@@ -6,13 +6,21 @@
  * loop works out no addresses and tests no bounds: a scalar base advances, and the slices at the
  * end of k are left to an outer loop.
  *
+ * Two modules serve all the products with an operand of 8 bits, and learn the types at run time.
+ * One has the chip's instructions for int8 and fp8. The other widens codes to halves on their way
+ * to the LDS, for the formats that the chip lacks and for 8-bit weights beside halves.
+ *
  * Every tile and layout adds the terms of a sum in the same order. */
+#include "kernels/gemm/amd_matrix/scales.h"
 #include "kernels/gemm/amd_matrix/store.h"
 
 /* A thread's part in the product. */
 struct product {
     struct reader a, b;
-    block_sums sums[DOWN][ACROSS];
+    int form;    /* of its matrix instruction */
+    bool scaled; /* along k, so that it has totals */
+    block_sums sums[DOWN][ACROSS], totals[DOWN][ACROSS];
+    struct factors factors;
 };
 
 /* ---- Multiplying ---- */
@@ -21,20 +29,20 @@ struct fragments {
     struct fragment a[DOWN], b[ACROSS];
 };
 
+enum { LANE_CHUNKS = STEPS * FRAGMENT_CHUNKS };
+
 /* Where a lane reads its first line of a slice, for each of the line's chunks that it needs. */
 struct sources {
-    uint32_t at[STEPS][FRAGMENT_CHUNKS];
+    uint32_t at[LANE_CHUNKS];
 };
 
 PUMICE_INLINE struct sources find_sources(uint32_t first_line, uint32_t thread)
 {
-    uint32_t first = in_slice(first_line + thread % 16, 16 * first_chunk(thread / 16 % GROUPS));
+    uint32_t first = in_slice(first_line + thread % 16, thread / 16 % SHARING_GROUPS * 16);
     struct sources sources;
     PUMICE_UNROLL
-    for (uint32_t i = 0; i < STEPS * FRAGMENT_CHUNKS; i++) {
-        uint32_t step = i / FRAGMENT_CHUNKS, within = i % FRAGMENT_CHUNKS;
-        sources.at[step][within] = opaque(first ^ 16 * (step * STEP_CHUNKS + within));
-    }
+    for (uint32_t i = 0; i < LANE_CHUNKS; i++)
+        sources.at[i] = opaque(first ^ 16 * SHARING_GROUPS * i);
     return sources;
 }
 
@@ -42,12 +50,13 @@ PUMICE_INLINE struct sources find_sources(uint32_t first_line, uint32_t thread)
 PUMICE_INLINE struct fragment read_fragment(slice lines, const struct sources *sources,
                                             uint32_t block, uint32_t step)
 {
-    const uint32_t *at = sources->at[step ^ block % 2 * STEPS / 2];
+    uint32_t first = step * FRAGMENT_CHUNKS, swap = block % 2 * LANE_CHUNKS / 2;
     struct fragment fragment;
     PUMICE_UNROLL
     for (uint32_t i = 0; i < FRAGMENT_CHUNKS; i++)
         fragment.chunks[i] =
-            *(PUMICE_IN_SHARED pumice_u32x4 *)(lines + at[i] + 16 * block * LINE_BYTES);
+            *(PUMICE_IN_SHARED pumice_u32x4 *)(lines + sources->at[(first + i) ^ swap] +
+                                               16 * block * LINE_BYTES);
     return fragment;
 }
 
@@ -67,12 +76,14 @@ PUMICE_INLINE void read_rows(const struct product *p, const struct sources sourc
 }
 
 /* A step's matrix instructions are numbered row by row. This issues those from `first` to `end`. */
-PUMICE_INLINE void issue(struct product *p, const struct fragments *fragments, int first, int end)
+PUMICE_INLINE void issue(struct product *p, int form, const struct fragments *fragments, int first,
+                         int end)
 {
     PUMICE_UNROLL
     for (int n = first; n < end; n++) {
         int i = n / ROW_PRODUCTS, part = n / ACROSS % PARTS, j = n % ACROSS;
-        p->sums[i][j] = multiply_part(&fragments->a[i], &fragments->b[j], part, p->sums[i][j]);
+        p->sums[i][j] =
+            multiply_part(form, &fragments->a[i], &fragments->b[j], part, p->sums[i][j]);
     }
 }
 
@@ -99,16 +110,17 @@ enum {
 };
 
 /* The products that follow a turn of the refill. */
-PUMICE_INLINE void issue_turn(struct product *p, const struct fragments *fragments, int turn)
+PUMICE_INLINE void issue_turn(struct product *p, int form, const struct fragments *fragments,
+                              int turn)
 {
     enum { COUNT = LAST_RUN - REFILL_RUN };
     schedule_fence();
-    issue(p, fragments, REFILL_RUN + COUNT * turn / (2 * TURNS),
+    issue(p, form, fragments, REFILL_RUN + COUNT * turn / (2 * TURNS),
           REFILL_RUN + COUNT * (turn + 1) / (2 * TURNS));
     schedule_fence();
 }
 
-PUMICE_INLINE void refill(struct product *p, const struct fragments *fragments, bool of_b,
+PUMICE_INLINE void refill(struct product *p, int form, const struct fragments *fragments, bool of_b,
                           bool k_major, const struct targets *targets)
 {
     struct reader *reader = of_b ? &p->b : &p->a;
@@ -118,12 +130,13 @@ PUMICE_INLINE void refill(struct product *p, const struct fragments *fragments, 
             deposit(reader, k_major, targets, (uint32_t)turn, SHARES);
         else
             fetch_whole(reader);
-        issue_turn(p, fragments, of_b * TURNS + turn);
+        issue_turn(p, form, fragments, of_b * TURNS + turn);
     }
 }
 
 /* Multiplies `count` slices, replaces each by the fetched one, and fetches a whole one after it. */
-PUMICE_INLINE void run_steadily(struct product *p, bool a_k_major, bool b_k_major, int count)
+PUMICE_INLINE void run_steadily(struct product *p, int form, bool a_k_major, bool b_k_major,
+                                int count)
 {
     if (count <= 0)
         return;
@@ -140,53 +153,90 @@ PUMICE_INLINE void run_steadily(struct product *p, bool a_k_major, bool b_k_majo
         PUMICE_UNROLL
         for (uint32_t step = 0; step < STEPS; step++) {
             read_rows(p, sources, step, step == 0 ? LATE_ROWS : 0, DOWN, &fragments);
-            issue(p, &fragments, 0, step < STEPS - 1 ? STEP_PRODUCTS : FIRST_RUN);
+            issue(p, form, &fragments, 0, step < STEPS - 1 ? STEP_PRODUCTS : FIRST_RUN);
         }
         schedule_fence();
-        issue(p, &fragments, FIRST_RUN, REFILL_RUN);
+        issue(p, form, &fragments, FIRST_RUN, REFILL_RUN);
         fenced_barrier();
-        refill(p, &fragments, false, a_k_major, &targets[0]);
-        refill(p, &fragments, true, b_k_major, &targets[1]);
+        refill(p, form, &fragments, false, a_k_major, &targets[0]);
+        refill(p, form, &fragments, true, b_k_major, &targets[1]);
         fenced_barrier();
         read_rows(p, sources, 0, 0, LATE_ROWS, &next);
         schedule_fence();
-        issue(p, &fragments, LAST_RUN, STEP_PRODUCTS);
+        issue(p, form, &fragments, LAST_RUN, STEP_PRODUCTS);
         count = pinned_scalar(count - 1);
     } while (count > 0);
+    /* These were zeros before too, but now they need no registers during the loop. */
+    __builtin_memset(p->totals, 0, sizeof p->totals);
+    p->factors = (struct factors){0};
+}
+
+#define RUN_IF_CHOSEN(first, second, ...)                                              \
+    if (IS_USED(PUMICE_##first)) {                                                     \
+        int form = FORM(PUMICE_##first, PUMICE_##second);                              \
+        run_steadily(p, form, true, true, pinned_scalar(form == p->form ? count : 0)); \
+    }
+
+/* Of the products with an operand of 8 bits, only linear layers get a steady loop. */
+PUMICE_INLINE bool has_steady_loop(const struct product *p)
+{
+    return !EIGHT_BIT || (IS_LARGE && p->a.k_major && p->b.k_major && !p->scaled);
 }
 
 /* The loops stand in a row, and all but one are skipped. As the arms of a choice they would each
  * get a copy of the sums. */
 PUMICE_INLINE void run_in_layout(struct product *p, int count)
 {
+    if (EIGHT_BIT) {
+        if (IS_LARGE) {
+            INSTRUCTIONS(RUN_IF_CHOSEN)
+        }
+        return;
+    }
     if (!IS_LARGE) {
-        run_steadily(p, p->a.k_major, p->b.k_major, count);
+        run_steadily(p, p->form, p->a.k_major, p->b.k_major, count);
         return;
     }
     PUMICE_UNROLL
     for (int layout = 0; layout < 4; layout++) {
         bool a_k_major = layout / 2, b_k_major = layout % 2;
         bool chosen = a_k_major == p->a.k_major && b_k_major == p->b.k_major;
-        run_steadily(p, a_k_major, b_k_major, pinned_scalar(chosen ? count : 0));
+        run_steadily(p, p->form, a_k_major, b_k_major, pinned_scalar(chosen ? count : 0));
     }
 }
 
-/* ---- The slices at the two ends of k ---- */
+/* ---- The slices at the two ends of k, or all if there is no steady loop ---- */
 
-PUMICE_INLINE void multiply_slice(struct product *p)
+PUMICE_INLINE void multiply_in_form(struct product *p, int form)
 {
-    uint32_t thread = pinned_thread(), first = first_of_wave();
-    if (wave_row(first) >= p->a.lines || wave_column(first) >= p->b.lines)
+    if (EIGHT_BIT && form != pinned_scalar(p->form))
         return;
+    uint32_t thread = pinned_thread();
     struct sources sources[2] = {find_sources(wave_row(thread), thread),
                                  find_sources(wave_column(thread), thread)};
     PUMICE_UNROLL
     for (uint32_t step = 0; step < STEPS; step++) {
         struct fragments fragments;
         read_rows(p, sources, step, 0, DOWN, &fragments);
-        issue(p, &fragments, 0, STEP_PRODUCTS);
+        issue(p, form, &fragments, 0, STEP_PRODUCTS);
         schedule_fence();
     }
+}
+
+#define MULTIPLY_IF_CHOSEN(first, second, ...) \
+    if (IS_USED(PUMICE_##first))               \
+        multiply_in_form(p, FORM(PUMICE_##first, PUMICE_##second));
+
+/* Multiplies the slices in the LDS. `ends_block` says that they are the last with these factors. */
+PUMICE_INLINE void multiply_slice(struct product *p, bool ends_block)
+{
+    uint32_t first = first_of_wave();
+    if (wave_row(first) >= p->a.lines || wave_column(first) >= p->b.lines)
+        return;
+    INSTRUCTIONS(MULTIPLY_IF_CHOSEN)
+    if (ends_block)
+        close_block(p->totals, p->sums, &p->factors,
+                    !WIDENS && p->form == FORM(PUMICE_I8, PUMICE_I8));
 }
 
 PUMICE_INLINE void deposit_slice(const struct reader *reader)
@@ -195,18 +245,49 @@ PUMICE_INLINE void deposit_slice(const struct reader *reader)
     deposit(reader, reader->k_major, &targets, 0, 1);
 }
 
-/* Each turn fetches the slice at `k`, and multiplies the one before it. */
-PUMICE_INLINE void multiply(struct product *p, int64_t depth)
+PUMICE_INLINE void await_loads(const struct product *p)
 {
-    struct depths depths = depths_of(&p->a, &p->b, depth);
+    FOR_EACH (i, DOWN)
+        AWAIT(p->factors.of_rows[i]);
+    AWAIT(p->factors.of_column);
+    FOR_EACH (i, 2 * MOST_LOADS) {
+        const struct reader *reader = i < MOST_LOADS ? &p->a : &p->b;
+        if (WIDENS) {
+            AWAIT(reader->halves[i % MOST_LOADS][0]);
+            AWAIT(reader->halves[i % MOST_LOADS][1]);
+        } else {
+            AWAIT(reader->chunks[i % MOST_LOADS]);
+        }
+    }
+}
+
+/* Each turn fetches the slice at `k`, and multiplies the one before it. With 8-bit operands this is
+ * the main loop, and a partial fetch comes last, so that no product waits for a whole one. */
+PUMICE_INLINE void multiply(struct product *p, const struct job *job)
+{
+    struct depths depths = depths_of(&p->a, &p->b, job->args.k);
     PUMICE_NO_UNROLL
     for (int64_t k = 0;; k += DEPTH) {
-        fetch_any(&p->a, &p->b, depths, k);
-        int turns = steady_turns(depths, k);
+        FOR_EACH (i, WIDENS * 2 * MOST_LOADS)
+            forget(&p->a.halves[i / 2][i % 2]), forget(&p->b.halves[i / 2][i % 2]);
+        bool ends_block = p->scaled && k > 0 && (k % SCALE_BLOCK == 0 || k >= depths.all);
+        if (ends_block)
+            p->factors = load_factors(job, k - DEPTH);
+        if (EIGHT_BIT)
+            fetch_if_whole(&p->a, &p->b, depths, k);
+        else
+            fetch_any(&p->a, &p->b, depths, k);
+        int turns = has_steady_loop(p) ? steady_turns(depths, k) : 0;
         run_in_layout(p, turns);
         k += (int64_t)turns * DEPTH;
         if (k > 0)
-            multiply_slice(p);
+            multiply_slice(p, ends_block);
+        if (EIGHT_BIT) {
+            fetch_if_partial(&p->a, &p->b, depths, k);
+            await_loads(p);
+        }
+        widen_chunks(&p->a, p->form == FORM(PUMICE_BF16, PUMICE_BF16));
+        widen_chunks(&p->b, p->form == FORM(PUMICE_BF16, PUMICE_BF16));
         lds_barrier();
         if (k >= depths.all)
             return;
@@ -214,6 +295,16 @@ PUMICE_INLINE void multiply(struct product *p, int64_t depth)
         deposit_slice(&p->b);
         lds_barrier();
     }
+}
+
+/* With its scales and totals, a product has no vector registers to spare for its job. */
+PUMICE_INLINE void make_scalar(struct job *job)
+{
+    uint32_t words[sizeof *job / 4];
+    __builtin_memcpy(words, job, sizeof words);
+    FOR_EACH (i, (int)sizeof words / 4)
+        words[i] = (uint32_t)as_scalar(pinned(words[i]));
+    __builtin_memcpy(job, words, sizeof words);
 }
 
 PUMICE_KERNEL(gemm, amd_gemm_args, launch)
@@ -228,11 +319,16 @@ PUMICE_KERNEL(gemm, amd_gemm_args, launch)
                       chiplet_order((uint32_t)pumice_block(), blocks, (uint32_t)launch->chiplets),
                       TILE_M, TILE_N, &job))
         return;
+    if (EIGHT_BIT)
+        make_scalar(&job);
     const gemm_args *args = &job.args;
     struct product product = {reader_into(lds, A_LINES, true),
-                              reader_into(lds + A_LINES * LINE_BYTES, TILE_N, false)};
+                              reader_into(lds + A_LINES * LINE_BYTES, TILE_N, false), form_of(args),
+                              has_block_scales(args)};
     start_reading(&product.a, args->a, job.top, args->m);
     start_reading(&product.b, args->b, job.left, args->n);
-    multiply(&product, args->k);
+    multiply(&product, &job);
+    if (product.scaled)
+        __builtin_memcpy(product.sums, product.totals, sizeof product.sums);
     finish(&job, product.sums, lds);
 }

@@ -4,6 +4,14 @@
 #include "kernels/gemm/amd_matrix/instructions.h"
 #include "kernels/gemm/amd_matrix/slices.h"
 
+/* An MI100 keeps half of its registers for sums, and the rest are too few for a steady loop beside
+ * the totals of scales.h. */
+#if defined(__gfx908__)
+enum { FEW_REGISTERS = true };
+#else
+enum { FEW_REGISTERS = false };
+#endif
+
 enum {
     WAVES = PUMICE_BLOCK_THREADS / PUMICE_TARGET_WAVE,
     STACKED = WAVES_DOWN(TILE_M, WAVES),
@@ -17,8 +25,9 @@ enum {
     A_LINES = TILE_M < PERIOD ? PERIOD : TILE_M,
     LDS_BYTES = (A_LINES + TILE_N) * LINE_BYTES,
 
-    /* A large tile is bound by its products, and gets a steady loop for each layout. */
-    IS_LARGE = TILE_M >= 128 && FACTOR_TYPE == TYPE,
+    /* A large tile is bound by its products, and gets a steady loop for each layout or, with
+     * 8-bit factors, for each instruction. */
+    IS_LARGE = TILE_M >= 128 && FACTOR_TYPE == TYPE && !WIDENS && !(EIGHT_BIT && FEW_REGISTERS),
 };
 
 _Static_assert(PUMICE_BLOCK_THREADS == BLOCK_THREADS(TILE_M), "the host reckons with this");

@@ -9,8 +9,9 @@
  *     line 8   | 2 | 3 | 0 | 1 | 6 | 7 | 4 | 5 |     The pattern repeats every 32 lines.
  *
  * Threads load chunks. One of a K-major operand goes to the LDS whole. One of an MN-major operand
- * has a value for each of several lines, and goes there as a piece for each. Halves are too small
- * to be pieces, so a thread loads four neighbours along k, and transposes them in registers. */
+ * has a value for each of several lines, and goes there as a piece for each. Halves and bytes are
+ * too small to be pieces, so a thread loads four neighbours along k, and transposes them in
+ * registers. */
 #pragma once
 
 #include "kernels/gemm/amd_matrix/args.h"
@@ -46,20 +47,21 @@ PUMICE_INLINE uint32_t pass_lines(const struct reader *reader)
     return reader->threads / LINE_CHUNKS;
 }
 
-/* Four or eight neighbouring threads read neighbouring chunks, and the threads that the LDS serves
+/* Up to eight neighbouring threads read neighbouring chunks, and the threads that the LDS serves
  * together store to all of its banks. */
 PUMICE_INLINE struct spot find_spot(const struct reader *reader, bool k_major, uint32_t thread,
                                     uint32_t load)
 {
-    enum { LINE_PIECES = DEPTH / PIECE_VALUES };
+    enum { LINE_PIECES = DEPTH / PIECE_VALUES, NEIGHBOURS = ELEMENT_BYTES == 1 ? 2 : 4 };
     thread -= reader->first_thread;
     if (k_major)
         return (struct spot){thread / LINE_CHUNKS + load * pass_lines(reader),
                              thread % LINE_CHUNKS * CHUNK_VALUES};
     uint32_t row = load % PIECE_VALUES;
-    return (struct spot){(thread / 4 / LINE_PIECES * 4 + thread % 4) * CHUNK_VALUES +
+    return (struct spot){(thread / NEIGHBOURS / LINE_PIECES * NEIGHBOURS + thread % NEIGHBOURS) *
+                                 CHUNK_VALUES +
                              (load - row) * pass_lines(reader),
-                         thread / 4 % LINE_PIECES * PIECE_VALUES + row};
+                         thread / NEIGHBOURS % LINE_PIECES * PIECE_VALUES + row};
 }
 
 /* For a slice of `height` lines. One that has no work for all threads takes the first or the last.
@@ -76,6 +78,14 @@ PUMICE_INLINE struct reader reader_into(slice to, uint32_t height, bool by_last_
 PUMICE_INLINE piece piece_of(const pumice_u32x4 *chunks, uint32_t line)
 {
     piece values;
+    if (ELEMENT_BYTES == 1) { /* two lines share the first two of these instructions */
+        uint32_t bytes = line & 2 ? 0x07030602 : 0x05010400, word = line / 4;
+        uint32_t low = __builtin_amdgcn_perm(chunks[1][word], chunks[0][word], bytes);
+        uint32_t high = __builtin_amdgcn_perm(chunks[3][word], chunks[2][word], bytes);
+        pumice_u32x2 words = __builtin_amdgcn_perm(high, low, line % 2 ? 0x07060302 : 0x05040100);
+        __builtin_memcpy(&values, &words, ELEMENT_BYTES == 1 ? sizeof values : 0);
+        return values;
+    }
     if (ELEMENT_BYTES == 2) { /* one instruction for each word, which picks its bytes from two */
         uint32_t bytes = line % 2 ? 0x07060302 : 0x05040100, word = line / 2;
         pumice_u32x2 words = {__builtin_amdgcn_perm(chunks[1][word], chunks[0][word], bytes),
@@ -87,6 +97,25 @@ PUMICE_INLINE piece piece_of(const pumice_u32x4 *chunks, uint32_t line)
     for (int k = 0; k < PIECE_VALUES; k++)
         values[k] = __builtin_bit_cast(chunk, chunks[k])[line];
     return values;
+}
+
+/* Turns the fetched chunks into halves, if they are 8-bit codes. */
+PUMICE_INLINE void widen_chunks(struct reader *reader, bool to_bf16)
+{
+    enum { PAIRS = 4 * MOST_LOADS };
+    if (WIDENS)
+        __builtin_memcpy(reader->chunks, reader->halves, sizeof reader->chunks);
+    if (!needs_widening(reader->type) || !takes_part(reader))
+        return;
+    uint32_t pairs[PAIRS];
+    FOR_EACH (i, PAIRS)
+        pairs[i] = spread_codes(reader->chunks[i / 4][i % 4 / 2], i % 2);
+    codes_to_f16(reader->type, pairs, PAIRS);
+    if (to_bf16) {
+        FOR_EACH (i, PAIRS)
+            pairs[i] = f16_to_bf16(pairs[i]);
+    }
+    __builtin_memcpy(reader->chunks, pairs, sizeof pairs);
 }
 
 /* Where the thread's stores go in a slice, but for their offsets. */

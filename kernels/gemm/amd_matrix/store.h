@@ -88,9 +88,9 @@ PUMICE_INLINE void store_plainly(const gemm_args *args, bool narrow, int64_t top
 PUMICE_INLINE void store_staging(const gemm_args *args, int64_t top, int64_t left, stage own,
                                  uint32_t lane)
 {
-    _Static_assert(TYPE == ACCUMULATOR || ELEMENT_BYTES == 2,
+    _Static_assert(TYPE == ACCUMULATOR || ELEMENT_BYTES == 2 || EIGHT_BIT,
                    "a narrow quad is packed into two words");
-    if (!is_plain(args) || top + 16 > args->m || left + 4 * STAGED_QUADS > args->n) {
+    if (EIGHT_BIT || !is_plain(args) || top + 16 > args->m || left + 4 * STAGED_QUADS > args->n) {
         PUMICE_NO_UNROLL
         for (uint32_t done = 0; done < 16 * STAGED_QUADS; done += PUMICE_TARGET_WAVE)
             finish_quad(args, top + quad_row(done + lane), left + quad_column(done + lane),

@@ -52,7 +52,7 @@ typedef PUMICE_IN_SHARED real (*slice)[PITCH];
 
 /* A thread's share of a slice, on its way from global memory. */
 struct fetched {
-    quad quads[PARTS][CELL_VALUES];
+    any_quad quads[PARTS][CELL_VALUES];
 };
 
 /* Where the thread's `part`th quad of cells lies in a slice. It runs along whichever of the two
@@ -147,21 +147,32 @@ PUMICE_INLINE struct fetched fetch(struct reader *reader, bool of_a, int64_t lef
     return fetched;
 }
 
-/* The quads of an MN-major operand each have one k of four cells, and are transposed. */
-PUMICE_INLINE real4 make_cells(const quad quads[CELL_VALUES], const struct reader *reader)
+/* Transposes 4 x 4 bytes, as 2 x 2 pairs and then within those. */
+PUMICE_INLINE pumice_u32x4 transposed_bytes(pumice_u32x4 words)
 {
+    pumice_u32x4 pairs;
+    pairs.lo = (words.lo & 0xffff) | words.hi << 16;
+    pairs.hi = words.lo >> 16 | (words.hi & 0xffff0000);
+    words.even = (pairs.even & 0x00ff00ff) | (pairs.odd << 8 & 0xff00ff00);
+    words.odd = (pairs.even >> 8 & 0x00ff00ff) | (pairs.odd & 0xff00ff00);
+    return words;
+}
+
+/* The quads of an MN-major operand each have one k of four cells, and are transposed. */
+PUMICE_INLINE real4 make_cells(const any_quad quads[CELL_VALUES], const struct reader *reader)
+{
+    typedef uint16_t octet __attribute__((ext_vector_type(8)));
     real4 cells;
     if (CELL_VALUES == 1) {
         widen_quads(reader->type, quads, &cells, 1);
         return cells;
     }
-    element __attribute__((ext_vector_type(4 * CELL_VALUES))) stored, turned;
-    FOR_EACH (i, 4 * CELL_VALUES) {
-        stored[i] = quads[i / 4][i % 4];
-        turned[i] = quads[i % CELL_VALUES][i / CELL_VALUES];
-    }
-    turned = reader->k_major ? stored : turned;
-    __builtin_memcpy(&cells, &turned, sizeof cells);
+    pumice_u32x4 words;
+    __builtin_memcpy(&words, quads, CELL_VALUES == 1 ? 0 : sizeof words);
+    pumice_u32x4 turned =
+        CELL_VALUES == 2 ? (pumice_u32x4)((octet)words).s04152637 : transposed_bytes(words);
+    words = reader->k_major ? words : turned;
+    __builtin_memcpy(&cells, &words, sizeof words);
     return cells;
 }
 
@@ -224,7 +235,8 @@ PUMICE_INLINE real4 multiply_add(real a, real4 b, real4 accumulators)
  * columns. */
 PUMICE_INLINE void multiply(slice a, slice b, int row, int column, real4 *accumulators)
 {
-    PUMICE_UNROLL
+    enum { UNROLLED = TYPE == PUMICE_I8 ? 2 : DEPTH }; /* without dot products, each is long */
+#pragma unroll UNROLLED
     for (int depth = 0; depth < DEPTH; depth++) {
         real4 from_a[PARTS], from_b[PARTS];
         PUMICE_UNROLL
@@ -246,8 +258,8 @@ PUMICE_INLINE void close_block(real4 *totals, real4 *accumulators, int row, int 
 {
     _Static_assert(!EIGHT_BIT || PARTS == 1, "a larger tile has no room for the totals");
     PUMICE_IN_SHARED struct job *job = parked_job();
-    real4 of_a = factors_of_quad(job->args.a.scale, job->top + row, job->args.m, k);
-    real4 of_b = factors_of_quad(job->args.b.scale, job->left + column, job->args.n, k);
+    real4 of_a = factors_of_quad(job->args.a.scale, job->top, job->args.m, row, k);
+    real4 of_b = factors_of_quad(job->args.b.scale, job->left, job->args.n, column, k);
     FOR_EACH (i, 16) {
         real sum = accumulators[i / 4][i % 4];
         totals[i / 4][i % 4] +=

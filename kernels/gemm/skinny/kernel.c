@@ -47,7 +47,7 @@ PUMICE_INLINE void across_lines(pumice_type type, const struct square *square, b
 }
 
 /* Adds the sums of the four k from `k` on. Those of int8 are exact in f32. */
-PUMICE_INLINE void add_step(const struct job *job, int64_t column, int64_t k, const real4 *step,
+PUMICE_INLINE void add_step(const struct job *job, int column, int64_t k, const real4 *step,
                             real4 *accumulators)
 {
     const gemm_args *args = &job->args;
@@ -58,8 +58,8 @@ PUMICE_INLINE void add_step(const struct job *job, int64_t column, int64_t k, co
                                        (uint32_t)(int32_t)step[i / 4][i % 4]);
         return;
     }
-    real4 of_a = factors_of_quad(args->a.scale, job->top, args->m, k);
-    real4 of_b = factors_of_quad(args->b.scale, column, args->n, k);
+    real4 of_a = factors_of_quad(args->a.scale, job->top, args->m, 0, k);
+    real4 of_b = factors_of_quad(args->b.scale, job->left, args->n, column, k);
     FOR_EACH (row, ROWS)
         accumulators[row] += step[row] * (of_a[row] * of_b);
 }
@@ -90,7 +90,7 @@ PUMICE_KERNEL(gemm, gemm_work, work)
         FOR_EACH (i, 4 * ROWS)
             sums[i % ROWS] += from_a[i / ROWS][i % ROWS] * from_b[i / ROWS];
         if (EIGHT_BIT)
-            add_step(&job, job.left + (int64_t)4 * owned, k, step, accumulators);
+            add_step(&job, 4 * owned, k, step, accumulators);
     }
 
     PUMICE_UNROLL

@@ -12,7 +12,7 @@ struct amd_unit {
     double memory_rate;     /* its share of the chip's, in bytes a nanosecond */
     int lds_rate;           /* bytes read in a cycle */
     int f32_rate, f64_rate; /* multiply-adds in a cycle, by vector instructions */
-    int matrix_rates[32];   /* and by matrix instructions, for each type of operand */
+    int matrix_rates[32];   /* and by matrix instructions, for each type that they take */
     int chiplet_units;      /* the units that share an L2 cache, if not all */
 };
 
