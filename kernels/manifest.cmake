@@ -54,6 +54,23 @@ modules(gemm_dmma gemm/mma/kernel.c TYPE f64 TILE 64x64 32x96 32x64 32x32 DEFINE
 modules(gemm_dmma gemm/mma/kernel.c TYPE f32 TILE 64x64 32x96 32x64 32x32 DEFINE IN_F64 REQUIRES mma_90 THREADS 128 BLOCKS 3)
 
 # In AMD's families and the portable ones, f16 times i8 stands for any operands that are widened.
+set(mma_nt gemm_mma_nt gemm/mma_nt/kernel.c) # kernel.c says what its types stand for
+set(needs_f16 REQUIRES mma)
+set(needs_bf16 REQUIRES mma_80)
+foreach(half f16 bf16)
+  modules(${mma_nt} TYPE ${half} TILE 16x32 ${needs_${half}} THREADS 128 BLOCKS 2)
+  modules(${mma_nt} TYPE ${half} TILE 32x64 ${needs_${half}} BLOCKS 2)
+  modules(${mma_nt} TYPE ${half} TILE 128x128 REQUIRES mma_80 THREADS 128 BLOCKS 2)
+  modules(${mma_nt} TYPE ${half} B_TYPE i8 TILE 16x32 ${needs_${half}} THREADS 128 BLOCKS 4)
+  modules(${mma_nt} TYPE ${half} B_TYPE i8 TILE 8x32 32x64 ${needs_${half}} BLOCKS 2)
+  modules(${mma_nt} TYPE ${half} B_TYPE i8 TILE 64x128 REQUIRES mma_80 BLOCKS 1)
+  modules(${mma_nt} TYPE ${half} B_TYPE i8 TILE 128x128 ${needs_${half}} BLOCKS 1)
+endforeach()
+modules(${mma_nt} TYPE i8 e4m3 TILE 16x32 REQUIRES mma THREADS 128 BLOCKS 4)
+modules(${mma_nt} TYPE i8 TILE 32x64 REQUIRES mma BLOCKS 2)
+modules(${mma_nt} TYPE i8 TILE 128x128 REQUIRES mma THREADS 128 BLOCKS 2)
+modules(${mma_nt} TYPE e4m3 TILE 128x128 REQUIRES mma BLOCKS 1)
+
 set(amd_matrix gemm/amd_matrix/kernel.c WAVES 2)
 modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 256x256 REQUIRES mfma_f64 THREADS 512)
 modules(gemm_mfma ${amd_matrix} TYPE f16 bf16 TILE 128x128 64x64 32x128 16x128 REQUIRES mfma)

@@ -1,8 +1,9 @@
 /* A warp's tensor-core products (mma.sync), and the loads and stores of their 8 x 8 matrices.
  *
  * A product adds to 16 x 8 accumulators those of 16 lines of A and 8 lines of B, each of 8 words. A
- * word is one value, or two halves along k. Lane l holds word l % 4 of line l / 4 and of line
- * l / 4 + 8, then word l % 4 + 4 of both. Older chips take the product in smaller pieces. */
+ * word is one value, or two halves or four bytes along k. Lane l holds word l % 4 of line l / 4 and
+ * of line l / 4 + 8, then word l % 4 + 4 of both. Older chips take the product in smaller pieces.
+ */
 #pragma once
 
 #include "kernels/element.h"
@@ -79,6 +80,21 @@ PUMICE_INLINE void mma_f32(pumice_type type, float d[4], pumice_u32x4 a, uint32_
     } else {
         unhandled_type();
     }
+}
+
+/* The product of int8 in int32, which wraps. */
+PUMICE_INLINE void mma_i32(uint32_t d[4], pumice_u32x4 a, uint32_t b_low, uint32_t b_high)
+{
+#if PUMICE_TARGET_SM >= 80
+    MMA_SYNC("m16n8k32", "s32.s8.s8.s32", "r", "r");
+#else
+    PUMICE_UNROLL
+    for (int i = 0; i < 4; i++)
+        __asm__ volatile(
+            "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(i < 2 ? b_low : b_high));
+#endif
 }
 
 typedef double f64x4 __attribute__((ext_vector_type(4)));

@@ -17,6 +17,17 @@ PUMICE_INLINE int lane_now(void)
     return lane;
 }
 
+/* The same for the thread's place in its block. */
+PUMICE_INLINE uint32_t thread_now(void)
+{
+    uint32_t thread = (uint32_t)pumice_thread();
+#if defined(__NVPTX__)
+    __asm__ volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+#endif
+    __builtin_assume(thread < PUMICE_BLOCK_THREADS);
+    return thread;
+}
+
 /* Waits for the warp's threads, and orders their memory. */
 PUMICE_INLINE void warp_barrier(void)
 {
@@ -24,6 +35,16 @@ PUMICE_INLINE void warp_barrier(void)
     __asm__ volatile("bar.warp.sync 0xffffffff;" ::: "memory");
 #else
     pumice_shuffle(0, 0);
+#endif
+}
+
+/* Starts to bring the line that holds a byte of global memory into the SM's cache. */
+PUMICE_INLINE void prefetch(const void *address)
+{
+#if defined(__NVPTX__)
+    __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#else
+    (void)*(const volatile char *)address;
 #endif
 }
 

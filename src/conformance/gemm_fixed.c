@@ -37,8 +37,16 @@ static const struct fixed_case {
     {"", 1, 16, 16, 48, 1, 2, .kind = DIVIDED, .count = 3, .types = ANY_ONE,
      .ragged = PUMICE_RAGGED_K},
     {"tiny", 4, 3, 5, 2, 1, 1, .kind = STRIDED, .count = 200},
-    {"vector", 2, 1, 5, 4200, 1, 64}, /* with the most parts */
-    {"mfma", 4, 19, 70, 264, 1, 2},   /* deep enough for each layout's steady loop */
+    {"vector", 2, 1, 5, 4200, 1, 64},       /* with the most parts */
+    {"mma-nt-16x32", 2, 9, 20, 1304, 1, 2}, /* each deep enough to go round its stages */
+    {"mma-nt-32x64", 2, 19, 40, 648, 1, 2},
+    {"mma-nt-128x128", 2, 70, 72, 264, 1, 2},
+    {"mma-nt-8x32", 1, 5, 20, 2576, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
+    {"mma-nt-16x32", 1, 9, 20, 1296, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
+    {"mma-nt-32x64", 1, 19, 40, 1296, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_LINES},
+    {"mma-nt-64x128", 1, 35, 40, 528, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
+    {"mma-nt-128x128", 1, 70, 136, 528, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
+    {"mfma", 4, 19, 70, 264, 1, 2}, /* deep enough for each layout's steady loop */
     {"wmma", 4, 19, 70, 264, 1, 2},
     {"fma", 4, 19, 70, 72, 1, 2},
     {"mfma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true}, /* large enough to be repacked */

@@ -54,7 +54,8 @@ static void visit_samples(const pumice_gemm_params *p, bool check)
 /* `c` has room for f64. Each kernel runs in the first of the types that it accepts. */
 static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void *c)
 {
-    static const pumice_type types[] = {PUMICE_F16, PUMICE_F64, PUMICE_F32, PUMICE_I8};
+    static const pumice_type types[] = {PUMICE_F16, PUMICE_F64, PUMICE_F32, PUMICE_I8, PUMICE_F16};
+    static const pumice_type b_types[] = {PUMICE_F16, PUMICE_F64, PUMICE_F32, PUMICE_I8, PUMICE_I8};
     bool done[256] = {0};
     int kernels = 0, runs = 0;
     for (int i = 0; i < COUNT_OF(types); i++) {
@@ -66,7 +67,8 @@ static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void 
                                 types[i] == PUMICE_I8 ? PUMICE_I32 : types[i],
                                 .transpose_b = true,
                                 .a = numbered_lines(types[i], m, k),
-                                .b = numbered_lines(types[i], n, k),
+                                .b = numbered_lines(b_types[i], n, k),
+                                .b_type = b_types[i],
                                 .c = c,
                                 .ldc = ldc};
         for (kernels = 0; (p.kernel = pumice_gemm_kernel(device, kernels)); kernels++) {

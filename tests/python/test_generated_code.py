@@ -140,6 +140,8 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
         (r"gfx(906|101[12]|103.|1[12]\d\d)", "gemm_portable_i8_64x64", r"v_dot4c?_i32_iu?8"),
         ("sm_.*", "gemm_portable_i8_64x64", r"dp4a\.s32\.s32"),
         ("sm_.*", "gemm_mma_f16_128x128", r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.f16"),
+        ("sm_.*", "gemm_mma_nt_i8_128x128", r"mma\.sync\.aligned.*s32\.s8\.s8\.s32"),
+        ("sm_(80|90a)", "gemm_mma_nt_bf16_i8_8x32", r"fma\.rn\.bf16x2"),
         ("sm_(80|90a)", "gemm_dmma_f64_128x64", r"mma\.sync\.aligned\.m\d+n8k\d\.row\.col\.f64"),
         ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),
         ("sm_90a", "gemm_hopper_bf16_nn", r"wgmma\.mma_async"),

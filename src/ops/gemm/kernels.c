@@ -14,6 +14,12 @@
 #define TILED(family, m, n, needs, about) \
     {#family "-" #m "x" #n, about, ON_GPU, .features = (needs)}, &family##_family, m, n
 #define MMA(m, n) TILED(mma, m, n, FEATURE_MMA, "NVIDIA's tensor cores (mma.sync)")
+#define LINEAR(m, n, needs)                                                              \
+    {"mma-nt-" #m "x" #n, "NVIDIA's tensor cores (mma.sync), for linear layers", ON_GPU, \
+     .features = (needs)},                                                               \
+        &mma_nt_family, m, n
+#define MMA_NT(m, n) LINEAR(m, n, FEATURE_MMA)
+#define NT_80(m, n) LINEAR(m, n, FEATURE_MMA_80)
 #define TF32(m, n) TILED(tf32, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in TF32")
 #define DMMA(m, n) TILED(dmma, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in f64")
 #define MFMA(m, n) TILED(mfma, m, n, FEATURE_MFMA, "CDNA's matrix cores")
@@ -31,8 +37,8 @@
     {name, "packed and threaded, " about, ON_CPU, isa, .needs_vnni = true}, &cpu_family, 1, 1
 
 /* The times are an H200's, which bench/gemm_costs/fit.py can fit anew. For Hopper's kernel
- * and on AMD's chips, hopper_tiling.c and amd_cost.c work them out instead. On the CPU they only
- * give an order. */
+ * and on AMD's chips, hopper_tiling.c and amd_cost.c work them out instead, and mma_nt.c has its
+ * own for each kind of operand. On the CPU they only give an order. */
 /* clang-format off */
 static const struct gemm_kernel kernels[] = {
     /*                    k_ns  tile_ns  wait_ns */
@@ -80,6 +86,11 @@ static const struct gemm_kernel kernels[] = {
     {WG_TF32(128, 128), {0,    0,       0}},
     {WG_TF32(128, 64),  {0,    0,       0}},
     {WG_TF32(64, 64),   {0,    0,       0}},
+    {MMA_NT(128, 128),   {0,    0,       0}},
+    {NT_80(64, 128),     {0,    0,       0}},
+    {MMA_NT(32, 64),     {0,    0,       0}},
+    {MMA_NT(16, 32),     {0,    0,       0}},
+    {MMA_NT(8, 32),      {0,    0,       0}},
     {MMA(128, 128),      {11.1, 2900,    3.4}},
     {MMA(64, 64),        {4.2,  460,     4}},
     {TF32(128, 64),      {23.2, 480,     6}},

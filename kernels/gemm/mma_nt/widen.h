@@ -1,0 +1,91 @@
+/* Widening four 8-bit values to two pairs of halves, of type HALF, in registers and exactly. Some
+ * come out too small by a power of two, which the sums make good at the end.
+ *
+ * Decoding leaves time for about a dozen instructions a word. That is enough for int8 and E4M3, the
+ * formats of nearly all weights. The others are looked up in a table in shared memory. */
+#pragma once
+
+#include "kernels/gemm/mma_nt/stage.h"
+#include "kernels/nvidia/packed.h"
+
+enum widening { AS_STORED, FROM_I8, FROM_E4M3, BY_TABLE };
+
+#if defined(__NVPTX__)
+/* The largest tiles gain nothing by the instruction, and would spill. */
+enum { CONVERTS_E4M3 = PUMICE_TARGET_SM >= 90 && HALF == PUMICE_F16 && WARP_M < 64 };
+#else
+enum { CONVERTS_E4M3 = false };
+#endif
+
+PUMICE_INLINE PUMICE_IN_SHARED uint16_t *table_of(enum side side)
+{
+    PUMICE_SHARED uint16_t tables[2][256];
+    return tables[side];
+}
+
+/* A barrier must follow. */
+PUMICE_INLINE void fill_table(enum side side, pumice_type format)
+{
+    for (int code = pumice_thread(); code < 256; code += PUMICE_BLOCK_THREADS)
+        table_of(side)[code] =
+            (uint16_t)pumice_pack_pair(HALF, pumice_fp8_to_float(format, (uint8_t)code), 0);
+}
+
+PUMICE_INLINE uint32_t twice(uint32_t half)
+{
+    return half * 0x10001;
+}
+
+/* Read as a half, an unsigned byte counts the least subnormal. The largest power of two brings that
+ * to 2^-9 in f16, and to 2^-6 in bf16. */
+PUMICE_INLINE uint32_t pair_from_i8(uint32_t word, int pair)
+{
+    uint32_t biased = permute_bytes(word ^ 0x80808080, 0, pair ? 0x4342 : 0x4140);
+    return HALF == PUMICE_F16 ? fma_pair(HALF, biased, twice(0x7800), twice(0xb400))
+                              : fma_pair(HALF, biased, twice(0x7f00), twice(0xc000));
+}
+
+/* The code's bits are moved to the bottom of the half's exponent, which keeps subnormals right. In
+ * f16 that is 2^-8 of the value. In bf16 it is 2^-120, so little that it is corrected at once.
+ *
+ * NaN's code is now the largest value, and the only one that overflows when it is multiplied by
+ * `probe`. Infinity times zero makes it NaN again. */
+PUMICE_INLINE uint32_t pair_from_e4m3(uint32_t word, int pair)
+{
+    if (CONVERTS_E4M3)
+        return f16_pair_from_e4m3((uint16_t)(word >> 16 * pair));
+    uint32_t extended = permute_bytes(word, 0, pair ? 0xb3a2 : 0x9180), zero = twice(0x8000);
+    uint32_t value = HALF == PUMICE_F16
+                         ? extended << 7 & twice(0xbf80)
+                         : fma_pair(HALF, extended << 4 & twice(0x87f0), twice(0x7b80), zero);
+    uint32_t probe = twice(HALF == PUMICE_F16 ? 0x7860 : 0x7b0c);
+    return fma_pair(HALF, fma_pair(HALF, value, probe, zero), 0, value);
+}
+
+PUMICE_INLINE uint32_t pair_by_table(enum side side, uint32_t word, int pair)
+{
+    const PUMICE_IN_SHARED uint16_t *table = table_of(side);
+    return table[word >> 16 * pair & 0xff] | (uint32_t)table[word >> (16 * pair + 8) & 0xff] << 16;
+}
+
+/* The values are in units of unit_of(). The CPU has no need to compile this for each word. */
+#if defined(__NVPTX__)
+PUMICE_INLINE
+#else
+static __attribute__((noinline))
+#endif
+pumice_u32x2 widen_word(enum widening widening, enum side side, uint32_t word)
+{
+    if (widening == FROM_I8)
+        return (pumice_u32x2){pair_from_i8(word, 0), pair_from_i8(word, 1)};
+    if (widening == FROM_E4M3)
+        return (pumice_u32x2){pair_from_e4m3(word, 0), pair_from_e4m3(word, 1)};
+    return (pumice_u32x2){pair_by_table(side, word, 0), pair_by_table(side, word, 1)};
+}
+
+PUMICE_INLINE float unit_of(enum widening widening)
+{
+    if (widening == FROM_I8)
+        return HALF == PUMICE_F16 ? 512 : 64;
+    return widening == FROM_E4M3 && HALF == PUMICE_F16 && !CONVERTS_E4M3 ? 256 : 1;
+}
