@@ -54,7 +54,7 @@ def check(case: Case, contender: Contender) -> None:
     found, expected = case.sample(contender.function(*contender.operands))
     error = float((found.to(expected.dtype) - expected).norm() / expected.norm())
     if not error <= case.tolerance:
-        raise RuntimeError(f"{contender.name}'s result is wrong, by {error:.2g} of its norm")
+        raise RuntimeError(f"{contender.name} is wrong at {case.name}, by {error:.2g} of the norm")
 
 
 def working_peers(case: Case) -> list[Contender]:
