@@ -1,13 +1,13 @@
 # The CPU's kernels, compiled once for each vector extension. The runtime picks among them.
 set(cpu_bag_loops kernels/embed/cpu_floats.c kernels/embed/cpu_codes.c)
-set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c
-    kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c kernels/gemm/cpu/widened.c
-    kernels/gemm/cpu/integers.c kernels/contract/cpu_f32.c kernels/contract/cpu_f64.c
-    kernels/move/cpu.c)
+set(cpu_gemm_loops kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c kernels/gemm/cpu/widened.c
+    kernels/gemm/cpu/integers.c)
+set(cpu_kernel_sources kernels/embed/cpu.c ${cpu_bag_loops} kernels/train/cpu.c ${cpu_gemm_loops}
+    kernels/contract/cpu_f32.c kernels/contract/cpu_f64.c kernels/move/cpu.c)
 
 # Instrumenting every copy of their loops would take minutes.
 if(PUMICE_SANITIZE)
-  set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c kernels/gemm/cpu/widened.c
+  set_source_files_properties(${cpu_bag_loops} kernels/train/cpu.c ${cpu_gemm_loops}
                               PROPERTIES COMPILE_DEFINITIONS SIMD_COMPACT)
 endif()
 

@@ -7,11 +7,14 @@
 #include "kernels/gemm/cpu/pack.h"
 #include "kernels/gemm/epilogue.h"
 
+/* Under SIMD_COMPACT too, since sanitizers would check every use of an accumulator in memory. */
+#define ALWAYS_UNROLL _Pragma("GCC unroll 32")
+
 static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a, const vector *b,
                                                     real *c, int64_t ldc, const real scale[2])
 {
     vector accumulators[ROWS][2];
-    SIMD_UNROLL
+    ALWAYS_UNROLL
     for (int row = 0; row < ROWS; row++) {
         accumulators[row][0] = accumulators[row][1] = (vector){0};
         __builtin_prefetch(c + row * ldc, 1);
@@ -19,14 +22,14 @@ static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a
     }
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2)
     {
-        SIMD_UNROLL
+        ALWAYS_UNROLL
         for (int row = 0; row < ROWS; row++) {
             accumulators[row][0] += a[row] * b[0];
             accumulators[row][1] += a[row] * b[1];
         }
     }
     real alpha = scale[0], beta = scale[1];
-    SIMD_UNROLL
+    ALWAYS_UNROLL
     for (int i = 0; i < 2 * ROWS; i++) {
         unaligned_vector *to = (unaligned_vector *)(c + i / 2 * ldc) + i % 2;
         vector old = beta == 0 ? (vector){0} : rounded(*to * beta);

@@ -23,7 +23,8 @@ static uint64_t mix(uint64_t hash, uint64_t word)
 
 static uint64_t kind_of_scale(struct gemm_scale scale)
 {
-    return !!scale.data << 3 | !!scale.line_stride << 2 | !!scale.k_stride << 1 | !!scale.line_bits;
+    return (uint64_t)(!!scale.data << 3 | !!scale.line_stride << 2 | !!scale.k_stride << 1 |
+                      !!scale.line_bits);
 }
 
 /* What else a kernel may go by, that a shape does not say. */
