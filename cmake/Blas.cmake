@@ -2,10 +2,7 @@
 add_library(pumice_blas SHARED src/compat/blas.c)
 add_library(Pumice::blas ALIAS pumice_blas)
 target_link_libraries(pumice_blas PUBLIC pumice PRIVATE Threads::Threads)
-# GCC would clear the parameters by `rep stos`, which takes as long to start as a 2 x 2 product to run.
-if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(src/compat/blas.c PROPERTIES COMPILE_OPTIONS -mstringop-strategy=libcall)
-endif()
+target_compile_options(pumice_blas PRIVATE -fno-plt)
 target_link_options(pumice_blas PRIVATE -Wl,-z,nodelete) # a thread's end calls into it
 set_target_properties(pumice_blas PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       INSTALL_RPATH "$ORIGIN")

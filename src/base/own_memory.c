@@ -5,7 +5,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/file.h"
 
@@ -14,7 +13,11 @@ struct range {
 };
 
 static struct range variables;
-static uintptr_t heap_start; /* 0 if it is not known */
+static uintptr_t heap_start = UINTPTR_MAX;
+
+/* glibc's record of the heap's end, which sbrk(0) would take a call to return. */
+extern void *heap_end __asm__("__curbrk");
+
 static atomic_bool surveyed;
 
 static bool holds(struct range range, uintptr_t address)
@@ -44,7 +47,9 @@ static void find_heap(void)
         file_read_text("/proc/self/stat", text, sizeof text) ? strrchr(text, ')') : NULL;
     for (int field = 2; field < START_BRK && at; field++)
         at = strchr(at + 1, ' ');
-    heap_start = at ? strtoull(at, NULL, 10) : 0;
+    uintptr_t start = at ? strtoull(at, NULL, 10) : 0;
+    if (start)
+        heap_start = start;
 }
 
 static void survey(void)
@@ -72,13 +77,23 @@ static __attribute__((noinline)) bool is_on_stack(uintptr_t address)
     return holds(stack, here) && holds((struct range){here, stack.end}, address);
 }
 
-bool is_own_memory(const void *pointer)
+static bool is_in_heap_or_variables(uintptr_t address)
+{
+    return holds((struct range){heap_start, (uintptr_t)heap_end}, address) ||
+           holds(variables, address);
+}
+
+static __attribute__((noinline, cold)) bool survey_and_look(uintptr_t address)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!surveyed)
-        pthread_once(&once, survey);
+    pthread_once(&once, survey);
+    return is_in_heap_or_variables(address) || is_on_stack(address);
+}
+
+bool is_own_memory(const void *pointer)
+{
     uintptr_t address = (uintptr_t)pointer;
-    return holds(variables, address) ||
-           (heap_start && holds((struct range){heap_start, (uintptr_t)sbrk(0)}, address)) ||
-           is_on_stack(address);
+    if (!surveyed)
+        return survey_and_look(address);
+    return is_in_heap_or_variables(address) || is_on_stack(address);
 }

@@ -138,12 +138,11 @@ static void run(pumice_gemm_params *p)
         p->a = p->b = NULL;
     if (!started)
         pthread_once(&once, start);
-    const void *arrays[] = {p->a, p->b, p->c};
-    pumice_device *device = cpu, *owners[3];
-    for (int i = 0; i < 3; i++) {
-        or_abort(pumice_device_of(arrays[i], &owners[i]));
-        device = owners[i] == cpu ? device : owners[i];
-    }
+    pumice_device *owners[3];
+    or_abort(pumice_device_of(p->a, &owners[0]));
+    or_abort(pumice_device_of(p->b, &owners[1]));
+    or_abort(pumice_device_of(p->c, &owners[2]));
+    pumice_device *device = owners[2] != cpu ? owners[2] : owners[1] != cpu ? owners[1] : owners[0];
     if (device != cpu) {
         run_on_gpu(gpu_queue(device), p, owners);
         return;
@@ -167,6 +166,10 @@ static double part_of(const void *scalar, pumice_type type, int part)
     return type == PUMICE_F32 || type == PUMICE_C32 ? ((const float *)scalar)[part]
                                                     : ((const double *)scalar)[part];
 }
+
+/* It is copied, as compilers clear so large a struct in ways that take as long as a 2 x 2 product.
+ * The attribute keeps them from seeing that it is constant. */
+static __attribute__((used)) pumice_gemm_params blank = {sizeof blank};
 
 static bool spans(int64_t stride, int64_t elements)
 {
@@ -192,9 +195,11 @@ static int gemm(pumice_type type, pumice_layout layout, enum operation transpose
     if (wrong)
         return wrong;
     double real_alpha = part_of(alpha, type, 0);
-    pumice_gemm_params p = {
-        sizeof p, m, n,   k,   type, .layout = layout, transpose_a,           transpose_b, a,
-        b,        c, lda, ldb, ldc,  &real_alpha,      part_of(beta, type, 0)};
+    pumice_gemm_params p = blank;
+    p.m = m, p.n = n, p.k = k, p.type = type, p.layout = layout;
+    p.transpose_a = transpose_a, p.transpose_b = transpose_b;
+    p.a = a, p.b = b, p.c = c, p.lda = lda, p.ldb = ldb, p.ldc = ldc;
+    p.alpha = &real_alpha, p.beta = part_of(beta, type, 0);
     if (has_two_parts(type)) {
         p.conjugate_a = transpose_a == CONJUGATE_TRANSPOSE;
         p.conjugate_b = transpose_b == CONJUGATE_TRANSPOSE;

@@ -124,6 +124,30 @@ STRIP_LOOP(under_two_vectors, 2, true)
 STRIP_LOOP(one_vector, 1, false)
 STRIP_LOOP(under_one_vector, 1, true)
 
+/* For a product of one tile, the loops around that would take longer to set up than it to run. */
+#define LONE_TILE(name, rows)                                                                    \
+    static __attribute__((noinline)) void name(const struct cpu_product *product, const real *b, \
+                                               int64_t ldb, real *c, int some)                   \
+    {                                                                                            \
+        if (!some)                                                                               \
+            __builtin_unreachable();                                                             \
+        multiply_unpacked_tile(product, (struct strip){b, ldb, c, some}, 0, rows, 1);            \
+    }
+
+LONE_TILE(two_rows, 2)
+LONE_TILE(three_rows, 3)
+LONE_TILE(four_rows, 4)
+
+SIMD_INLINE void multiply_narrow(const struct cpu_product *product, const real *b, int64_t ldb,
+                                 real *c, int n)
+{
+    int64_t m = product->m;
+    (m == 2   ? two_rows
+     : m == 3 ? three_rows
+     : m == 4 ? four_rows
+              : under_one_vector)(product, b, ldb, c, n);
+}
+
 /* `n` columns of C from `c` on, and of an MN-major B from `b` on. */
 SIMD_INLINE void multiply_columns(const struct cpu_product *product, const real *b, int64_t ldb,
                                   real *c, int64_t n)
@@ -140,12 +164,20 @@ SIMD_INLINE void multiply_columns(const struct cpu_product *product, const real 
     else if (n == WIDTH)
         one_vector(product, b, ldb, c, 0);
     else if (n)
-        under_one_vector(product, b, ldb, c, (int)n);
+        multiply_narrow(product, b, ldb, c, (int)n);
+}
+
+static __attribute__((noinline)) void multiply_wide(const struct cpu_product *product)
+{
+    multiply_columns(product, product->b.data, product->b.stride, product->c, product->n);
 }
 
 static void multiply_in_place(const struct cpu_product *product)
 {
-    multiply_columns(product, product->b.data, product->b.stride, product->c, product->n);
+    if (product->n < WIDTH)
+        multiply_narrow(product, product->b.data, product->b.stride, product->c, (int)product->n);
+    else
+        multiply_wide(product);
 }
 
 static void multiply_turned(const struct cpu_product *product)

@@ -38,11 +38,10 @@ static pumice_status enqueue(struct gemm_call *call, const pumice_gemm_params *p
     return workspace_end(call->queue, &workspace, gemm_enqueue(call, workspace.memory));
 }
 
-pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
+static __attribute__((noinline)) pumice_status multiply(pumice_queue *queue,
+                                                        const pumice_gemm_params *params)
 {
     REQUIRE(queue);
-    if (gemm_take_shortcut(queue, params))
-        return PUMICE_OK;
     if (gemm_is_complex(params))
         return complex_gemm(queue, params);
     struct gemm_call call = {.queue = queue};
@@ -55,6 +54,11 @@ pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
     shape_log(&call);
     TRY(queue_lock(queue));
     return queue_unlock(queue, enqueue(&call, &checked));
+}
+
+pumice_status pumice_gemm(pumice_queue *queue, const pumice_gemm_params *params)
+{
+    return queue && gemm_take_shortcut(queue, params) ? PUMICE_OK : multiply(queue, params);
 }
 
 pumice_status pumice_gemm_plan(pumice_queue *queue, const pumice_gemm_params *params,

@@ -6,6 +6,13 @@
  * therefore gives every message. */
 #include <string.h>
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#define HAS_ONE_THREAD __libc_single_threaded
+#else
+#define HAS_ONE_THREAD false
+#endif
+
 #include "base/util.h"
 #include "ops/gemm/families/cpu_job.h"
 #include "ops/gemm/tuning.h"
@@ -45,33 +52,59 @@ static bool is_within(int64_t value, int64_t least, int64_t most)
     return value >= least && value <= most;
 }
 
-static bool import_operand(struct cpu_operand *operand, const pumice_gemm_params *p, bool is_a)
+GEMM_INLINE bool import_operand(struct cpu_operand *operand, const pumice_gemm_params *p, bool is_a,
+                                bool by_rows)
 {
-    bool by_rows = p->layout == PUMICE_ROW_MAJOR;
     bool k_major = is_a ? by_rows != p->transpose_a : by_rows == p->transpose_b;
     int64_t span = k_major ? p->k : is_a ? p->m : p->n, stride = is_a ? p->lda : p->ldb;
-    *operand = (struct cpu_operand){is_a ? p->a : p->b, p->type, k_major ? OP_K_MAJOR : OP_MN_MAJOR,
-                                    stride ? stride : span};
+    operand->data = is_a ? p->a : p->b;
+    operand->type = p->type;
+    operand->op = k_major ? OP_K_MAJOR : OP_MN_MAJOR;
+    operand->stride = stride ? stride : span;
     return operand->data && is_within(operand->stride, span, LONGEST_STRIDE);
+}
+
+/* `by_rows` is a constant. A column-major product is turned into its transpose. */
+GEMM_INLINE bool import_arrays(struct cpu_product *product, const pumice_gemm_params *p,
+                               bool by_rows)
+{
+    product->m = by_rows ? p->m : p->n, product->n = by_rows ? p->n : p->m, product->k = p->k;
+    product->c = p->c, product->ldc = p->ldc ? p->ldc : product->n;
+    return p->c && is_within(product->ldc, product->n, LONGEST_STRIDE) &&
+           import_operand(by_rows ? &product->a : &product->b, p, true, by_rows) &&
+           import_operand(by_rows ? &product->b : &product->a, p, false, by_rows);
 }
 
 /* Single rows and columns have loops of their own, with other bits. */
 static bool import_product(struct cpu_product *product, const pumice_gemm_params *p)
 {
-    if (!is_within(p->m, 2, LONGEST_SIDE) || !is_within(p->n, 2, LONGEST_SIDE) ||
-        !is_within(p->k, 1, LONGEST_SIDE) || (p->type != PUMICE_F32 && p->type != PUMICE_F64) ||
-        (p->c_type && p->c_type != p->type) || (unsigned)p->layout > PUMICE_COLUMN_MAJOR ||
-        has_options(p))
-        return false;
-    bool by_rows = p->layout == PUMICE_ROW_MAJOR;
-    product->m = by_rows ? p->m : p->n, product->n = by_rows ? p->n : p->m, product->k = p->k;
-    product->c = p->c, product->ldc = p->ldc ? p->ldc : product->n;
-    product->alpha = p->alpha ? *p->alpha : 1, product->beta = p->beta;
     uintptr_t addresses = (uintptr_t)p->a | (uintptr_t)p->b | (uintptr_t)p->c;
-    return import_operand(by_rows ? &product->a : &product->b, p, true) &&
-           import_operand(by_rows ? &product->b : &product->a, p, false) && p->c &&
-           is_within(product->ldc, product->n, LONGEST_STRIDE) && product->alpha != 0 &&
-           !(addresses & (p->type == PUMICE_F64 ? 7 : 3));
+    bool suits =
+        p->type == PUMICE_F64 ? addresses % 8 == 0 : p->type == PUMICE_F32 && addresses % 4 == 0;
+    if (!is_within(p->m, 2, LONGEST_SIDE) || !is_within(p->n, 2, LONGEST_SIDE) ||
+        !is_within(p->k, 1, LONGEST_SIDE) || !suits || (p->c_type && p->c_type != p->type) ||
+        has_options(p) || (p->alpha && *p->alpha == 0))
+        return false;
+    product->alpha = p->alpha ? *p->alpha : 1, product->beta = p->beta;
+    if (p->layout == PUMICE_ROW_MAJOR)
+        return import_arrays(product, p, true);
+    return p->layout == PUMICE_COLUMN_MAJOR && import_arrays(product, p, false);
+}
+
+GEMM_INLINE bool run_now(pumice_queue *queue, product_loop *loop, const struct cpu_product *product)
+{
+    if (queue->capturing || queue->dormant)
+        return false;
+    queue->unmarked = true;
+    loop(product);
+    return true;
+}
+
+static __attribute__((noinline)) bool run_locked(pumice_queue *queue, product_loop *loop,
+                                                 const struct cpu_product *product)
+{
+    MUTEX_GUARD(&queue->lock);
+    return run_now(queue, loop, product);
 }
 
 bool gemm_take_shortcut(pumice_queue *queue, const pumice_gemm_params *params)
@@ -80,17 +113,12 @@ bool gemm_take_shortcut(pumice_queue *queue, const pumice_gemm_params *params)
     if (device_runs_kernels(queue->device) || !params || params->size != sizeof *params ||
         !import_product(&product, params))
         return false;
-    if (!prepared)
-        prepare(queue->device);
     const struct cpu_gemm *loops = usual_loops[params->type == PUMICE_F64];
+    if (!loops && !prepared) /* for the next call */
+        prepare(queue->device);
     if (!loops || trace_active())
         return false;
-    mutex_lock(&queue->lock);
-    bool runs_now = !queue->capturing && !queue->dormant;
-    if (runs_now) {
-        queue->unmarked = true;
-        (product.b.op == OP_K_MAJOR ? loops->multiply_turned : loops->multiply_in_place)(&product);
-    }
-    mutex_unlock(&queue->lock);
-    return runs_now;
+    product_loop *loop =
+        product.b.op == OP_K_MAJOR ? loops->multiply_turned : loops->multiply_in_place;
+    return HAS_ONE_THREAD ? run_now(queue, loop, &product) : run_locked(queue, loop, &product);
 }
