@@ -17,7 +17,7 @@ enum {
 #define LOOPS(name, isa) \
     ((isa) == ISA_AVX512 ? &name##_avx512 : (isa) == ISA_AVX2 ? &name##_avx2 : &name##_generic)
 #else
-#define LOOPS(name, isa) (&name##_generic)
+#define LOOPS(name, isa) ((void)(isa), &name##_generic)
 #endif
 
 const struct cpu_gemm *cpu_loops(pumice_type type, enum isa isa)
@@ -41,7 +41,6 @@ static const struct cpu_integers *integer_loops(const struct kernel_info *kernel
     if (kernel->needs_vnni)
         return kernel->isa == ISA_AVX512 ? &vnni_integers_avx512 : &vnni_integers_avx2;
 #endif
-    (void)kernel;
     return LOOPS(integers, kernel->isa);
 }
 
