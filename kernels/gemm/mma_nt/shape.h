@@ -22,10 +22,11 @@ enum {
     MIXED = TOKEN_BYTES != WEIGHT_BYTES,
     INTEGER = TYPE == PUMICE_I8,
 
-    /* A slice is as deep as lets three stages fit, or on Turing two. */
+    /* A slice is as deep as lets three stages fit. Turing has two, which only its larger tiles
+       fill. */
     SHARED_BYTES = MMA_NT_SHARED_BYTES(OPERANDS, TILE_M, TURING),
     BYTES_PER_K = TILE_M * TOKEN_BYTES + TILE_N * WEIGHT_BYTES,
-    DEPTH = POWER_OF_TWO_UP_TO(SHARED_BYTES / (TURING ? 2 : 3) / BYTES_PER_K),
+    DEPTH = POWER_OF_TWO_UP_TO(SHARED_BYTES / (TURING && TILE_M > 16 ? 2 : 3) / BYTES_PER_K),
     TOKENS_AT = DEPTH * TILE_N * WEIGHT_BYTES,
     STAGE_BYTES = DEPTH * BYTES_PER_K,
     STAGES = TURING ? 2 : SHARED_BYTES / STAGE_BYTES,
