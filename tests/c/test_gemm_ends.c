@@ -4,7 +4,7 @@
 #include "base/number.h"
 #include "tests/c/support.h"
 
-enum { SIDE = 32, AREA = SIDE * SIDE, GROUPS = 3, GUARD = 4 * AREA };
+enum { SIDE = 32, AREA = SIDE * SIDE, GROUPS = 3, GUARD = 4 * AREA, GUARDS = 2 * GUARD };
 
 /* Every matrix is SIDE x SIDE. The operand that ends divide is all ones, and group i's other
  * operand all i + 1. Along k both are divided. Each array lies between two guards of NaN. */
@@ -17,12 +17,13 @@ struct experts {
 
 static void *guarded(pumice_type type, int64_t matrices)
 {
-    int bytes = pumice_type_bytes(type);
-    char *start = (char *)on_device(NULL, (matrices * AREA + 2 * GUARD) * bytes) + GUARD * bytes;
+    int64_t bytes = pumice_type_bytes(type);
+    char *start = (char *)on_device(NULL, (matrices * AREA + GUARDS) * bytes) + GUARD * bytes;
     for (int64_t i = 0; i < matrices; i++) {
         float value;
         element_set(&value, type, 0, (double)i + 1);
-        OK(pumice_fill(queue, start + i * AREA * bytes, (uint64_t)(AREA * bytes), &value, bytes));
+        OK(pumice_fill(queue, start + i * AREA * bytes, (uint64_t)(AREA * bytes), &value,
+                       (int)bytes));
     }
     return start;
 }
@@ -74,8 +75,8 @@ static void expect_results(const struct experts *e, const int32_t ends[GROUPS])
 /* C's guards are whole, and none of the operands' has been read into C. */
 static void expect_nothing_outside(const struct experts *e)
 {
-    static uint32_t c[GROUPS * AREA + 2 * GUARD];
-    int64_t count = e->results + 2 * GUARD;
+    static uint32_t c[GROUPS * AREA + GUARDS];
+    int64_t count = e->results + GUARDS;
     fetch(c, (float *)e->params.c - GUARD, count * 4);
     for (int64_t i = 0; i < count; i++) {
         float value = pumice_float_from_bits(c[i]);

@@ -40,7 +40,7 @@ SIMD_INLINE ints load_ints(const void *from)
  * there, subnormals' too, and the difference in the exponents' bias is left as this factor. */
 SIMD_INLINE float missing_factor(pumice_type type)
 {
-    return type == PUMICE_E4M3 ? 256 : type == PUMICE_E4M3_FNUZ ? 128 : 1;
+    return type == PUMICE_E4M3 ? 256.0F : type == PUMICE_E4M3_FNUZ ? 128.0F : 1.0F;
 }
 
 SIMD_INLINE halves fp8_as_halves(shorts codes, pumice_type type)
