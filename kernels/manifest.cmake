@@ -100,4 +100,5 @@ modules(gemm_tiny gemm/tiny/kernel.c TYPE f16 bf16 f32 f64 TILE 64x64)
 modules(gemm_vector gemm/vector/kernel.c TYPE f16 bf16 f32 f64 TILE 1x32 BLOCKS 3)
 
 # ---- Contractions that are no matrix products, by the type of their sums ----
-modules(sweep contract/portable.c TYPE f32 f64)
+modules(sweep contract/portable.c TYPE f32 BLOCKS 4)
+modules(sweep contract/portable.c TYPE f64)

@@ -7,7 +7,15 @@
 
 enum tensor { OF_A, OF_B, OF_C, TENSORS };
 
-enum { SWEPT_AXES = 32, SWEEP_THREADS = 256, SWEEP_UNROLL = 4 };
+enum { SWEPT_AXES = 32, SWEEP_THREADS = 256 };
+
+enum {
+    RESULT_STRIP = 8,  /* the results that a GPU's thread takes at a time, if they have one term */
+    REDUCE_STRIP = 16, /* or else the terms */
+    PACKED_HALVES = 8, /* in the widest access */
+    TILE_WIDTH = 64,   /* of a transposition, along C's rows */
+    TILE_HEIGHT = 32,
+};
 
 /* `multiplier` and `shift` divide by the size: see coordinate_on. */
 struct swept_axis {
@@ -21,6 +29,20 @@ struct axis_range {
     uint32_t count;
 };
 
+/* On a GPU, one axis is cut into strips. Its entry in `axes` has their number for its size, so its
+ * range counts strips. A strip's places are 2^gap_bits apart, and so many strips interleave. */
+struct strips {
+    int32_t axis;
+    uint32_t size, gap_bits;
+    int64_t steps[TENSORS]; /* from one of a strip's places to the next */
+};
+
+/* In a transposition the first two axes count tiles, and strips run along the second. */
+struct tiles {
+    uint32_t width;    /* the first axis's true size, or 0 if this is no transposition */
+    uint32_t turns[2]; /* whether the operand's elements are neighbours along the second */
+};
+
 typedef struct {
     void *data[TENSORS];
     pumice_type types[TENSORS]; /* all f64, or any of f32, f16 and bf16 */
@@ -32,6 +54,8 @@ typedef struct {
     uint32_t along_terms; /* the operands' neighbouring elements are terms of one sum */
     uint32_t part_bits;   /* on a GPU, 2^part_bits threads share a sum */
     uint32_t blocks;      /* or tasks, for each split */
+    struct strips strips;
+    struct tiles tiles;
     struct swept_axis axes[SWEPT_AXES];
 } sweep_args;
 

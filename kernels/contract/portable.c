@@ -2,162 +2,247 @@
  * is f32 or f64.
  *
  * The time goes in moving the tensors. The host has put first the axis along which their elements
- * are neighbours, so neighbouring threads take neighbouring places. A thread has SWEEP_UNROLL
- * places at a time, and starts all their loads before it uses any. */
-#include "kernels/contract/args.h"
-#include "kernels/element.h"
-#include "kernels/float_types.h"
+ * are neighbours, so neighbouring threads take neighbouring places. A thread takes a strip of
+ * places at a time, along an axis that the host has chosen. */
+#include "kernels/contract/strips.h"
 #include "kernels/nvidia/pdl.h"
 
-typedef TYPE_STORAGE(TYPE) real;
 typedef real partial_sum;
 
 #include "kernels/parts.h"
 
 _Static_assert(PUMICE_BLOCK_THREADS == SWEEP_THREADS, "the host plans for this many");
-_Static_assert(SWEEP_UNROLL == 4, "reduce adds so many products");
+_Static_assert(RESULT_STRIP == PACKED_HALVES, "a strip of halves is stored as one vector");
+_Static_assert(TILE_WIDTH *TILE_HEIGHT == SWEEP_THREADS * RESULT_STRIP, "a strip to a thread");
 
-#define FOR_EACH_PLACE(i, count) \
-    PUMICE_UNROLL                \
-    for (int i = 0; (i) < (count); (i)++) // NOLINT(bugprone-macro-parentheses)
-
+/* Where a strip starts, and how many of its places exist. */
 struct place {
-    uint32_t number;
-    bool exists;
     int64_t offsets[TENSORS];
+    int count;
 };
 
-/* Moves `count` places, a constant, along the axes by their numbers. */
-PUMICE_INLINE void locate(const sweep_args *args, struct axis_range range, struct place *places,
-                          int count)
+PUMICE_INLINE struct place moved(struct place place, const struct swept_axis *axis, uint32_t by)
+{
+    FOR_EACH (tensor, TENSORS)
+        place.offsets[tensor] += by * axis->steps[tensor];
+    return place;
+}
+
+PUMICE_INLINE struct place locate(const sweep_args *args, struct axis_range range,
+                                  struct place place, uint32_t number, uint32_t length)
 {
     PUMICE_NO_UNROLL
     for (int i = range.first; i < range.end; i++) {
-        const struct swept_axis *axis = &args->axes[i];
-        FOR_EACH_PLACE(at, count)
-        {
-            uint32_t coordinate = coordinate_on(axis, &places[at].number);
-            FOR_EACH_PLACE(tensor, TENSORS)
-            places[at].offsets[tensor] += coordinate * axis->steps[tensor];
+        uint32_t coordinate = coordinate_on(&args->axes[i], &number);
+        if (length > 1 && i == args->strips.axis) {
+            uint32_t bits = args->strips.gap_bits;
+            coordinate += (coordinate >> bits << bits) * (length - 1);
+            place.count = ((int32_t)(args->strips.size - 1 - coordinate) >> bits) + 1;
         }
+        place = moved(place, &args->axes[i], coordinate);
     }
+    return place;
 }
 
-PUMICE_INLINE bool is_narrow(const sweep_args *args, enum tensor tensor)
+PUMICE_INLINE struct strip strip_at(const sweep_args *args, enum tensor tensor, struct place place)
 {
-    return TYPE == PUMICE_F32 && float_bytes(args->types[tensor]) == 2;
+    return strip_of(args, tensor, place.offsets[tensor], args->strips.steps[tensor], place.count);
 }
 
-/* A half waits, as its bits, in the place of a float. */
-PUMICE_INLINE real start_load(const sweep_args *args, enum tensor tensor, const struct place *place)
+PUMICE_INLINE void finish(const sweep_args *args, struct place place, real *values, int length)
 {
-    int64_t at = place->offsets[tensor];
-    if (!place->exists)
-        return 0;
-    if (is_narrow(args, tensor))
-        return pumice_float_from_bits(((const PUMICE_IN_GLOBAL uint16_t *)args->data[tensor])[at]);
-    return ((const PUMICE_IN_GLOBAL real *)args->data[tensor])[at];
-}
-
-PUMICE_INLINE real value_of(const sweep_args *args, enum tensor tensor, real loaded)
-{
-    if (!is_narrow(args, tensor))
-        return loaded;
-    uint32_t bits = pumice_float_bits((float)loaded);
-    return args->types[tensor] == PUMICE_F16 ? pumice_unpack_pair(PUMICE_F16, bits).x
-                                             : pumice_unpack_pair(PUMICE_BF16, bits).x;
-}
-
-PUMICE_INLINE void multiply(const sweep_args *args, const struct place *places, real *products)
-{
-    real b[SWEEP_UNROLL];
-    FOR_EACH_PLACE(i, SWEEP_UNROLL)
-    products[i] = start_load(args, OF_A, &places[i]);
-    if (args->data[OF_B]) {
-        FOR_EACH_PLACE(i, SWEEP_UNROLL)
-        b[i] = start_load(args, OF_B, &places[i]);
-        FOR_EACH_PLACE(i, SWEEP_UNROLL)
-        products[i] = value_of(args, OF_A, products[i]) * value_of(args, OF_B, b[i]);
-    } else {
-        FOR_EACH_PLACE(i, SWEEP_UNROLL)
-        products[i] = value_of(args, OF_A, products[i]);
+    struct strip c = strip_at(args, OF_C, place);
+    FOR_EACH (i, length)
+        values[i] *= (real)args->alpha;
+    if ((real)args->beta != 0) {
+        real old[RESULT_STRIP];
+        start_loads(c, old, length);
+        widen(c, old, length);
+        FOR_EACH (i, length)
+            values[i] += (real)args->beta * old[i];
     }
+    store(c, values, length);
 }
 
-PUMICE_INLINE void finish(const sweep_args *args, const struct place *place, real value)
+/* ---- Results of one term each ---- */
+
+PUMICE_INLINE void multiply(real *values, const real *factors)
 {
-    if (!place->exists)
-        return;
-    value *= (real)args->alpha;
-    if ((real)args->beta != 0)
-        value += (real)args->beta * value_of(args, OF_C, start_load(args, OF_C, place));
-    int64_t at = place->offsets[OF_C];
-    if (!is_narrow(args, OF_C))
-        ((PUMICE_IN_GLOBAL real *)args->data[OF_C])[at] = value;
-    else
-        ((PUMICE_IN_GLOBAL uint16_t *)args->data[OF_C])[at] =
-            (uint16_t)(args->types[OF_C] == PUMICE_F16
-                           ? pumice_pack_pair(PUMICE_F16, (float)value, 0)
-                           : pumice_pack_pair(PUMICE_BF16, (float)value, 0));
+    FOR_EACH (i, RESULT_STRIP)
+        values[i] *= factors[i];
 }
 
-/* For results of one term each. */
 PUMICE_KERNEL(elementwise, sweep_args, args)
+{
+    if (pumice_global_thread() >= args->results.count)
+        return;
+    struct place place = locate(args, args->results, (struct place){.count = 1},
+                                (uint32_t)pumice_global_thread(), RESULT_STRIP);
+    struct strip a = broadcast(strip_at(args, OF_A, place));
+    struct strip b = broadcast(strip_at(args, OF_B, place));
+    real values[RESULT_STRIP], factors[RESULT_STRIP];
+    pdl_begin();
+    start_loads(a, values, RESULT_STRIP);
+    if (args->data[OF_B])
+        start_loads(b, factors, RESULT_STRIP);
+    widen(a, values, RESULT_STRIP);
+    if (args->data[OF_B]) {
+        widen(b, factors, RESULT_STRIP);
+        multiply(values, factors);
+    }
+    finish(args, place, values, RESULT_STRIP);
+}
+
+/* A thread's place in a tile that is `lanes` threads across, if its strip runs down the tile. */
+struct in_tile {
+    uint32_t across, down;
+};
+
+PUMICE_INLINE struct in_tile place_in_tile(uint32_t lanes)
+{
+    uint32_t thread = (uint32_t)pumice_thread();
+    return (struct in_tile){thread % lanes, thread / lanes * RESULT_STRIP};
+}
+
+/* Trades a strip along the first axis for one along the second, through shared memory (LDS). */
+PUMICE_INLINE void turn(real *values)
+{
+    PUMICE_SHARED real tile[TILE_WIDTH][TILE_HEIGHT + 1];
+    struct in_tile from = place_in_tile(TILE_HEIGHT), to = place_in_tile(TILE_WIDTH);
+    FOR_EACH (i, RESULT_STRIP)
+        tile[from.down + i][from.across] = values[i];
+    pumice_barrier();
+    FOR_EACH (i, RESULT_STRIP)
+        values[i] = tile[to.across][to.down + i];
+    pumice_barrier();
+}
+
+PUMICE_INLINE struct strip strip_in_tile(const sweep_args *args, enum tensor tensor,
+                                         struct place place, struct place turned)
+{
+    bool turns = args->tiles.turns[tensor];
+    int64_t across = args->axes[0].steps[tensor], down = args->axes[1].steps[tensor];
+    return strip_of(args, tensor, turns ? turned.offsets[tensor] : place.offsets[tensor],
+                    turns ? across : down, turns ? turned.count : place.count);
+}
+
+/* A block takes a tile of the first two axes. C's elements are neighbours along the first, and
+ * those of a turned operand along the second, so threads read that operand the other way round. */
+PUMICE_KERNEL(transpose, sweep_args, args)
 {
     if (pumice_block() >= args->blocks)
         return;
-    struct place places[SWEEP_UNROLL];
-    FOR_EACH_PLACE(i, SWEEP_UNROLL)
-    {
-        uint32_t number =
-            (uint32_t)((pumice_block() * SWEEP_UNROLL + i) * SWEEP_THREADS + pumice_thread());
-        places[i] = (struct place){number, number < args->results.count};
+    const struct swept_axis *first = &args->axes[0], *second = &args->axes[1];
+    uint32_t number = (uint32_t)pumice_block();
+    uint32_t x = coordinate_on(first, &number) * TILE_WIDTH;
+    uint32_t y = coordinate_on(second, &number) * TILE_HEIGHT;
+    int32_t width = (int32_t)(args->tiles.width - x), height = (int32_t)(args->strips.size - y);
+    struct place corner = moved(moved((struct place){0}, first, x), second, y);
+    corner = locate(args, (struct axis_range){2, args->results.end}, corner, number, 1);
+
+    struct in_tile at = place_in_tile(TILE_WIDTH);
+    struct place place = moved(moved(corner, first, at.across), second, at.down);
+    place.count = (int32_t)at.across < width ? height - (int32_t)at.down : 0;
+    at = place_in_tile(TILE_HEIGHT);
+    struct place turned = moved(moved(corner, second, at.across), first, at.down);
+    turned.count = (int32_t)at.across < height ? width - (int32_t)at.down : 0;
+
+    struct strip a = strip_in_tile(args, OF_A, place, turned);
+    struct strip b = strip_in_tile(args, OF_B, place, turned);
+    real values[RESULT_STRIP], factors[RESULT_STRIP];
+    pdl_begin();
+    start_loads(a, values, RESULT_STRIP);
+    if (args->data[OF_B])
+        start_loads(b, factors, RESULT_STRIP);
+    widen(a, values, RESULT_STRIP);
+    if (args->tiles.turns[OF_A])
+        turn(values);
+    if (args->data[OF_B]) {
+        widen(b, factors, RESULT_STRIP);
+        if (args->tiles.turns[OF_B])
+            turn(factors);
+        multiply(values, factors);
     }
-    locate(args, args->results, places, SWEEP_UNROLL);
-    pdl_wait();
-    real products[SWEEP_UNROLL];
-    multiply(args, places, products);
-    pdl_launch_dependents();
-    FOR_EACH_PLACE(i, SWEEP_UNROLL)
-    finish(args, &places[i], products[i]);
+    finish(args, place, values, RESULT_STRIP);
 }
 
-/* A result's terms are dealt to its parts, a thread each. Those are then added in pairs. */
+/* ---- Sums ---- */
+
+/* Half a strip of each at a time makes as many loads as a whole one of A. */
+PUMICE_INLINE real dot(const sweep_args *args, struct place place)
+{
+    enum { HALF = REDUCE_STRIP / 2 };
+    real sum = 0;
+    PUMICE_NO_UNROLL
+    for (int done = 0; done < REDUCE_STRIP && place.count > 0; done += HALF) {
+        struct strip a = strip_at(args, OF_A, place), b = strip_at(args, OF_B, place);
+        real values[HALF], factors[HALF];
+        start_loads(a, values, HALF);
+        start_loads(b, factors, HALF);
+        widen(a, values, HALF);
+        widen(b, factors, HALF);
+        FOR_EACH (i, HALF)
+            sum += values[i] * factors[i];
+        place.offsets[OF_A] += HALF * a.step, place.offsets[OF_B] += HALF * b.step;
+        place.count -= HALF;
+    }
+    return sum;
+}
+
+/* For a strip along which B, if there is one, does not vary. */
+PUMICE_INLINE real scaled_sum(const sweep_args *args, struct place place)
+{
+    struct strip a = strip_at(args, OF_A, place), b = strip_at(args, OF_B, place);
+    real values[REDUCE_STRIP], factor = 1, sum = 0;
+    start_loads(a, values, REDUCE_STRIP);
+    if (args->data[OF_B]) {
+        start_loads(b, &factor, 1);
+        widen(b, &factor, 1);
+    }
+    widen(a, values, REDUCE_STRIP);
+    FOR_EACH (i, REDUCE_STRIP)
+        sum += values[i];
+    return sum * factor;
+}
+
+/* For parts that are neighbouring threads. Any wave holds 32 of them. */
+PUMICE_INLINE real add_neighbours(real sum, int part, int parts)
+{
+    PUMICE_NO_UNROLL
+    for (int step = 1; step < parts && step < 32; step *= 2)
+        sum += TYPE == PUMICE_F64 ? (real)pumice_shuffle_double(sum, pumice_lane() ^ step)
+                                  : pumice_shuffle_float((float)sum, pumice_lane() ^ step);
+    return add_parts(sum, part / 32, parts / 32, 32);
+}
+
+/* A result's strips of terms are dealt to its parts, a thread each. Those are then added in pairs.
+ */
 PUMICE_KERNEL(reduce, sweep_args, args)
 {
     if (pumice_block() >= (int64_t)args->blocks * args->splits)
         return;
     uint32_t bits = args->part_bits, parts = 1U << bits, across = SWEEP_THREADS >> bits;
     uint32_t thread = (uint32_t)pumice_thread(), block = (uint32_t)pumice_block(),
-             split = block / args->blocks;
+             split = args->splits > 1 ? block / args->blocks : 0;
     uint32_t part = args->along_terms ? thread & (parts - 1) : thread * parts / SWEEP_THREADS;
     uint32_t number = (block - split * args->blocks) * across +
                       (args->along_terms ? thread >> bits : thread & (across - 1));
-    struct place result = {
-        number, number < args->results.count, {[OF_C] = (int64_t)split * args->results.count}};
-    locate(args, args->results, &result, 1);
+    struct place result = {{[OF_C] = (int64_t)split * args->results.count},
+                           number < args->results.count};
+    result = locate(args, args->results, result, number, 1);
     uint32_t first = split * args->split_terms, left = args->terms.count - first;
-    uint32_t end =
-        result.exists ? first + (left < args->split_terms ? left : args->split_terms) : 0;
+    uint32_t end = result.count ? first + (left < args->split_terms ? left : args->split_terms) : 0;
 
     pdl_wait();
     real sum = 0;
     PUMICE_NO_UNROLL
-    for (uint32_t term = first + part; term < end; term += SWEEP_UNROLL * parts) {
-        struct place places[SWEEP_UNROLL];
-        FOR_EACH_PLACE(i, SWEEP_UNROLL)
-        {
-            uint32_t own = term + (uint32_t)i * parts;
-            places[i] =
-                (struct place){own, own < end, {result.offsets[OF_A], result.offsets[OF_B]}};
-        }
-        locate(args, args->terms, places, SWEEP_UNROLL);
-        real products[SWEEP_UNROLL];
-        multiply(args, places, products);
-        sum += (products[0] + products[1]) + (products[2] + products[3]);
+    for (uint32_t term = first + part; term < end; term += parts) {
+        struct place place = locate(args, args->terms, result, term, REDUCE_STRIP);
+        sum += args->strips.steps[OF_B] ? dot(args, place) : scaled_sum(args, place);
     }
     pdl_launch_dependents();
-    sum = add_parts(sum, (int)part, (int)parts, args->along_terms ? 1 : (int)across);
+    sum = args->along_terms ? add_neighbours(sum, (int)part, (int)parts)
+                            : add_parts(sum, (int)part, (int)parts, (int)across);
     if (part == 0)
-        finish(args, &result, sum);
+        finish(args, result, &sum, 1);
 }

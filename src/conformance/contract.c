@@ -169,9 +169,12 @@ pumice_status trial_contract(struct trial *trial)
 pumice_status sweep_contract(struct trial *trial)
 {
     static const struct contraction cases[] = {
-        {{"ab", "ab", "ba"}, {48, 20, 1, 1}},     /* a transposition, in tiles */
-        {{"abd", "bc", "ca"}, {3, 4, 5, 6}, 0.5}, /* A is summed first, and GEMM follows */
-        {{"ab", "", "b"}, {2200, 3, 1, 1}, 0.5},  /* few sums, which are split on a GPU */
+        {{"ab", "ab", "ba"}, {48, 20, 1, 1}},      /* a transposition, in a tile */
+        {{"ab", "ba", "ab"}, {35, 70, 1, 1}, 0.5}, /* of B alone, in four */
+        {{"ab", "b", "ab"}, {5, 72, 1, 1}, 0.5},   /* rows of whole vectors */
+        {{"ab", "a", "a"}, {3, 136, 1, 1}},        /* and their sums */
+        {{"abd", "bc", "ca"}, {3, 4, 5, 6}, 0.5},  /* A is summed first, and GEMM follows */
+        {{"ab", "", "b"}, {8300, 3, 1, 1}, 0.5},   /* few sums, which are split on a GPU */
         {{"ab", "a", "a"}, {2, 2500, 1, 1}},
     };
     FOR_EACH_TYPE (type)

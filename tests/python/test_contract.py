@@ -108,20 +108,48 @@ def random_case(rng):
     return equation, shapes
 
 
+def check_case(pumice, rng, equation, shapes):
+    dtype, c_dtype = rng.choice([("f8", "f8"), ("f4", "f4"), ("f2", "f4"), ("f2", "f2")])
+    a, b = (scattered(rng, shape, dtype) for shape in shapes)
+    product = np.einsum(equation, a.astype("f8"), b.astype("f8"))
+    c = scattered(rng, product.shape, c_dtype)
+    alpha, beta = rng.choice([1, 1, -2, 0]), rng.choice([0, 0, 3])
+    expected = c.base.copy()
+    offset = c.ctypes.data - c.base.ctypes.data if c.size else 0
+    np.ndarray(c.shape, c.dtype, expected, offset, c.strides)[...] = alpha * product + beta * c
+    pumice.contract(equation, a, b, c, alpha, beta)
+    assert c.base.tolist() == expected.tolist(), (equation, shapes)
+
+
 def test_random_contractions_agree_with_numpy(device):
     pumice, rng = Pumice(device), random.Random(6)
     for _ in range(150 if "wave" in device else 1500):
-        equation, shapes = random_case(rng)
-        dtype, c_dtype = rng.choice([("f8", "f8"), ("f4", "f4"), ("f2", "f4"), ("f2", "f2")])
-        a, b = (scattered(rng, shape, dtype) for shape in shapes)
-        product = np.einsum(equation, a.astype("f8"), b.astype("f8"))
-        c = scattered(rng, product.shape, c_dtype)
-        alpha, beta = rng.choice([1, 1, -2, 0]), rng.choice([0, 0, 3])
-        expected = c.base.copy()
-        offset = c.ctypes.data - c.base.ctypes.data if c.size else 0
-        np.ndarray(c.shape, c.dtype, expected, offset, c.strides)[...] = alpha * product + beta * c
-        pumice.contract(equation, a, b, c, alpha, beta)
-        assert c.base.tolist() == expected.tolist(), (equation, shapes)
+        check_case(pumice, rng, *random_case(rng))
+
+
+@pytest.mark.parametrize(
+    "equation",
+    ["abc,abc->abc", "abc,cb->acb", "ab,c->abc", "abc,b->a", "c,abc->b", "abc,abc->c", "abc,a->"],
+)
+def test_long_axes_are_swept_to_their_ends(device, equation):
+    """The sizes lie on both sides of whole strips, vectors and tiles."""
+    pumice, rng = Pumice(device), random.Random(equation)
+    for _ in range(12 if "wave" in device else 40):
+        lengths = [
+            rng.choice([1, 2, 3]),
+            rng.choice([5, 16, 33, 40]),
+            rng.choice([17, 64, 72, 131, 520]),
+        ]
+        sizes = dict(zip(rng.sample("abc", 3), lengths, strict=True))
+        terms = equation.partition("->")[0].split(",")
+        check_case(pumice, rng, equation, [[sizes[letter] for letter in term] for term in terms])
+
+
+@pytest.mark.parametrize("length", [5, 40, 520])
+def test_an_infinite_factor_meets_no_term_past_the_end(device, length):
+    a, b, c = np.ones(3 * length, "f4"), np.full(3, np.inf, "f4"), np.zeros(3, "f4")
+    Pumice(device).contract("ab,a->a", a.reshape(3, length), b[:], c[:])
+    assert c.tolist() == [np.inf] * 3
 
 
 @pytest.mark.parametrize(

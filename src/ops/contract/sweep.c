@@ -92,15 +92,26 @@ static int order_axes(struct sweep *sweep, enum tensor leader)
     return results;
 }
 
+/* Of a sweep without sums: the axis along which an operand's elements are neighbours, if
+ * it is no smaller than the other and is read across its rows. Otherwise 0. */
+static int crossing_axis(const struct sweep *sweep)
+{
+    for (enum tensor t = OF_A; t <= OF_B; t++) {
+        if (places_in(sweep, t) < places_in(sweep, t == OF_A ? OF_B : OF_A))
+            continue;
+        for (int own = 1; own < sweep->rank; own++)
+            if (llabs(sweep->axes[own].steps[t]) == 1 && llabs(sweep->axes[0].steps[t]) > 1)
+                return own;
+    }
+    return 0;
+}
+
 /* Where an operand is read across its rows, each cache line would be fetched for one element. Its
  * own axis is then made the second, and if it can be, the first is cut to a line or two. */
 static int tile_transposition(struct sweep *sweep, int results, int64_t width)
 {
-    enum tensor larger = places_in(sweep, OF_B) > places_in(sweep, OF_A) ? OF_B : OF_A;
-    int own = 1;
-    while (own < results && llabs(sweep->axes[own].steps[larger]) != 1)
-        own++;
-    if (own >= results || llabs(sweep->axes[0].steps[larger]) <= 1)
+    int own = crossing_axis(sweep);
+    if (!own)
         return results;
     move_axis(sweep, own, 1);
     struct sweep_axis *first = &sweep->axes[0], rest = *first;
@@ -127,6 +138,86 @@ static void lead_with_a_long_axis(struct sweep *sweep, int first, int end)
         move_axis(sweep, axis, first);
 }
 
+/* ---- Strips and tiles, for a GPU ---- */
+
+/* The kernel of sums is quickest where it is B that does not vary along a strip. */
+static void swap_operands(struct sweep *sweep)
+{
+    void *data = sweep->data[OF_A];
+    pumice_type type = sweep->types[OF_A];
+    sweep->data[OF_A] = sweep->data[OF_B], sweep->data[OF_B] = data;
+    sweep->types[OF_A] = sweep->types[OF_B], sweep->types[OF_B] = type;
+    for (struct sweep_axis *axis = sweep->axes; axis < sweep->axes + sweep->rank; axis++)
+        *axis = (struct sweep_axis){axis->size,
+                                    {axis->steps[OF_B], axis->steps[OF_A], axis->steps[OF_C]}};
+}
+
+/* Whether strips of neighbours along the axis would be aligned vectors of halves. */
+static bool can_pack(const struct sweep *sweep, const struct sweep_axis *along, int length)
+{
+    if (along->size % length && along->size < 8 * (int64_t)length)
+        return false;
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++) {
+        if (!along->steps[tensor])
+            continue;
+        if (along->steps[tensor] != 1 || pumice_type_bytes(sweep->types[tensor]) != 2)
+            return false;
+        for (const struct sweep_axis *axis = sweep->axes; axis < sweep->axes + sweep->rank; axis++)
+            if (axis != along && axis->steps[tensor] % PACKED_HALVES)
+                return false;
+    }
+    return true;
+}
+
+static struct strips strips_along(const struct sweep *sweep, int index, uint32_t gap_bits)
+{
+    const struct sweep_axis *axis = &sweep->axes[index];
+    struct strips strips = {index, (uint32_t)axis->size, gap_bits};
+    for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
+        strips.steps[tensor] = axis->steps[tensor] * (1 << gap_bits);
+    return strips;
+}
+
+/* Cuts one of the axes from `first` on into strips. Unless those can be vectors, it is the longest,
+ * where the least is wasted at the end. If neighbouring threads take neighbouring strips, up to 32
+ * strips interleave, so that each of a wave's loads is contiguous. */
+static struct strips cut_strips(struct sweep *sweep, int first, int length, bool side_by_side)
+{
+    if (first == sweep->rank)
+        return (struct strips){0};
+    int chosen = first;
+    uint32_t bits = 0;
+    if (!side_by_side || !can_pack(sweep, &sweep->axes[first], length)) {
+        for (int i = first; i < sweep->rank; i++)
+            chosen = sweep->axes[i].size > sweep->axes[chosen].size ? i : chosen;
+        int64_t span = chosen == first ? length : 8 * length;
+        while (side_by_side && bits < 5 && span << bits < sweep->axes[chosen].size)
+            bits++;
+    }
+    struct strips strips = strips_along(sweep, chosen, bits);
+    sweep->axes[chosen].size = divide_up(strips.size, (int64_t)length << bits) << bits;
+    return strips;
+}
+
+/* A transposition goes through shared memory if its tiles would be a quarter full or more. */
+static bool cut_tiles(struct sweep *sweep, sweep_args *args)
+{
+    int own = crossing_axis(sweep);
+    if (!own || MIN(sweep->axes[0].size, TILE_WIDTH) * MIN(sweep->axes[own].size, TILE_HEIGHT) <
+                    TILE_WIDTH * TILE_HEIGHT / 4)
+        return false;
+    move_axis(sweep, own, 1);
+    struct sweep_axis *first = &sweep->axes[0], *second = &sweep->axes[1];
+    args->strips = strips_along(sweep, 1, 0);
+    args->tiles.width = (uint32_t)first->size;
+    for (enum tensor tensor = OF_A; tensor <= OF_B; tensor++)
+        args->tiles.turns[tensor] =
+            llabs(second->steps[tensor]) == 1 && llabs(first->steps[tensor]) > 1;
+    first->size = divide_up(first->size, TILE_WIDTH);
+    second->size = divide_up(second->size, TILE_HEIGHT);
+    return true;
+}
+
 /* ---- One launch ---- */
 
 static struct axis_range describe_axes(const struct sweep *sweep, int first, int end,
@@ -136,7 +227,7 @@ static struct axis_range describe_axes(const struct sweep *sweep, int first, int
     for (int i = first; i < end; i++) {
         const struct sweep_axis *axis = &sweep->axes[i];
         uint64_t size = (uint64_t)axis->size;
-        uint32_t shift = (uint32_t)(64 - __builtin_clzll(size - 1));
+        uint32_t shift = size > 1 ? (uint32_t)(64 - __builtin_clzll(size - 1)) : 0;
         uint64_t multiplier = (((UINT64_C(1) << shift) - size) << 32) / size + 1;
         args->axes[i] =
             (struct swept_axis){(uint32_t)size,
@@ -148,21 +239,22 @@ static struct axis_range describe_axes(const struct sweep *sweep, int first, int
     return range;
 }
 
-/* There are as few parts as fill the chip, but neighbours read 32 elements or so in a row. */
+static bool has_sums(const sweep_args *args)
+{
+    return args->terms.end > args->terms.first;
+}
+
+/* There are as few parts as fill the chip, but up to 32 neighbours read along a row. */
 static int64_t share_among_threads(const pumice_device *device, sweep_args *args)
 {
-    int64_t results = args->results.count, terms = args->terms.count;
+    int64_t results = args->results.count, strips = args->terms.count;
     int64_t room = (int64_t)device->chip->compute_units * UNIT_THREADS, parts = 1;
     int64_t least = args->along_terms ? 32 : 1;
     int64_t most = SWEEP_THREADS / (args->along_terms ? 1 : MIN(results, 32));
-    for (; 2 * parts <= most && parts * SWEEP_UNROLL < terms &&
-           (parts < least || parts * results < room);
-         parts *= 2)
+    for (; 2 * parts <= MIN(most, strips) && (parts < least || parts * results < room); parts *= 2)
         args->part_bits++;
-    args->blocks = (uint32_t)divide_up(results, terms > 1 ? SWEEP_THREADS / parts
-                                                          : (int64_t)SWEEP_THREADS * SWEEP_UNROLL);
-    return MIN(2 * room / ((int64_t)args->blocks * SWEEP_THREADS),
-               terms / (parts * 4 * SWEEP_UNROLL));
+    args->blocks = (uint32_t)divide_up(results, args->tiles.width ? 1 : SWEEP_THREADS / parts);
+    return MIN(2 * room / ((int64_t)args->blocks * SWEEP_THREADS), strips / (2 * parts));
 }
 
 static int64_t share_among_tasks(sweep_args *args)
@@ -175,30 +267,42 @@ static int64_t share_among_tasks(sweep_args *args)
                MIN(terms * MIN(results, each) / TASK_TERMS, terms / 64));
 }
 
+/* Whether neighbouring threads, or the lanes of the CPU's vectors, should take terms of one sum. */
+static bool runs_along_terms(const struct sweep *sweep, int results, enum tensor leader,
+                             bool on_gpu)
+{
+    const struct sweep_axis *result = &sweep->axes[0], *term = &sweep->axes[results];
+    if (!results || results == sweep->rank)
+        return results < sweep->rank;
+    if (!on_gpu && MIN(term->size, result->size) < SHORT_AXIS)
+        return term->size > result->size;
+    return distance_along(term, leader) < distance_along(result, leader);
+}
+
 static sweep_args plan(const pumice_device *device, struct sweep *sweep)
 {
     bool on_gpu = device_runs_kernels(device);
+    if (on_gpu && leader_of(sweep) == OF_B)
+        swap_operands(sweep);
+    sweep_args args = {{sweep->data[OF_A], sweep->data[OF_B], sweep->data[OF_C]},
+                       {sweep->types[OF_A], sweep->types[OF_B], sweep->types[OF_C]},
+                       .alpha = sweep->alpha,
+                       .beta = sweep->beta};
     enum tensor leader = leader_of(sweep);
     int results = order_axes(sweep, leader);
-    if (leader == OF_C && results == sweep->rank)
+    if (leader == OF_C && results == sweep->rank && !(on_gpu && cut_tiles(sweep, &args)))
         results = tile_transposition(sweep, results, on_gpu ? 8 : 32);
     if (!on_gpu) {
         lead_with_a_long_axis(sweep, 0, results);
         lead_with_a_long_axis(sweep, results, sweep->rank);
     }
-    sweep_args args = {{sweep->data[OF_A], sweep->data[OF_B], sweep->data[OF_C]},
-                       {sweep->types[OF_A], sweep->types[OF_B], sweep->types[OF_C]},
-                       .alpha = sweep->alpha,
-                       .beta = sweep->beta};
+    args.along_terms = runs_along_terms(sweep, results, leader, on_gpu);
+    if (on_gpu && results < sweep->rank)
+        args.strips = cut_strips(sweep, results, REDUCE_STRIP, args.along_terms);
+    else if (on_gpu && !args.tiles.width)
+        args.strips = cut_strips(sweep, 0, RESULT_STRIP, true);
     args.results = describe_axes(sweep, 0, results, &args);
     args.terms = describe_axes(sweep, results, sweep->rank, &args);
-    const struct sweep_axis *result = &sweep->axes[0], *term = &sweep->axes[results];
-    if (results < sweep->rank) {
-        bool is_nearer = !results || distance_along(term, leader) < distance_along(result, leader);
-        args.along_terms = on_gpu || !results                           ? is_nearer
-                           : MIN(term->size, result->size) < SHORT_AXIS ? term->size > result->size
-                                                                        : is_nearer;
-    }
     int64_t splits = on_gpu ? share_among_threads(device, &args) : share_among_tasks(&args);
     args.split_terms = (uint32_t)divide_up(args.terms.count, splits < 4 ? 1 : splits);
     args.splits = (uint32_t)divide_up(args.terms.count, args.split_terms);
@@ -233,7 +337,7 @@ static void run_on_host(const void *arguments)
 
 static pumice_status launch(pumice_queue *queue, const sweep_args *args)
 {
-    const char *name = args->terms.count > 1 ? "reduce" : "elementwise";
+    const char *name = has_sums(args) ? "reduce" : args->tiles.width ? "transpose" : "elementwise";
     if (!device_runs_kernels(queue->device))
         return queue_run(queue, name, run_on_host, args, sizeof *args);
     const pumice_kernel *kernel;
