@@ -95,7 +95,7 @@ static bool is_best_direct(const complex_work *work, const pumice_device *device
     double outputs = outputs_of(work), products = outputs * (double)work->k;
     if (!device_runs_kernels(device))
         return products <= CPU_PRODUCTS * (double)work->count || (work->m == 1 && work->n == 1);
-    double units = device->chip->compute_units, tiny = work->part == PUMICE_F32 ? 6144 : 2048;
+    double units = device->chip->compute_units, tiny = work->part == PUMICE_F32 ? 16384 : 4096;
     if (work->k > DEEP && outputs < 16 * units)
         return false;
     return MIN(work->m, work->n) == 1 ||
