@@ -144,12 +144,18 @@ KINDS: dict[str, Callable[[Random, int], Case]] = {
 }
 
 
+def at_most(case: Case, table_bytes: float) -> Case:
+    """The case with as many rows as fit."""
+    whole = sum(case.row_bytes(table) * table.rows for table in case.tables)
+    shrink = max(1, whole / table_bytes)
+    tables = [replace(table, rows=math.ceil(table.rows / shrink)) for table in case.tables]
+    return replace(case, tables=tables)
+
+
 def for_cpu(case: Case) -> Case:
     """The case with fewer rows and bags, so that it takes a CPU about as long as it did a GPU."""
-    shrink = max(1, sum(case.row_bytes(table) * table.rows for table in case.tables) / 1e9)
-    tables = [replace(table, rows=math.ceil(table.rows / shrink)) for table in case.tables]
     batch = max(16, min(case.batch // 4, case.batch * 200_000 // case.lookups()))
-    return replace(case, tables=tables, batch=batch)
+    return replace(at_most(case, 1e9), batch=batch)
 
 
 def draw_cases(kind: str, seed: int, count: int) -> Iterator[Case]:

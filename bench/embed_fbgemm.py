@@ -21,6 +21,8 @@ def padded(width: int) -> int:
 
 
 def training_module(case: Case, optimizer: str) -> Any:
+    """FBGEMM 1.6's Adam fails on f16 tables unless it counts the steps of each row."""
+    by_row = optimizer == "adam" and case.dtype == torch.float16
     places = training.EmbeddingLocation
     on_host = places.MANAGED_CACHING if case.cached else places.MANAGED
     place = on_host if case.on_host else places.DEVICE
@@ -34,6 +36,7 @@ def training_module(case: Case, optimizer: str) -> Any:
         cache_precision=precision,
         cache_load_factor=case.cached,
         uvm_host_mapped=True,  # pinned memory, as Pumice's host tables are
+        extra_optimizer_config=training.UserEnabledConfigDefinition(by_row),
     )
 
 

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from embed_cases import KINDS, Case, draw_cases
+from embed_cases import KINDS, Case, at_most, draw_cases
 from embed_data import Batch, draw_batches, least_bytes, random_store
 from embed_fbgemm import OPTIMIZERS, module_for
 from timing import Call, event_timer, host_timer, queued_timer, take_turns
 
 ROTATED_BYTES = 400e6  # a case's batches ask for this much between them, which no cache holds
 FEWEST_BATCHES, MOST_BATCHES = 3, 16
+ADAM_TABLE_BYTES = 5e9  # in f16 its moments take four times that, on each side
 MEASURES = ("forward", "step", "wall")
 
 
@@ -71,6 +72,8 @@ def check_forward(case: Case, ours: Side, theirs: Side) -> None:
 
 def check_step(case: Case, ours: Side, theirs: Side, steps: Sequence[Call]) -> None:
     """Compares the rows that one step has moved, by about 0.01, in a few of the tables."""
+    for name in ("iter", "iter_cpu"):  # FBGEMM's Adam takes every forward pass for a step
+        getattr(theirs.module, name).zero_()
     for step in steps:
         step()
     ours.module.state_dict()  # which, like FBGEMM's flush, writes the caches back
@@ -156,7 +159,8 @@ def main() -> None:
     for kind in arguments.kinds:
         print(kind)
         for case in draw_cases(kind, arguments.seed, arguments.cases):
-            for measure, ratio in run_case(case, arguments.optimizer, bandwidth).items():
+            fitted = at_most(case, ADAM_TABLE_BYTES) if arguments.optimizer == "adam" else case
+            for measure, ratio in run_case(fitted, arguments.optimizer, bandwidth).items():
                 ratios[kind][measure].append(ratio)
                 ratios["all floats"][measure] += [] if case.bits else [ratio]
             torch.cuda.empty_cache()
