@@ -4,6 +4,7 @@
 
 #include "kernels/element.h"
 #include "kernels/gemm/args.h"
+#include "kernels/gemm/layout.h"
 #include "kernels/nvidia/pdl.h"
 
 /* Sums in int32 are kept as the bits of floats. */
@@ -43,9 +44,8 @@ struct tile {
  * that is nearly square, and find each other's operands in the cache. */
 PUMICE_INLINE struct tile tile_at(uint32_t index, uint32_t rows, uint32_t columns)
 {
-    enum { BAND = 8 }; /* a chip has 60 to 130 tiles in progress, and this is near the root */
-    uint32_t first = index / columns / BAND * BAND, within = index - first * columns;
-    uint32_t height = rows - first < BAND ? rows - first : BAND;
+    uint32_t first = index / columns / TILE_BAND * TILE_BAND, within = index - first * columns;
+    uint32_t height = rows - first < TILE_BAND ? rows - first : TILE_BAND;
     return (struct tile){first + within % height, within / height};
 }
 

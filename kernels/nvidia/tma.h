@@ -56,12 +56,13 @@ PUMICE_INLINE void tma_store_fence(void)
     __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-PUMICE_INLINE void tma_store(struct tma_box box, uint32_t from)
+/* For a map that has windows. */
+PUMICE_INLINE void tma_store(struct tma_box box, int window, uint32_t from)
 {
     __asm__ volatile(
-        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %5, %3}], [%4];" ::
             TMA_OPERANDS(box),
-        "r"(from)
+        "r"(from), "r"(window)
         : "memory");
 }
 

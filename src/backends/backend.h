@@ -62,9 +62,10 @@ struct tensor_layout {
     const void *data;
     int element_bytes;
     int64_t rows, columns, stride;
-    int box_rows, box_columns;
+    int box_rows, box_columns; /* a box whose rows have 128 bytes is swizzled */
     int64_t batch, batch_stride;
-    bool rounds_to_tf32; /* as it loads */
+    bool rounds_to_tf32;            /* as it loads */
+    int64_t windows, window_stride; /* unless 0, another axis, between the rows and the batch */
 };
 
 /* CPU code that an operation submits in place of a kernel. */

@@ -1,7 +1,9 @@
 /* What kernel.c and the host agree on. */
 #pragma once
 
+#include "kernels/divisor.h"
 #include "kernels/gemm/ends.h"
+#include "kernels/gemm/layout.h"
 
 enum {
     HOPPER_SWIZZLE_BYTES = 128, /* a row of whatever TMA moves, and so a stage's depth in k */
@@ -42,11 +44,19 @@ struct hopper_loads {
     uint32_t mask; /* a bit for each block that shares with the cluster's first */
 };
 
+/* The numbers that turn a job's into its split, its item and its tile, in the order of tile_at().
+ */
+struct hopper_order {
+    uint32_t jobs;
+    struct wide_divisor split_tiles, item_tiles, band_tiles, last_band_rows;
+};
+
 typedef struct {
     struct tensor_map a_map, b_map, c_map;
     /* Its tiles are those of whole clusters. If `swapped`, it describes the product B'A', which is
      * stored transposed. */
     gemm_work work;
+    struct hopper_order order;
     struct hopper_loads a_loads, b_loads;
     struct report_sink errors; /* for bad ends */
     uint32_t tile_m, tile_n;
@@ -54,8 +64,10 @@ typedef struct {
     uint32_t stages, stage_bytes;
     uint32_t cluster_m_bits; /* a multicast cluster is 2 to this many tiles high */
     uint32_t multicast;      /* its blocks, or 1 */
-    bool swapped;
-    bool cluster_split_k; /* a cluster holds a tile's splits, and adds them up */
-    bool stores_halves;   /* store_halves() can finish C */
-    bool c_aligned;       /* to 16 bytes; unless `swapped`, c_map then describes it */
+    /* Flags, as words, which are the quicker to read. */
+    uint32_t swapped;
+    uint32_t cluster_split_k; /* a cluster holds a tile's splits, and adds them up */
+    uint32_t stores_halves;   /* store_halves.h can finish C */
+    uint32_t has_terms;       /* an alpha, a bias or an activation */
+    uint32_t c_aligned;       /* to 16 bytes; c_map then describes it */
 } hopper_args;

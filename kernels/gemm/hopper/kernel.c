@@ -176,19 +176,18 @@ PUMICE_INLINE bool reduce_in_cluster(const hopper_args *args, struct pipeline pi
     return live && !behind;
 }
 
-/* Stores the warp's rows a box at a time, each from the registers of the first. A launch may do
- * this once only, and so a loop is quicker than code that must all be fetched. */
-PUMICE_INLINE void store_tile(const hopper_args *args, float *accumulators, const float *lower,
-                              struct place place, uint32_t split, uint32_t warp, uint32_t staging,
-                              uint32_t *turn)
+/* Stores the warp's rows a box at a time, each from the registers of the first, as a box's code is
+ * long. */
+PUMICE_INLINE void store_boxes(const hopper_args *args, bool in_halves, float *accumulators,
+                               const float *lower, struct place place, uint32_t split,
+                               uint32_t warp, uint32_t staging)
 {
-    enum { BOXES = ACCUMULATORS / BOX_VALUES };
     struct place box = place;
     PUMICE_NO_UNROLL
     for (int next = 1;; next++) {
         __asm__ volatile("" : "+r"(box.row), "+r"(box.item)); /* or addresses fill the registers */
-        if (ELEMENT_BYTES <= 2 && args->stores_halves)
-            store_halves(args, accumulators, box, staging, turn);
+        if (in_halves)
+            store_unaligned(&args->work, accumulators, box, staging);
         else
             store_any(args, accumulators, box, split, staging);
         warp_barrier();
@@ -241,8 +240,19 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
         bool stores = place.row < work->first.m && place.columns > 0;
         if (!TALL && !ENDS && args->cluster_split_k)
             stores = reduce_in_cluster(args, pipeline, warp, stores, accumulators);
-        if (stores)
-            store_tile(args, accumulators, lower, place, schedule.split, warp, staging, &turn);
+        struct results results = {place,
+                                  {accumulators, lower},
+                                  has_lower(args, warp * HOPPER_WARP_ROWS) &&
+                                      place.row + HOPPER_UPPER_ROWS < work->first.m};
+        if (stores && ELEMENT_BYTES <= 2 && __builtin_expect(args->stores_halves, true)) {
+            finish_results(args, &results);
+            if (__builtin_expect(args->c_aligned, true))
+                store_by_tma(args, &results, staging, &turn);
+            else
+                store_boxes(args, true, accumulators, lower, place, 0, warp, staging);
+        } else if (stores) {
+            store_boxes(args, false, accumulators, lower, place, schedule.split, warp, staging);
+        }
         /* This shows the assembler that the lanes have joined again. Only then does it run the
          * main loop on the uniform registers, in half the instructions. */
         warp_barrier();
@@ -259,8 +269,7 @@ PUMICE_KERNEL(gemm, hopper_args, args)
     if (warp < 4) {
         SETMAXNREG(dec, PRODUCER_REGISTERS);
         if (warp & 2) {
-            if (warp == 2 && args->stores_halves && args->c_aligned && !args->swapped &&
-                elect_one())
+            if (warp == 2 && args->stores_halves && args->c_aligned && elect_one())
                 tma_prefetch_map(MAP(c_map));
             warp_barrier();
             await_barriers(args);

@@ -86,9 +86,13 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
     FOR_EACH (i, rows)
         start_factors(&of_rows[i], args->a.scale, loop.tile,
                       row + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS, (int)args->m);
+    /* Lanes that share a factor still each load it, or it too would be moved, to a uniform
+     * register. */
     FOR_EACH (i, columns)
         start_factors(&of_columns[i], args->b.scale, loop.tile,
-                      loop.tile->left + (blocks == BY_COLUMN ? lane + 32 * i : 0), loop.tile->end);
+                      loop.tile->left + (blocks == BY_COLUMN ? lane + 32 * i : lane % 16),
+                      loop.tile->end +
+                          (blocks == BY_ROW && loop.tile->left < loop.tile->end ? 16 : 0));
     clear_accumulators(loop, 0, n / 2);
     float sums[WGMMA_ACCUMULATORS] = {0};
     uint32_t stage_units = loop.args->stage_bytes / 16;
@@ -96,10 +100,11 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
     PUMICE_NO_UNROLL
     do {
         if (ready == 0) {
+            int k_left = loop.depth - k - FACTORS_AHEAD * SCALE_BLOCK;
             FOR_EACH (i, rows)
-                load_factors(&of_rows[i], args->a.scale.k_stride);
+                load_factors(&of_rows[i], args->a.scale.k_stride, k_left);
             FOR_EACH (i, columns)
-                load_factors(&of_columns[i], args->b.scale.k_stride);
+                load_factors(&of_columns[i], args->b.scale.k_stride, k_left);
         }
         ready = ready ? ready - 1 : FACTORS_AHEAD - 1;
         float by_row[4] = {1, 1, 1, 1}, by_lane[SCALE_BLOCK / 32], by_column[SCALE_BLOCK / 4];

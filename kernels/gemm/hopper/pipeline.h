@@ -119,18 +119,19 @@ PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *sched
     const gemm_work *work = &args->work;
     if (RAGGED_COLUMNS)
         return find_ragged_tile(args, schedule);
-    if (schedule->index >= work->tiles * (work->partials ? work->splits : 1))
+    const struct hopper_order *order = &args->order;
+    uint32_t index = schedule->index;
+    if (index >= order->jobs)
         return false;
-    uint32_t index = schedule->index, item_tiles = work->tile_rows * work->tile_columns;
     schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
-    schedule->split = args->cluster_split_k ? cluster_rank() : 0;
-    schedule->item = 0;
-    if (index >= item_tiles) {
-        schedule->split += index / work->tiles;
-        schedule->item = (int)(index % work->tiles / item_tiles);
-        index %= item_tiles;
-    }
-    struct tile tile = tile_at(index, work->tile_rows, work->tile_columns);
+    schedule->split =
+        take_quotient(&index, order->split_tiles) + (args->cluster_split_k ? cluster_rank() : 0);
+    schedule->item = (int)take_quotient(&index, order->item_tiles);
+    uint32_t band = take_quotient(&index, order->band_tiles) * TILE_BAND;
+    struct tile tile = {band + index % TILE_BAND, index / TILE_BAND};
+    uint32_t column_in_last = take_quotient(&index, order->last_band_rows);
+    if (band + TILE_BAND > work->tile_rows)
+        tile = (struct tile){band + index, column_in_last};
     struct tile own = tile_in_cluster(args);
     schedule->top = (int)((tile.row * args->b_loads.sharers + own.row) * args->tile_m);
     schedule->left = (int)((tile.column * args->a_loads.sharers + own.column) * args->tile_n);

@@ -13,15 +13,18 @@ PUMICE_INLINE const float *factors_at(struct gemm_scale scale, int item, int lin
                                           (int64_t)(line >> scale.line_bits) * scale.line_stride));
 }
 
-/* It is 1 unless it `exists`. There is no branch, so several loads go out together. */
+/* It is `otherwise` unless it `exists`. There is no branch, so several loads go out together. */
+PUMICE_INLINE float load_factor_or(float otherwise, bool exists, const float *from)
+{
+    __asm__ volatile("{ .reg .pred go; setp.ne.b32 go, %1, 0; @go ld.global.f32 %0, [%2]; }"
+                     : "+f"(otherwise)
+                     : "r"((int)exists), "l"(from));
+    return otherwise;
+}
+
 PUMICE_INLINE float load_factor(bool exists, const float *from)
 {
-    float factor;
-    __asm__ volatile(
-        "{ .reg .pred go; setp.ne.b32 go, %1, 0; mov.f32 %0, 1.0; @go ld.global.f32 %0, [%2]; }"
-        : "=&f"(factor)
-        : "r"((int)exists), "l"(from));
-    return factor;
+    return load_factor_or(1, exists, from);
 }
 
 /* The factor of the column of the `i`th accumulator. Lane l has those of columns l, l + 32... */
@@ -36,24 +39,25 @@ PUMICE_INLINE float factor_of_column(const float *of_lane, int lane, int i)
 
 /* A load takes longer than a small tile's stage. So factors are loaded for several at once, while
  * those before them are used. */
-enum { FACTORS_AHEAD = TALL ? 1 : 3 };
+enum { FACTORS_AHEAD = TALL ? 2 : 3 };
 
 /* A line's factors, one stage after another. */
 struct factors {
     const float *next;
-    int left; /* that are still to be loaded */
+    bool exists;
     float ready[FACTORS_AHEAD], loading[FACTORS_AHEAD];
 };
 
-PUMICE_INLINE void load_factors(struct factors *factors, int32_t k_stride)
+/* Each load keeps its register. One that was moved to another would be waited for there. */
+PUMICE_INLINE void load_factors(struct factors *factors, int32_t k_stride, int k_left)
 {
     FOR_EACH (i, FACTORS_AHEAD) {
         factors->ready[i] = factors->loading[i];
-        factors->loading[i] = load_factor(i < factors->left, factors->next);
+        factors->loading[i] = load_factor_or(
+            factors->loading[i], factors->exists && i * SCALE_BLOCK < k_left, factors->next);
         factors->next =
             (const float *)((uintptr_t)factors->next + sizeof(float) * (uint32_t)k_stride);
     }
-    factors->left -= FACTORS_AHEAD;
 }
 
 /* They are all 1 if the line is not below `lines`, or the scale does not vary along k. */
@@ -62,9 +66,10 @@ PUMICE_INLINE void start_factors(struct factors *factors, struct gemm_scale scal
 {
     *factors = (struct factors){factors_at(scale, tile->item, line) +
                                 (int64_t)(tile->first_k >> SCALE_BLOCK_BITS) * scale.k_stride};
-    if (scale.k_stride && line < lines && !is_empty(tile))
-        factors->left = (tile->last_k - tile->first_k - 1) / SCALE_BLOCK + 1;
-    load_factors(factors, scale.k_stride);
+    factors->exists = scale.k_stride && line < lines;
+    FOR_EACH (i, FACTORS_AHEAD)
+        factors->loading[i] = 1;
+    load_factors(factors, scale.k_stride, tile->last_k - tile->first_k);
 }
 
 /* It comes FACTORS_AHEAD times after each load_factors. */

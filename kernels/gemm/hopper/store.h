@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(float[HOPPER_WARP_ROWS][HOPPER_BOX]) == HOPPER_STAGING_BYTES, "a box fits");
 
-enum { BOX_VALUES = 32 };
+enum { BOX_VALUES = 32, BOXES = ACCUMULATORS / BOX_VALUES };
 
 /* The warp's corner of the product, which is C's transpose if the operands are swapped. */
 struct place {
@@ -17,6 +17,11 @@ struct place {
     int item;
     bool is_empty; /* its ends give it nothing to multiply, so its scales do not count */
 };
+
+PUMICE_INLINE bool c_is_f16(const gemm_args *args)
+{
+    return (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
+}
 
 PUMICE_INLINE float value_at(const gemm_args *args, const void *array, bool narrow, int64_t at)
 {
@@ -65,8 +70,11 @@ PUMICE_INLINE void prefetch_scales(const gemm_args *args, struct place place)
 PUMICE_INLINE PUMICE_IN_SHARED float *staged_value(uint32_t staging, int row, int column)
 {
     return (PUMICE_IN_SHARED float *)(uintptr_t)staging +
-           (row * HOPPER_BOX + (column ^ row % 4 * 8));
+           (row * HOPPER_BOX + (column ^ (row & 3) * 8));
 }
+
+/* The rows that a lane finishes at once. A tall tile leaves few registers. */
+enum { RUN = TALL ? 8 : HOPPER_WARP_ROWS };
 
 /* Loads a column of `rows` values, `stride` apart. The loads go out together. Each address comes
  * from the one before, or all the rows' offsets would be worked out ahead and fill the registers.
@@ -76,12 +84,12 @@ PUMICE_INLINE void load_column(const gemm_args *args, float *values, const void 
 {
     int bytes = narrow ? 2 : sizeof(float);
     const char *from = (const char *)array + at * bytes;
-    uint32_t bits[HOPPER_WARP_ROWS];
-    FOR_EACH (row, HOPPER_WARP_ROWS) {
+    uint32_t bits[RUN];
+    FOR_EACH (row, RUN) {
         bits[row] = load_if(row < rows, from, bytes);
         from = pumice_opaque(from + stride * bytes);
     }
-    FOR_EACH (row, HOPPER_WARP_ROWS)
+    FOR_EACH (row, RUN)
         values[row] = narrow ? unpack_c_pair(args, bits[row]).x : pumice_float_from_bits(bits[row]);
 }
 
@@ -89,7 +97,7 @@ PUMICE_INLINE void load_column(const gemm_args *args, float *values, const void 
 struct column {
     const gemm_args *args;
     int top, rows, column;
-    float loaded[HOPPER_WARP_ROWS];
+    float loaded[RUN];
 };
 
 PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
@@ -102,14 +110,14 @@ PUMICE_INLINE struct terms load_for_column(void *context, enum term term)
     if (term == SCALES) {
         struct gemm_scale of_rows = args->a.scale;
         float of_column = line_factor(args->b.scale, of->column);
-        FOR_EACH (row, HOPPER_WARP_ROWS)
+        FOR_EACH (row, RUN)
             of->loaded[row] = load_factor(of_rows.data && !of_rows.k_stride && row < of->rows,
                                           factors_at(of_rows, 0, of->top + row));
-        FOR_EACH (row, HOPPER_WARP_ROWS)
+        FOR_EACH (row, RUN)
             of->loaded[row] *= of_column;
     } else if (term == BIAS && !args->bias_by_row) {
         float bias = value_at(args, array, c_is_narrow(args), of->column);
-        FOR_EACH (row, HOPPER_WARP_ROWS)
+        FOR_EACH (row, RUN)
             of->loaded[row] = bias;
     } else if (c_is_narrow(args)) {
         load_column(args, of->loaded, array, true, at, stride, of->rows);
@@ -124,7 +132,7 @@ PUMICE_INLINE void store_column(const struct column *of, bool narrow, const floa
     const gemm_args *args = of->args;
     int bytes = narrow ? 2 : sizeof(float);
     char *to = (char *)args->c + (of->top * args->ldc + of->column) * bytes;
-    FOR_EACH (row, HOPPER_WARP_ROWS) {
+    FOR_EACH (row, RUN) {
         store_if(row < of->rows, to, bytes,
                  narrow ? pack_c_pair(args, values[row], 0) : pumice_float_bits(values[row]));
         to = pumice_opaque(to + args->ldc * bytes);
@@ -133,32 +141,38 @@ PUMICE_INLINE void store_column(const struct column *of, bool narrow, const floa
 
 PUMICE_INLINE void finish_column(struct column column, float *values)
 {
-    apply_epilogue(epilogue_of(column.args), values, HOPPER_WARP_ROWS, load_for_column, &column);
+    apply_epilogue(epilogue_of(column.args), values, RUN, load_for_column, &column);
     if (c_is_narrow(column.args))
         store_column(&column, true, values);
     else
         store_column(&column, false, values);
 }
 
-/* A lane's column of C, for one half of a staged box. Swapped, that half is 32 rows of 16. */
-PUMICE_INLINE void finish_half_box(const gemm_args *args, bool swapped, struct place box, int half,
-                                   uint32_t staging)
+/* A run of a lane's column of C, in one half of a staged box. Swapped, that half is 32 rows of 16.
+ */
+PUMICE_INLINE void finish_run_of_box(const gemm_args *args, bool swapped, struct place box,
+                                     int half, int first, uint32_t staging)
 {
     int lane = lane_now();
-    int staged_row = swapped ? lane % HOPPER_WARP_ROWS : 0;
-    int staged_column = 32 * half + lane - staged_row;
-    struct column column = {args, box.row, (int)args->m - box.row, box.column + staged_column};
+    int staged_row = swapped ? lane & (HOPPER_WARP_ROWS - 1) : first;
+    int staged_column = 32 * half + (swapped ? lane - staged_row + first : lane);
+    struct column column = {args, box.row + first, (int)args->m - box.row - first,
+                            box.column + staged_column};
     if (swapped)
         column = (struct column){args, box.column + staged_column, box.columns - staged_column,
                                  box.row + staged_row};
-    if (staged_column >= box.columns || column.column >= args->n)
+    if (staged_column >= box.columns || column.column >= args->n || column.rows <= 0)
         return;
-    bool multiplied = (float)args->alpha != 0; /* if not, A and B may hold NaNs */
-    float values[HOPPER_WARP_ROWS];
-    FOR_EACH (i, HOPPER_WARP_ROWS)
-        values[i] = !multiplied ? 0
-                                : *staged_value(staging, swapped ? staged_row : i,
-                                                staged_column + (swapped ? i : 0));
+    float values[RUN];
+    if (swapped) {
+        FOR_EACH (i, RUN)
+            values[i] = *staged_value(staging, staged_row, staged_column + i);
+    } else {
+        FOR_EACH (i, RUN)
+            values[i] = *staged_value(staging, staged_row + i, staged_column);
+    }
+    FOR_EACH (i, RUN)
+        values[i] = (float)args->alpha != 0 ? values[i] : 0; /* or A and B may hold NaNs */
     finish_column(column, values);
 }
 
@@ -173,8 +187,8 @@ PUMICE_INLINE void store_by_columns(const gemm_args *args, bool swapped, const f
             (real2){values[i], values[i + 1]};
     warp_barrier();
     PUMICE_NO_UNROLL
-    for (int half = 0; half < 2; half++)
-        finish_half_box(args, swapped, box, half, staging);
+    for (int run = 0; run < 2 * HOPPER_WARP_ROWS / RUN; run++)
+        finish_run_of_box(args, swapped, box, run & 1, (run >> 1) * RUN, staging);
 }
 
 /* A plain C in f32 needs no staging, and nor do partial sums. */

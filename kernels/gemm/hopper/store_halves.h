@@ -1,99 +1,190 @@
 /* The quick way to finish C, for a layer's usual ending: halves, with at most scales, a bias and
- * ReLU. A warp rounds a box of 64 columns in its registers, and writes it out through its staging.
- */
+ * ReLU. A warp rounds a box of 64 columns in its registers, and TMA writes it out of the staging.
+ *
+ * The tensor cores are idle meanwhile, and an SM has only these warps to run. Every load, test and
+ * jump is therefore waited for in full. So the terms are loaded for the whole tile at once, and the
+ * boxes are then stored by straight code. */
 #pragma once
 
 #include "kernels/gemm/hopper/store.h"
 #include "kernels/nvidia/mma.h"
 
-/* A bias for each of the lane's two rows. With no bias they are zeros, which is quicker than to
- * branch. */
-PUMICE_INLINE real2 biases_of_rows(const gemm_work *work, struct place place)
+enum { PARTS = TALL ? 2 : 1 };
+
+/* A warp's accumulators: the upper part's, and the lower's. */
+struct results {
+    struct place place;
+    float *parts[2];
+    bool has_lower;
+};
+
+/* The `i`th of the lane's rows, of which each part has two. */
+PUMICE_INLINE int row_of_lane(const struct results *results, int lane, int i)
 {
-    const gemm_args *args = &work->first;
-    int row = place.row + lane_now() / 4;
-    int64_t at = place.item * work->bias_step + row;
-    bool by_row = args->bias && args->bias_by_row;
-    return (real2){by_row && row < args->m ? value_at(args, args->bias, true, at) : 0,
-                   by_row && row + 8 < args->m ? value_at(args, args->bias, true, at + 8) : 0};
+    return results->place.row + lane / 4 + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS;
 }
 
-/* Turns the sums of 8-bit operands into scaled floats. */
-PUMICE_INLINE void scale_box(const gemm_args *args, struct place box, float *values)
+/* Turns the sums of 8-bit operands into scaled floats. Unless `by_column`, which is a constant, all
+ * columns share a factor. */
+PUMICE_INLINE void scale_results(const gemm_args *args, const struct results *results,
+                                 bool by_column)
 {
-    int lane = lane_now(), row = box.row + lane / 4;
-    float by_row[2], by_lane[2], scales[BOX_VALUES];
-    FOR_EACH (i, 2) {
-        by_row[i] = load_factor(scales_results(args->a.scale, box) && row + 8 * i < args->m,
-                                factors_at(args->a.scale, box.item, row + 8 * i));
-        by_lane[i] = load_factor(scales_results(args->b.scale, box) && lane + 32 * i < box.columns,
-                                 factors_at(args->b.scale, box.item, box.column + lane + 32 * i));
+    struct place place = results->place;
+    int lane = lane_now();
+    float of_rows[2 * PARTS], of_lane[2 * BOXES];
+    FOR_EACH (i, 2 * PARTS) {
+        int row = row_of_lane(results, lane, i);
+        of_rows[i] = load_factor(scales_results(args->a.scale, place) && row < args->m,
+                                 factors_at(args->a.scale, place.item, row));
     }
-    FOR_EACH (i, BOX_VALUES / 2) {
-        int upper = i / 2 * 4 + i % 2;
-        float by_column = factor_of_column(by_lane, lane, upper);
-        scales[upper] = by_row[0] * by_column, scales[upper + 2] = by_row[1] * by_column;
+    FOR_EACH (i, by_column ? 2 * BOXES : 1) {
+        int column = by_column ? lane + 32 * i : 0;
+        of_lane[i] = load_factor(scales_results(args->b.scale, place) && column < place.columns,
+                                 factors_at(args->b.scale, place.item, place.column + column));
     }
-    apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = TYPE == PUMICE_I8}, values,
-                   BOX_VALUES, bias_at_hand, &(struct terms){scales, 1});
+    FOR_EACH (block, ACCUMULATORS / 4) {
+        if (!TALL && block % 8 == 0 && 8 * block >= place.columns)
+            break;
+        real2 of_columns = of_lane[0];
+        if (by_column)
+            of_columns = (real2){factor_of_column(of_lane, lane, 4 * block),
+                                 factor_of_column(of_lane, lane, 4 * block + 1)};
+        FOR_EACH (part, PARTS) {
+            real4 scales = of_columns.xyxy * (real2){of_rows[2 * part], of_rows[2 * part + 1]}.xxyy;
+            apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = TYPE == PUMICE_I8},
+                           &results->parts[part][4 * block], 4, bias_at_hand,
+                           &(struct terms){(real *)&scales, 1});
+        }
+    }
 }
 
-PUMICE_INLINE void finish_box(const gemm_work *work, struct place box, real2 of_rows, float *values)
+/* A bias is zeros for the rows, or for the columns, which is quicker than to branch. A lane loads
+ * two columns' in each box. */
+PUMICE_INLINE void add_terms(const gemm_work *work, const struct results *results)
 {
     const gemm_args *args = &work->first;
-    int first = lane_now() % 4 * 2;
-    int64_t at = box.item * work->bias_step + box.column + first;
-    int columns = args->bias && !args->bias_by_row ? box.columns - first : 0;
-    PUMICE_UNROLL
-    for (int i = 0; i < BOX_VALUES; i += 4) {
-        uint32_t bits =
-            2 * i < columns ? pumice_load_bits((const uint16_t *)args->bias + at + 2 * i, 4).x : 0;
-        pumice_f32x2 pair = unpack_c_pair(args, bits);
-        float biases[] = {pair.x + of_rows.x, pair.y + of_rows.x, pair.x + of_rows.y,
-                          pair.y + of_rows.y};
-        apply_epilogue((struct epilogue){(float)args->alpha, .adds_bias = true}, &values[i], 4,
-                       bias_at_hand, &(struct terms){biases, 1});
+    struct place place = results->place;
+    int lane = lane_now();
+    uintptr_t bias = (uintptr_t)args->bias + 2 * (uint64_t)(place.item * work->bias_step);
+    uint32_t of_rows[2 * PARTS], of_lane[BOXES];
+    FOR_EACH (i, 2 * PARTS) {
+        int row = row_of_lane(results, lane, i);
+        of_rows[i] = load_if(args->bias && args->bias_by_row && row < args->m,
+                             (const uint16_t *)bias + row, 2);
+    }
+    FOR_EACH (i, BOXES)
+        of_lane[i] =
+            load_if(args->bias && !args->bias_by_row && 2 * lane + HOPPER_BOX * i < place.columns,
+                    (const uint16_t *)bias + place.column + (2 * lane + HOPPER_BOX * i), 4);
+    FOR_EACH (block, ACCUMULATORS / 4) {
+        if (!TALL && block % 8 == 0 && 8 * block >= place.columns)
+            break;
+        real2 of_columns =
+            unpack_c_pair(args, pumice_shuffle(of_lane[block / 8], block % 8 * 4 + lane % 4));
+        FOR_EACH (part, PARTS) {
+            real4 biases = of_columns.xyxy + (real2){unpack_c_pair(args, of_rows[2 * part]).x,
+                                                     unpack_c_pair(args, of_rows[2 * part + 1]).x}
+                                                 .xxyy;
+            apply_epilogue((struct epilogue){(float)args->alpha, .adds_bias = true},
+                           &results->parts[part][4 * block], 4, bias_at_hand,
+                           &(struct terms){(real *)&biases, 1});
+        }
     }
     if (args->activation == RELU)
-        apply_epilogue((struct epilogue){1, .activation = RELU}, values, BOX_VALUES, NULL, NULL);
+        FOR_EACH (part, PARTS)
+            apply_epilogue((struct epilogue){1, .activation = RELU}, results->parts[part],
+                           ACCUMULATORS, NULL, NULL);
 }
 
-/* ---- Writing out a staged box ---- */
-
-PUMICE_INLINE pumice_u32x4 staged_eight(uint32_t address)
+PUMICE_INLINE void finish_results(const hopper_args *launch, const struct results *results)
 {
-    return *(PUMICE_IN_SHARED pumice_u32x4 *)(uintptr_t)address;
+    const gemm_args *args = &launch->work.first;
+    if (EIGHT_BIT && args->b.scale.line_stride && !args->b.scale.k_stride)
+        scale_results(args, results, true);
+    else if (TYPE == PUMICE_I8 || has_line_scales(args))
+        scale_results(args, results, false);
+    if (__builtin_expect(launch->has_terms, false))
+        add_terms(&launch->work, results);
 }
 
-/* TMA would write a whole box, and so into the next tile. */
-PUMICE_INLINE void store_narrow_box(const gemm_work *work, struct place box, uint32_t from)
+/* ---- Staging ---- */
+
+struct rounded_box {
+    pumice_u32x4 words[4];
+};
+
+PUMICE_INLINE struct rounded_box round_box(bool is_f16, const float *values)
 {
-    const gemm_args *args = &work->first;
-    int lane = lane_now(), column = lane % 8 * 8;
-    uint16_t *c = (uint16_t *)args->c + box.item * work->c_step + box.column + column;
+    struct rounded_box box;
+    FOR_EACH (i, BOX_VALUES / 2)
+        box.words[i / 4][i % 4] =
+            is_f16 ? pumice_pack_pair(PUMICE_F16, values[2 * i], values[2 * i + 1])
+                   : pumice_pack_pair(PUMICE_BF16, values[2 * i], values[2 * i + 1]);
+    return box;
+}
+
+/* The box becomes 16 swizzled rows of 128 bytes or, swapped, 64 rows of 32. stmatrix takes the
+ * address of a row of an 8 x 8 matrix from each lane. */
+PUMICE_INLINE void stage_box(struct rounded_box box, bool swapped, int thread, uint32_t to)
+{
+    uint32_t lane = (uint32_t)thread;
     PUMICE_UNROLL
-    for (int i = 0; i < 4; i++) {
-        int row = lane / 8 + 4 * i;
-        pumice_u32x4 eight = staged_eight(from + (uint32_t)(128 * row + 16 * (lane % 8 ^ row % 8)));
-        if (box.row + row < args->m && column < box.columns)
-            pumice_store_bits(c + (box.row + row) * args->ldc, 16, eight);
+    for (uint32_t i = 0; i < 4; i++) {
+        if (swapped)
+            stmatrix_transposed(to + 32 * (16 * i + lane / 16 * 8 + lane % 8) + lane / 8 % 2 * 16,
+                                box.words[i]);
+        else
+            stmatrix(to + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, box.words[i]);
     }
 }
 
-/* The staged box is 64 rows of C, of 32 bytes. Two lanes write each. */
-PUMICE_INLINE void store_transposed_box(const gemm_work *work, struct place box, uint32_t from)
+/* The staging's two halves take turns, so that one fills while TMA copies the other out. A box is
+ * cut to its columns by a window: see windows_of_c() in src/ops/gemm/families/hopper.c. */
+PUMICE_INLINE void store_results(const hopper_args *args, const struct results *results,
+                                 bool is_f16, bool swapped, uint32_t staging, uint32_t *turn)
 {
-    const gemm_args *args = &work->first;
-    int lane = lane_now(), column = box.row + lane % 2 * 8;
-    uint16_t *c = (uint16_t *)args->c + box.item * work->c_step + column;
-    PUMICE_UNROLL
-    for (int i = 0; i < 4; i++) {
-        int row = lane / 2 + 16 * i;
-        pumice_u32x4 eight = staged_eight(from + (uint32_t)(32 * row + 16 * (lane % 2)));
-        if (row < box.columns && column < args->m)
-            pumice_store_bits(c + (box.column + row) * args->ldc, 16, eight);
+    struct place place = results->place;
+    int lane = lane_now(), layer = args->work.c_step ? place.item : 0;
+    FOR_EACH (part, PARTS) {
+        int row = place.row + part * HOPPER_UPPER_ROWS;
+        FOR_EACH (i, BOXES) {
+            if ((part && !results->has_lower) || (i && HOPPER_BOX * i >= place.columns))
+                break;
+            struct rounded_box box = round_box(is_f16, &results->parts[part][i * BOX_VALUES]);
+            uint32_t from = staging + (*turn ^= HOPPER_STAGING_BYTES / 2);
+            tma_store_wait(1);
+            warp_barrier();
+            stage_box(box, swapped, lane, from);
+            tma_store_fence();
+            warp_barrier();
+            int columns = remaining(place.columns, HOPPER_BOX * i, HOPPER_BOX);
+            int first = HOPPER_BOX - columns, end = place.column + HOPPER_BOX * i + columns;
+            if (elect_one()) {
+                tma_store((struct tma_box){MAP(c_map), swapped ? row : first, swapped ? first : row,
+                                           layer},
+                          swapped ? end : end / 8, from);
+                tma_store_commit();
+            }
+            warp_barrier();
+        }
     }
 }
+
+PUMICE_INLINE void store_by_tma(const hopper_args *args, const struct results *results,
+                                uint32_t staging, uint32_t *turn)
+{
+    bool is_f16 = c_is_f16(&args->work.first);
+    if (args->swapped && is_f16)
+        store_results(args, results, true, true, staging, turn);
+    else if (args->swapped)
+        store_results(args, results, false, true, staging, turn);
+    else if (is_f16)
+        store_results(args, results, true, false, staging, turn);
+    else
+        store_results(args, results, false, false, staging, turn);
+}
+
+/* ---- A C that is not aligned ---- */
 
 PUMICE_INLINE uint32_t pair_in_box(uint32_t box, int row, int pair)
 {
@@ -109,9 +200,12 @@ PUMICE_INLINE bool is_odd(const uint16_t *half)
 
 /* Stores a box into a C of any alignment. A row goes in aligned pairs, which can leave a half at
  * each of its ends. Then two lanes see to the ends of each row. */
-PUMICE_INLINE void store_unaligned_box(const gemm_work *work, struct place place, uint32_t from)
+PUMICE_INLINE void store_unaligned(const gemm_work *work, const float *values, struct place place,
+                                   uint32_t from)
 {
     const gemm_args *args = &work->first;
+    stage_box(round_box(c_is_f16(args), values), false, lane_now(), from);
+    warp_barrier();
     int lane = lane_now(), rows = (int)args->m - place.row;
     int columns = remaining(place.columns, 0, HOPPER_BOX);
     uint16_t *c = (uint16_t *)args->c + place.item * work->c_step;
@@ -129,65 +223,4 @@ PUMICE_INLINE void store_unaligned_box(const gemm_work *work, struct place place
     to = corner + row * args->ldc + column;
     store_if(row < rows && columns > 0 && is_odd(to) != last, to, 2,
              pair_in_box(from, row, column / 2) >> column % 2 * 16);
-}
-
-/* stmatrix takes the address of a row of an 8 x 8 matrix from each lane. */
-PUMICE_INLINE void stage_box(const gemm_args *args, const float *values, bool swapped, uint32_t to)
-{
-    uint32_t lane = (uint32_t)lane_now();
-    uint32_t pairs[BOX_VALUES / 2];
-    if ((EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16) {
-        FOR_EACH (i, BOX_VALUES / 2)
-            pairs[i] = pumice_pack_pair(PUMICE_F16, values[2 * i], values[2 * i + 1]);
-    } else {
-        FOR_EACH (i, BOX_VALUES / 2)
-            pairs[i] = pumice_pack_pair(PUMICE_BF16, values[2 * i], values[2 * i + 1]);
-    }
-    PUMICE_UNROLL
-    for (uint32_t i = 0; i < 4; i++) {
-        const uint32_t *four = &pairs[4 * (size_t)i];
-        pumice_u32x4 words = {four[0], four[1], four[2], four[3]};
-        if (swapped)
-            stmatrix_transposed(to + 32 * (16 * i + lane / 16 * 8 + lane % 8) + lane / 8 % 2 * 16,
-                                words);
-        else
-            stmatrix(to + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, words);
-    }
-}
-
-/* The staging's two halves take turns, so that one fills while TMA copies the other out. Every box
- * makes a group of stores, if only an empty one, which keeps the turns in step. */
-PUMICE_INLINE void store_halves(const hopper_args *args, float *values, struct place box,
-                                uint32_t staging, uint32_t *turn)
-{
-    const gemm_work *work = &args->work;
-    if (TYPE == PUMICE_I8 || has_line_scales(&work->first))
-        scale_box(&work->first, box, values);
-    if (__builtin_expect(work->first.alpha != 1 || work->first.bias || work->first.activation,
-                         false))
-        finish_box(work, box, biases_of_rows(work, box), values);
-    uint32_t from = staging + *turn;
-    *turn ^= HOPPER_STAGING_BYTES / 2;
-    if (args->swapped) {
-        stage_box(&work->first, values, true, from);
-        warp_barrier();
-        store_transposed_box(work, box, from);
-        return;
-    }
-    bool leads = lane_now() == 0, by_tma = args->c_aligned && box.columns >= HOPPER_BOX;
-    if (leads)
-        tma_store_wait(1);
-    warp_barrier();
-    stage_box(&work->first, values, false, from);
-    if (by_tma)
-        tma_store_fence();
-    warp_barrier();
-    if (by_tma && leads)
-        tma_store((struct tma_box){MAP(c_map), box.column, box.row, box.item}, from);
-    if (leads)
-        tma_store_commit();
-    if (__builtin_expect(!args->c_aligned, false))
-        store_unaligned_box(work, box, from);
-    else if (!by_tma)
-        store_narrow_box(work, box, from);
 }

@@ -138,15 +138,19 @@ static int tensor_map(const struct tensor_layout *layout, void *map)
                                 [2] = CUDA_TENSOR_UINT16,
                                 [4] = CUDA_TENSOR_UINT32,
                                 [8] = CUDA_TENSOR_UINT64};
-    const uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows,
-                              (uint64_t)layout->batch};
-    const uint64_t stride_bytes[] = {(uint64_t)(layout->stride * layout->element_bytes),
-                                     (uint64_t)(layout->batch_stride * layout->element_bytes)};
-    const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1};
-    const uint32_t steps[] = {1, 1, 1};
+    uint64_t sizes[] = {(uint64_t)layout->columns, (uint64_t)layout->rows,
+                        (uint64_t)layout->windows, 0};
+    uint64_t stride_bytes[] = {(uint64_t)(layout->stride * layout->element_bytes),
+                               (uint64_t)(layout->window_stride * layout->element_bytes), 0};
+    uint32_t rank = layout->windows ? 4 : 3;
+    sizes[rank - 1] = (uint64_t)layout->batch;
+    stride_bytes[rank - 2] = (uint64_t)(layout->batch_stride * layout->element_bytes);
+    const uint32_t box[] = {(uint32_t)layout->box_columns, (uint32_t)layout->box_rows, 1, 1};
+    const uint32_t steps[] = {1, 1, 1, 1};
     int type = layout->rounds_to_tf32 ? CUDA_TENSOR_TF32 : types[layout->element_bytes];
-    return cuda.tensor_map(map, type, 3, layout->data, sizes, stride_bytes, box, steps, 0,
-                           CUDA_TENSOR_SWIZZLE_128, CUDA_TENSOR_PROMOTE_128, 0);
+    int swizzle = layout->box_columns * layout->element_bytes == 128 ? CUDA_TENSOR_SWIZZLE_128 : 0;
+    return cuda.tensor_map(map, type, rank, layout->data, sizes, stride_bytes, box, steps, 0,
+                           swizzle, CUDA_TENSOR_PROMOTE_128, 0);
 }
 
 struct driver cuda_driver = {

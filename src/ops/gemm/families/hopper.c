@@ -123,7 +123,6 @@ static pumice_status make_map(const struct gemm_call *call, struct tensor_layout
                               struct tensor_map *map)
 {
     pumice_device *device = call->queue->device;
-    layout.box_columns = HOPPER_SWIZZLE_BYTES / layout.element_bytes;
     return device->ops->tensor_map(device->chip, &layout, map);
 }
 
@@ -153,6 +152,7 @@ static struct tensor_layout layout_of(const struct gemm_call *call, struct gemm_
                                    is_k_major(operand) ? k : lines,
                                    operand.stride,
                                    (int)loads.box_lines,
+                                   HOPPER_SWIZZLE_BYTES / pumice_type_bytes(operand.type),
                                    .rounds_to_tf32 = operand.type == PUMICE_F32};
     return call->work.ends.axis == RAGGED_K ? windows_of(layout) : layers_of(call, layout, step);
 }
@@ -173,6 +173,35 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
     return make_map(call, layout_of(call, args->b, args->n, work->b_step, b), &launch->b_map);
 }
 
+/* A tile's last box must stop at the tile's edge, and TMA stops only at a matrix's. So along that
+ * side C is described as overlapping windows of 64, one for each place where a box may end. A box
+ * of w starts w before the end of its window. No address before C is ever used. */
+static struct tensor_layout windows_of_c(const gemm_args *args, bool swapped)
+{
+    enum { BYTES = 2, UNIT = MAP_ALIGNMENT / BYTES };
+    const void *first = (const void *)((uintptr_t)args->c -
+                                       (uintptr_t)(swapped ? args->ldc : 1) * HOPPER_BOX * BYTES);
+    if (swapped)
+        return (struct tensor_layout){first,
+                                      BYTES,
+                                      HOPPER_BOX,
+                                      args->m,
+                                      args->ldc,
+                                      HOPPER_BOX,
+                                      HOPPER_WARP_ROWS,
+                                      .windows = args->n + 1,
+                                      .window_stride = args->ldc};
+    return (struct tensor_layout){first,
+                                  BYTES,
+                                  args->m,
+                                  HOPPER_BOX,
+                                  args->ldc,
+                                  HOPPER_WARP_ROWS,
+                                  HOPPER_BOX,
+                                  .windows = args->n / UNIT + 1,
+                                  .window_stride = UNIT};
+}
+
 static pumice_status map_output(const struct gemm_call *call, hopper_args *launch)
 {
     const gemm_work *work = &launch->work;
@@ -186,12 +215,23 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
     launch->c_aligned =
         is_aligned(args->c, MAP_ALIGNMENT) &&
         (call->work.first.n | args->ldc | work->c_step) % (MAP_ALIGNMENT / bytes) == 0 &&
-        MAX(args->ldc, work->c_step) < LONGEST_STRIDE;
+        MAX(args->ldc, work->c_step) < LONGEST_STRIDE &&
+        (uintptr_t)args->c / HOPPER_SWIZZLE_BYTES > (uintptr_t)args->ldc; /* room for the windows */
     launch->stores_halves = simple && bias_in_pairs && (launch->c_aligned || !launch->swapped);
-    if (!launch->stores_halves || !launch->c_aligned || launch->swapped)
+    launch->has_terms = args->alpha != 1 || args->bias || args->activation;
+    if (!launch->stores_halves || !launch->c_aligned)
         return PUMICE_OK;
-    struct tensor_layout c = {args->c, bytes, args->m, args->n, args->ldc, HOPPER_WARP_ROWS};
-    return make_map(call, layers_of(call, c, work->c_step), &launch->c_map);
+    return make_map(call, layers_of(call, windows_of_c(args, launch->swapped), work->c_step),
+                    &launch->c_map);
+}
+
+static struct hopper_order order_of(const gemm_work *work)
+{
+    return (struct hopper_order){
+        work->tiles * (work->partials ? work->splits : 1), wide_divisor_of(work->tiles),
+        wide_divisor_of(work->tile_rows * work->tile_columns),
+        wide_divisor_of(MIN(work->tile_rows, (uint32_t)TILE_BAND) * work->tile_columns),
+        wide_divisor_of((work->tile_rows - 1) % TILE_BAND + 1)};
 }
 
 static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -218,6 +258,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     work->tile_rows = (uint32_t)tiling.rows;
     work->tile_columns = (uint32_t)tiling.columns;
     work->tiles = (uint32_t)MIN(work->count * tiling.rows * tiling.columns, INT32_MAX);
+    launch.order = order_of(work);
     uint32_t cluster = tiling.cluster_split_k ? work->splits : launch.multicast;
     uint32_t clusters = tiling.cluster_split_k
                             ? work->tiles
@@ -229,7 +270,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
                         .arguments = &launch,
                         .argument_bytes = sizeof launch,
                         .shared_bytes = HOPPER_SHARED_BYTES,
-                        .cluster = (int)cluster});
+                        .cluster = cluster > 1 ? (int)cluster : 0});
 }
 
 static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *kernel)
