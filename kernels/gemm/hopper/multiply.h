@@ -99,28 +99,30 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
     int k = 0, ready = 0;
     PUMICE_NO_UNROLL
     do {
-        if (ready == 0) {
-            int k_left = loop.depth - k - FACTORS_AHEAD * SCALE_BLOCK;
-            FOR_EACH (i, rows)
-                load_factors(&of_rows[i], args->a.scale.k_stride, k_left);
-            FOR_EACH (i, columns)
-                load_factors(&of_columns[i], args->b.scale.k_stride, k_left);
-        }
-        ready = ready ? ready - 1 : FACTORS_AHEAD - 1;
-        float by_row[4] = {1, 1, 1, 1}, by_lane[SCALE_BLOCK / 32], by_column[SCALE_BLOCK / 4];
-        FOR_EACH (i, columns)
-            by_lane[i] = take_factor(&of_columns[i]);
-        FOR_EACH (i, rows)
-            by_row[i] = take_factor(&of_rows[i]) * (blocks == BY_ROW ? by_lane[0] : 1);
-        FOR_EACH (i, blocks == BY_COLUMN ? n / 4 : 0)
-            by_column[i] = factor_of_column(by_lane, lane, i / 2 * 4 + i % 2);
-
+        float by_row[4] = {1, 1, 1, 1}, by_column[SCALE_BLOCK / 4];
         uint32_t on = loop.pipeline->stage * stage_units;
         mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
         FOR_EACH (part, both ? 2 : 1) {
             wgmma_fence();
             wgmma(n, sums, loop.a + (uint32_t)part * LOWER_UNITS + on, loop.b + on, false);
             wgmma_commit();
+            if (part == 0) { /* while the product runs */
+                if (ready == 0) {
+                    int k_left = loop.depth - k - FACTORS_AHEAD * SCALE_BLOCK;
+                    FOR_EACH (i, rows)
+                        load_factors(&of_rows[i], args->a.scale.k_stride, k_left);
+                    FOR_EACH (i, columns)
+                        load_factors(&of_columns[i], args->b.scale.k_stride, k_left);
+                }
+                ready = ready ? ready - 1 : FACTORS_AHEAD - 1;
+                float by_lane[SCALE_BLOCK / 32];
+                FOR_EACH (i, columns)
+                    by_lane[i] = take_factor(&of_columns[i]);
+                FOR_EACH (i, rows)
+                    by_row[i] = take_factor(&of_rows[i]) * (blocks == BY_ROW ? by_lane[0] : 1);
+                FOR_EACH (i, blocks == BY_COLUMN ? n / 4 : 0)
+                    by_column[i] = factor_of_column(by_lane, lane, i / 2 * 4 + i % 2);
+            }
             wgmma_wait(0);
             wgmma_results(sums);
             if (part == both)

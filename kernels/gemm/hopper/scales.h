@@ -39,7 +39,7 @@ PUMICE_INLINE float factor_of_column(const float *of_lane, int lane, int i)
 
 /* A load takes longer than a small tile's stage. So factors are loaded for several at once, while
  * those before them are used. */
-enum { FACTORS_AHEAD = TALL ? 2 : 3 };
+enum { FACTORS_AHEAD = TALL ? 1 : 3 };
 
 /* A line's factors, one stage after another. */
 struct factors {
