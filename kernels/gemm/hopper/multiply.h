@@ -77,55 +77,40 @@ PUMICE_INLINE void clear_accumulators(struct main_loop loop, int first, int end)
 PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum block_scales blocks)
 {
     const gemm_args *args = &loop.args->work.first;
-    const int rows = !blocks ? 0
-                     : both  ? 4
-                             : 2,
-              columns = blocks == BY_COLUMN ? (n + 31) / 32 : blocks == BY_ROW;
+    const int parts = both ? 2 : 1, rows = blocks ? 2 * parts : 0;
+    const int columns = blocks == BY_COLUMN ? (n + 31) / 32 : blocks == BY_ROW;
     int lane = lane_now(), row = loop.tile->top + (int)loop.warp * HOPPER_WARP_ROWS + lane / 4;
     struct factors of_rows[4], of_columns[SCALE_BLOCK / 32];
     FOR_EACH (i, rows)
-        start_factors(&of_rows[i], args->a.scale, loop.tile,
-                      row + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS, (int)args->m);
-    /* Lanes that share a factor still each load it, or it too would be moved, to a uniform
-     * register. */
+        of_rows[i] = factors_of(args->a.scale, loop.tile,
+                                row + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS, (int)args->m);
     FOR_EACH (i, columns)
-        start_factors(&of_columns[i], args->b.scale, loop.tile,
-                      loop.tile->left + (blocks == BY_COLUMN ? lane + 32 * i : lane % 16),
-                      loop.tile->end +
-                          (blocks == BY_ROW && loop.tile->left < loop.tile->end ? 16 : 0));
+        of_columns[i] =
+            factors_of(args->b.scale, loop.tile,
+                       loop.tile->left + (blocks == BY_COLUMN ? lane + 32 * i : 0), loop.tile->end);
     clear_accumulators(loop, 0, n / 2);
     float sums[WGMMA_ACCUMULATORS] = {0};
     uint32_t stage_units = loop.args->stage_bytes / 16;
-    int k = 0, ready = 0;
+    int stage = 0, stages = (loop.depth - 1) / STAGE_DEPTH + 1;
     PUMICE_NO_UNROLL
     do {
-        float by_row[4] = {1, 1, 1, 1}, by_column[SCALE_BLOCK / 4];
+        float by_row[4] = {1, 1, 1, 1}, by_lane[SCALE_BLOCK / 32], by_column[SCALE_BLOCK / 4];
+        FOR_EACH (i, columns)
+            by_lane[i] = take_factor(&of_columns[i], stage, args->b.scale.k_stride, stages);
+        FOR_EACH (i, rows)
+            by_row[i] = take_factor(&of_rows[i], stage, args->a.scale.k_stride, stages) *
+                        (blocks == BY_ROW ? by_lane[0] : 1);
         uint32_t on = loop.pipeline->stage * stage_units;
         mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
-        FOR_EACH (part, both ? 2 : 1) {
+        FOR_EACH (part, parts) {
             wgmma_fence();
             wgmma(n, sums, loop.a + (uint32_t)part * LOWER_UNITS + on, loop.b + on, false);
             wgmma_commit();
-            if (part == 0) { /* while the product runs */
-                if (ready == 0) {
-                    int k_left = loop.depth - k - FACTORS_AHEAD * SCALE_BLOCK;
-                    FOR_EACH (i, rows)
-                        load_factors(&of_rows[i], args->a.scale.k_stride, k_left);
-                    FOR_EACH (i, columns)
-                        load_factors(&of_columns[i], args->b.scale.k_stride, k_left);
-                }
-                ready = ready ? ready - 1 : FACTORS_AHEAD - 1;
-                float by_lane[SCALE_BLOCK / 32];
-                FOR_EACH (i, columns)
-                    by_lane[i] = take_factor(&of_columns[i]);
-                FOR_EACH (i, rows)
-                    by_row[i] = take_factor(&of_rows[i]) * (blocks == BY_ROW ? by_lane[0] : 1);
-                FOR_EACH (i, blocks == BY_COLUMN ? n / 4 : 0)
-                    by_column[i] = factor_of_column(by_lane, lane, i / 2 * 4 + i % 2);
-            }
+            FOR_EACH (i, blocks == BY_COLUMN ? n / 4 : 0) /* while the product runs */
+                by_column[i] = factor_of_column(by_lane, lane, i / 2 * 4 + i % 2);
             wgmma_wait(0);
             wgmma_results(sums);
-            if (part == both)
+            if (part == parts - 1)
                 release(loop.args, empty_barrier(*loop.pipeline));
             float *to = part ? loop.lower : loop.upper;
             FOR_EACH (i, n / 2) {
@@ -136,7 +121,7 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
             wgmma_results(to); /* before `sums` is written again */
         }
         advance(loop.args, loop.pipeline);
-    } while ((k += STAGE_DEPTH) < loop.depth);
+    } while (++stage < stages);
     clear_accumulators(loop, n / 2, ACCUMULATORS); /* or their old values take registers */
 }
 

@@ -13,18 +13,14 @@ PUMICE_INLINE const float *factors_at(struct gemm_scale scale, int item, int lin
                                           (int64_t)(line >> scale.line_bits) * scale.line_stride));
 }
 
-/* It is `otherwise` unless it `exists`. There is no branch, so several loads go out together. */
-PUMICE_INLINE float load_factor_or(float otherwise, bool exists, const float *from)
-{
-    __asm__ volatile("{ .reg .pred go; setp.ne.b32 go, %1, 0; @go ld.global.f32 %0, [%2]; }"
-                     : "+f"(otherwise)
-                     : "r"((int)exists), "l"(from));
-    return otherwise;
-}
-
+/* It is 1 unless it `exists`. There is no branch, so several loads go out together. */
 PUMICE_INLINE float load_factor(bool exists, const float *from)
 {
-    return load_factor_or(1, exists, from);
+    float factor = 1;
+    __asm__ volatile("{ .reg .pred go; setp.ne.b32 go, %1, 0; @go ld.global.f32 %0, [%2]; }"
+                     : "+f"(factor)
+                     : "r"((int)exists), "l"(from));
+    return factor;
 }
 
 /* The factor of the column of the `i`th accumulator. Lane l has those of columns l, l + 32... */
@@ -37,46 +33,34 @@ PUMICE_INLINE float factor_of_column(const float *of_lane, int lane, int i)
 
 /* ---- Scales by block ---- */
 
-/* A load takes longer than a small tile's stage. So factors are loaded for several at once, while
- * those before them are used. */
-enum { FACTORS_AHEAD = TALL ? 1 : 3 };
-
-/* A line's factors, one stage after another. */
+/* A line's factors, one stage after another. Each is loaded a stage before it is used. Loading or
+ * prefetching further ahead takes more instructions than the main loop can hide. */
 struct factors {
-    const float *next;
-    bool exists;
-    float ready[FACTORS_AHEAD], loading[FACTORS_AHEAD];
+    const float *first; /* NULL if they are all 1 */
+    float loaded;
 };
 
-/* Each load keeps its register. One that was moved to another would be waited for there. */
-PUMICE_INLINE void load_factors(struct factors *factors, int32_t k_stride, int k_left)
+/* load_factor, for the main loop, where the assembler places a plain load better. */
+PUMICE_INLINE float factor_if(bool exists, const float *from)
 {
-    FOR_EACH (i, FACTORS_AHEAD) {
-        factors->ready[i] = factors->loading[i];
-        factors->loading[i] = load_factor_or(
-            factors->loading[i], factors->exists && i * SCALE_BLOCK < k_left, factors->next);
-        factors->next =
-            (const float *)((uintptr_t)factors->next + sizeof(float) * (uint32_t)k_stride);
-    }
+    return exists ? *(const PUMICE_IN_GLOBAL float *)from : 1;
 }
 
 /* They are all 1 if the line is not below `lines`, or the scale does not vary along k. */
-PUMICE_INLINE void start_factors(struct factors *factors, struct gemm_scale scale,
-                                 const struct schedule *tile, int line, int lines)
+PUMICE_INLINE struct factors factors_of(struct gemm_scale scale, const struct schedule *tile,
+                                        int line, int lines)
 {
-    *factors = (struct factors){factors_at(scale, tile->item, line) +
-                                (int64_t)(tile->first_k >> SCALE_BLOCK_BITS) * scale.k_stride};
-    factors->exists = scale.k_stride && line < lines;
-    FOR_EACH (i, FACTORS_AHEAD)
-        factors->loading[i] = 1;
-    load_factors(factors, scale.k_stride, tile->last_k - tile->first_k);
+    if (!scale.k_stride || line >= lines || is_empty(tile))
+        return (struct factors){NULL, 1};
+    const float *first = factors_at(scale, tile->item, line) +
+                         (int64_t)(tile->first_k >> SCALE_BLOCK_BITS) * scale.k_stride;
+    return (struct factors){first, factor_if(true, first)};
 }
 
-/* It comes FACTORS_AHEAD times after each load_factors. */
-PUMICE_INLINE float take_factor(struct factors *factors)
+PUMICE_INLINE float take_factor(struct factors *factors, int stage, int32_t k_stride, int stages)
 {
-    float factor = factors->ready[0];
-    FOR_EACH (i, FACTORS_AHEAD - 1)
-        factors->ready[i] = factors->ready[i + 1];
+    float factor = factors->loaded;
+    factors->loaded = factor_if(stage + 1 < stages && factors->first,
+                                factors->first + (int64_t)(stage + 1) * k_stride);
     return factor;
 }

@@ -97,8 +97,7 @@ static double store_ns(struct cost_query query, struct hopper_tiling tiling, dou
     pumice_type type =
         has_eight_bits(query.call) ? query.call->work.first.c_type : query.shape->type;
     values *= pumice_type_bytes(type) / 2.0 / (tiling.cluster_split_k ? splits : 1);
-    return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) +
-           values * value_ns * (tiling.tile_m > HOPPER_UPPER_ROWS ? rates->tall_store_factor : 1);
+    return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) + values * value_ns;
 }
 
 /* What adds up the splits, and what comes before the kernel. */
@@ -139,7 +138,7 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
 {
     const struct gemm_rates *rates = query.rates;
     const gemm_args *args = &query.call->work.first;
-    double busy_ns = rates->wgmma_ns * tiling.tile_m * width / 1024;
+    double busy_ns = rates->wgmma_ns * tiling.tile_m * (width + rates->wgmma_extra_columns) / 1024;
     double least_ns = rates->wgmma_least_ns + rates->wgmma_column_ns * width;
     if (is_fp8(args->a.type)) {
         struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
@@ -148,11 +147,13 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
             (rates->promotion_ns + (by_column ? 2.5 : 1) * rates->promotion_column_ns * width) *
             (is_tall(query.call->kernel) ? 2 : 1);
     }
-    return MAX(busy_ns, least_ns) * pumice_type_bytes(args->a.type) / 2;
+    return MAX(busy_ns, least_ns) * pumice_type_bytes(args->a.type) / 2 *
+           (tiling.cluster_m * tiling.cluster_n > 1 ? rates->multicast_factor : 1);
 }
 
-/* A tile's k takes as long as the slowest of the tensor cores, the SM's intake and the cache. All
- * blocks share the cache, so a last wave that is part empty has more of it for each. */
+/* A tile's k takes as long as the slower of the tensor cores and the SM's intake, and the cache's
+ * traffic adds to that. A single wave of pairs that fills the chip is often a fifth slower than its
+ * neighbours, for no cause that the host can see, so it is charged the average of that. */
 static double cost_of(struct cost_query query, struct hopper_tiling tiling)
 {
     const struct gemm_rates *rates = query.rates;
@@ -174,11 +175,11 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
     double values = (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * jobs.width;
     double end_ns = store_ns(query, tiling, values);
 
-    int64_t waves = jobs.count / tiling.resident, left = jobs.count % tiling.resident;
-    double ns = (double)waves * (end_ns + depth * overlapped(product_ns, intake_ns,
-                                                             (double)tiling.resident * cache_ns));
-    if (left)
-        ns += end_ns + depth * overlapped(product_ns, intake_ns, (double)left * cache_ns);
+    double k_ns = overlapped(product_ns, intake_ns, 0);
+    if (size == 2 && jobs.count <= tiling.resident && 11 * jobs.count > 10 * tiling.resident)
+        k_ns += (a_bytes + b_bytes) / rates->crowded_rate;
+    double ns = (double)divide_up(jobs.count, tiling.resident) * (end_ns + depth * k_ns) +
+                (double)jobs.count * depth * cache_ns;
     return surroundings_ns(query, tiling, values) +
            overlapped(ns, memory_ns(query, least_bytes(query)), 0);
 }
