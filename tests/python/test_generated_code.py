@@ -146,6 +146,8 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
         ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),
         ("sm_90a", "gemm_hopper_bf16_nn", r"wgmma\.mma_async"),
         ("sm_90a", "gemm_hopper_tall_f32_nt", r"wgmma\.mma_async.*n192k8\.f32\.tf32"),
+        ("sm_90a", "gemm_hopper_e5m2_e4m3_nt", r"wgmma\.mma_async.*k32\.f32\.e5m2\.e4m3"),
+        ("sm_90a", "gemm_hopper_ends_i8_nt", r"wgmma\.mma_async.*n256k32\.s32\.s8\.s8"),
         ("sm_90a", "gemm_hopper_f16_tt", r"cp\.async\.bulk\.tensor"),
     ],
 )

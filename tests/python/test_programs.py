@@ -163,7 +163,8 @@ def test_a_bundle_without_the_devices_code_lists_what_it_has():
         "train/update.c -DVALUES=1 --block-threads=64 --targets gfx1010",
         "gemm/amd_matrix/kernel.c -DTILE_M=128 -DTILE_N=128 --targets gfx942,gfx1100",
         "gemm/mma/kernel.c -DTILE_M=64 -DTILE_N=64 --block-threads=128 --targets sm_75,sm_80",
-        "gemm/hopper/kernel.c -DTALL=1 -DLAYOUT=LAYOUT_TN --block-threads=384 --targets sm_90a",
+        "gemm/hopper/kernel.c -DTALL=1 -DENDS=0 -DLAYOUT=LAYOUT_TN --block-threads=384"
+        " --targets sm_90a",
     ],
 )
 def test_the_oldest_clang_compiles_the_kernels(module):
