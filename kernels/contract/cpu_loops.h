@@ -208,6 +208,68 @@ static void sum_along(const sweep_args *args, struct place result, struct terms 
     finish(args, c, (struct factors){&sum}, rooms);
 }
 
+/* ---- Plain products, whose rows may be too short to pay for finding each one ---- */
+
+static bool is_plain_product(const sweep_args *args)
+{
+    return args->terms.count == 1 && args->beta == 0 && args->results.end > 1 &&
+           args->axes[0].steps[OF_C] == 1 && is_real(args->types[OF_A]) &&
+           is_real(args->types[OF_C]) && (!args->data[OF_B] || is_real(args->types[OF_B]));
+}
+
+SIMD_INLINE vector load_strided(const real *row, int64_t step, int64_t at, int some)
+{
+    if (step == 1)
+        return load_vector(row + at, some);
+    vector values = *row - (vector){0};
+    if (step == 0)
+        return values;
+    SIMD_UNROLL
+    for (int i = 0; i < WIDTH; i++)
+        values[i] = row[(at + (!some || i < some ? i : 0)) * step];
+    return values;
+}
+
+/* Multiplies `rows` runs that follow one another along the second axis. */
+static void multiply_rows(const sweep_args *args, struct place place, int64_t rows)
+{
+    static const real one = 1;
+    const int64_t *along = args->axes[0].steps, *down = args->axes[1].steps;
+    const real *a = (const real *)args->data[OF_A] + place.offsets[OF_A];
+    const real *b = args->data[OF_B] ? (const real *)args->data[OF_B] + place.offsets[OF_B] : &one;
+    real *c = (real *)args->data[OF_C] + place.offsets[OF_C], alpha = (real)args->alpha;
+    int64_t a_step = along[OF_A], b_step = along[OF_B], count = place.run;
+    int64_t whole = count / WIDTH * WIDTH;
+    for (int64_t row = 0; row < rows; row++) {
+        const real *x = a + row * down[OF_A], *y = b + row * down[OF_B];
+        real *to = c + row * down[OF_C];
+        for (int64_t at = 0; at < whole; at += WIDTH)
+            store_vector(to + at, 0,
+                         load_strided(x, a_step, at, 0) * load_strided(y, b_step, at, 0) * alpha);
+        int some = (int)(count - whole);
+        if (some)
+            store_vector(to + whole, some,
+                         load_strided(x, a_step, whole, some) *
+                             load_strided(y, b_step, whole, some) * alpha);
+    }
+}
+
+static void multiply_plainly(const sweep_args *args, uint32_t number, uint32_t end)
+{
+    while (number < end) {
+        struct place place = locate(args, args->results, (struct place){0}, number, end);
+        uint32_t rows = 1, rest = number;
+        if (place.run == args->axes[0].size) {
+            coordinate_on(&args->axes[0], &rest);
+            rows = args->axes[1].size - coordinate_on(&args->axes[1], &rest);
+            if (rows * place.run > end - number)
+                rows = (end - number) / place.run;
+        }
+        multiply_rows(args, place, rows);
+        number += rows * place.run;
+    }
+}
+
 static void sweep(const sweep_args *args, int64_t task)
 {
     uint32_t split = (uint32_t)(task / args->blocks), share = task_results(args);
@@ -217,6 +279,10 @@ static void sweep(const sweep_args *args, int64_t task)
     struct place origin = {{[OF_C] = (int64_t)split * args->results.count}};
     uint32_t number = (uint32_t)(task % args->blocks) * share;
     uint32_t end = number + share < args->results.count ? number + share : args->results.count;
+    if (is_plain_product(args)) {
+        multiply_plainly(args, number, end);
+        return;
+    }
     struct rooms rooms;
     while (number < end) {
         struct place result = locate(args, args->results, origin, number, end);

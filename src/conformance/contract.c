@@ -175,6 +175,7 @@ pumice_status sweep_contract(struct trial *trial)
         {{"ab", "a", "a"}, {3, 136, 1, 1}},        /* and their sums */
         {{"abd", "bc", "ca"}, {3, 4, 5, 6}, 0.5},  /* A is summed first, and GEMM follows */
         {{"ab", "", "b"}, {8300, 3, 1, 1}, 0.5},   /* few sums, which are split on a GPU */
+        {{"ab", "ba", ""}, {20, 37, 1, 1}},        /* B is read across its rows */
         {{"ab", "a", "a"}, {2, 2500, 1, 1}},
     };
     FOR_EACH_TYPE (type)

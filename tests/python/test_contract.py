@@ -129,7 +129,16 @@ def test_random_contractions_agree_with_numpy(device):
 
 @pytest.mark.parametrize(
     "equation",
-    ["abc,abc->abc", "abc,cb->acb", "ab,c->abc", "abc,b->a", "c,abc->b", "abc,abc->c", "abc,a->"],
+    [
+        "abc,abc->abc",
+        "abc,cb->acb",
+        "ab,c->abc",
+        "abc,b->a",
+        "c,abc->b",
+        "abc,abc->c",
+        "abc,a->",
+        "abc,cab->",
+    ],
 )
 def test_long_axes_are_swept_to_their_ends(device, equation):
     """The sizes lie on both sides of whole strips, vectors and tiles."""

@@ -107,7 +107,7 @@ static int crossing_axis(const struct sweep *sweep)
 }
 
 /* Where an operand is read across its rows, each cache line would be fetched for one element. Its
- * own axis is then made the second, and if it can be, the first is cut to a line or two. */
+ * own axis is then made the second, and a long first is cut, if it can be, to a line or two. */
 static int tile_transposition(struct sweep *sweep, int results, int64_t width)
 {
     int own = crossing_axis(sweep);
@@ -118,7 +118,7 @@ static int tile_transposition(struct sweep *sweep, int results, int64_t width)
     int64_t piece = 2 * width;
     while (piece >= width / 2 && first->size % piece)
         piece--;
-    if (piece < width / 2 || first->size <= piece || sweep->rank >= SWEPT_AXES)
+    if (piece < width / 2 || first->size <= 8 * width || sweep->rank >= SWEPT_AXES)
         return results;
     first->size = piece, rest.size /= piece;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
@@ -178,24 +178,45 @@ static struct strips strips_along(const struct sweep *sweep, int index, uint32_t
     return strips;
 }
 
-/* Cuts one of the axes from `first` on into strips. Unless those can be vectors, it is the longest,
- * where the least is wasted at the end. If neighbouring threads take neighbouring strips, up to 32
- * strips interleave, so that each of a wave's loads is contiguous. */
+/* Strips run along the longest axis, where the least is wasted at the end. If neighbouring threads
+ * take neighbouring strips, up to 32 interleave, so that each of a wave's loads is contiguous. */
+static struct strips longest_strips(const struct sweep *sweep, int first, int length,
+                                    bool side_by_side)
+{
+    int longest = first;
+    for (int i = first; i < sweep->rank; i++)
+        longest = sweep->axes[i].size > sweep->axes[longest].size ? i : longest;
+    uint32_t bits = 0;
+    for (; side_by_side && bits < 5; bits++) {
+        int64_t strips_each = longest != first ? 8 : length == REDUCE_STRIP && bits >= 3 ? 2 : 1;
+        if (strips_each * length << bits >= sweep->axes[longest].size)
+            break;
+    }
+    return strips_along(sweep, longest, bits);
+}
+
+/* Of the terms' axes: the one along which B's elements are neighbours, if neighbouring threads read
+ * it across its rows. Strips along it use whole cache lines. Otherwise -1. */
+static int crossing_terms(const struct sweep *sweep, int first)
+{
+    for (int own = first + 1; own < sweep->rank && llabs(sweep->axes[first].steps[OF_B]) > 1; own++)
+        if (llabs(sweep->axes[own].steps[OF_B]) == 1 && sweep->axes[own].size >= REDUCE_STRIP)
+            return own;
+    return -1;
+}
+
+/* Cuts one of the axes from `first` on into strips. */
 static struct strips cut_strips(struct sweep *sweep, int first, int length, bool side_by_side)
 {
     if (first == sweep->rank)
         return (struct strips){0};
-    int chosen = first;
-    uint32_t bits = 0;
-    if (!side_by_side || !can_pack(sweep, &sweep->axes[first], length)) {
-        for (int i = first; i < sweep->rank; i++)
-            chosen = sweep->axes[i].size > sweep->axes[chosen].size ? i : chosen;
-        int64_t span = chosen == first ? length : 8 * length;
-        while (side_by_side && bits < 5 && span << bits < sweep->axes[chosen].size)
-            bits++;
-    }
-    struct strips strips = strips_along(sweep, chosen, bits);
-    sweep->axes[chosen].size = divide_up(strips.size, (int64_t)length << bits) << bits;
+    int own = side_by_side && is_summed(&sweep->axes[first]) ? crossing_terms(sweep, first) : -1;
+    if (side_by_side && can_pack(sweep, &sweep->axes[first], length))
+        own = first;
+    struct strips strips =
+        own >= 0 ? strips_along(sweep, own, 0) : longest_strips(sweep, first, length, side_by_side);
+    sweep->axes[strips.axis].size = divide_up(strips.size, (int64_t)length << strips.gap_bits)
+                                    << strips.gap_bits;
     return strips;
 }
 
@@ -244,17 +265,21 @@ static bool has_sums(const sweep_args *args)
     return args->terms.end > args->terms.first;
 }
 
-/* There are as few parts as fill the chip, but up to 32 neighbours read along a row. */
+/* There are as few parts as fill the chip, but up to 32 neighbours read along a row. Returns the
+ * number of splits: as many as run at once, if that saves the time of the launch that adds them. */
 static int64_t share_among_threads(const pumice_device *device, sweep_args *args)
 {
+    enum { STRIPS_IN_A_LAUNCH = 4 };
     int64_t results = args->results.count, strips = args->terms.count;
     int64_t room = (int64_t)device->chip->compute_units * UNIT_THREADS, parts = 1;
-    int64_t least = args->along_terms ? 32 : 1;
+    int64_t least = args->along_terms ? MIN(32, MAX(8, strips / 2)) : 1;
     int64_t most = SWEEP_THREADS / (args->along_terms ? 1 : MIN(results, 32));
     for (; 2 * parts <= MIN(most, strips) && (parts < least || parts * results < room); parts *= 2)
         args->part_bits++;
     args->blocks = (uint32_t)divide_up(results, args->tiles.width ? 1 : SWEEP_THREADS / parts);
-    return MIN(2 * room / ((int64_t)args->blocks * SWEEP_THREADS), strips / (2 * parts));
+    int64_t each = strips / parts;
+    int64_t splits = MAX(1, MIN(room / ((int64_t)args->blocks * SWEEP_THREADS), each));
+    return each - each / splits >= STRIPS_IN_A_LAUNCH ? splits : 1;
 }
 
 static int64_t share_among_tasks(sweep_args *args)
@@ -263,8 +288,9 @@ static int64_t share_among_tasks(sweep_args *args)
     int64_t results = args->results.count, terms = args->terms.count;
     int64_t each = MAX(divide_up(TASK_TERMS, terms), args->along_terms ? 1 : LONG_RUN);
     args->blocks = (uint32_t)divide_up(results, each);
-    return MIN(ENOUGH_TASKS / args->blocks,
-               MIN(terms * MIN(results, each) / TASK_TERMS, terms / 64));
+    int64_t splits =
+        MIN(ENOUGH_TASKS / args->blocks, MIN(terms * MIN(results, each) / TASK_TERMS, terms / 64));
+    return splits < 4 ? 1 : splits;
 }
 
 /* Whether neighbouring threads, or the lanes of the CPU's vectors, should take terms of one sum. */
@@ -304,7 +330,7 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
     args.results = describe_axes(sweep, 0, results, &args);
     args.terms = describe_axes(sweep, results, sweep->rank, &args);
     int64_t splits = on_gpu ? share_among_threads(device, &args) : share_among_tasks(&args);
-    args.split_terms = (uint32_t)divide_up(args.terms.count, splits < 4 ? 1 : splits);
+    args.split_terms = (uint32_t)divide_up(args.terms.count, splits);
     args.splits = (uint32_t)divide_up(args.terms.count, args.split_terms);
     return args;
 }
@@ -449,7 +475,7 @@ int64_t sweep_workspace_bytes(const pumice_device *device, const struct sweep *s
     int64_t bytes = pumice_type_bytes(sum_type(sweep));
     if (axis_to_cut(sweep) >= 0)
         return bytes * (device_runs_kernels(device)
-                            ? INT64_C(2) * UNIT_THREADS * device->chip->compute_units
+                            ? (int64_t)UNIT_THREADS * device->chip->compute_units
                             : (int64_t)ENOUGH_TASKS * TASK_TERMS);
     struct sweep ordered = *sweep;
     sweep_args args = plan(device, &ordered);
