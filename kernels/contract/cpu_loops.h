@@ -208,13 +208,47 @@ static void sum_along(const sweep_args *args, struct place result, struct terms 
     finish(args, c, (struct factors){&sum}, rooms);
 }
 
-/* ---- Plain products, whose rows may be too short to pay for finding each one ---- */
+/* ---- Reals that are used where they lie ----
+ *
+ * A short row takes less time than finding it by divisions and staging it. So these loops step from
+ * one row to the next. */
+
+static bool has_real_operands(const sweep_args *args)
+{
+    return is_real(args->types[OF_A]) && (!args->data[OF_B] || is_real(args->types[OF_B]));
+}
+
+/* Without B, whose steps are then 0, that is a 1. */
+SIMD_INLINE struct factors factors_at(const sweep_args *args, struct place place)
+{
+    static const real one = 1;
+    return (struct factors){(const real *)args->data[OF_A] + place.offsets[OF_A],
+                            args->data[OF_B] ? (const real *)args->data[OF_B] + place.offsets[OF_B]
+                                             : &one};
+}
+
+SIMD_INLINE struct factors stepped(struct factors factors, const int64_t *steps, int64_t by)
+{
+    return (struct factors){factors.a + by * steps[OF_A], factors.b + by * steps[OF_B]};
+}
+
+/* How many runs like the one at `number` follow one another along the range's second axis. */
+SIMD_INLINE uint32_t rows_from(const sweep_args *args, struct axis_range range, uint32_t run,
+                               uint32_t number, uint32_t end)
+{
+    const struct swept_axis *axes = &args->axes[range.first];
+    if (range.end - range.first < 2 || run != axes[0].size)
+        return 1;
+    uint32_t left = end - number;
+    coordinate_on(&axes[0], &number);
+    uint32_t rows = axes[1].size - coordinate_on(&axes[1], &number);
+    return rows * run <= left ? rows : left / run;
+}
 
 static bool is_plain_product(const sweep_args *args)
 {
     return args->terms.count == 1 && args->beta == 0 && args->results.end > 1 &&
-           args->axes[0].steps[OF_C] == 1 && is_real(args->types[OF_A]) &&
-           is_real(args->types[OF_C]) && (!args->data[OF_B] || is_real(args->types[OF_B]));
+           args->axes[0].steps[OF_C] == 1 && is_real(args->types[OF_C]) && has_real_operands(args);
 }
 
 SIMD_INLINE vector load_strided(const real *row, int64_t step, int64_t at, int some)
@@ -230,27 +264,26 @@ SIMD_INLINE vector load_strided(const real *row, int64_t step, int64_t at, int s
     return values;
 }
 
-/* Multiplies `rows` runs that follow one another along the second axis. */
+SIMD_INLINE vector strided_products(struct factors row, const int64_t *steps, int64_t at, int some)
+{
+    return load_strided(row.a, steps[OF_A], at, some) * load_strided(row.b, steps[OF_B], at, some);
+}
+
 static void multiply_rows(const sweep_args *args, struct place place, int64_t rows)
 {
-    static const real one = 1;
-    const int64_t *along = args->axes[0].steps, *down = args->axes[1].steps;
-    const real *a = (const real *)args->data[OF_A] + place.offsets[OF_A];
-    const real *b = args->data[OF_B] ? (const real *)args->data[OF_B] + place.offsets[OF_B] : &one;
+    const int64_t along[] = {args->axes[0].steps[OF_A], args->axes[0].steps[OF_B]};
+    const int64_t *down = args->axes[1].steps;
+    struct factors first = factors_at(args, place);
     real *c = (real *)args->data[OF_C] + place.offsets[OF_C], alpha = (real)args->alpha;
-    int64_t a_step = along[OF_A], b_step = along[OF_B], count = place.run;
-    int64_t whole = count / WIDTH * WIDTH;
-    for (int64_t row = 0; row < rows; row++) {
-        const real *x = a + row * down[OF_A], *y = b + row * down[OF_B];
-        real *to = c + row * down[OF_C];
+    int some = (int)(place.run % WIDTH);
+    int64_t whole = (int64_t)place.run - some;
+    for (int64_t i = 0; i < rows; i++) {
+        struct factors row = stepped(first, down, i);
+        real *to = c + i * down[OF_C];
         for (int64_t at = 0; at < whole; at += WIDTH)
-            store_vector(to + at, 0,
-                         load_strided(x, a_step, at, 0) * load_strided(y, b_step, at, 0) * alpha);
-        int some = (int)(count - whole);
+            store_vector(to + at, 0, strided_products(row, along, at, 0) * alpha);
         if (some)
-            store_vector(to + whole, some,
-                         load_strided(x, a_step, whole, some) *
-                             load_strided(y, b_step, whole, some) * alpha);
+            store_vector(to + whole, some, strided_products(row, along, whole, some) * alpha);
     }
 }
 
@@ -258,17 +291,100 @@ static void multiply_plainly(const sweep_args *args, uint32_t number, uint32_t e
 {
     while (number < end) {
         struct place place = locate(args, args->results, (struct place){0}, number, end);
-        uint32_t rows = 1, rest = number;
-        if (place.run == args->axes[0].size) {
-            coordinate_on(&args->axes[0], &rest);
-            rows = args->axes[1].size - coordinate_on(&args->axes[1], &rest);
-            if (rows * place.run > end - number)
-                rows = (end - number) / place.run;
-        }
+        uint32_t rows = rows_from(args, args->results, place.run, number, end);
         multiply_rows(args, place, rows);
         number += rows * place.run;
     }
 }
+
+/* Along the vectors' axis, A's elements are neighbours. So are B's, unless they are all one, or
+ * can be gathered once for a run of terms. */
+static bool is_plain_sum(const sweep_args *args)
+{
+    if (args->terms.count == 1 || !has_real_operands(args))
+        return false;
+    const struct swept_axis *terms = &args->axes[args->terms.first];
+    const int64_t *steps = args->along_terms ? terms->steps : args->axes[0].steps;
+    return steps[OF_A] == 1 && (steps[OF_B] == 0 || steps[OF_B] == 1 || !terms->steps[OF_B]) &&
+           (!args->along_terms || terms->size <= LONGEST_RUN);
+}
+
+/* Lanes past `some` are zero, even beside an infinite factor. */
+SIMD_INLINE vector plain_products(struct factors row, bool b_varies, int64_t at, int some)
+{
+    vector all = *row.b - (vector){0};
+    vector b = b_varies ? load_vector(row.b + at, some) : load_vector((const real *)&all, some);
+    return load_vector(row.a + at, some) * b;
+}
+
+SIMD_INLINE vector row_total(struct factors row, bool b_varies, int64_t count)
+{
+    vector even = {0}, odd = {0};
+    int64_t at = 0;
+    for (; at + WIDTH + WIDTH <= count; at += WIDTH + WIDTH) {
+        even += plain_products(row, b_varies, at, 0);
+        odd += plain_products(row, b_varies, at + WIDTH, 0);
+    }
+    if (at + WIDTH <= count)
+        even += plain_products(row, b_varies, at, 0), at += WIDTH;
+    if (at < count)
+        odd += plain_products(row, b_varies, at, (int)(count - at));
+    return even + odd;
+}
+
+/* Adds to each of a run of sums the terms in `rows` runs. */
+static void add_along(const sweep_args *args, struct place place, int64_t rows, real *sums,
+                      int64_t count)
+{
+    const struct swept_axis *terms = &args->axes[args->terms.first];
+    struct factors first = factors_at(args, place);
+    for (int64_t i = 0; i < count; i++) {
+        struct factors own = stepped(first, args->axes[0].steps, i);
+        vector total = row_total(own, terms[0].steps[OF_B], place.run);
+        for (int64_t row = 1; row < rows; row++)
+            total += row_total(stepped(own, terms[1].steps, row), terms[0].steps[OF_B], place.run);
+        sums[i] += sum_of(total);
+    }
+}
+
+/* Adds a run of terms to each of a run of sums. */
+static void add_across(const sweep_args *args, struct place place, int64_t count,
+                       struct rooms *rooms)
+{
+    struct factors first = factors_at(args, place);
+    bool b_varies = args->axes[0].steps[OF_B];
+    if (b_varies)
+        first.b = reals_of(run_of(args, OF_B, place, 0, count), rooms->b);
+    vector *sums = rooms->sums;
+    for (int64_t term = 0; term < place.run; term++) {
+        struct factors row = stepped(first, args->axes[args->terms.first].steps, term);
+        int64_t at = 0;
+        for (; at + WIDTH <= count; at += WIDTH)
+            sums[at / WIDTH] += plain_products(row, b_varies, at, 0);
+        if (at < count)
+            sums[at / WIDTH] += plain_products(row, b_varies, at, (int)(count - at));
+    }
+}
+
+static void sum_plainly(const sweep_args *args, struct place result, struct terms terms,
+                        struct rooms *rooms)
+{
+    memset(rooms->sums, 0, (result.run + WIDTH - 1) / WIDTH * sizeof(vector));
+    for (uint32_t term = terms.first, rows = 1; term < terms.end;) {
+        struct place place = locate(args, args->terms, result, term, terms.end);
+        if (args->along_terms) {
+            rows = rows_from(args, args->terms, place.run, term, terms.end);
+            add_along(args, place, rows, (real *)rooms->sums, result.run);
+        } else {
+            add_across(args, place, result.run, rooms);
+        }
+        term += rows * place.run;
+    }
+    finish(args, run_of(args, OF_C, result, 0, result.run), (struct factors){(real *)rooms->sums},
+           rooms);
+}
+
+/* ---- A task ---- */
 
 static void sweep(const sweep_args *args, int64_t task)
 {
@@ -283,11 +399,16 @@ static void sweep(const sweep_args *args, int64_t task)
         multiply_plainly(args, number, end);
         return;
     }
+    bool is_plain = is_plain_sum(args);
     struct rooms rooms;
     while (number < end) {
         struct place result = locate(args, args->results, origin, number, end);
-        result.run = args->along_terms ? 1 : result.run < LONGEST_RUN ? result.run : LONGEST_RUN;
-        (args->along_terms ? sum_along : sum_across)(args, result, terms, &rooms);
+        uint32_t most = args->along_terms && !is_plain ? 1 : LONGEST_RUN;
+        result.run = result.run < most ? result.run : most;
+        if (is_plain)
+            sum_plainly(args, result, terms, &rooms);
+        else
+            (args->along_terms ? sum_along : sum_across)(args, result, terms, &rooms);
         number += result.run;
     }
 }

@@ -138,6 +138,7 @@ def test_random_contractions_agree_with_numpy(device):
         "abc,abc->c",
         "abc,a->",
         "abc,cab->",
+        "abc,ca->ac",
     ],
 )
 def test_long_axes_are_swept_to_their_ends(device, equation):

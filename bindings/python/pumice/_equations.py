@@ -17,8 +17,8 @@ def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]
         result = "..." + "".join(sorted(once))
 
     dots = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = "".join([letter for letter in string.ascii_letters if letter not in equation])
-    spare = spare[: max(0, *dots)]
+    letters = string.ascii_letters if any(dots) else ""
+    spare = "".join([letter for letter in letters if letter not in equation])[: max(0, *dots)]
     terms = [
         term.replace("...", spare[len(spare) - count :], 1)
         for term, count in zip(terms, dots, strict=True)

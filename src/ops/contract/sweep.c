@@ -43,6 +43,18 @@ static enum tensor leader_of(const struct sweep *sweep)
     return places_in(sweep, OF_C) >= places_in(sweep, leader) ? OF_C : leader;
 }
 
+/* Sums are quickest where it is B that is broadcast. */
+static void swap_operands(struct sweep *sweep)
+{
+    void *data = sweep->data[OF_A];
+    pumice_type type = sweep->types[OF_A];
+    sweep->data[OF_A] = sweep->data[OF_B], sweep->data[OF_B] = data;
+    sweep->types[OF_A] = sweep->types[OF_B], sweep->types[OF_B] = type;
+    for (struct sweep_axis *axis = sweep->axes; axis < sweep->axes + sweep->rank; axis++)
+        *axis = (struct sweep_axis){axis->size,
+                                    {axis->steps[OF_B], axis->steps[OF_A], axis->steps[OF_C]}};
+}
+
 /* An axis that the leader lacks comes after those that it has. */
 static uint64_t distance_along(const struct sweep_axis *axis, enum tensor leader)
 {
@@ -139,18 +151,6 @@ static void lead_with_a_long_axis(struct sweep *sweep, int first, int end)
 }
 
 /* ---- Strips and tiles, for a GPU ---- */
-
-/* The kernel of sums is quickest where it is B that does not vary along a strip. */
-static void swap_operands(struct sweep *sweep)
-{
-    void *data = sweep->data[OF_A];
-    pumice_type type = sweep->types[OF_A];
-    sweep->data[OF_A] = sweep->data[OF_B], sweep->data[OF_B] = data;
-    sweep->types[OF_A] = sweep->types[OF_B], sweep->types[OF_B] = type;
-    for (struct sweep_axis *axis = sweep->axes; axis < sweep->axes + sweep->rank; axis++)
-        *axis = (struct sweep_axis){axis->size,
-                                    {axis->steps[OF_B], axis->steps[OF_A], axis->steps[OF_C]}};
-}
 
 /* Whether strips of neighbours along the axis would be aligned vectors of halves. */
 static bool can_pack(const struct sweep *sweep, const struct sweep_axis *along, int length)
@@ -308,7 +308,7 @@ static bool runs_along_terms(const struct sweep *sweep, int results, enum tensor
 static sweep_args plan(const pumice_device *device, struct sweep *sweep)
 {
     bool on_gpu = device_runs_kernels(device);
-    if (on_gpu && leader_of(sweep) == OF_B)
+    if (leader_of(sweep) == OF_B)
         swap_operands(sweep);
     sweep_args args = {{sweep->data[OF_A], sweep->data[OF_B], sweep->data[OF_C]},
                        {sweep->types[OF_A], sweep->types[OF_B], sweep->types[OF_C]},
