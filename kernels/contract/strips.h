@@ -131,9 +131,10 @@ PUMICE_INLINE void widen(struct strip strip, real *values, int length)
 PUMICE_INLINE pumice_u32x4 pack_as(pumice_type type, const real *values, int length)
 {
     pumice_u32x4 words = 0;
-    FOR_EACH (i, (length + 1) / 2)
-        words[i] = pumice_pack_pair(type, (float)values[2 * i],
-                                    2 * i + 1 < length ? (float)values[2 * i + 1] : 0);
+    PUMICE_UNROLL
+    for (int i = 0; i < length; i += 2)
+        words[i / 2] =
+            pumice_pack_pair(type, (float)values[i], i + 1 < length ? (float)values[i + 1] : 0);
     return words;
 }
 

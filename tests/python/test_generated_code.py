@@ -92,6 +92,10 @@ def test_built_in_kernels_keep_their_wide_accesses(modules, target):
     for name in ("fetch_runs", "write_back"):
         found = accesses(kernels_of(modules["stage"][target])[name])
         assert min(found["load", 16], found["store", 16]) >= 1, name
+    sweeps = kernels_of(modules["sweep_f32"][target])
+    assert accesses(sweeps["reduce"])["load", 16] >= 2
+    found = accesses(sweeps["elementwise"])
+    assert min(found["load", 16], found["store", 16]) >= 1
     for module in ("move", "gemm_portable_f32_128x128"):
         for name, text in kernels_of(modules[module][target]).items():
             found = accesses(text)
