@@ -191,8 +191,8 @@ PUMICE_INLINE void widen_quads(pumice_type type, const any_quad *quads, real4 *v
 PUMICE_INLINE real factor_in_tile(struct gemm_scale scale, int64_t first, int64_t lines,
                                   uint32_t line, int64_t k)
 {
-    _Static_assert(!EIGHT_BIT || (SCALE_BLOCK % TILE_M == 0 && SCALE_BLOCK % TILE_N == 0),
-                   "no tile straddles two blocks of lines");
+    _Static_assert(!EIGHT_BIT || SCALE_BLOCK % TILE_M == 0, "a tile's rows lie in one block");
+    _Static_assert(!EIGHT_BIT || SCALE_BLOCK % TILE_N == 0, "and so do its columns");
     if (!scale.k_stride)
         return 1;
     const float *of_tile = scale.data + (first >> scale.line_bits) * scale.line_stride +
