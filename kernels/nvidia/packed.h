@@ -24,6 +24,16 @@ PUMICE_INLINE uint32_t fma_pair(pumice_type type, uint32_t a, uint32_t b, uint32
     return word;
 }
 
+/* All ones for each f16 of `pair` whose magnitude is that in `magnitudes`, and otherwise zeros. */
+PUMICE_INLINE uint32_t have_magnitudes(uint32_t pair, uint32_t magnitudes)
+{
+    uint32_t word;
+    __asm__("{ .reg .b32 size; abs.f16x2 size, %1; set.eq.u32.f16x2 %0, size, %2; }"
+            : "=r"(word)
+            : "r"(pair), "r"(magnitudes));
+    return word;
+}
+
 /* From Ada on. */
 PUMICE_INLINE uint32_t f16_pair_from_e4m3(uint16_t codes)
 {
@@ -51,6 +61,13 @@ static __attribute__((unused, noinline)) uint32_t fma_pair(pumice_type type, uin
     pumice_f32x2 sum =
         pumice_unpack_pair(type, a) * pumice_unpack_pair(type, b) + pumice_unpack_pair(type, c);
     return pumice_pack_pair(type, sum.x, sum.y);
+}
+
+PUMICE_INLINE uint32_t have_magnitudes(uint32_t pair, uint32_t magnitudes)
+{
+    pumice_f32x2 sizes = __builtin_elementwise_abs(pumice_unpack_pair(PUMICE_F16, pair));
+    pumice_f32x2 wanted = pumice_unpack_pair(PUMICE_F16, magnitudes);
+    return (sizes.x == wanted.x ? 0xffff : 0) | (sizes.y == wanted.y ? 0xffff0000 : 0);
 }
 
 PUMICE_INLINE uint32_t f16_pair_from_e4m3(uint16_t codes)

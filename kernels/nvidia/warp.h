@@ -17,17 +17,6 @@ PUMICE_INLINE int lane_now(void)
     return lane;
 }
 
-/* The same for the thread's place in its block. */
-PUMICE_INLINE uint32_t thread_now(void)
-{
-    uint32_t thread = (uint32_t)pumice_thread();
-#if defined(__NVPTX__)
-    __asm__ volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-#endif
-    __builtin_assume(thread < PUMICE_BLOCK_THREADS);
-    return thread;
-}
-
 /* Waits for the warp's threads, and orders their memory. */
 PUMICE_INLINE void warp_barrier(void)
 {
@@ -39,7 +28,7 @@ PUMICE_INLINE void warp_barrier(void)
 }
 
 /* Starts to bring the line that holds a byte of global memory into the SM's cache. */
-PUMICE_INLINE void prefetch(const void *address)
+PUMICE_INLINE void prefetch_to_l1(const void *address)
 {
 #if defined(__NVPTX__)
     __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(address));

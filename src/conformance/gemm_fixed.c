@@ -40,6 +40,7 @@ static const struct fixed_case {
     {"vector", 2, 1, 5, 4200, 1, 64},       /* with the most parts */
     {"mma-nt-16x32", 2, 9, 20, 1304, 1, 2}, /* each deep enough to go round its stages */
     {"mma-nt-32x64", 2, 19, 40, 648, 1, 2},
+    {"mma-nt-64x128", 2, 35, 40, 328, 1, 2},
     {"mma-nt-128x128", 2, 70, 72, 264, 1, 2},
     {"mma-nt-8x32", 1, 5, 20, 2576, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
     {"mma-nt-16x32", 1, 9, 20, 1296, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},

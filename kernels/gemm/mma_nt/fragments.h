@@ -137,24 +137,17 @@ static __attribute__((noinline)) void multiply_words(struct sums *sums, const pu
 
 _Static_assert(MIXED || EIGHTS % 2 == 0, "ldmatrix loads sixteen tokens");
 
-/* Tokens that are wider than the weights come in two halves. */
-PUMICE_INLINE void load_wide_tokens(struct fragments *loaded, int stage, int step, int half)
-{
-    uint32_t first = first_place(TOKENS, warp_lane());
-    PUMICE_UNROLL
-    for (int j = 0; MIXED && j < EIGHTS; j++)
-        loaded->tokens[half * MIXED][j] = *(PUMICE_IN_SHARED pumice_u32x2 *)further(
-            stage, TOKENS, first, 8 * j, 64 * step + 32 * half);
-}
-
-/* All of a step but the second of those halves, which can wait for the registers that it needs. */
 PUMICE_INLINE struct fragments load_step(int stage, int step)
 {
-    struct fragments loaded = {0};
+    struct fragments loaded;
     PUMICE_UNROLL
     for (int i = 0; i < SIXTEENS; i++)
         loaded.weights[i] = load_matrices(stage, WEIGHTS, i / 2 * 32 + i % 2 * 2, 32 * step);
-    load_wide_tokens(&loaded, stage, step, 0);
+    PUMICE_UNROLL
+    for (int j = 0; MIXED && j < 2 * EIGHTS; j++)
+        loaded.tokens[j / EIGHTS][j % EIGHTS] = *(PUMICE_IN_SHARED pumice_u32x2 *)further(
+            stage, TOKENS, first_place(TOKENS, warp_lane()), j % EIGHTS * 8,
+            64 * step + j / EIGHTS * 32);
     PUMICE_UNROLL
     for (int j = 1; !MIXED && j < EIGHTS; j += 2) {
         pumice_u32x4 words = load_matrices(stage, TOKENS, 8 * (j - 1), 32 * step);
@@ -164,28 +157,31 @@ PUMICE_INLINE struct fragments load_step(int stage, int step)
     return loaded;
 }
 
-/* The first or the second half of a step. Widened values take two products of 16 k, and the others
- * one, in the second half. `widening` is a constant. */
-PUMICE_INLINE void multiply_half(struct sums *sums, const struct fragments *step,
-                                 enum widening widening, int half)
+/* `widening` is a constant. Values that are widened take two products, of 16 k each. */
+PUMICE_INLINE void multiply_step(struct sums *sums, const struct fragments *step,
+                                 enum widening widening)
 {
     if (widening == AS_STORED) {
-        if (half)
-            multiply_words(sums, step->weights, step->tokens[0]);
+        multiply_words(sums, step->weights, step->tokens[0]);
         return;
     }
-    pumice_u32x4 a[SIXTEENS];
-    pumice_u32x2 b[EIGHTS];
     PUMICE_UNROLL
-    for (int i = 0; i < SIXTEENS; i++) {
-        pumice_u32x2 words = half ? step->weights[i].zw : step->weights[i].xy;
-        pumice_u32x2 upper = widen_word(widening, WEIGHTS, words.x);
-        pumice_u32x2 lower = widen_word(widening, WEIGHTS, words.y);
-        a[i] = (pumice_u32x4){upper.x, lower.x, upper.y, lower.y};
+    for (int half = 0; half < 2; half++) {
+        pumice_u32x4 a[SIXTEENS];
+        pumice_u32x2 b[EIGHTS];
+        PUMICE_UNROLL
+        for (int i = 0; i < SIXTEENS; i++) {
+            pumice_u32x2 words = half ? step->weights[i].zw : step->weights[i].xy;
+            pumice_u32x2 upper = widen_word(widening, WEIGHTS, words.x);
+            pumice_u32x2 lower = widen_word(widening, WEIGHTS, words.y);
+            a[i] = (pumice_u32x4){upper.x, lower.x, upper.y, lower.y};
+        }
+        PUMICE_UNROLL
+        for (int j = 0; j < EIGHTS; j++)
+            b[j] = MIXED ? step->tokens[half * MIXED][j]
+                         : widen_word(widening, TOKENS, step->tokens[0][j][half]);
+        multiply_words(sums, a, b);
+        if (widening == BY_TABLE) /* or the assembler starts every look-up at once, and spills */
+            warp_barrier();
     }
-    PUMICE_UNROLL
-    for (int j = 0; j < EIGHTS; j++)
-        b[j] = MIXED ? step->tokens[half * MIXED][j]
-                     : widen_word(widening, TOKENS, step->tokens[0][j][half]);
-    multiply_words(sums, a, b);
 }

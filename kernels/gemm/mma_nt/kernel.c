@@ -98,16 +98,16 @@ PUMICE_INLINE void prefetch_terms(const struct job *job)
     if (column >= args->n || pumice_thread() >= TILE_N)
         return;
     if (EIGHT_BIT && args->b.scale.data)
-        prefetch(args->b.scale.data +
-                 (column >> args->b.scale.line_bits) * args->b.scale.line_stride);
+        prefetch_to_l1(args->b.scale.data +
+                       (column >> args->b.scale.line_bits) * args->b.scale.line_stride);
     if (EIGHT_BIT && args->a.scale.data)
-        prefetch(args->a.scale.data +
-                 (job->top >> args->a.scale.line_bits) * args->a.scale.line_stride);
+        prefetch_to_l1(args->a.scale.data +
+                       (job->top >> args->a.scale.line_bits) * args->a.scale.line_stride);
     if (args->bias && !args->bias_by_row)
-        prefetch((const char *)args->bias + column * (c_is_narrow(args) ? 2 : 4));
+        prefetch_to_l1((const char *)args->bias + column * (c_is_narrow(args) ? 2 : 4));
 }
 
-/* Each step's fragments are loaded halfway through the step before, so a stage is free, and is
+/* Each step's fragments are loaded during the step before, so a stage is free, and is
  * refilled, during its own last step. `k_left` is for the slice that refills it. `widening` is a
  * constant. */
 PUMICE_INLINE void multiply_slice(struct pipeline *pipe, enum widening widening, int stage,
@@ -115,21 +115,17 @@ PUMICE_INLINE void multiply_slice(struct pipeline *pipe, enum widening widening,
 {
     PUMICE_UNROLL
     for (int step = 1; step < STEPS; step++) {
-        load_wide_tokens(current, stage, step - 1, 1);
-        multiply_half(sums, current, widening, 0);
         struct fragments next = load_step(stage, step);
-        multiply_half(sums, current, widening, 1);
+        multiply_step(sums, current, widening);
         *current = next;
     }
-    load_wide_tokens(current, stage, STEPS - 1, 1);
-    multiply_half(sums, current, widening, 0);
     deposit(pipe, stage_after(stage), k_left + DEPTH);
     if (!TURING)
         CP_ASYNC_WAIT(STAGES - 2);
     pumice_barrier();
     struct fragments next = load_step(stage_after(stage), 0);
     start_whole(pipe, stage, k_left);
-    multiply_half(sums, current, widening, 1);
+    multiply_step(sums, current, widening);
     *current = next;
 }
 
@@ -170,13 +166,12 @@ PUMICE_INLINE struct sums multiply_tile(struct pipeline *pipe, enum widening wid
         if (pipe->has_block_scales && (ends_block || k + DEPTH >= pipe->depth))
             add_scaled(&totals, &sums, stage);
     }
-    float unit = unit_of(widening) * (MIXED ? 1 : unit_of(widening));
     PUMICE_UNROLL
     for (int i = 0; EIGHT_BIT && i < SIXTEENS * EIGHTS * 4; i++) {
         float *sum = &sums.of[i / 4 / EIGHTS][i / 4 % EIGHTS][i % 4];
         *sum = pipe->has_block_scales ? totals.of[i / 4 / EIGHTS][i / 4 % EIGHTS][i % 4] : *sum;
-        if (!INTEGER)
-            *sum *= unit;
+        if (MIXED)
+            *sum *= unit_of(widening);
     }
     return sums;
 }

@@ -18,6 +18,12 @@ _Static_assert(!SCALED || (SCALE_BLOCK % WARP_DEPTH == 0 && WARP_N == 32 &&
                            SLICE_BLOCKS * SCALED_LINES <= PUMICE_BLOCK_THREADS),
                "in a slice a warp's line has one factor, and a thread copies at most one");
 
+/* What comes of it is kept in registers, if the warp has any to spare. */
+PUMICE_INLINE uint32_t own_thread(void)
+{
+    return WARP_M < 64 ? (uint32_t)pumice_thread() : thread_now();
+}
+
 /* Those of the slice in that stage, as [block][line]. */
 PUMICE_INLINE PUMICE_IN_SHARED float *factors_of(int stage)
 {
@@ -34,7 +40,7 @@ struct factor_copier {
 PUMICE_INLINE struct factor_copier factor_copier_for(const struct job *job, bool flipped)
 {
     const gemm_args *args = &job->args;
-    int line = (int)(thread_now() % SCALED_LINES);
+    int line = (int)(own_thread() % SCALED_LINES);
     bool of_b = (line < TILE_N) != flipped;
     int64_t at = (of_b ? job->left : job->top) + line % TILE_N;
     struct gemm_scale scale = of_b ? args->b.scale : args->a.scale;
@@ -47,7 +53,7 @@ PUMICE_INLINE struct factor_copier factor_copier_for(const struct job *job, bool
 /* For the slice that starts at `k`, of `depth` in all. A factor that does not exist is 1. */
 PUMICE_INLINE void start_factors(struct factor_copier copier, int stage, int k, int depth)
 {
-    uint32_t thread = thread_now();
+    uint32_t thread = own_thread();
     if (thread >= SLICE_BLOCKS * SCALED_LINES)
         return;
     PUMICE_IN_SHARED float *to = factors_of(stage) + thread;
@@ -65,15 +71,16 @@ PUMICE_INLINE void start_factors(struct factor_copier copier, int stage, int k, 
 
 PUMICE_INLINE void add_scaled(struct sums *totals, struct sums *sums, int stage)
 {
-    uint32_t thread = thread_now(), lane = thread % 32;
+    uint32_t thread = own_thread(), lane = thread % 32;
     struct warp warp = warp_of(thread);
     PUMICE_IN_SHARED float *factors =
         factors_of(stage) + warp.part * WARP_DEPTH / SCALE_BLOCK * SCALED_LINES;
     real4 of_weights = *(PUMICE_IN_SHARED real4 *)&factors[warp.column + lane / 4 * 4];
     PUMICE_UNROLL
     for (int j = 0; j < 2 * EIGHTS; j++) {
-        uint32_t token = warp.row + lane % 4 * 2 + j / 2 * 8 + j % 2;
-        real4 both = MIXED ? of_weights : of_weights * factors[TILE_N + token];
+        real4 both = of_weights;
+        if (!MIXED)
+            both *= factors[TILE_N + warp.row + lane % 4 * 2 + j / 2 * 8 + j % 2];
         PUMICE_UNROLL
         for (int i = 0; i < 4; i++) {
             float *sum = &sums->of[i / 2][j / 2][i % 2 * 2 + j % 2];

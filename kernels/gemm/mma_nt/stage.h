@@ -10,6 +10,7 @@
 
 #include "kernels/gemm/mma_nt/shape.h"
 #include "kernels/nvidia/cp_async.h"
+#include "kernels/wave.h"
 
 typedef PUMICE_IN_SHARED char *shared;
 
@@ -118,7 +119,7 @@ PUMICE_INLINE bool is_aligned(struct gemm_operand operand, int bytes)
  * the products. Lines past the last may hold anything, since their results are never stored. */
 PUMICE_INLINE void start_whole_slice(struct copier *copier, enum side side, int stage, bool at_all)
 {
-    int lines_left = copier->lines_left & -(int)at_all;
+    int lines_left = (int)opaque_word(at_all ? (uint32_t)copier->lines_left : 0);
     const char *from = copier->from;
     PUMICE_UNROLL
     for (int pass = 0; pass < passes(side); pass++) {

@@ -1,5 +1,5 @@
-/* Widening four 8-bit values to two pairs of halves, of type HALF, in registers and exactly. Some
- * come out too small by a power of two, which the sums make good at the end.
+/* Widening four 8-bit values to two pairs of halves, of type HALF, in registers and exactly. int8
+ * comes out too small by a power of two, which the sums make good at the end.
  *
  * Decoding leaves time for about a dozen instructions a word. That is enough for int8 and E4M3, the
  * formats of nearly all weights. The others are looked up in a table in shared memory. */
@@ -45,21 +45,17 @@ PUMICE_INLINE uint32_t pair_from_i8(uint32_t word, int pair)
                               : fma_pair(HALF, biased, twice(0x7f00), twice(0xc000));
 }
 
-/* The code's bits are moved to the bottom of the half's exponent, which keeps subnormals right. In
- * f16 that is 2^-8 of the value. In bf16 it is 2^-120, so little that it is corrected at once.
- *
- * NaN's code is now the largest value, and the only one that overflows when it is multiplied by
- * `probe`. Infinity times zero makes it NaN again. */
+/* The code's bits are moved to the bottom of the half's exponent, and a power of two corrects the
+ * bias, for subnormals too. A comparison with NaN's code gives all ones, a NaN, to add to that. */
 PUMICE_INLINE uint32_t pair_from_e4m3(uint32_t word, int pair)
 {
     if (CONVERTS_E4M3)
         return f16_pair_from_e4m3((uint16_t)(word >> 16 * pair));
-    uint32_t extended = permute_bytes(word, 0, pair ? 0xb3a2 : 0x9180), zero = twice(0x8000);
-    uint32_t value = HALF == PUMICE_F16
-                         ? extended << 7 & twice(0xbf80)
-                         : fma_pair(HALF, extended << 4 & twice(0x87f0), twice(0x7b80), zero);
-    uint32_t probe = twice(HALF == PUMICE_F16 ? 0x7860 : 0x7b0c);
-    return fma_pair(HALF, fma_pair(HALF, value, probe, zero), 0, value);
+    int shift = HALF == PUMICE_F16 ? 7 : 4;
+    uint32_t extended = permute_bytes(word, 0, pair ? 0xb3a2 : 0x9180), nan = twice(0x7f << shift);
+    uint32_t moved = extended << shift & (twice(0x8000) | nan);
+    return fma_pair(HALF, moved, twice(HALF == PUMICE_F16 ? 0x5c00 : 0x7b80),
+                    have_magnitudes(moved, nan));
 }
 
 PUMICE_INLINE uint32_t pair_by_table(enum side side, uint32_t word, int pair)
@@ -85,7 +81,5 @@ pumice_u32x2 widen_word(enum widening widening, enum side side, uint32_t word)
 
 PUMICE_INLINE float unit_of(enum widening widening)
 {
-    if (widening == FROM_I8)
-        return HALF == PUMICE_F16 ? 512 : 64;
-    return widening == FROM_E4M3 && HALF == PUMICE_F16 && !CONVERTS_E4M3 ? 256 : 1;
+    return widening != FROM_I8 ? 1 : HALF == PUMICE_F16 ? 512 : 64;
 }

@@ -5,7 +5,10 @@
 #include "kernels/gemm/mma_nt/args.h"
 #include "ops/gemm/transpose.h"
 
-enum { LARGEST_TILE = 128 };
+enum {
+    LARGEST_TILE = 128,
+    SECOND_KERNEL_NS = 1000, /* that split-K takes, beyond its usual terms */
+};
 
 static enum operands operands_of(const gemm_args *args)
 {
@@ -53,18 +56,19 @@ static const char *refusal(const struct gemm_call *call)
     return args->k > INT32_MAX - 4096 ? "needs k below 2^31" : transpose_refusal(call);
 }
 
-/* An H200's, for each kind of module. */
+/* An H200's, for each kind of module. The blocks that share an SM each take `k_ns`, and pass the
+ * other two together. */
 /* clang-format off */
 static const struct {
     int tile_m;
     struct tile_times times[OPERAND_KINDS];
 } tiles[] = {
     /*     two halves           a half and a byte    two int8             two fp8 */
-    {8,   {{0},                 {0.52, 1870, 0.37},  {0},                 {0}}},
-    {16,  {{0.83, 1500, 0.26},  {0.44, 1320, 1.06},  {0.23, 1210, 0.85},  {0.78, 1450, 1.14}}},
-    {32,  {{1.87, 2250, 0.34},  {1.64, 2660, 0.76},  {0.96, 2610, 0.29},  {0}}},
-    {64,  {{0},                 {6.94, 5140, 0.19},  {0},                 {0}}},
-    {128, {{7.49, 2700, 2},     {12.1, 4700, 0.17},  {4.93, 4820, 0.13},  {17.8, 4950, 0.3}}},
+    {8,   {{0},                 {0.7,  2500, 0.1},   {0},                 {0}}},
+    {16,  {{0.87, 1790, 0.26},  {0.64, 2240, 0.64},  {0.4,  1930, 0.53},  {1,    2490, 0.64}}},
+    {32,  {{1.88, 2180, 0.51},  {1.98, 3070, 0.29},  {1.25, 2860, 0},     {0}}},
+    {64,  {{4.3,  2400, 1.2},   {7.1,  4620, 0},     {0},                 {0}}},
+    {128, {{7.6,  3010, 1.82},  {12.3, 4220, 0},     {4,    6310, 0.68},  {18,   4360, 0}}},
 };
 /* clang-format on */
 
@@ -96,15 +100,19 @@ static double cost(struct cost_query query)
     double depth = is_grouped(call) ? call->products / MAX(call->outputs, 1)
                                     : (double)round_up(call->work.split_depth, 64);
     double each = ceil(expected_tiles(query) * call->work.splits / chip->compute_units);
-    double busy_ns = each * (depth * times.k_ns + times.tile_ns) + depth * times.wait_ns;
-    double ns = query.rates->start_ns + usual_terms(query).split_k_ns +
-                overlapped(busy_ns, memory_ns(query, least_bytes(query)), 0);
+    double waves =
+        ceil(each / builtin_module(variant(call, call->work.first.a.type))->blocks_per_unit);
+    double busy_ns = each * depth * times.k_ns + waves * (times.tile_ns + depth * times.wait_ns);
+    double ns =
+        query.rates->start_ns + overlapped(busy_ns, memory_ns(query, least_bytes(query)), 0);
+    if (call->work.splits > 1)
+        ns += usual_terms(query).split_k_ns + SECOND_KERNEL_NS;
     if (repack_is_expected(query) || transposed_bytes(call))
         ns += repack_ns(query);
     /* These times were taken with a foreign kernel between the calls, as Hopper's were. The other
-     * kernels' were not, and look better by about a microsecond. */
+     * kernels' were not, and look better by about a quarter. */
     if (!device_has(call->queue->device, FEATURE_WGMMA))
-        ns -= 1000;
+        ns *= 0.75;
     return (chip->emulated ? 100 : 1) * ns;
 }
 
