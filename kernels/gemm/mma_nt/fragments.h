@@ -157,7 +157,8 @@ PUMICE_INLINE struct fragments load_step(int stage, int step)
     return loaded;
 }
 
-/* `widening` is a constant. Values that are widened take two products, of 16 k each. */
+/* `widening` is a constant. Values that are widened take two products, of 16 k each. Without the
+ * barriers the assembler would start all of a table's look-ups at once, and spill. */
 PUMICE_INLINE void multiply_step(struct sums *sums, const struct fragments *step,
                                  enum widening widening)
 {
@@ -176,12 +177,14 @@ PUMICE_INLINE void multiply_step(struct sums *sums, const struct fragments *step
             pumice_u32x2 lower = widen_word(widening, WEIGHTS, words.y);
             a[i] = (pumice_u32x4){upper.x, lower.x, upper.y, lower.y};
         }
+        if (widening == BY_TABLE && !MIXED)
+            warp_barrier();
         PUMICE_UNROLL
         for (int j = 0; j < EIGHTS; j++)
             b[j] = MIXED ? step->tokens[half * MIXED][j]
                          : widen_word(widening, TOKENS, step->tokens[0][j][half]);
         multiply_words(sums, a, b);
-        if (widening == BY_TABLE) /* or the assembler starts every look-up at once, and spills */
+        if (widening == BY_TABLE)
             warp_barrier();
     }
 }

@@ -21,7 +21,7 @@ _Static_assert(!SCALED || (SCALE_BLOCK % WARP_DEPTH == 0 && WARP_N == 32 &&
 /* What comes of it is kept in registers, if the warp has any to spare. */
 PUMICE_INLINE uint32_t own_thread(void)
 {
-    return WARP_M < 64 ? (uint32_t)pumice_thread() : thread_now();
+    return WARP_M < 16 ? (uint32_t)pumice_thread() : thread_now();
 }
 
 /* Those of the slice in that stage, as [block][line]. */
