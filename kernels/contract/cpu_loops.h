@@ -4,7 +4,7 @@
 #include "kernels/contract/args.h"
 #include "kernels/gemm/cpu/vectors.h"
 
-enum { RUN_VECTORS = 2048 / VECTOR_BYTES, LONGEST_RUN = RUN_VECTORS * WIDTH };
+enum { RUN_VECTORS = 2048 / VECTOR_BYTES, LONGEST_RUN = RUN_VECTORS * WIDTH, ROWS_AT_ONCE = 4 };
 
 /* A place in each tensor, and how many places follow it along the range's first axis. */
 struct place {
@@ -347,6 +347,30 @@ static void add_along(const sweep_args *args, struct place place, int64_t rows, 
     }
 }
 
+/* `rows` is a constant. Several at once spare the sums' loads and stores. */
+SIMD_INLINE void add_rows(struct factors first, const int64_t *down, int rows, bool b_varies,
+                          vector *sums, int64_t count)
+{
+    struct factors own[ROWS_AT_ONCE];
+    vector factors[ROWS_AT_ONCE];
+    SIMD_UNROLL
+    for (int i = 0; i < rows; i++) {
+        own[i] = stepped(first, down, i);
+        factors[i] = *own[i].b - (vector){0};
+    }
+    int64_t at = 0;
+    for (; at + WIDTH <= count; at += WIDTH, sums++) {
+        vector sum = *sums;
+        SIMD_UNROLL
+        for (int i = 0; i < rows; i++)
+            sum += load_vector(own[i].a + at, 0) *
+                   (b_varies ? load_vector(own[i].b + at, 0) : factors[i]);
+        *sums = sum;
+    }
+    for (int i = 0; i < rows && at < count; i++)
+        *sums += plain_products(stepped(first, down, i), b_varies, at, (int)(count - at));
+}
+
 /* Adds a run of terms to each of a run of sums. */
 static void add_across(const sweep_args *args, struct place place, int64_t count,
                        struct rooms *rooms)
@@ -355,15 +379,12 @@ static void add_across(const sweep_args *args, struct place place, int64_t count
     bool b_varies = args->axes[0].steps[OF_B];
     if (b_varies)
         first.b = reals_of(run_of(args, OF_B, place, 0, count), rooms->b);
-    vector *sums = rooms->sums;
-    for (int64_t term = 0; term < place.run; term++) {
-        struct factors row = stepped(first, args->axes[args->terms.first].steps, term);
-        int64_t at = 0;
-        for (; at + WIDTH <= count; at += WIDTH)
-            sums[at / WIDTH] += plain_products(row, b_varies, at, 0);
-        if (at < count)
-            sums[at / WIDTH] += plain_products(row, b_varies, at, (int)(count - at));
-    }
+    const int64_t *down = args->axes[args->terms.first].steps;
+    int64_t term = 0;
+    for (; term + ROWS_AT_ONCE <= place.run; term += ROWS_AT_ONCE)
+        add_rows(stepped(first, down, term), down, ROWS_AT_ONCE, b_varies, rooms->sums, count);
+    for (; term < place.run; term++)
+        add_rows(stepped(first, down, term), down, 1, b_varies, rooms->sums, count);
 }
 
 static void sum_plainly(const sweep_args *args, struct place result, struct terms terms,
