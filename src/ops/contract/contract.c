@@ -351,7 +351,10 @@ static bool is_best_swept(struct contraction *job)
     bool in_place = extents[ONLY_A] == 1 && extents[ONLY_B] == 1;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
         in_place &= find_matrices(job, tensor, &job->matrices[tensor]);
-    return !in_place || extents[K] < (extents[M] == extents[N] ? SHORT_DOT : 2);
+    /* The CPU's GEMM would take these dot products one at a time, each across all the rows. */
+    bool interleaved = extents[M] == extents[N] && extents[BATCH] > 1 &&
+                       job->matrices[OF_A].step == 1 && !device_runs_kernels(job->queue->device);
+    return !in_place || interleaved || extents[K] < (extents[M] == extents[N] ? SHORT_DOT : 2);
 }
 
 /* GEMM's operands have one type, so if one has been widened, all three are. */
