@@ -119,7 +119,7 @@ static int crossing_axis(const struct sweep *sweep)
 }
 
 /* Where an operand is read across its rows, each cache line would be fetched for one element. Its
- * own axis is then made the second, and a long first is cut, if it can be, to a line or two. */
+ * own axis is then made the second, and a long first is cut, if it can be, to about `width`. */
 static int tile_transposition(struct sweep *sweep, int results, int64_t width)
 {
     int own = crossing_axis(sweep);
@@ -317,7 +317,7 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
     enum tensor leader = leader_of(sweep);
     int results = order_axes(sweep, leader);
     if (leader == OF_C && results == sweep->rank && !(on_gpu && cut_tiles(sweep, &args)))
-        results = tile_transposition(sweep, results, on_gpu ? 8 : 32);
+        results = tile_transposition(sweep, results, on_gpu ? 8 : 128);
     if (!on_gpu) {
         lead_with_a_long_axis(sweep, 0, results);
         lead_with_a_long_axis(sweep, results, sweep->rank);
