@@ -43,6 +43,7 @@ foreach(shape "gemm_hopper;TALL=0" "gemm_hopper_tall;TALL=1")
   modules(${family} ${hopper} TYPE e5m2 B_TYPE e4m3 LAYOUT nt DEFINE ${shape} ENDS=0)
 endforeach()
 modules(gemm_hopper ${hopper} TYPE i8 LAYOUT nt DEFINE TALL=0 ENDS=0)
+modules(gemm_hopper ${hopper} TYPE i8 e4m3 B_TYPE f16 bf16 LAYOUT nt DEFINE TALL=0 ENDS=0)
 modules(gemm_hopper_ends ${hopper} TYPE f16 bf16 LAYOUT nt tt tn DEFINE TALL=0 ENDS=1)
 modules(gemm_hopper_ends ${hopper} TYPE i8 e4m3 LAYOUT nt DEFINE TALL=0 ENDS=1)
 

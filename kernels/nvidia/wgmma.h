@@ -79,7 +79,7 @@ enum { WGMMA_ACCUMULATORS = 128 };
 #define WGMMA_D4(c, d, i) c((d)[i]), c((d)[(i) + 1]), c((d)[(i) + 2]), c((d)[(i) + 3])
 #define WGMMA_D16(c, d, i) WGMMA_D4(c, d, i), WGMMA_D4(c, d, (i) + 4), WGMMA_D4(c, d, (i) + 8), WGMMA_D4(c, d, (i) + 12)
 #define WGMMA_D64(c, d, i) WGMMA_D16(c, d, i), WGMMA_D16(c, d, (i) + 16), WGMMA_D16(c, d, (i) + 32), WGMMA_D16(c, d, (i) + 48)
-#define WGMMA_D(d) WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, TYPE), d, 0), WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, TYPE), d, 64)
+#define WGMMA_D(d) WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, B_TYPE), d, 0), WGMMA_D64(WGMMA_FACT(WGMMA_CONSTRAINT, B_TYPE), d, 64)
 
 /* How the instruction is written for each type: its depth and sums, the operand's name, the kind of
  * the accumulators' registers, and the last operands. f32 is multiplied as TF32. */
@@ -115,6 +115,18 @@ enum { WGMMA_ACCUMULATORS = 128 };
                            [ta] "n"(!A_K_MAJOR), [a_step] "n"(A_K_MAJOR ? 2 : 128),            \
                            [tb] "n"(!B_K_MAJOR), [b_step] "n"(B_K_MAJOR ? 2 : 128));           \
         break;
+
+#define WGMMA_FROM_REGISTERS_CASE(n)                                                           \
+    case n:                                                                                    \
+        __asm__ volatile("{ .reg .pred add; .reg .b64 b;"                                      \
+                         "setp.ne.b32 add, %[add], 0; mov.b64 b, {%[b], %[high]};"             \
+                         "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32"                      \
+                         WGMMA_FACT(WGMMA_NAME, B_TYPE) WGMMA_FACT(WGMMA_NAME, B_TYPE)         \
+                         " {" WGMMA_##n "}, {%[x], %[y], %[z], %[w]}, b, add, 1, 1, 0; }"      \
+                         : WGMMA_D(d)                                                          \
+                         : [x] "r"(a.x), [y] "r"(a.y), [z] "r"(a.z), [w] "r"(a.w), [b] "r"(b), \
+                           [add] "r"((int)adds), [high] "n"(WGMMA_LAYOUT_WORD));               \
+        break;
 /* clang-format on */
 
 /* Starts d = A B, or with `adds` d += A B, for 128 bytes of k. `a` and `b` are descriptors, and `n`
@@ -124,6 +136,17 @@ PUMICE_INLINE void wgmma(int n, float *d, uint32_t a, uint32_t b, bool adds)
 {
     switch (n) {
         EACH_WGMMA_WIDTH(WGMMA_CASE)
+    default: __builtin_unreachable();
+    }
+}
+
+/* The same for 16 k of halves, with A in registers as mma.sync has it, and a K-major B. Those
+ * registers must not change until the product has ended. */
+// NOLINTNEXTLINE(readability-function-size): it has a case for each width
+PUMICE_INLINE void wgmma_from_registers(int n, float *d, pumice_u32x4 a, uint32_t b, bool adds)
+{
+    switch (n) {
+        EACH_WGMMA_WIDTH(WGMMA_FROM_REGISTERS_CASE)
     default: __builtin_unreachable();
     }
 }

@@ -24,13 +24,15 @@ enum {
     HOPPER_SHARED_BYTES = HOPPER_PIPELINE_BYTES + 8 * HOPPER_STAGING_BYTES + 2048,
 };
 
-/* The widths that a module has. fp8 has fewer, as it needs a second set of accumulators. */
-#define HOPPER_NARROWEST(is_fp8, tall) (!(tall) ? 8 : (is_fp8) ? 96 : 136)
-#define HOPPER_WIDEST_OF(is_fp8, tall) (HOPPER_WIDEST - 64 * (is_fp8) - 64 * (tall))
+/* The widths that a module has. They are fewer where fp8 needs a second set of accumulators, or
+ * widened weights need registers. */
+#define HOPPER_NARROWEST(promotes, tall) (!(tall) ? 8 : (promotes) ? 96 : 136)
+#define HOPPER_WIDEST_OF(needs_registers, tall) \
+    (HOPPER_WIDEST - 64 * (needs_registers) - 64 * (tall))
 
 /* A tile's width is a multiple of this. An MN-major B is loaded in whole boxes, so finer steps
  * would save it little. */
-#define HOPPER_WIDTH_STEP(bytes, b_k_major) ((bytes) == 1 ? 16 : (b_k_major) ? 8 : 32)
+#define HOPPER_WIDTH_STEP(eight_bit, b_k_major) ((eight_bit) ? 16 : (b_k_major) ? 8 : 32)
 
 struct tensor_map {
     _Alignas(64) uint64_t words[16];

@@ -1,4 +1,5 @@
-/* GEMM by wgmma and TMA on Hopper, for halves, TF32, fp8 or int8 (TYPE and B_TYPE).
+/* GEMM by wgmma and TMA on Hopper, for halves, TF32, fp8, int8, or 8 bits times halves (TYPE and
+ * B_TYPE).
  *
  * The kernel is persistent: there is a block for each SM, which works through tiles. Its warps are
  * specialised. In the first warpgroup two threads, the producers, keep a pipeline of stages full
@@ -92,6 +93,12 @@ PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *load
         }
         tma_load(line_address(args, pipeline, loader->first_line + in_tile), from,
                  full_barrier(pipeline), loader->multicast, args->work.partials);
+        if (WIDENS && !loader->is_a) {
+            from.column += HOPPER_BOX;
+            tma_load(line_address(args, pipeline,
+                                  loader->first_line + lines_between_halves(args) + in_tile),
+                     from, full_barrier(pipeline), loader->multicast, args->work.partials);
+        }
         if (loader->k_major)
             break;
     }
@@ -103,7 +110,8 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
     const struct loader loader = loader_of(args, is_a);
     if (elect_one())
         tma_prefetch_map(loader.map);
-    uint32_t bytes = loader.loads.boxes * loader.loads.box_lines * HOPPER_SWIZZLE_BYTES;
+    uint32_t bytes = loader.loads.boxes * loader.loads.box_lines * HOPPER_SWIZZLE_BYTES *
+                     (WIDENS && !is_a ? 2 : 1);
     struct schedule schedule = schedule_start();
     if (ENDS)
         pdl_wait();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/gemm/hopper/scales.h"
+#include "kernels/gemm/hopper/widen.h"
 #include "kernels/nvidia/wgmma.h"
 
 /* Whether a row of the tile's upper part has one below it, in the lower. */
@@ -61,6 +62,38 @@ PUMICE_INLINE void multiply_stages(struct main_loop loop, int n, bool both)
     if (both)
         wgmma_results(loop.lower);
     release(loop.args, previous);
+}
+
+/* A step's weights are widened while the step before is multiplied. The assembler would serialise
+ * products from registers that ran on into the next stage, so each stage is waited for. */
+PUMICE_INLINE void widen_stages(struct main_loop loop, int n)
+{
+    enum { STEPS = STAGE_DEPTH / 16, STEP_UNITS = 32 / 16 };
+    uint32_t stage_units = loop.args->stage_bytes / 16, lane = (uint32_t)lane_now();
+    uint32_t half_units = lines_between_halves(loop.args) * HOPPER_SWIZZLE_BYTES / 16;
+    int k = 0;
+    PUMICE_NO_UNROLL
+    do {
+        uint32_t rows = line_address(loop.args, *loop.pipeline, loop.warp * HOPPER_WARP_ROWS);
+        uint32_t b = loop.b + loop.pipeline->stage * stage_units;
+        mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
+        pumice_u32x4 codes[STEPS];
+        FOR_EACH (step, STEPS)
+            codes[step] = load_step(rows, lane, (uint32_t)step);
+        PUMICE_UNROLL
+        for (uint32_t step = 0; step < STEPS; step++) {
+            pumice_u32x4 weights = widen_step(codes[step]);
+            wgmma_fence();
+            wgmma_from_registers(n, loop.upper, weights,
+                                 b + step / 4 * half_units + step % 4 * STEP_UNITS,
+                                 k > 0 || step > 0);
+        }
+        wgmma_commit();
+        wgmma_wait(0);
+        release(loop.args, empty_barrier(*loop.pipeline));
+        advance(loop.args, loop.pipeline);
+    } while ((k += STAGE_DEPTH) < loop.depth);
+    wgmma_results(loop.upper);
 }
 
 /* ---- fp8 ---- */
@@ -130,7 +163,9 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
 PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
 {
     const gemm_args *args = &loop.args->work.first;
-    if (!IS_FP8)
+    if (WIDENS)
+        widen_stages(loop, n);
+    else if (!PROMOTES)
         multiply_stages(loop, n, both);
     else if (SCALE_BLOCK % n || !has_block_scales(args))
         promote_stages(loop, n, both, NO_BLOCKS);

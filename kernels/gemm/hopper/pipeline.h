@@ -14,10 +14,12 @@ enum {
     A_K_MAJOR = A_K_MAJOR_IN(LAYOUT),
     B_K_MAJOR = B_K_MAJOR_IN(LAYOUT),
     STAGE_DEPTH = HOPPER_SWIZZLE_BYTES / ELEMENT_BYTES,
-    IS_FP8 = TYPE == PUMICE_E4M3 || TYPE == PUMICE_E5M2,
-    NARROWEST = HOPPER_NARROWEST(IS_FP8, TALL),
-    WIDEST = HOPPER_WIDEST_OF(IS_FP8, TALL),
-    WIDTH_STEP = HOPPER_WIDTH_STEP(ELEMENT_BYTES, B_K_MAJOR),
+    WIDENS = ELEMENT_BYTES < TYPE_BYTES(B_TYPE), /* a stage then has two boxes of each line of B */
+    PROMOTES = B_TYPE == PUMICE_E4M3 || B_TYPE == PUMICE_E5M2,
+    INTEGER_SUMS = B_TYPE == PUMICE_I8,
+    NARROWEST = HOPPER_NARROWEST(PROMOTES, TALL),
+    WIDEST = HOPPER_WIDEST_OF(PROMOTES || WIDENS, TALL),
+    WIDTH_STEP = HOPPER_WIDTH_STEP(EIGHT_BIT, B_K_MAJOR),
     /* In a module for ENDS, they divide the columns, which are the rows of a swapped product, or k.
      */
     RAGGED_COLUMNS = ENDS && B_K_MAJOR,
@@ -46,6 +48,12 @@ PUMICE_INLINE uint32_t line_address(const hopper_args *args, struct pipeline pip
                                     uint32_t line)
 {
     return pipeline.start + pipeline.stage * args->stage_bytes + line * HOPPER_SWIZZLE_BYTES;
+}
+
+/* If WIDENS: the lines from B's first 64 k in a stage to its second. */
+PUMICE_INLINE uint32_t lines_between_halves(const hopper_args *args)
+{
+    return (args->stage_bytes / HOPPER_SWIZZLE_BYTES - args->tile_m) / 2;
 }
 
 PUMICE_INLINE void advance(const hopper_args *args, struct pipeline *pipeline)

@@ -51,7 +51,7 @@ PUMICE_INLINE void scale_results(const gemm_args *args, const struct results *re
                                  factor_of_column(of_lane, lane, 4 * block + 1)};
         FOR_EACH (part, PARTS) {
             real4 scales = of_columns.xyxy * (real2){of_rows[2 * part], of_rows[2 * part + 1]}.xxyy;
-            apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = TYPE == PUMICE_I8},
+            apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = INTEGER_SUMS},
                            &results->parts[part][4 * block], 4, bias_at_hand,
                            &(struct terms){(real *)&scales, 1});
         }
@@ -101,7 +101,7 @@ PUMICE_INLINE void finish_results(const hopper_args *launch, const struct result
     const gemm_args *args = &launch->work.first;
     if (EIGHT_BIT && args->b.scale.line_stride && !args->b.scale.k_stride)
         scale_results(args, results, true);
-    else if (TYPE == PUMICE_I8 || has_line_scales(args))
+    else if (INTEGER_SUMS || has_line_scales(args))
         scale_results(args, results, false);
     if (__builtin_expect(launch->has_terms, false))
         add_terms(&launch->work, results);

@@ -24,6 +24,7 @@ const struct gemm_rates gemm_rates = {
     .wgmma_column_ns = 0.0028,
     .promotion_ns = 1.8,
     .promotion_column_ns = 0.019,
+    .widening_ns = 2.1,
     .intake_rate = 168,
     .tma_rate = 645,
     .crowded_rate = 2500,

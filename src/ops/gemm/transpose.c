@@ -7,7 +7,7 @@
 
 static bool is_copied(const gemm_work *work, struct gemm_operand operand)
 {
-    return !is_k_major(operand) && !(is_half(work->first.a.type) && is_half(work->first.b.type));
+    return loads_k_major(&work->first, operand) != is_k_major(operand);
 }
 
 /* A copy's rows start on cache lines. */

@@ -4,10 +4,10 @@
 
 #include "ops/gemm/gemm.h"
 
-/* How a kernel for operands of one size finds each, once the copies are made. */
-static inline bool loads_k_major(struct gemm_operand operand)
+/* How a kernel finds one of a product's operands, once the copies are made. */
+static inline bool loads_k_major(const gemm_args *args, struct gemm_operand operand)
 {
-    return is_k_major(operand) || !is_half(operand.type);
+    return is_k_major(operand) || !is_half(args->a.type) || !is_half(args->b.type);
 }
 
 /* The room for the copies. It is that of a batch whose items all differ. */

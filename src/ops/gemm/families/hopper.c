@@ -16,10 +16,10 @@ static const char *ends_refusal(const struct gemm_call *call)
     bool swapped = is_swapped(call->kernel);
     if (is_tall(call->kernel))
         return "takes no ends";
-    if (call->work.ends.axis == RAGGED_M && swapped && loads_k_major(args->a))
+    if (call->work.ends.axis == RAGGED_M && swapped && loads_k_major(args, args->a))
         return NULL;
-    if (call->work.ends.axis == RAGGED_K && !swapped && !loads_k_major(args->a) &&
-        !loads_k_major(args->b))
+    if (call->work.ends.axis == RAGGED_K && !swapped && !loads_k_major(args, args->a) &&
+        !loads_k_major(args, args->b))
         return NULL;
     return swapped ? "takes only ends that divide the rows of a K-major A"
                    : "takes only ends that divide k, of halves as TN";
@@ -29,7 +29,7 @@ static const char *scales_refusal(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
     struct gemm_scale of_columns = is_swapped(call->kernel) ? args->a.scale : args->b.scale;
-    if (!is_fp8(args->a.type))
+    if (!promotes(args))
         return "takes scales by block only with fp8";
     if (SCALE_BLOCK % widest_of(call->kernel))
         return "has a tile that does not divide the scales' blocks";
@@ -41,7 +41,7 @@ static const char *scales_refusal(const struct gemm_call *call)
 static const char *refusal(const struct gemm_call *call)
 {
     const gemm_args *args = &call->work.first;
-    bool fp8 = is_fp8(args->a.type), tall = is_tall(call->kernel);
+    bool tall = is_tall(call->kernel);
     int width = widest_of(call->kernel);
     if (call->groups || call->work.indirect)
         return "takes no groups or lists of pointers";
@@ -49,8 +49,10 @@ static const char *refusal(const struct gemm_call *call)
         return "needs something to multiply";
     if (MAX(MAX(args->m, args->n), args->k) > LONGEST_SIDE)
         return "needs m, n and k below 2^31";
-    if (width < HOPPER_NARROWEST(fp8, tall) || width > HOPPER_WIDEST_OF(fp8, tall))
-        return fp8 ? "has too few registers for fp8" : "is only for fp8";
+    if (width < HOPPER_NARROWEST(promotes(args), tall))
+        return "is only for fp8";
+    if (width > HOPPER_WIDEST_OF(promotes(args) || widens(args), tall))
+        return "has too few registers for those types";
     const char *why = call->work.ends.axis ? ends_refusal(call) : NULL;
     if (!why && has_block_scales(args))
         why = scales_refusal(call);
@@ -66,7 +68,8 @@ static const char *tf32_refusal(const struct gemm_call *call)
 static struct variant variant(const struct gemm_call *call, pumice_type type)
 {
     const struct gemm_kernel *kernel = call->kernel;
-    bool a = loads_k_major(call->work.first.a), b = loads_k_major(call->work.first.b);
+    const gemm_args *args = &call->work.first;
+    bool a = loads_k_major(args, args->a), b = loads_k_major(args, args->b);
     bool takes = (type == PUMICE_F32) == (kernel->family == &hopper_tf32_family);
     struct variant module = {call->work.ends.axis ? FAMILY_GEMM_HOPPER_ENDS
                              : is_tall(kernel)    ? FAMILY_GEMM_HOPPER_TALL
@@ -167,7 +170,8 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
     struct hopper_loads b = plan_loads(args->b, MIN(tiling.tile_n, args->n), tiling.cluster_m, 1);
     launch->a_loads = a, launch->b_loads = b;
     launch->stage_bytes =
-        HOPPER_SWIZZLE_BYTES * (launch->tile_m + MAX(launch->tile_n, b.boxes * b.box_lines));
+        HOPPER_SWIZZLE_BYTES *
+        (launch->tile_m + MAX(launch->tile_n, b.boxes * b.box_lines) * (widens(args) ? 2 : 1));
     launch->stages = MIN(HOPPER_PIPELINE_BYTES / launch->stage_bytes, (uint32_t)HOPPER_MOST_STAGES);
     TRY(make_map(call, layout_of(call, args->a, args->m, work->a_step, a), &launch->a_map));
     return make_map(call, layout_of(call, args->b, args->n, work->b_step, b), &launch->b_map);

@@ -57,7 +57,7 @@ static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int
         return tiling;
     /* Unless it is swapped, a tile's rows of C start on whole sectors. */
     struct gemm_operand b = tiling.swapped ? args->a : args->b;
-    int step = MAX(HOPPER_WIDTH_STEP(pumice_type_bytes(b.type), loads_k_major(b)),
+    int step = MAX(HOPPER_WIDTH_STEP(has_eight_bits(call), loads_k_major(args, b)),
                    tiling.swapped ? 8 : 16);
 
     int64_t jobs = jobs_in_column(call, tiling);
@@ -65,7 +65,7 @@ static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int
     int64_t even = divide_up(tiling.n, tiling.columns * cluster_n);
     int64_t filling = divide_up(tiling.n, most_columns * cluster_n);
     int64_t width = MIN(even, MAX(filling, tiling.tile_n - NAMED_STEP + 1));
-    width = MAX(width, HOPPER_NARROWEST(is_fp8(b.type), is_tall(call->kernel)));
+    width = MAX(width, HOPPER_NARROWEST(promotes(args), is_tall(call->kernel)));
     tiling.tile_n = (int)round_up(width, step);
     tiling.columns = divide_up(tiling.n, (int64_t)tiling.tile_n * cluster_n);
     return tiling;
@@ -77,8 +77,9 @@ static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int
 static double bytes_of_lines(struct cost_query query, struct gemm_operand operand, int64_t lines,
                              int tile)
 {
-    int64_t loaded = round_up(MIN(lines, tile), loads_k_major(operand) ? 8 : HOPPER_BOX);
-    bool copied = loads_k_major(operand) != is_k_major(operand);
+    bool k_major = loads_k_major(&query.call->work.first, operand);
+    int64_t loaded = round_up(MIN(lines, tile), k_major ? 8 : HOPPER_BOX);
+    bool copied = k_major != is_k_major(operand);
     return (double)(loaded * pumice_type_bytes(operand.type)) *
            (copied ? 1 : straddling_factor(query, is_k_major(operand) ? query.shape->k : lines));
 }
@@ -105,7 +106,7 @@ static double surroundings_ns(struct cost_query query, struct hopper_tiling tili
 {
     const struct gemm_rates *rates = query.rates;
     double ns = rates->start_ns + (repack_is_expected(query) ? repack_ns(query) : 0);
-    if (!is_half(query.shape->type) && transposed_bytes(query.call))
+    if (transposed_bytes(query.call))
         ns += rates->repack_ns + memory_ns(query, 2 * (double)transposed_bytes(query.call));
     if (tiling.cluster_split_k)
         return ns + rates->cluster_split_ns * query.call->work.splits +
@@ -140,7 +141,10 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
     const gemm_args *args = &query.call->work.first;
     double busy_ns = rates->wgmma_ns * tiling.tile_m * (width + rates->wgmma_extra_columns) / 1024;
     double least_ns = rates->wgmma_least_ns + rates->wgmma_column_ns * width;
-    if (is_fp8(args->a.type)) {
+    if (widens(args))
+        return overlapped(busy_ns,
+                          rates->widening_ns * (tiling.tile_m > HOPPER_GROUP_ROWS ? 1.25 : 1), 0);
+    if (promotes(args)) {
         struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
         bool by_column = of_columns.k_stride && !of_columns.line_bits;
         least_ns =

@@ -34,6 +34,16 @@ static inline int widest_of(const struct gemm_kernel *kernel)
     return is_swapped(kernel) ? kernel->tile_m : kernel->tile_n;
 }
 
+static inline bool promotes(const gemm_args *args)
+{
+    return is_fp8(args->a.type) && is_fp8(args->b.type);
+}
+
+static inline bool widens(const gemm_args *args)
+{
+    return is_half(args->a.type) != is_half(args->b.type);
+}
+
 /* It depends only on the call's shape, kernel and splits. */
 struct hopper_tiling hopper_tiling_of(const struct gemm_call *call);
 
