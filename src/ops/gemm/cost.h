@@ -35,7 +35,8 @@ struct gemm_rates {
     double intake_rate, tma_rate;             /* into an SM, and out of the cache */
     double crowded_rate;                      /* see cost_of() in hopper_tiling.c */
     double multicast_ns, multicast_factor;    /* to start such a cluster, and to keep it in step */
-    double wgmma_tile_ns, wgmma_value_ns;     /* to store a tile */
+    double widening_start_ns;
+    double wgmma_tile_ns, wgmma_value_ns; /* to store a tile */
     double swapped_value_ns, swapped_slow_ns, swapped_slow_value_ns;
 };
 

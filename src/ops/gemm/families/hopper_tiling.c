@@ -106,6 +106,8 @@ static double surroundings_ns(struct cost_query query, struct hopper_tiling tili
 {
     const struct gemm_rates *rates = query.rates;
     double ns = rates->start_ns + (repack_is_expected(query) ? repack_ns(query) : 0);
+    if (widens(&query.call->work.first))
+        ns += rates->widening_start_ns;
     if (transposed_bytes(query.call))
         ns += rates->repack_ns + memory_ns(query, 2 * (double)transposed_bytes(query.call));
     if (tiling.cluster_split_k)
@@ -143,7 +145,7 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
     double least_ns = rates->wgmma_least_ns + rates->wgmma_column_ns * width;
     if (widens(args))
         return overlapped(busy_ns,
-                          rates->widening_ns * (tiling.tile_m > HOPPER_GROUP_ROWS ? 1.25 : 1), 0);
+                          rates->widening_ns * (tiling.tile_m > HOPPER_GROUP_ROWS ? 1.5 : 1), 0);
     if (promotes(args)) {
         struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
         bool by_column = of_columns.k_stride && !of_columns.line_bits;
