@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 
-enum { COMPRESSION_LEVEL = 12 };
+enum { COMPRESSION_LEVEL = 19 };
 
 /* Fills `data`, which has `room` bytes, and gives the number used. */
 static pumice_status lay_out(const struct bundle_source *source, unsigned char *data, size_t room,
