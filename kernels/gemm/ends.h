@@ -5,13 +5,13 @@
 #include "kernels/gemm/args.h"
 #include "kernels/report.h"
 
-/* The size that the ends divide. */
+/* The size that the ends divide. All three are read, since a load from a chosen address would put a
+ * copy of the kernel's arguments in local memory. */
 GEMM_INLINE int32_t divided_size(const gemm_work *work)
 {
     enum ragged axis = work->ends.axis;
-    return (int32_t)(axis == RAGGED_M   ? work->first.m
-                     : axis == RAGGED_N ? work->first.n
-                                        : work->first.k);
+    int64_t m = work->first.m, n = work->first.n, k = work->first.k;
+    return (int32_t)(axis == RAGGED_M ? m : axis == RAGGED_N ? n : k);
 }
 
 /* Where an item ends. Item -1 ends at 0, and the one past the last end takes the rest. */
