@@ -136,23 +136,22 @@ PUMICE_INLINE void take_part(void *to, size_t bytes, const struct fragment *frag
     }
 }
 
-#define OPERAND(value, count) \
-    __typeof__(__builtin_choose_expr((count) == 1, (value)0, (VECTOR(value, count)){0}))
-
-#define MULTIPLY_IF(first, second, call, name, value, count)                        \
-    if (IS_USED(PUMICE_##first) && form == FORM(PUMICE_##first, PUMICE_##second)) { \
-        OPERAND(value, count) of_a, of_b;                                           \
-        enum { ISSUES = PART_BYTES / sizeof of_a };                                 \
-        union {                                                                     \
-            block_sums kept;                                                        \
-            VECTOR(TYPE_STORAGE(TYPE_ACCUMULATOR(PUMICE_##first)), LANE_SUMS) own;  \
-        } both = {sums};                                                            \
-        FOR_EACH (i, ISSUES) {                                                      \
-            take_part(&of_a, sizeof of_a, a, ISSUES * part + i);                    \
-            take_part(&of_b, sizeof of_b, b, ISSUES * part + i);                    \
-            both.own = call(name, of_b, of_a, both.own);                            \
-        }                                                                           \
-        return both.kept;                                                           \
+#define MULTIPLY_IF(first, second, call, name, value, count)                                \
+    if (IS_USED(PUMICE_##first) && form == FORM(PUMICE_##first, PUMICE_##second)) {         \
+        typedef VECTOR(value, count) values;                                                \
+        typedef VECTOR(TYPE_STORAGE(TYPE_ACCUMULATOR(PUMICE_##first)), LANE_SUMS) own_sums; \
+        __typeof__(__builtin_choose_expr((count) == 1, (value)0, (values){0})) of_a, of_b;  \
+        enum { ISSUES = PART_BYTES / sizeof of_a };                                         \
+        union {                                                                             \
+            block_sums kept;                                                                \
+            own_sums own;                                                                   \
+        } both = {sums};                                                                    \
+        FOR_EACH (i, ISSUES) {                                                              \
+            take_part(&of_a, sizeof of_a, a, ISSUES * part + i);                            \
+            take_part(&of_b, sizeof of_b, b, ISSUES * part + i);                            \
+            both.own = call(name, of_b, of_a, both.own);                                    \
+        }                                                                                   \
+        return both.kept;                                                                   \
     }
 
 /* One instruction, or two of half a part each. `form` must be a constant. */
