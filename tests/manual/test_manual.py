@@ -26,6 +26,7 @@ CANNOT_RUN = {
     r"bench gemm --peer|pumice report": "it takes minutes; other tests run it on smaller cases",
     r"librocsparse": "it needs ROCm's libraries, which are gigabytes",
     r"_peers\S* (\S+ )?cpu|embed_cpu\.py": "it is a benchmark of many minutes",
+    r"blas_peers": "it is a benchmark, beside the OpenBLAS of NumPy's wheel",
 }
 NOT_EXAMPLES = ("", "text", "json", "python", "diff")
 

@@ -105,7 +105,7 @@ def test_the_selftest_passes_and_can_fail():
     need_kernels("cpu")
     report = pumice("selftest", "--device", "cpu:wave64", "--cases", "3", "--size", "40").stdout
     assert "quantize default          ok, 3 cases" in report
-    assert "portable-64x64   ok, 31 cases" in report  # and 7 fixed ones in each of 4 types
+    assert "portable-64x64   ok, 42 cases" in report  # 7 fixed ones in 4 types, and 11 more
     need_kernels("gfx1010")
     broken = pumice("selftest", "--cases", "3", env=standin("gfx1010"), status=1).stdout
     assert "Kernels  gfx1010" in broken
