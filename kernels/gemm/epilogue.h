@@ -173,7 +173,7 @@ apply_epilogue(struct epilogue epilogue, real *restrict values, int64_t count, t
 }
 
 /* The loader for a bias that is in `real` already, with a struct terms as its context. */
-GEMM_INLINE struct terms bias_at_hand(void *context, enum term term)
+GEMM_INLINE struct terms terms_at_hand(void *context, enum term term)
 {
     (void)term;
     return *(struct terms *)context;

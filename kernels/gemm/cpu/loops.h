@@ -75,7 +75,7 @@ static void finish_row(void *row, int64_t count, const void *bias, bool one_bias
 {
     struct epilogue epilogue = {1, 0, bias, activation};
     if (one_bias)
-        apply_epilogue(epilogue, row, count, bias_at_hand, &(struct terms){bias, 0});
+        apply_epilogue(epilogue, row, count, terms_at_hand, &(struct terms){bias, 0});
     else
-        apply_epilogue(epilogue, row, count, bias_at_hand, &(struct terms){bias, 1});
+        apply_epilogue(epilogue, row, count, terms_at_hand, &(struct terms){bias, 1});
 }

@@ -52,7 +52,7 @@ PUMICE_INLINE void scale_results(const gemm_args *args, const struct results *re
         FOR_EACH (part, PARTS) {
             real4 scales = of_columns.xyxy * (real2){of_rows[2 * part], of_rows[2 * part + 1]}.xxyy;
             apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = INTEGER_SUMS},
-                           &results->parts[part][4 * block], 4, bias_at_hand,
+                           &results->parts[part][4 * block], 4, terms_at_hand,
                            &(struct terms){(real *)&scales, 1});
         }
     }
@@ -86,7 +86,7 @@ PUMICE_INLINE void add_terms(const gemm_work *work, const struct results *result
                                                      unpack_c_pair(args, of_rows[2 * part + 1]).x}
                                                  .xxyy;
             apply_epilogue((struct epilogue){(float)args->alpha, .adds_bias = true},
-                           &results->parts[part][4 * block], 4, bias_at_hand,
+                           &results->parts[part][4 * block], 4, terms_at_hand,
                            &(struct terms){(real *)&biases, 1});
         }
     }
