@@ -1,7 +1,8 @@
 """The interface, as lines of text: one for each fact that a user may rely on.
 
-A line that goes is a break, and a line that comes is an addition. After an addition, renew the
-record from a build with the Fortran modules and MPI:
+A line that goes is a break, and a line that comes is an addition. Renewing never removes one: the
+earlier form of a list that has grown moves to the end. After an addition, renew the record from a
+build with the Fortran modules and MPI:
 
     python3 tests/interface/record.py [BUILD]
 """
@@ -207,7 +208,8 @@ def renew(build: Path) -> None:
         lines = describe(build)
         for line in breaks(record, lines):
             print(f"This breaks users of: {line}")
-        (HERE / record).write_text("".join(f"{line}\n" for line in lines))
+        earlier = [old for old in (HERE / record).read_text().splitlines() if old not in lines]
+        (HERE / record).write_text("".join(f"{line}\n" for line in lines + earlier))
 
 
 if __name__ == "__main__":
