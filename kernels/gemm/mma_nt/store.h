@@ -60,7 +60,7 @@ struct quad_terms {
     real4 bias, scales;
 };
 
-PUMICE_INLINE struct terms terms_at_hand(void *context, enum term term)
+PUMICE_INLINE struct terms loaded_terms(void *context, enum term term)
 {
     struct quad_terms *terms = context;
     return (struct terms){(real *)(term == BIAS ? &terms->bias : &terms->scales), 1};
@@ -97,7 +97,7 @@ PUMICE_INLINE void store_directly(const struct job *job, const struct sums *sums
             int row = i / 2 * 8 + i % 2;
             real4 values = quad_of(sums, group, i / 2, i % 2);
             terms.scales = of_rows[i] * of_columns;
-            apply_epilogue(epilogue, (real *)&values, 4, terms_at_hand, &terms);
+            apply_epilogue(epilogue, (real *)&values, 4, loaded_terms, &terms);
             char *to = first + row * (args->ldc * bytes);
             if (row < rows && c_is_narrow(args))
                 pumice_store_bits(to, 8,
