@@ -31,12 +31,11 @@ struct gemm_rates {
     double wgmma_extra_columns;               /* that reading A costs as much as */
     double wgmma_least_ns, wgmma_column_ns;   /* for a tile too small to keep the cores busy */
     double promotion_ns, promotion_column_ns; /* the same for fp8 */
-    double widening_ns;                       /* and for 64 rows of 8-bit weights */
+    double widening_ns, widening_start_ns;    /* and for 64 rows of 8-bit weights */
     double intake_rate, tma_rate;             /* into an SM, and out of the cache */
     double crowded_rate;                      /* see cost_of() in hopper_tiling.c */
     double multicast_ns, multicast_factor;    /* to start such a cluster, and to keep it in step */
-    double widening_start_ns;
-    double wgmma_tile_ns, wgmma_value_ns; /* to store a tile */
+    double wgmma_tile_ns, wgmma_value_ns;     /* to store a tile */
     double swapped_value_ns, swapped_slow_ns, swapped_slow_value_ns;
 };
 
