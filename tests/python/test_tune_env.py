@@ -3,6 +3,7 @@ how often its statistics are right."""
 
 import json
 import os
+import select
 import signal
 import subprocess
 import time
@@ -26,8 +27,13 @@ def verdicts(rows):
 
 
 def is_running(pid_file):
-    status = Path(f"/proc/{Path(pid_file).read_text().strip()}/stat")
-    return status.exists() and status.read_text().split()[2] != "Z"
+    """A killed process ends only when it next gets a core, so it is given a while."""
+    try:
+        process = os.pidfd_open(int(Path(pid_file).read_text()))
+    except ProcessLookupError:
+        return False
+    with open(process) as ending:
+        return not select.select([ending], [], [], 10)[0]
 
 
 def test_the_winner_is_saved_for_run():
