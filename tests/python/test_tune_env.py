@@ -32,7 +32,7 @@ def is_running(pid_file):
         process = os.pidfd_open(int(Path(pid_file).read_text()))
     except ProcessLookupError:
         return False
-    with open(process) as ending:
+    with os.fdopen(process) as ending:
         return not select.select([ending], [], [], 10)[0]
 
 
