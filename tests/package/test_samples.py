@@ -99,7 +99,13 @@ def calls(place):
     anchor, offsets = torch.zeros(1, device=place), torch.tensor([0, 2, 2, 6], device=place)
     lookup = (store._handle, indices, offsets, floats(6).detach(), 3)
     features = ([0], [4], [0], [2], [store.weight(0)])
+    codes, scale = torch.randint(9, (4, 5), dtype=torch.int8, device=place), floats(1, 5).detach()
+    halves = floats(3, 4).detach().half().requires_grad_()
+    ends = torch.tensor([1, 3], dtype=torch.int32, device=place)
+    groups = (floats(3, 4), floats(2, 4, 5), ends)
     return store, {
+        "scaled_product": (halves, codes, None, scale, floats(5), torch.float32, False),
+        "grouped_product": (*groups, None, None, torch.float32, False, False),
         "product": ("bij,jk->bik", floats(2, 3, 4), floats(4, 5), False),
         "layer": (floats(2, 3, 4), floats(5, 4), floats(5), False, False),
         "pool": (False, False, floats(5, 4), *bags),
