@@ -22,8 +22,10 @@ PUMICE_INLINE uint32_t widen_pair(uint32_t codes)
     if (TYPE == PUMICE_I8)
         return pair_from_i8(codes);
     uint32_t in_f16 = f16_pair_from_e4m3((uint16_t)codes);
+    if (B_TYPE == PUMICE_F16)
+        return in_f16;
     pumice_f32x2 values = pumice_unpack_pair(PUMICE_F16, in_f16);
-    return B_TYPE == PUMICE_F16 ? in_f16 : pumice_pack_pair(B_TYPE, values.x, values.y);
+    return pumice_pack_pair(B_TYPE, values.x, values.y);
 }
 
 /* The lane's four pairs of codes in a step of 16 k. `rows` is the address of the warp's first row.
