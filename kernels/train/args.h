@@ -425,7 +425,7 @@ BAG_INLINE uint32_t salt_of_run(uint32_t seed, uint32_t begin)
     return mix_bits(seed + begin * 0x9e3779b9U);
 }
 
-/* Gives one of the two values of the type that lie around `value`, with odds that leave its mean
+/* Gives one of the two values of f16 or bf16 that lie around `value`, with odds that leave its mean
  * unchanged. It adds random bits where the f32 has more than the type, and then drops those bits.
  * `random` is uniform in its low 16 bits.
  *
@@ -434,8 +434,7 @@ BAG_INLINE uint32_t salt_of_run(uint32_t seed, uint32_t begin)
 BAG_INLINE float round_at_random(float value, pumice_type type, uint32_t random)
 {
     const uint32_t sign = 0x80000000, least_normal = 0x38800000, infinity = 0x7f800000;
-    uint32_t bits = pumice_float_bits(value),
-             dropped = (1U << (type_info(PUMICE_F32).digits - type_info(type).digits)) - 1;
+    uint32_t bits = pumice_float_bits(value), dropped = type == PUMICE_F16 ? 0x1fff : 0xffff;
     bool subnormal = type == PUMICE_F16 && (bits & ~sign) < least_normal;
     float lift = pumice_float_from_bits(subnormal ? (bits & sign) | least_normal : 0);
     uint32_t chance = random & ((bits & ~sign) < infinity ? dropped : 0);

@@ -124,9 +124,9 @@ PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *sc
 
 PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *schedule)
 {
-    const gemm_work *work = &args->work;
     if (RAGGED_COLUMNS)
         return find_ragged_tile(args, schedule);
+    const gemm_work *work = &args->work;
     const struct hopper_order *order = &args->order;
     uint32_t index = schedule->index;
     if (index >= order->jobs)
