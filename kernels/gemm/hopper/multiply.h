@@ -160,25 +160,19 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
 
 /* With scales by block the host makes the width divide 128, and a tile with one for each column is
  * never tall. */
-PUMICE_INLINE void promote_width(struct main_loop loop, int n, bool both)
+PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
 {
-    const gemm_args *args = &loop.args->work.first;
-    if (SCALE_BLOCK % n || !has_block_scales(args))
+    __attribute__((unused)) const gemm_args *args = &loop.args->work.first; /* but by fp8 */
+    if (WIDENS)
+        widen_stages(loop, n);
+    else if (!PROMOTES)
+        multiply_stages(loop, n, both);
+    else if (SCALE_BLOCK % n || !has_block_scales(args))
         promote_stages(loop, n, both, NO_BLOCKS);
     else if (TALL || !args->b.scale.k_stride || args->b.scale.line_bits)
         promote_stages(loop, n, both, BY_ROW);
     else
         promote_stages(loop, n, both, BY_COLUMN);
-}
-
-PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
-{
-    if (WIDENS)
-        widen_stages(loop, n);
-    else if (PROMOTES)
-        promote_width(loop, n, both);
-    else
-        multiply_stages(loop, n, both);
 }
 
 #define CASE_OF_WIDTH(n)                                         \
