@@ -405,9 +405,7 @@ static pumice_status check_types(const pumice_contract_params *p)
                        type_name(p->type));
     if (is_complex(p->type))
         return PUMICE_OK;
-    if (p->alpha_imaginary != 0 || p->beta_imaginary != 0)
-        return INVALID("`type` is %s, so alpha and beta can have no imaginary parts",
-                       type_name(p->type));
+    TRY(gemm_check_real_scalars(p->type, p->alpha_imaginary, p->beta_imaginary));
     return gemm_check_types(p->type, p->c_type);
 }
 

@@ -35,6 +35,15 @@ pumice_status gemm_check_options(pumice_precision precision, uint64_t flags)
     return PUMICE_OK;
 }
 
+pumice_status gemm_check_real_scalars(pumice_type type, double alpha_imaginary,
+                                      double beta_imaginary)
+{
+    if (alpha_imaginary != 0 || beta_imaginary != 0)
+        return INVALID("`type` is %s, so alpha and beta can have no imaginary parts",
+                       type_name(type));
+    return PUMICE_OK;
+}
+
 static pumice_status check_all_types(pumice_gemm_params *p)
 {
     if (!p->b_type)
@@ -49,9 +58,7 @@ static pumice_status check_all_types(pumice_gemm_params *p)
         p->c_type = p->c_type ? p->c_type : p->type;
         TRY(gemm_check_types(p->type, p->c_type));
     }
-    if (p->alpha_imaginary != 0 || p->beta_imaginary != 0)
-        return INVALID("`type` is %s, so alpha and beta can have no imaginary parts",
-                       type_name(p->type));
+    TRY(gemm_check_real_scalars(p->type, p->alpha_imaginary, p->beta_imaginary));
     if (!p->scalar_type)
         p->scalar_type = is_half(p->c_type) ? PUMICE_F32 : p->c_type;
     if (p->c_type != PUMICE_I32)

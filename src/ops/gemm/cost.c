@@ -87,11 +87,15 @@ static double operand_bytes(struct cost_query query)
                                    pumice_type_bytes(args->a.type) / (double)MAX(shape->n, 1));
 }
 
+int output_bytes(struct cost_query query)
+{
+    return pumice_type_bytes(has_eight_bits(query.call) ? query.call->work.first.c_type
+                                                        : query.shape->type);
+}
+
 double least_bytes(struct cost_query query)
 {
-    pumice_type type =
-        has_eight_bits(query.call) ? query.call->work.first.c_type : query.shape->type;
-    return operand_bytes(query) + pumice_type_bytes(type) * query.call->outputs;
+    return operand_bytes(query) + output_bytes(query) * query.call->outputs;
 }
 
 double memory_ns(struct cost_query query, double bytes)

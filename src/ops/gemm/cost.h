@@ -61,6 +61,9 @@ struct cost_terms usual_terms(struct cost_query query);
 /* The longest of three times that overlap, though never perfectly. */
 double overlapped(double a, double b, double c);
 
+/* The bytes that the model charges for an element of C. */
+int output_bytes(struct cost_query query);
+
 /* The bytes of A, B and C, and the time that the memory takes to move so many. */
 double least_bytes(struct cost_query query);
 double memory_ns(struct cost_query query, double bytes);

@@ -70,6 +70,8 @@ extern const struct gemm_family hopper_family, hopper_swapped_family, hopper_tf3
 
 /* For operands of one type, which is f16, bf16, f32 or f64. */
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);
+pumice_status gemm_check_real_scalars(pumice_type type, double alpha_imaginary,
+                                      double beta_imaginary);
 pumice_status gemm_check_options(pumice_precision precision, uint64_t flags);
 
 /* Checks a caller's parameters, and restates them in `call` for the kernels. */
@@ -91,6 +93,19 @@ static inline bool is_grouped(const struct gemm_call *call)
 static inline bool has_eight_bits(const struct gemm_call *call)
 {
     return is_eight_bit(call->work.first.a.type) || is_eight_bit(call->work.first.b.type);
+}
+
+static inline bool is_int8_product(const struct gemm_call *call)
+{
+    return call->work.first.a.type == PUMICE_I8 && call->work.first.b.type == PUMICE_I8;
+}
+
+/* The strides and steps of A and B in bytes, ORed, so that the low bits give their alignment. */
+static inline int64_t operand_stride_bits(const gemm_work *work)
+{
+    const gemm_args *args = &work->first;
+    return (args->a.stride | work->a_step) * pumice_type_bytes(args->a.type) |
+           (args->b.stride | work->b_step) * pumice_type_bytes(args->b.type);
 }
 
 /* Does a small, plain product on the CPU at once, or returns false (families/cpu_shortcut.c). */

@@ -35,9 +35,8 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
-    int64_t strides = (args->a.stride | work->a_step) * pumice_type_bytes(args->a.type) |
-                      (args->b.stride | work->b_step) * pumice_type_bytes(args->b.type) |
-                      (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
+    int64_t strides =
+        operand_stride_bits(work) | (args->ldc | work->c_step) * pumice_type_bytes(args->c_type);
     uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data | (uintptr_t)args->c;
     struct gemm_shape shape = {args->m,
                                args->n,

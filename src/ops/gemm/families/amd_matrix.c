@@ -56,9 +56,8 @@ static bool repacks(const struct gemm_call *call)
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
     uintptr_t addresses = (uintptr_t)args->a.data | (uintptr_t)args->b.data;
-    int64_t strides = (args->a.stride | work->a_step) * pumice_type_bytes(args->a.type) |
-                      (args->b.stride | work->b_step) * pumice_type_bytes(args->b.type);
-    return (addresses | (uintptr_t)strides) % 4 && MIN(args->m, args->n) >= LEAST_SIDE;
+    return (addresses | (uintptr_t)operand_stride_bits(work)) % 4 &&
+           MIN(args->m, args->n) >= LEAST_SIDE;
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)

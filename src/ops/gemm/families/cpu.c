@@ -117,9 +117,8 @@ double cpu_cost(struct cost_query query)
 
 static const char *refusal(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->work.first;
-    bool has_integers = args->a.type == PUMICE_I8 && args->b.type == PUMICE_I8;
-    return call->kernel->info.needs_vnni && !has_integers ? "takes only i8 times i8" : NULL;
+    return call->kernel->info.needs_vnni && !is_int8_product(call) ? "takes only i8 times i8"
+                                                                   : NULL;
 }
 
 const struct gemm_family cpu_family = {.arithmetic = "packed",

@@ -27,13 +27,11 @@ static const char *ends_refusal(const struct gemm_call *call)
 
 static const char *scales_refusal(const struct gemm_call *call)
 {
-    const gemm_args *args = &call->work.first;
-    struct gemm_scale of_columns = is_swapped(call->kernel) ? args->a.scale : args->b.scale;
-    if (!promotes(args))
+    if (!promotes(&call->work.first))
         return "takes scales by block only with fp8";
     if (SCALE_BLOCK % widest_of(call->kernel))
         return "has a tile that does not divide the scales' blocks";
-    if (is_tall(call->kernel) && of_columns.k_stride && !of_columns.line_bits)
+    if (is_tall(call->kernel) && promotes_by_column(call))
         return "has too few registers for those scales";
     return NULL;
 }

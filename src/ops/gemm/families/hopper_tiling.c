@@ -95,9 +95,7 @@ static double store_ns(struct cost_query query, struct hopper_tiling tiling, dou
         rates->wgmma_value_ns + (query.shape->aligned ? 0 : rates->unaligned_store_ns);
     if (tiling.swapped)
         value_ns = is_slow ? rates->swapped_slow_value_ns : rates->swapped_value_ns;
-    pumice_type type =
-        has_eight_bits(query.call) ? query.call->work.first.c_type : query.shape->type;
-    values *= pumice_type_bytes(type) / 2.0 / (tiling.cluster_split_k ? splits : 1);
+    values *= output_bytes(query) / 2.0 / (tiling.cluster_split_k ? splits : 1);
     return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) + values * value_ns;
 }
 
@@ -147,8 +145,7 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
         return overlapped(busy_ns,
                           rates->widening_ns * (tiling.tile_m > HOPPER_GROUP_ROWS ? 1.5 : 1), 0);
     if (promotes(args)) {
-        struct gemm_scale of_columns = tiling.swapped ? args->a.scale : args->b.scale;
-        bool by_column = of_columns.k_stride && !of_columns.line_bits;
+        bool by_column = promotes_by_column(query.call);
         least_ns =
             (rates->promotion_ns + (by_column ? 2.5 : 1) * rates->promotion_column_ns * width) *
             (is_tall(query.call->kernel) ? 2 : 1);

@@ -39,6 +39,14 @@ static inline bool promotes(const gemm_args *args)
     return is_fp8(args->a.type) && is_fp8(args->b.type);
 }
 
+/* Whether each of a tile's columns has factors of its own that vary along k. */
+static inline bool promotes_by_column(const struct gemm_call *call)
+{
+    const gemm_args *args = &call->work.first;
+    struct gemm_scale of_columns = is_swapped(call->kernel) ? args->a.scale : args->b.scale;
+    return of_columns.k_stride && !of_columns.line_bits;
+}
+
 static inline bool widens(const gemm_args *args)
 {
     return is_half(args->a.type) != is_half(args->b.type);

@@ -2,11 +2,6 @@
 #include "ops/gemm/amd_cost.h"
 #include "ops/gemm/families/widening.h"
 
-static bool is_int8_product(const struct gemm_call *call)
-{
-    return call->work.first.a.type == PUMICE_I8 && call->work.first.b.type == PUMICE_I8;
-}
-
 static struct variant portable_variant(const struct gemm_call *call, pumice_type type)
 {
     return widening_variant(call, type, is_int8_product(call));
