@@ -1,7 +1,8 @@
 """GPT-2 with the 48 linear layers of its blocks in 8 bits, on the CPU, beside PyTorch in f32.
 
 The model is openai-community/gpt2, from Hugging Face or the folder $PUMICE_TEST_GPT2. The text is
-the first 1,024 tokens of this project's docs/queues.md. `pytest -s` prints the losses.
+the first 1,024 tokens of gpt2_prose.txt, which must not change.
+`pytest -s` prints the losses.
 """
 
 import os
@@ -45,7 +46,8 @@ def weights():
 @pytest.fixture(scope="module")
 def tokens():
     tokenizer = Tokenizer.from_file(str(model_file("tokenizer.json")))
-    return torch.tensor(tokenizer.encode((ROOT / "docs/queues.md").read_text()).ids[:TOKENS])
+    text = (ROOT / "tests/real/gpt2_prose.txt").read_text()
+    return torch.tensor(tokenizer.encode(text).ids[:TOKENS])
 
 
 def quantize(matrix, dtype, block):
