@@ -63,6 +63,9 @@ static pumice_status check_entries(const struct bundle *bundle)
         if (image.target[sizeof image.target - 1] || image.offset > header->bytes ||
             image.packed_bytes > header->bytes - image.offset || image.bytes > BUNDLE_LARGEST_IMAGE)
             return DAMAGED("the entry of image %d is invalid", i);
+        if (image.base &&
+            (image.base > (uint32_t)i || bundle_image(bundle, (int)image.base - 1).base))
+            return DAMAGED("image %d has an invalid base", i);
     }
     return PUMICE_OK;
 }
@@ -72,9 +75,10 @@ pumice_status bundle_open(const void *data, size_t bytes, struct bundle *bundle)
     if (bytes < sizeof bundle->header || memcmp(data, BUNDLE_MAGIC, strlen(BUNDLE_MAGIC)) != 0)
         return FAILURE(PUMICE_FILE_ERROR, "this is not a kernel bundle; `pumice cc` makes them");
     struct bundle opened = bundle_trusted(data);
-    if (opened.header.version != BUNDLE_VERSION)
+    if (opened.header.version < 1 || opened.header.version > BUNDLE_VERSION)
         return FAILURE(PUMICE_FILE_ERROR,
-                       "the kernel bundle has format version %" PRIu32 ", and Pumice %s reads %d",
+                       "the kernel bundle has format version %" PRIu32
+                       ", and Pumice %s reads 1 to %d",
                        opened.header.version, PUMICE_VERSION, BUNDLE_VERSION);
     if (opened.header.bytes != bytes)
         return DAMAGED("it has %zu bytes, and should have %" PRIu64, bytes, opened.header.bytes);
@@ -99,19 +103,39 @@ int bundle_choose(const struct bundle *bundle, const char *device, bool generics
     return best;
 }
 
+/* `prefix` is the code of the image's base, if it has one. */
+static pumice_status unpack_frame(const struct bundle *bundle, const struct bundle_image *image,
+                                  const char *prefix, size_t prefix_bytes, char **code)
+{
+    char *unpacked = malloc((size_t)image->bytes + 1);
+    ZSTD_DCtx *zstd = ZSTD_createDCtx();
+    pumice_status status = PUMICE_OK;
+    if (!unpacked || !zstd || ZSTD_isError(ZSTD_DCtx_refPrefix(zstd, prefix, prefix_bytes)))
+        status = OUT_OF_HOST_MEMORY();
+    else if (ZSTD_decompressDCtx(zstd, unpacked, image->bytes, bundle->data + image->offset,
+                                 image->packed_bytes) != image->bytes)
+        status = DAMAGED("its code for %s does not unpack", image->target);
+    ZSTD_freeDCtx(zstd);
+    if (status != PUMICE_OK) {
+        free(unpacked);
+        return status;
+    }
+    unpacked[image->bytes] = '\0';
+    *code = unpacked;
+    return PUMICE_OK;
+}
+
 pumice_status bundle_unpack(const struct bundle *bundle, int index, char **code, size_t *bytes)
 {
-    struct bundle_image image = bundle_image(bundle, index);
-    char *unpacked = malloc((size_t)image.bytes + 1);
-    if (!unpacked)
-        return OUT_OF_HOST_MEMORY();
-    if (ZSTD_decompress(unpacked, image.bytes, bundle->data + image.offset, image.packed_bytes) !=
-        image.bytes) {
-        free(unpacked);
-        return DAMAGED("its code for %s does not unpack", image.target);
+    struct bundle_image image = bundle_image(bundle, index), base = {0};
+    char *base_code = NULL;
+    if (image.base) {
+        base = bundle_image(bundle, (int)image.base - 1);
+        TRY(unpack_frame(bundle, &base, NULL, 0, &base_code));
     }
-    unpacked[image.bytes] = '\0';
-    *code = unpacked;
-    *bytes = image.bytes;
-    return PUMICE_OK;
+    pumice_status status = unpack_frame(bundle, &image, base_code, base.bytes, code);
+    free(base_code);
+    if (status == PUMICE_OK)
+        *bytes = image.bytes;
+    return status;
 }

@@ -1,7 +1,9 @@
 /* Kernel bundles (.pmk): one source file's kernels, compiled for many targets. The built-in kernels
  * are bundles too. docs/formats.md specifies the format.
  *
- * A bundle is a header, its kernels, its images, and then each image's code as a zstd frame. */
+ * A bundle is a header, its kernels, its images, and then each image's code as a zstd frame. The
+ * code for related chips is nearly the same, so an image may have an earlier one as its base, and
+ * its frame then holds only what differs. Version 1 is the same format without bases. */
 #pragma once
 
 #include <assert.h>
@@ -11,7 +13,7 @@
 #define BUNDLE_MAGIC "PUMICEKB"
 
 enum {
-    BUNDLE_VERSION = 1,
+    BUNDLE_VERSION = 2,
     BUNDLE_MOST_KERNELS = 4096,
     BUNDLE_MOST_IMAGES = 1024,
     BUNDLE_LARGEST_IMAGE = 256 << 20,
@@ -35,7 +37,8 @@ struct bundle_kernel {
 
 struct bundle_image {
     char target[48];
-    uint64_t offset; /* from the start of the bundle */
+    uint32_t offset; /* from the start of the bundle */
+    uint32_t base;   /* 0, or the number, counted from 1, of an earlier image that has no base */
     uint32_t packed_bytes, bytes;
 };
 

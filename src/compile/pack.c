@@ -5,8 +5,47 @@
 #include <zstd.h>
 
 #include "base/file.h"
+#include "base/targets.h"
 
-enum { COMPRESSION_LEVEL = 19 };
+/* The highest levels save a tenth of the bytes, and take twenty times as long. */
+enum { COMPRESSION_LEVEL = 9 };
+
+/* Targets with the same answer have much the same code. */
+static const char *kind_of_code(const char *id)
+{
+    const struct target *target = target_find(id);
+    if (target->vendor == VENDOR_NVIDIA)
+        return "PTX";
+    return target->generic ? target->generic : target->name;
+}
+
+/* An image's base is the first of its kind. See struct bundle_image for the numbering. */
+static uint32_t choose_base(const struct image_source *images, size_t index)
+{
+    for (uint32_t i = 0; i < index; i++)
+        if (strcmp(kind_of_code(images[i].target), kind_of_code(images[index].target)) == 0)
+            return i + 1;
+    return 0;
+}
+
+/* `base` may be NULL. */
+static pumice_status compress(const struct image_source *image, const struct image_source *base,
+                              unsigned char *frame, size_t room, uint32_t *used)
+{
+    ZSTD_CCtx *zstd = ZSTD_createCCtx();
+    if (!zstd)
+        return OUT_OF_HOST_MEMORY();
+    size_t result = ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, COMPRESSION_LEVEL);
+    if (base && !ZSTD_isError(result))
+        result = ZSTD_CCtx_refPrefix(zstd, base->code, base->bytes);
+    if (!ZSTD_isError(result))
+        result = ZSTD_compress2(zstd, frame, room, image->code, image->bytes);
+    ZSTD_freeCCtx(zstd);
+    if (ZSTD_isError(result))
+        return FAILURE(PUMICE_NO_MEMORY, "cannot compress: %s", ZSTD_getErrorName(result));
+    *used = (uint32_t)result;
+    return PUMICE_OK;
+}
 
 /* Fills `data`, which has `room` bytes, and gives the number used. */
 static pumice_status lay_out(const struct bundle_source *source, unsigned char *data, size_t room,
@@ -27,15 +66,16 @@ static pumice_status lay_out(const struct bundle_source *source, unsigned char *
         if (image->bytes > BUNDLE_LARGEST_IMAGE)
             return INVALID("the code for %s has %zu bytes, and the limit is 256 MiB", image->target,
                            image->bytes);
-        size_t packed =
-            ZSTD_compress(data + end, room - end, image->code, image->bytes, COMPRESSION_LEVEL);
-        if (ZSTD_isError(packed))
-            return FAILURE(PUMICE_NO_MEMORY, "cannot compress: %s", ZSTD_getErrorName(packed));
-        struct bundle_image entry = {
-            .offset = end, .packed_bytes = (uint32_t)packed, .bytes = (uint32_t)image->bytes};
+        if (end > UINT32_MAX)
+            return INVALID("the bundle would have over 4 GiB: compile it for fewer targets");
+        struct bundle_image entry = {.offset = (uint32_t)end,
+                                     .base = choose_base(source->images, i),
+                                     .bytes = (uint32_t)image->bytes};
+        TRY(compress(image, entry.base ? &source->images[entry.base - 1] : NULL, data + end,
+                     room - end, &entry.packed_bytes));
         memcpy(entry.target, image->target, sizeof entry.target);
         memcpy(entries + i * sizeof entry, &entry, sizeof entry);
-        end += packed;
+        end += entry.packed_bytes;
     }
 
     memcpy(header.magic, BUNDLE_MAGIC, sizeof header.magic);

@@ -190,8 +190,8 @@ static void a_damaged_bundle_is_refused(void **state)
     }
     FAILS(PUMICE_FILE_ERROR, "should have",
           pumice_module_load(device, copy, file.bytes - 1, &module));
-    copy[offsetof(struct bundle_header, version)] = 2;
-    FAILS(PUMICE_FILE_ERROR, "format version 2",
+    copy[offsetof(struct bundle_header, version)] = 3;
+    FAILS(PUMICE_FILE_ERROR, "format version 3",
           pumice_module_load(device, copy, file.bytes, &module));
     FAILS(PUMICE_FILE_ERROR, "No such file",
           pumice_module_load_file(device, "absent.pmk", &module));

@@ -5,6 +5,19 @@
 
 #include "base/bundle.h"
 
+static void use_images(const struct bundle *bundle)
+{
+    static const char *const chips[] = {"gfx90a:sramecc+:xnack-", "gfx1154", "sm_90"};
+    for (int i = 0; i < 3; i++)
+        bundle_choose(bundle, chips[i], true);
+    for (int i = 0; i < bundle->header.image_count; i++) {
+        char *code;
+        size_t bytes;
+        if (bundle_unpack(bundle, i, &code, &bytes) == PUMICE_OK)
+            free(code);
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
     struct bundle bundle;
@@ -25,14 +38,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     header.checksum = bundle_checksum(data, size);
     memcpy(data, &header, sizeof header);
 
-    static const char *const chips[] = {"gfx90a:sramecc+:xnack-", "gfx1154", "sm_90"};
-    for (int i = 0; i < 3 && bundle_open(data, size, &bundle) == PUMICE_OK; i++) {
-        int image = bundle_choose(&bundle, chips[i], true);
-        char *code;
-        size_t bytes;
-        if (image >= 0 && bundle_unpack(&bundle, image, &code, &bytes) == PUMICE_OK)
-            free(code);
-    }
+    if (bundle_open(data, size, &bundle) == PUMICE_OK)
+        use_images(&bundle);
     free(data);
     return 0;
 }

@@ -1,5 +1,6 @@
 """What the Python tests share: the build, the command, and file formats read independently."""
 
+import functools
 import io
 import json
 import os
@@ -7,6 +8,8 @@ import re
 import shutil
 import struct
 import subprocess
+import tempfile
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +116,9 @@ def read_safetensors(path):
     return tensors
 
 
+Image = namedtuple("Image", "target offset base packed size")
+
+
 def bundle_entries(data):
     """A bundle's entries of kernels and of images, read as docs/formats.md specifies."""
     kernels, images = struct.unpack_from("<HH", data, 28)
@@ -128,15 +134,25 @@ def bundle_kernels(path):
 def bundle_images(path):
     """Each target's code in a bundle."""
     data = Path(path).read_bytes()
-    images = [struct.unpack("<48sQII", entry) for entry in bundle_entries(data)[1]]
-    frames = b"".join(data[offset : offset + packed] for _, offset, packed, _ in images)
-    if not frames:
-        return {}
-    unpacked = subprocess.run(["zstd", "-dc"], input=frames, capture_output=True, check=True)
-    codes = io.BytesIO(unpacked.stdout)
-    return {target.rstrip(b"\0").decode(): codes.read(size) for target, _, _, size in images}
+    images = [Image(*struct.unpack("<48sIIII", entry)) for entry in bundle_entries(data)[1]]
+    codes = {}
+    for base in sorted({image.base for image in images}):
+        group = [image for image in images if image.base == base]
+        frames = b"".join(data[image.offset : image.offset + image.packed] for image in group)
+        unpacked = unzstd(frames, codes[images[base - 1]] if base else b"")
+        codes |= {image: unpacked.read(image.size) for image in group}
+    return {image.target.rstrip(b"\0").decode(): codes[image] for image in images}
 
 
+def unzstd(frames, prefix):
+    with tempfile.NamedTemporaryFile(buffering=0) as dictionary:
+        dictionary.write(prefix)
+        command = ["zstd", "-dc", *(["-D", dictionary.name] if prefix else [])]
+        done = subprocess.run(command, input=frames, capture_output=True, check=True)
+    return io.BytesIO(done.stdout)
+
+
+@functools.cache
 def built_targets():
     if build_setting("PUMICE_TARGETS") == "none":
         return []

@@ -68,7 +68,7 @@ def test_cc_writes_a_versioned_checksummed_bundle():
     pumice("cc", "a $(b).c", "-o", "k.pmk", "-DVALUE=7", "--targets", targets, "--block-threads=64")
     data = Path("k.pmk").read_bytes()
     header = struct.unpack_from("<8sIIQIHH", data)
-    assert header == (b"PUMICEKB", 1, zlib.crc32(data[16:]), len(data), 64, 1, 5)
+    assert header == (b"PUMICEKB", 2, zlib.crc32(data[16:]), len(data), 64, 1, 5)
     assert struct.unpack_from("<60sI", data, 32) == (b"set".ljust(60, b"\0"), 8)
     images = bundle_images("k.pmk")
     assert b".maxntid 64" in images["sm_80"]
@@ -86,6 +86,14 @@ def test_cc_explains_failures_and_keeps_the_old_bundle():
     assert "cannot run absent" in refusal("cc", "k.c", "-o", "k.pmk", "--clang", "absent")
     assert "multiple of 64" in refusal("cc", "k.c", "-o", "k.pmk", "--block-threads", "100")
     assert Path("k.pmk").read_text() == "old"
+
+
+def test_more_chips_of_a_family_take_almost_no_room():
+    need_kernels("gfx")
+    source = ROOT / "tests/kernels/stored.c"
+    pumice("cc", source, "-o", "one.pmk", "--targets=gfx1030")
+    pumice("cc", source, "-o", "three.pmk", "--targets=gfx1030,gfx1031,gfx1032", "--by-family")
+    assert Path("three.pmk").stat().st_size < 1.3 * Path("one.pmk").stat().st_size
 
 
 def test_cc_copies_the_gpus_code_from_a_bundle_that_matches():

@@ -1,7 +1,10 @@
 /* The stored formats that only the C interface opens. test_stored.py says what the folder is. */
+#include "base/bundle.h"
 #include "base/file.h"
 #include "base/targets.h"
 #include "tests/c/support.h"
+
+#define SECOND_BUNDLE STORED "../2/kernels.pmk"
 
 /* Copies a file, with one added to the byte that follows `before` in it, such as a version. */
 static const char *newer_copy(const char *path, const char *before)
@@ -20,12 +23,8 @@ static const char *newer_copy(const char *path, const char *before)
     return beside_program("newer");
 }
 
-static void the_bundle_runs(void **state)
+static void run_bundle(const char *path)
 {
-    SKIP_UNLESS(info.backend != PUMICE_HIP || strstr(info.target, "gfx942"),
-                "of AMD's chips, the bundle has only gfx942");
-    bool on_aarch64 = !on_gpu() && target_find("cpu-aarch64");
-    const char *path = on_aarch64 ? STORED "kernels-aarch64.pmk" : STORED "kernels.pmk";
     enum { THREADS = 128, COUNT = 2 * THREADS };
     uint32_t values[COUNT];
     for (uint32_t i = 0; i < COUNT; i++)
@@ -43,12 +42,54 @@ static void the_bundle_runs(void **state)
     OK(pumice_module_unload(module));
 }
 
+static void the_bundles_run(void **state)
+{
+    SKIP_UNLESS(info.backend != PUMICE_HIP || strstr(info.target, "gfx942"),
+                "of AMD's chips, both bundles have only gfx942");
+    if (!on_gpu() && target_find("cpu-aarch64")) {
+        run_bundle(STORED "kernels-aarch64.pmk");
+        return;
+    }
+    run_bundle(STORED "kernels.pmk");
+    run_bundle(SECOND_BUNDLE);
+}
+
+/* The images are the CPU's, sm_75, sm_80 on that, gfx950, and gfx942 on that. */
+static void a_base_is_an_earlier_image_that_has_none(void **state)
+{
+    enum { SM_80 = 2, GFX942 = 4 };
+    struct mapped_file file;
+    struct bundle bundle;
+    char *code;
+    size_t bytes;
+    OK(file_map(SECOND_BUNDLE, &file));
+    OK(bundle_open(file.data, file.bytes, &bundle));
+    assert_int_equal(bundle_image(&bundle, SM_80).base, 2);
+    OK(bundle_unpack(&bundle, SM_80, &code, &bytes));
+    assert_non_null(strstr(code, ".target sm_80\n"));
+    assert_non_null(strstr(code, ".entry mix("));
+    free(code);
+
+    struct bundle_header *copy = malloc(file.bytes);
+    memcpy(copy, file.data, file.bytes);
+    struct bundle_image *images = (struct bundle_image *)(copy + 1) + copy->kernel_count;
+    const uint32_t invalid[] = {SM_80 + 1, GFX942 + 1, GFX942 + 2, UINT32_MAX};
+    for (int i = 0; i < COUNT_OF(invalid); i++) {
+        images[GFX942].base = invalid[i];
+        copy->checksum = bundle_checksum(copy, file.bytes);
+        FAILS(PUMICE_FILE_ERROR, "image 4 has an invalid base",
+              bundle_open(copy, file.bytes, &bundle));
+    }
+    free(copy);
+    file_unmap(&file);
+}
+
 static void a_newer_bundle_is_refused(void **state)
 {
     pumice_module *module;
-    const char *path = newer_copy(STORED "kernels.pmk", "PUMICEKB");
+    const char *path = newer_copy(SECOND_BUNDLE, "PUMICEKB");
     assert_int_not_equal(pumice_module_load_file(device, path, &module), PUMICE_OK);
-    expect_message("bundle has format version 2", __FILE__, __LINE__);
+    expect_message("bundle has format version 3", __FILE__, __LINE__);
 }
 
 static pumice_store *empty_store(pumice_optimizer optimizer)
@@ -126,7 +167,8 @@ static void a_newer_checkpoint_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        DEVICE_TEST(the_bundle_runs),
+        DEVICE_TEST(the_bundles_run),
+        DEVICE_TEST(a_base_is_an_earlier_image_that_has_none),
         DEVICE_TEST(a_newer_bundle_is_refused),
         DEVICE_TEST(the_checkpoint_loads),
         DEVICE_TEST(the_checkpoint_of_adam_loads),

@@ -16,6 +16,11 @@ format gets a new folder. test_stored.c opens the bundle and the checkpoint.
     machine                 pumice doctor --save, of two made-up Radeons with ROCm 6.1.2
     machine-with-python     the same of a made-up Strix Halo with PyTorch, which has the kinds of
                             line that were added to version 1, and the kernel's files
+
+The folder `2` holds the formats that have a second version.
+
+    kernels.pmk             as the first, for cpu,sm_75,sm_80,gfx950,gfx942, so that some images
+                            have a base
 """
 
 import json
@@ -37,6 +42,13 @@ def test_the_bundle_has_each_targets_code():
     report = pumice("inspect", "--json", "--verify", STORED / "kernels.pmk").stdout
     assert json.loads(report)["files"][0]["targets"] == ["cpu-x86_64", "gfx942", "sm_75"]
     assert b".entry mix(" in bundle_images(STORED / "kernels.pmk")["sm_75"]
+
+
+def test_the_second_bundle_has_code_that_rests_on_another_targets():
+    images = bundle_images(STORED.with_name("2") / "kernels.pmk")
+    assert list(images) == ["cpu-x86_64", "sm_75", "sm_80", "gfx950", "gfx942"]
+    assert b".target sm_80\n" in images["sm_80"]
+    assert b"amdgcn-amd-amdhsa--gfx942" in images["gfx942"]
 
 
 def rows(path):
