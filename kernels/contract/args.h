@@ -17,7 +17,7 @@ enum {
     TILE_HEIGHT = 32,
 };
 
-/* `multiplier` and `shift` divide by the size: see coordinate_on. */
+/* The size is a wide_divisor (kernels/divisor.h), whose reciprocal is kept doubled, less 2^32. */
 struct swept_axis {
     uint32_t size, multiplier, shift;
     int64_t steps[TENSORS]; /* in elements */
@@ -59,8 +59,7 @@ typedef struct {
     struct swept_axis axes[SWEPT_AXES];
 } sweep_args;
 
-/* Takes the axis's coordinate out of a place's number. This is Granlund and Montgomery's division.
- */
+/* Takes the axis's coordinate out of a place's number. */
 static inline __attribute__((always_inline)) uint32_t coordinate_on(const struct swept_axis *axis,
                                                                     uint32_t *number)
 {

@@ -66,33 +66,6 @@ PUMICE_INLINE void finish(const sweep_args *args, struct place place, real *valu
 
 /* ---- Results of one term each ---- */
 
-PUMICE_INLINE void multiply(real *values, const real *factors)
-{
-    FOR_EACH (i, RESULT_STRIP)
-        values[i] *= factors[i];
-}
-
-PUMICE_KERNEL(elementwise, sweep_args, args)
-{
-    if (pumice_global_thread() >= args->results.count)
-        return;
-    struct place place = locate(args, args->results, (struct place){.count = 1},
-                                (uint32_t)pumice_global_thread(), RESULT_STRIP);
-    struct strip a = broadcast(strip_at(args, OF_A, place));
-    struct strip b = broadcast(strip_at(args, OF_B, place));
-    real values[RESULT_STRIP], factors[RESULT_STRIP];
-    pdl_begin();
-    start_loads(a, values, RESULT_STRIP);
-    if (args->data[OF_B])
-        start_loads(b, factors, RESULT_STRIP);
-    widen(a, values, RESULT_STRIP);
-    if (args->data[OF_B]) {
-        widen(b, factors, RESULT_STRIP);
-        multiply(values, factors);
-    }
-    finish(args, place, values, RESULT_STRIP);
-}
-
 /* A thread's place in a tile that is `lanes` threads across, if its strip runs down the tile. */
 struct in_tile {
     uint32_t across, down;
@@ -115,6 +88,40 @@ PUMICE_INLINE void turn(real *values)
     FOR_EACH (i, RESULT_STRIP)
         values[i] = tile[to.across][to.down + i];
     pumice_barrier();
+}
+
+/* Loads the operands' strips, and stores their product. `turns`, unless NULL, says which to turn.
+ */
+PUMICE_INLINE void multiply(const sweep_args *args, struct strip a, struct strip b,
+                            const uint32_t turns[2], struct place place)
+{
+    real values[RESULT_STRIP], factors[RESULT_STRIP];
+    pdl_begin();
+    start_loads(a, values, RESULT_STRIP);
+    if (args->data[OF_B])
+        start_loads(b, factors, RESULT_STRIP);
+    widen(a, values, RESULT_STRIP);
+    if (turns && turns[OF_A])
+        turn(values);
+    if (args->data[OF_B]) {
+        widen(b, factors, RESULT_STRIP);
+        if (turns && turns[OF_B])
+            turn(factors);
+        FOR_EACH (i, RESULT_STRIP)
+            values[i] *= factors[i];
+    }
+    finish(args, place, values, RESULT_STRIP);
+}
+
+PUMICE_KERNEL(elementwise, sweep_args, args)
+{
+    if (pumice_global_thread() >= args->results.count)
+        return;
+    struct place place = locate(args, args->results, (struct place){.count = 1},
+                                (uint32_t)pumice_global_thread(), RESULT_STRIP);
+    struct strip a = broadcast(strip_at(args, OF_A, place));
+    struct strip b = broadcast(strip_at(args, OF_B, place));
+    multiply(args, a, b, NULL, place);
 }
 
 PUMICE_INLINE struct strip strip_in_tile(const sweep_args *args, enum tensor tensor,
@@ -149,21 +156,7 @@ PUMICE_KERNEL(transpose, sweep_args, args)
 
     struct strip a = strip_in_tile(args, OF_A, place, turned);
     struct strip b = strip_in_tile(args, OF_B, place, turned);
-    real values[RESULT_STRIP], factors[RESULT_STRIP];
-    pdl_begin();
-    start_loads(a, values, RESULT_STRIP);
-    if (args->data[OF_B])
-        start_loads(b, factors, RESULT_STRIP);
-    widen(a, values, RESULT_STRIP);
-    if (args->tiles.turns[OF_A])
-        turn(values);
-    if (args->data[OF_B]) {
-        widen(b, factors, RESULT_STRIP);
-        if (args->tiles.turns[OF_B])
-            turn(factors);
-        multiply(values, factors);
-    }
-    finish(args, place, values, RESULT_STRIP);
+    multiply(args, a, b, args->tiles.turns, place);
 }
 
 /* ---- Sums ---- */

@@ -9,12 +9,10 @@
 #include "kernels/contract/args.h"
 #include "kernels/element.h"
 #include "kernels/float_types.h"
+#include "kernels/for_each.h"
+#include "kernels/wave.h"
 
 typedef TYPE_STORAGE(TYPE) real;
-
-#define FOR_EACH(i, count) \
-    PUMICE_UNROLL          \
-    for (int i = 0; (i) < (count); (i)++) // NOLINT(bugprone-macro-parentheses)
 
 struct strip {
     PUMICE_IN_GLOBAL char *first;
@@ -54,19 +52,20 @@ PUMICE_INLINE struct strip broadcast(struct strip strip)
 
 /* ---- Loads ---- */
 
-/* Returns `count` as a new value. Otherwise the tests of all the branches are made beforehand, and
- * each one's outcome takes a register. */
-PUMICE_INLINE int fresh(int count)
+/* On NVIDIA's GPUs the count is made opaque. Otherwise the tests of all the branches are made
+ * beforehand, and each one's outcome takes a register. */
+PUMICE_INLINE int places_of(struct strip strip)
 {
 #if defined(__NVPTX__)
-    __asm__ volatile("" : "+r"(count));
+    return (int)opaque_word((uint32_t)strip.count);
+#else
+    return strip.count;
 #endif
-    return count;
 }
 
 PUMICE_INLINE void load_each(struct strip strip, bool halves, real *values, int length)
 {
-    int count = fresh(strip.count);
+    int count = places_of(strip);
     const PUMICE_IN_GLOBAL char *from = strip.first;
     FOR_EACH (i, length) {
         values[i] = i >= count ? 0
@@ -141,7 +140,7 @@ PUMICE_INLINE pumice_u32x4 pack_as(pumice_type type, const real *values, int len
 PUMICE_INLINE void store(struct strip strip, const real *values, int length)
 {
     if (!is_narrow(strip.type)) {
-        int count = fresh(strip.count);
+        int count = places_of(strip);
         FOR_EACH (i, length)
             if (i < count)
                 ((PUMICE_IN_GLOBAL real *)strip.first)[i * strip.step] = values[i];
@@ -153,7 +152,7 @@ PUMICE_INLINE void store(struct strip strip, const real *values, int length)
         *(PUMICE_IN_GLOBAL pumice_u32x4 *)strip.first = words;
         return;
     }
-    int count = fresh(strip.count);
+    int count = places_of(strip);
     FOR_EACH (i, length)
         if (i < count)
             ((PUMICE_IN_GLOBAL uint16_t *)strip.first)[i * strip.step] =

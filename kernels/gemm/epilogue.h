@@ -6,6 +6,7 @@
  * The includer defines `real`, the type of the accumulators. */
 #pragma once
 
+#include "kernels/for_each.h"
 #include "kernels/gemm/args.h"
 
 /* 2^x for x from -120 to 120: a power of two, times a Taylor series in what is left. */
@@ -67,17 +68,6 @@ GEMM_INLINE struct epilogue epilogue_of(const gemm_args *args)
                              integer_c ? (uint32_t)(int32_t)args->alpha : 0,
                              integer_c ? (uint32_t)(int32_t)args->beta : 0};
 }
-
-/* On a GPU the values are registers, so `count` is a constant and the loops are unrolled. */
-// NOLINTBEGIN(bugprone-macro-parentheses): `i` is being declared
-#ifdef PUMICE_UNROLL
-#define FOR_EACH(i, count) \
-    PUMICE_UNROLL          \
-    for (int i = 0; (i) < (count); (i)++)
-#else
-#define FOR_EACH(i, count) for (int64_t i = 0; (i) < (count); (i)++)
-#endif
-// NOLINTEND(bugprone-macro-parentheses)
 
 /* Without NVIDIA's instructions GELU is long, and four at once would take many registers. So a
  * quad's values rotate through a single copy of it. */

@@ -7,6 +7,7 @@
 #include "base/number.h"
 #include "base/pool.h"
 #include "base/util.h"
+#include "kernels/divisor.h"
 #include "ops/gemm/gemm.h"
 
 enum {
@@ -247,15 +248,13 @@ static struct axis_range describe_axes(const struct sweep *sweep, int first, int
     struct axis_range range = {first, end, 1};
     for (int i = first; i < end; i++) {
         const struct sweep_axis *axis = &sweep->axes[i];
-        uint64_t size = (uint64_t)axis->size;
-        uint32_t shift = size > 1 ? (uint32_t)(64 - __builtin_clzll(size - 1)) : 0;
-        uint64_t multiplier = (((UINT64_C(1) << shift) - size) << 32) / size + 1;
+        struct wide_divisor by = wide_divisor_of((uint32_t)axis->size);
         args->axes[i] =
-            (struct swept_axis){(uint32_t)size,
-                                (uint32_t)multiplier,
-                                shift,
+            (struct swept_axis){by.value,
+                                2 * by.reciprocal,
+                                by.shift,
                                 {axis->steps[OF_A], axis->steps[OF_B], axis->steps[OF_C]}};
-        range.count *= (uint32_t)size;
+        range.count *= by.value;
     }
     return range;
 }
