@@ -29,7 +29,7 @@ def lines():
 
 
 def write(*rows):
-    """Writes the file as docs/gemm.md specifies."""
+    """Writes the file as docs/gemm-tuning.md specifies."""
     body = "".join("\t".join(row) + "\n" for row in [["pumice-gemm-tuning 1"], *rows]).encode()
     FILE.parent.mkdir(parents=True, exist_ok=True)
     FILE.write_bytes(body + b"end %08x\n" % zlib.crc32(body))

@@ -1,4 +1,4 @@
-/* The tuning file and the log of shapes. docs/gemm.md gives both formats. */
+/* The tuning file and the log of shapes. docs/gemm-tuning.md gives both formats. */
 #pragma once
 
 #include <limits.h>
