@@ -51,6 +51,7 @@ def furnish(commands):
     save("sentences", [0, 5, 12])
     save("pooled", np.ones((2, 8), np.float32))
 
+    Path("failure.log").write_text("hipErrorNoBinaryForGpu\n")
     Path("program").write_text(
         "#!/bin/sh\npumice gemm pooled.npy pooled.npy --trans-b -o /dev/null\n"
     )
