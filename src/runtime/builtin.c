@@ -47,7 +47,7 @@ pumice_status builtin_missing(const pumice_device *device)
                        device->name, id);
     return FAILURE(PUMICE_UNSUPPORTED,
                    "Pumice does not know %s (%s). To add the chip, give it a row in "
-                   "src/base/targets.c and rebuild with a clang that knows it (docs/targets.md)",
+                   "src/base/targets.c and rebuild with a clang that knows it (docs/extending.md)",
                    device->name, id);
 }
 

@@ -1,6 +1,6 @@
 """The steady loops of GEMM's large tiles on AMD's chips, as counted in their code objects.
 
-docs/targets.md gives these counts. tests/emulator/test_tiles.py has those that need addresses."""
+docs/amd-kernels.md has the counts. tests/emulator/test_tiles.py has those that need addresses."""
 
 import re
 from functools import cache
