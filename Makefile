@@ -18,6 +18,7 @@ PARTS = $(if $(filter ON,$(PUMICE_MPI)),mpi) $(if $(filter ON,$(PUMICE_FORTRAN))
 PEERS = build/peers/bin
 LINTERS = build/linters/bin
 FRAMEWORKS = build/frameworks/bin
+SPHINX = build/sphinx/bin
 PACKAGE = PYTHONPATH=$(CURDIR)/build/python
 CTEST = ctest --output-on-failure --no-tests=error -j $(JOBS) --test-dir
 
@@ -28,7 +29,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench lint format clean
+.PHONY: all run install with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench docs lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -103,6 +104,14 @@ bench: all $(PEERS)/pytest
 	$(call build,build,$(PUMICE_TARGETS),-DPUMICE_PYTHON_PACKAGE=ON,--target python_package)
 	$(PACKAGE) bench/run $(PEERS)/python
 
+# The manual as a site, with a reference from the headers and docstrings. A warning is an error.
+docs: $(SPHINX)/sphinx-build
+	@scripts/install-packages build
+	rm -rf build/site
+	$(SPHINX)/python docs/site/gather.py build/site-sources
+	$(SPHINX)/sphinx-build -q -W -c docs/site -d build/site-sources/.cache build/site-sources build/site
+	@echo "The manual is at build/site/index.html"
+
 lint: $(LINTERS)/ruff
 	@scripts/install-packages build mpi kernels tests linters python hip
 	JOBS=$(JOBS) scripts/lint $(LINTERS)
@@ -118,7 +127,8 @@ downloads: $(FRAMEWORKS)/pytest $(TORCHREC_VERSIONS:%=build/torchrec/%) $(LINTER
 $(PEERS)/pytest: bench/requirements.txt
 $(FRAMEWORKS)/pytest: tests/package/requirements.txt
 $(LINTERS)/ruff: .ci/requirements.txt
-$(PEERS)/pytest $(FRAMEWORKS)/pytest $(LINTERS)/ruff:
+$(SPHINX)/sphinx-build: docs/site/requirements.txt
+$(PEERS)/pytest $(FRAMEWORKS)/pytest $(LINTERS)/ruff $(SPHINX)/sphinx-build:
 	@scripts/install-packages venv
 	python3 -m venv $(dir $(@D))
 	$(@D)/pip install -q --no-compile -r $^

@@ -1,4 +1,7 @@
-"""Embedding bags and matrix products on NumPy, PyTorch, CuPy and JAX arrays, wherever they lie."""
+"""Embedding bags and matrix products on NumPy, PyTorch, CuPy and JAX arrays, wherever they lie.
+
+The arrays of a call are of one library and on one device, and so is its result.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any

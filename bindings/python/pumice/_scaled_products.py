@@ -50,7 +50,7 @@ def grouped_matmul(
     """A product for each group, as PyTorch's `_grouped_mm`. The host never reads `ends`.
 
     `ends` is an int32 vector that divides one axis: group g has the part from `ends[g - 1]`, or 0,
-    up to `ends[g]`.
+    up to `ends[g]`. The operands' shapes say which axis that is::
 
         a               b               divided   the result
         (m, k)          (groups, k, n)  m         (m, n)

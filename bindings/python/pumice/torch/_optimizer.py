@@ -75,7 +75,7 @@ class StoreOptimizer(torch.optim.Optimizer):
         return super().state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The base class would copy the state, and cast it to the parameter's type and device."""
+        # The base class would copy the state, and cast it to the parameter's type and device.
         tables = self.store._trainer.tables
         given: Any = next(iter(state_dict["state"].values()), {})
         ours = {key for key in tables.tensors if not key.endswith(".weight")}

@@ -64,24 +64,25 @@ class EmbeddingStore(torch.nn.Module):
     With a `StoreOptimizer`, the update waits for its `step()` instead.
 
     Args:
-        tables: by name, or in a list that names them "0", "1" and so on.
+        tables: a `Table` for each name, or a list of them, which names them "0", "1" and so on.
         features: the table that each feature reads. By default each table has one.
         mode: "sum", "mean" or "max", or a list with one for each feature. With "none", each index
             gives a row.
         optimizer: "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", or None for
             tables that do not learn. Only the rows that a batch uses change, and only their state.
         learning_rate: can be set at any time, between the replays of a graph too.
-        epsilon: Adagrad's and Adam's.
-        betas: Adam's.
-        weight_decay: of the rows that are updated.
+        epsilon: what Adagrad and Adam add to their divisor.
+        betas: the decay rates of Adam's two moments.
+        weight_decay: acts only on the rows that are updated.
         decay_mode: "decoupled" as in AdamW, or "l2" to add the decay to the gradient.
         max_gradient: clamps each element of the output's gradient, as FBGEMM's clipping does.
         bad_indices: "raise", or "skip" to leave them out as padding is, and count them.
         output_dtype: float32, float16 or bfloat16.
+        device: where the lookups run.
         device_bytes: the budget for tables, state and caches. 0: three quarters of the device.
-        round_to_nearest: otherwise updates to float16 and bfloat16 are rounded stochastically.
-        seed: of that rounding.
-        std: of the tables' normal first values. 0 leaves zeros, which is quick.
+        round_to_nearest: turns off the stochastic rounding of float16 and bfloat16 updates.
+        seed: the seed of that rounding.
+        std: the standard deviation of the tables' first values. 0 leaves zeros, which is quick.
     """
 
     _betas = (0.9, 0.999)
@@ -172,6 +173,7 @@ class EmbeddingStore(torch.nn.Module):
 
     @property
     def learning_rate(self) -> float:
+        """The optimizer's rate, which can be set at any time."""
         return float(self._group["lr"]) if self._group else self._learning_rate
 
     @learning_rate.setter
@@ -409,7 +411,7 @@ class EmbeddingStore(torch.nn.Module):
         return super().__getattr__(name) if found is None else found
 
     def named_parameters(self, *options: Any, **more: Any) -> Any:
-        """`set_model_state_dict` takes parameters and buffers for the keys of the state dict."""
+        # `set_model_state_dict` takes parameters and buffers for the keys of the state dict.
         return iter(()) if is_setting_state_dict() else super().named_parameters(*options, **more)
 
     def named_buffers(self, *options: Any, **more: Any) -> Any:

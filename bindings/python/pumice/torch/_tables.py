@@ -25,12 +25,18 @@ PIECE = 2**24  # the most values that go through the device at once, on their wa
 
 @dataclass(frozen=True)
 class Table:
-    """One of a store's tables.
+    """Describes one of a store's tables, as in `Table(1000, 64, torch.float16)`.
 
-    `placement` is "device", "host", or "auto" for the device while its budget lasts. A table on
-    the host keeps `cache_rows` on the device; with 0, one left there by "auto" gets a share of the
-    budget. Indices equal to `padding_idx` are left out. With a `quantization`, "int8" or "int4",
-    the table holds codes and cannot learn; `EmbeddingStore.quantized` makes such tables.
+    Args:
+        rows: the number of rows, which indices count from 0.
+        columns: the width of a row.
+        dtype: float32, the default, float16 or bfloat16.
+        placement: "device", "host", or by default "auto", for the device while its budget lasts.
+        cache_rows: how many rows of a table on the host are cached on the device. With 0, a table
+            that "auto" left on the host gets a share of the budget.
+        padding_idx: indices equal to this are left out.
+        quantization: with "int8" or "int4", the table holds codes and cannot learn.
+            `EmbeddingStore.quantized` makes such tables.
     """
 
     rows: int
@@ -44,17 +50,29 @@ class Table:
 
 @dataclass(frozen=True)
 class Counters:
-    """A store's totals so far."""
+    """A store's totals so far, as `EmbeddingStore.counters` gives them.
+
+    Attributes:
+        device_bytes: the memory that the store holds on the device.
+        host_bytes: the memory that it holds on the host.
+        host_tables: how many tables lie on the host.
+        cache_rows: how many rows the caches have room for.
+        hits: indices that were found in a cache.
+        misses: indices that were looked for in a cache, and not found.
+        filled: rows that were brought into the caches.
+        written: rows that were written back from them.
+        skipped: bad indices that were left out.
+    """
 
     device_bytes: int
     host_bytes: int
     host_tables: int
     cache_rows: int
-    hits: int  # indices that were found in a cache
+    hits: int
     misses: int
-    filled: int  # rows brought into the caches
-    written: int  # and written back
-    skipped: int = 0  # bad indices that were left out
+    filled: int
+    written: int
+    skipped: int = 0
 
 
 class StoreOptions(NamedTuple):
