@@ -40,6 +40,8 @@
 /* For helpers. Inlining turns their constant arguments into straight code, and keeps arrays in
  * registers. */
 #define PUMICE_INLINE static inline __attribute__((always_inline, unused))
+
+/* Before a loop, these ask for it to be unrolled, or not. */
 #define PUMICE_UNROLL _Pragma("unroll")
 #define PUMICE_NO_UNROLL _Pragma("nounroll")
 
@@ -53,14 +55,14 @@
 
 #include "pumice/kernel/vector.h"
 
-/* Opens the kernel `name`, whose body sees its arguments through `const type *args`. The array is
- * how `pumice cc` learns the kernel's name and the size of its arguments. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `args` is being declared
 #ifdef PUMICE_LISTING_KERNELS
+/* The array is how `pumice cc` learns the kernel's name and the size of its arguments. */
 #define PUMICE_KERNEL(name, type, args)                  \
     const char pumice_kernel_##name[sizeof(type)] = {0}; \
     PUMICE_INLINE void name##_body(const type *args)
 #else
+/* Opens the kernel `name`, whose body sees its arguments through `const type *args`. */
 #define PUMICE_KERNEL(name, type, args)               \
     PUMICE_INLINE void name##_body(const type *args); \
     PUMICE_ENTRY(name, type)                          \
@@ -68,6 +70,7 @@
 #endif
 // NOLINTEND(bugprone-macro-parentheses)
 
+/* The thread's place in the launch. */
 PUMICE_INLINE int64_t pumice_global_thread(void)
 {
     return pumice_block() * PUMICE_BLOCK_THREADS + pumice_thread();
@@ -85,6 +88,7 @@ PUMICE_INLINE int pumice_wave(void)
     return (int)((unsigned)pumice_thread() / (unsigned)pumice_wave_size());
 }
 
+/* As pumice_shuffle, for a float. */
 PUMICE_INLINE float pumice_shuffle_float(float value, int lane)
 {
     return pumice_float_from_bits(pumice_shuffle(pumice_float_bits(value), lane));
@@ -104,6 +108,7 @@ PUMICE_INLINE double pumice_double_from_bits(uint64_t bits)
     return value;
 }
 
+/* As pumice_shuffle, for a double. */
 PUMICE_INLINE double pumice_shuffle_double(double value, int lane)
 {
     uint64_t bits = pumice_double_bits(value), low = pumice_shuffle((uint32_t)bits, lane);

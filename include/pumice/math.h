@@ -20,6 +20,7 @@
 #include "pumice/math/functions.h"
 
 // clang-format off
+/* As C's functions of these names, in f32. */
 PUMICE_INLINE float pumice_expf(float x)          { return pumice_math_exp(x); }
 PUMICE_INLINE float pumice_logf(float x)          { return pumice_math_log(x); }
 PUMICE_INLINE float pumice_powf(float x, float y) { return pumice_math_pow(x, y); }
@@ -28,6 +29,7 @@ PUMICE_INLINE float pumice_cosf(float x)          { return pumice_math_cos(x); }
 PUMICE_INLINE float pumice_tanhf(float x)         { return pumice_math_tanh(x); }
 PUMICE_INLINE float pumice_erff(float x)          { return pumice_math_erf(x); }
 
+/* The same in f64. */
 PUMICE_INLINE double pumice_exp(double x)           { return pumice_math_exp(x); }
 PUMICE_INLINE double pumice_log(double x)           { return pumice_math_log(x); }
 PUMICE_INLINE double pumice_pow(double x, double y) { return pumice_math_pow(x, y); }

@@ -9,6 +9,7 @@
 #ifndef PUMICE_KERNEL_VECTOR_H
 #define PUMICE_KERNEL_VECTOR_H
 
+/* clang's vectors, which take arithmetic, and indices as arrays do. */
 typedef uint32_t pumice_u32x2 __attribute__((ext_vector_type(2)));
 typedef uint32_t pumice_u32x4 __attribute__((ext_vector_type(4)));
 typedef float pumice_f32x2 __attribute__((ext_vector_type(2)));
@@ -197,11 +198,13 @@ PUMICE_INLINE void pumice_store_aligned(void *to, pumice_type type, int count, i
         pumice_store_bits_any((char *)to + 16, 16, alignment, pumice_pack(type, values.s45674567));
 }
 
+/* Loads `count` values of `type`, widened to floats, into the low end of the result. */
 PUMICE_INLINE pumice_f32x8 pumice_load(const void *from, pumice_type type, int count)
 {
     return pumice_load_aligned(from, type, count, 16);
 }
 
+/* Stores the first `count` values, rounded to the nearest of `type`. */
 PUMICE_INLINE void pumice_store(void *to, pumice_type type, int count, pumice_f32x8 values)
 {
     pumice_store_aligned(to, type, count, 16, values);
@@ -213,16 +216,19 @@ PUMICE_INLINE void pumice_copy_halves(void *to, const void *from, int count)
     pumice_store_bits(to, 2 * count, pumice_load_bits(from, 2 * count));
 }
 
+/* As pumice_load, from any address that is aligned to an element. */
 PUMICE_INLINE pumice_f32x8 pumice_load_any(const void *from, pumice_type type, int count)
 {
     return pumice_load_aligned(from, type, count, pumice_type_bytes(type));
 }
 
+/* As pumice_store, to any address that is aligned to an element. */
 PUMICE_INLINE void pumice_store_any(void *to, pumice_type type, int count, pumice_f32x8 values)
 {
     pumice_store_aligned(to, type, count, pumice_type_bytes(type), values);
 }
 
+/* As pumice_copy_halves, between any addresses that are aligned to a half. */
 PUMICE_INLINE void pumice_copy_halves_any(void *to, const void *from, int count)
 {
     pumice_store_bits_any(to, 2 * count, 2, pumice_load_bits_any(from, 2 * count, 2));
