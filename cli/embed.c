@@ -1,10 +1,12 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/number.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/progress.h"
+#include "cli/quantized_rows.h"
 #include "kernels/embed/bags.h"
 
 struct request {
@@ -21,8 +23,21 @@ struct request {
     int64_t output_rows, output_columns;
 };
 
-/* A file does not say whether its last 4-bit code is padding, so that counts as a column. */
-static pumice_status read_as_codes(const char *spec, const struct tensor *file, pumice_table *table)
+/* Rows that are read in the wrong format soon give a scale or a bias that is no number. */
+static pumice_status check_scalings(const char *spec, const struct tensor *file,
+                                    const pumice_table *table)
+{
+    enum { ROWS_CHECKED = 4096 };
+    int64_t row = find_row_not_finite(file->data, MIN(table->rows, ROWS_CHECKED), table);
+    if (row >= 0)
+        return INVALID("%s is damaged, or is not %s: row %" PRId64
+                       " would have a scale or a bias that is not finite",
+                       spec, quantization_names[table->quantization], row);
+    return PUMICE_OK;
+}
+
+/* Unless the file records its columns, a last 4-bit code that is padding counts as one. */
+static pumice_status read_as_codes(const char *spec, struct tensor *file, pumice_table *table)
 {
     int64_t bytes = file->shape[1], first = pumice_quantized_row_bytes(table->quantization, 1);
     if (!tensor_holds_bytes(file))
@@ -33,7 +48,41 @@ static pumice_status read_as_codes(const char *spec, const struct tensor *file, 
                        spec, bytes);
     int64_t codes_in_byte = pumice_quantized_row_bytes(table->quantization, 2) == first ? 2 : 1;
     table->type = PUMICE_U8;
-    table->columns = (bytes - first + 1) * codes_in_byte;
+    table->columns = file->columns ? file->columns : (bytes - first + 1) * codes_in_byte;
+    if (bytes > INT32_MAX / 2 ||
+        pumice_quantized_row_bytes(table->quantization, table->columns) != bytes)
+        return INVALID("%s has rows of %" PRId64 " bytes, which cannot be %" PRId64
+                       " columns of %s",
+                       spec, bytes, table->columns, quantization_names[table->quantization]);
+    TRY(job_convert(file, PUMICE_U8));
+    return file->quantization ? PUMICE_OK : check_scalings(spec, file, table);
+}
+
+static pumice_status take_recorded_format(const struct request *request, const char *spec,
+                                          const struct tensor *file, pumice_table *table)
+{
+    const char *recorded = quantization_names[file->quantization];
+    if (request->table_type)
+        return INVALID("%s is quantized as %s, and --type does not go with that", spec, recorded);
+    if (table->quantization && table->quantization != file->quantization)
+        return INVALID("%s is quantized as %s, not %s; leave out --quantized", spec, recorded,
+                       quantization_names[table->quantization]);
+    table->quantization = file->quantization;
+    return PUMICE_OK;
+}
+
+static pumice_status check_table_type(const char *spec, const struct tensor *file, pumice_type type)
+{
+    if (is_complex(tensor_type(file)))
+        return INVALID("%s holds complex numbers, and a table is f32, f16 or bf16; save its real "
+                       "and imaginary parts as two tables",
+                       spec);
+    if (type == PUMICE_I32 && tensor_holds_bytes(file))
+        return INVALID("%s holds uint8; if it is quantized, give its format with --quantized",
+                       spec);
+    if (!is_float_or_half(type))
+        return INVALID("%s holds %s, and a table is f32, f16 or bf16; --type f32 converts it", spec,
+                       tensor_holds_integers(file) ? "integers" : type_name(type));
     return PUMICE_OK;
 }
 
@@ -41,20 +90,16 @@ static pumice_status open_table(struct job *job, struct request *request, int nu
 {
     const char *spec = request->table_specs.items[number];
     TRY(job_open(job, "the table", spec, 2, 2, &request->table_files[number]));
-    const struct tensor *file = request->table_files[number];
+    struct tensor *file = request->table_files[number];
     pumice_table *table = &request->tables[number];
     *table = request->model;
     table->rows = file->shape[0];
     table->columns = file->shape[1];
     table->type = request->table_type ? request->table_type : tensor_type(file);
-    if (table->quantization)
-        TRY(read_as_codes(spec, file, table));
-    else if (table->type == PUMICE_I32 && tensor_holds_bytes(file))
-        return INVALID("%s holds uint8; if it is quantized, give its format with --quantized",
-                       spec);
-    else if (!is_float_or_half(table->type))
-        return INVALID("%s holds %s, and a table is f32, f16 or bf16; --type f32 converts it", spec,
-                       tensor_holds_integers(file) ? "integers" : type_name(table->type));
+    if (file->quantization)
+        TRY(take_recorded_format(request, spec, file, table));
+    TRY(table->quantization ? read_as_codes(spec, file, table)
+                            : check_table_type(spec, file, table->type));
     request->output_columns =
         table->columns +
         (request->params.pooling == PUMICE_POOL_NONE ? 0 : request->output_columns);
@@ -66,7 +111,7 @@ static pumice_status open_integers(struct job *job, const char *role, const char
 {
     TRY(job_open(job, role, spec, 1, most_dimensions, tensor));
     pumice_type type = tensor_holds_integers(*tensor) ? tensor_type(*tensor) : PUMICE_I64;
-    return WITH_CONTEXT(tensor_convert(*tensor, type), "%s, %s", role, spec);
+    return job_convert(*tensor, type);
 }
 
 static int64_t integer_at(const struct tensor *tensor, int64_t at)
@@ -93,14 +138,22 @@ static pumice_status count_bags_by_offsets(const struct request *request, int64_
     return PUMICE_OK;
 }
 
+/* They have one shape, unless either is flat. */
+static bool weights_fit(const struct tensor *weights, const struct tensor *indices)
+{
+    return weights->count == indices->count &&
+           (weights->rank == 1 || indices->rank == 1 ||
+            memcmp(weights->shape, indices->shape, sizeof indices->shape) == 0);
+}
+
 static pumice_status open_bags(struct job *job, struct request *request)
 {
     pumice_embed_params *params = &request->params;
-    TRY(open_integers(job, "the indices", request->index_spec, request->offset_spec ? 1 : 2,
-                      &request->indices));
+    TRY(open_integers(job, "the indices", request->index_spec,
+                      request->offset_spec ? 1 : MOST_DIMENSIONS, &request->indices));
     params->index_count = request->indices->count;
     params->index_type = tensor_type(request->indices);
-    int64_t bags = request->indices->shape[0];
+    int64_t bags = shape_count(MAX(request->indices->rank - 1, 1), request->indices->shape);
     if (request->offset_spec) {
         TRY(open_integers(job, "the offsets", request->offset_spec, 1, &request->offsets));
         TRY(count_bags_by_offsets(request, &bags));
@@ -115,10 +168,9 @@ static pumice_status open_bags(struct job *job, struct request *request)
     params->batch = bags / params->table_count;
 
     if (request->weight_spec)
-        TRY(job_open(job, "the weights", request->weight_spec, 1, 2, &request->weights));
-    if (request->weights && (request->weights->count != params->index_count ||
-                             (request->weights->rank == request->indices->rank &&
-                              request->weights->shape[0] != request->indices->shape[0])))
+        TRY(job_open(job, "the weights", request->weight_spec, 1, MOST_DIMENSIONS,
+                     &request->weights));
+    if (request->weights && !weights_fit(request->weights, request->indices))
         return INVALID("the weights have the shape %s, and the indices %s",
                        tensor_shape_text(request->weights).text,
                        tensor_shape_text(request->indices).text);
@@ -171,7 +223,8 @@ static pumice_status look_up(struct job *job, struct request *request)
     request->output_rows =
         params->pooling == PUMICE_POOL_NONE ? params->index_count : params->batch;
     if (!params->output_type)
-        params->output_type = request->model.quantization ? PUMICE_F32 : request->tables[0].type;
+        params->output_type =
+            request->tables[0].quantization ? PUMICE_F32 : request->tables[0].type;
     TRY(tensor_check_destination(request->output, params->output_type));
 
     TRY(job_start(job, request->device));
@@ -183,8 +236,9 @@ static pumice_status look_up(struct job *job, struct request *request)
     }
     progress_step("pooling");
     TRY(pumice_embed(job->queue, params));
-    return job_save(job, request->output, params->output_type, 2,
-                    (int64_t[]){request->output_rows, request->output_columns}, params->output);
+    const struct array_form form = {params->output_type, 2,
+                                    (int64_t[]){request->output_rows, request->output_columns}};
+    return job_save(job, request->output, &form, PUMICE_MEMORY_DEVICE, params->output);
 }
 
 static pumice_status run(int argc, char **argv)
@@ -196,7 +250,7 @@ static pumice_status run(int argc, char **argv)
     const struct flag flags[] = {
         {"table", 0, "T", "rows x columns; repeat it for many tables",
          .repeated = &request.table_specs},
-        {"indices", 0, "I", "row numbers; with two dimensions, a bag in each row",
+        {"indices", 0, "I", "row numbers; without offsets, the last axis is a bag",
          .text = &request.index_spec},
         {"offsets", 0, "O", "where each bag starts, and then the number of indices",
          .text = &request.offset_spec},
@@ -209,7 +263,7 @@ static pumice_status run(int argc, char **argv)
         {"out-type", 0, "TYPE", "f32, f16 or bf16 (default: the table's, or f32)",
          .text = &out_type},
         {"type", 0, "TYPE", "convert the tables to f32, f16 or bf16 first", .text = &type},
-        {"quantized", 0, "FORMAT", "the tables are uint8, as from `pumice quantize`",
+        {"quantized", 0, "FORMAT", "the format of uint8 tables whose files do not say it",
          .text = &quantized},
         {"placement", 0, "WHERE", "of the tables: auto (the device if they fit), device or host",
          .text = &placement},
@@ -249,7 +303,7 @@ const struct command embed_command = {
     "pool rows of embedding tables",
     "--table T --indices I [--offsets O] [--weights W] [--mode MODE] -o OUT [OPTIONS]",
     "Writes one row for each bag of indices: the sum, mean or maximum of those rows of the table.\n"
-    "With many tables, the first one's bags come first, and the results stand side by side.\n"
-    "A tensor is FILE.npy or FILE.safetensors[:NAME].",
+    "With many tables, the first one's bags come first, and the results stand side by "
+    "side.\n" TENSOR_HELP,
     run,
 };

@@ -68,16 +68,63 @@ static pumice_status settle_sizes(struct request *request)
     params->m = request->a.lines, params->n = request->b.lines, params->k = request->a.k;
     params->transpose_a = request->a.transpose, params->transpose_b = request->b.transpose;
     if (request->b.k != params->k)
-        return INVALID(
-            "op(A) is %" PRId64 " x %" PRId64 " and op(B) is %" PRId64 " x %" PRId64
-            ", so the inner sizes differ%s",
-            params->m, params->k, request->b.k, params->n,
-            params->n == params->k ? "; they would agree with the other setting of --trans-b" : "");
+        return INVALID("op(A) is %" PRId64 " x %" PRId64 " and op(B) is %" PRId64 " x %" PRId64
+                       ", so the inner sizes differ%s",
+                       params->m, params->k, request->b.k, params->n,
+                       params->n == params->k && !request->b.is_vector
+                           ? "; they would agree with the other setting of --trans-b"
+                           : "");
     if (!extent_fits(params->m, params->n, pumice_type_bytes(params->c_type)))
         return INVALID("a result of %" PRId64 " x %" PRId64 " is impossibly large", params->m,
                        params->n);
-    request->result =
-        (struct tensor){.rank = 2, .shape = {params->m, params->n}, .count = params->m * params->n};
+    return PUMICE_OK;
+}
+
+/* The result has the axes of its batch, and then m and n, but for a vector's. */
+static pumice_status shape_result(struct request *request, int batch_rank,
+                                  const int64_t *batch_shape)
+{
+    const pumice_gemm_params *params = &request->params;
+    struct tensor *result = &request->result;
+    int64_t count = shape_count(batch_rank, batch_shape);
+    if (!extent_fits(count, params->m * params->n, pumice_type_bytes(params->c_type)))
+        return INVALID("%" PRId64 " such results are impossibly large", count);
+    *result = (struct tensor){.count = count * params->m * params->n};
+    for (; result->rank < batch_rank; result->rank++)
+        result->shape[result->rank] = batch_shape[result->rank];
+    if (!request->a.is_vector)
+        result->shape[result->rank++] = params->m;
+    if (!request->b.is_vector)
+        result->shape[result->rank++] = params->n;
+    return PUMICE_OK;
+}
+
+/* An operand's size along an axis of the batch, counted from the last. One that it lacks is 1. */
+static int64_t batch_size(const struct gemm_file *file, int from_last)
+{
+    return from_last < file->batch_rank ? file->tensor->shape[file->batch_rank - 1 - from_last] : 1;
+}
+
+/* As in numpy.matmul, but an operand has either one matrix, or one for each product. */
+static pumice_status settle_batch(struct request *request)
+{
+    const struct gemm_file *a = &request->a, *b = &request->b;
+    pumice_gemm_params *params = &request->params;
+    int rank = MAX(a->batch_rank, b->batch_rank);
+    int64_t shape[MOST_DIMENSIONS];
+    for (int axis = 0; axis < rank; axis++) {
+        if (a->count != 1 && b->count != 1 && batch_size(a, axis) != batch_size(b, axis))
+            return INVALID("A has the shape %s and B %s; the axes before their last two must be "
+                           "the same, unless one of them is a single matrix",
+                           tensor_shape_text(a->tensor).text, tensor_shape_text(b->tensor).text);
+        shape[rank - 1 - axis] = batch_size(a->count == 1 ? b : a, axis);
+    }
+    TRY(shape_result(request, rank, shape));
+    request->batch = (pumice_gemm_batch){sizeof request->batch, shape_count(rank, shape),
+                                         .a_step = a->count == 1 ? 0 : params->m * params->k,
+                                         .b_step = b->count == 1 ? 0 : params->n * params->k,
+                                         .c_step = params->m * params->n};
+    params->batch = rank ? &request->batch : NULL;
     return PUMICE_OK;
 }
 
@@ -103,15 +150,24 @@ static pumice_status settle_groups(struct request *request, int64_t count)
         batch->ragged = PUMICE_RAGGED_N, batch->a_step = params->m * params->k;
     } else {
         batch->ragged = PUMICE_RAGGED_K, batch->c_step = params->m * params->n;
-        if (!extent_fits(count, batch->c_step, pumice_type_bytes(params->c_type)))
-            return INVALID("%" PRId64 " such results are impossibly large", count);
-        request->result = (struct tensor){
-            .rank = 3, .shape = {count, params->m, params->n}, .count = count * batch->c_step};
     }
-    return PUMICE_OK;
+    return shape_result(request, batch->ragged == PUMICE_RAGGED_K, &count);
 }
 
 /* ---- The work ---- */
+
+/* Whether copies of C, end to end, make up the result: it lacks only leading axes, or has them
+ * as 1.
+ */
+static bool repeats_to(const struct tensor *c, const struct tensor *result)
+{
+    int ones = 0;
+    while (ones < c->rank && c->shape[ones] == 1)
+        ones++;
+    int rank = c->rank - ones;
+    return memcmp(c->shape + ones, result->shape + result->rank - rank,
+                  (size_t)rank * sizeof *c->shape) == 0;
+}
 
 /* Gives C its memory, and its starting values if there are any. */
 static pumice_status place_c(struct job *job, struct request *request)
@@ -123,12 +179,17 @@ static pumice_status place_c(struct job *job, struct request *request)
     if (!request->c)
         return PUMICE_OK;
     struct tensor *c;
-    TRY(job_open(job, "C", request->c, result->rank, result->rank, &c));
-    if (memcmp(c->shape, result->shape, (size_t)c->rank * sizeof *c->shape) != 0)
+    TRY(job_open(job, "C", request->c, 0, result->rank, &c));
+    if (!repeats_to(c, result))
         return INVALID("C has the shape %s, and the product %s", tensor_shape_text(c).text,
                        tensor_shape_text(result).text);
-    TRY(WITH_CONTEXT(tensor_convert(c, params->c_type), "C, %s", request->c));
-    return pumice_copy(job->queue, params->c, c->data, (uint64_t)bytes);
+    TRY(job_convert(c, params->c_type));
+    int64_t done = MIN(c->count * pumice_type_bytes(params->c_type), bytes);
+    TRY(pumice_copy(job->queue, params->c, c->data, (uint64_t)done));
+    for (; done < bytes; done *= 2)
+        TRY(pumice_copy(job->queue, (char *)params->c + done, params->c,
+                        (uint64_t)MIN(done, bytes - done)));
+    return PUMICE_OK;
 }
 
 static pumice_status multiply(struct job *job, struct request *request)
@@ -139,10 +200,9 @@ static pumice_status multiply(struct job *job, struct request *request)
     TRY(gemm_file_open(job, &request->b, request->ends));
     TRY(settle_types(request));
     TRY(settle_sizes(request));
-    if (request->ends) {
+    if (request->ends)
         TRY(job_open(job, "--ends", request->ends, 1, 1, &ends));
-        TRY(settle_groups(request, ends->count));
-    }
+    TRY(ends ? settle_groups(request, ends->count) : settle_batch(request));
     TRY(tensor_check_destination(request->output, params->c_type));
 
     progress_step("loading the matrices");
@@ -151,9 +211,8 @@ static pumice_status multiply(struct job *job, struct request *request)
     TRY(gemm_file_place(job, &request->a, params->type, &params->a, &params->a_scale));
     TRY(gemm_file_place(job, &request->b, params->b_type, &params->b, &params->b_scale));
     if (ends)
-        TRY(WITH_CONTEXT(job_place(job, ends, PUMICE_I32, PUMICE_MEMORY_DEVICE,
-                                   (const void **)&request->batch.ends),
-                         "--ends, %s", request->ends));
+        TRY(job_place(job, ends, PUMICE_I32, PUMICE_MEMORY_DEVICE,
+                      (const void **)&request->batch.ends));
     if (request->explain) {
         pumice_plan plan = {.size = sizeof plan};
         TRY(pumice_gemm_plan(job->queue, params, &plan));
@@ -161,8 +220,8 @@ static pumice_status multiply(struct job *job, struct request *request)
     }
     progress_step("multiplying");
     TRY(pumice_gemm(job->queue, params));
-    return job_save(job, request->output, params->c_type, request->result.rank,
-                    request->result.shape, params->c);
+    const struct array_form form = {params->c_type, request->result.rank, request->result.shape};
+    return job_save(job, request->output, &form, PUMICE_MEMORY_DEVICE, params->c);
 }
 
 /* ---- The options ---- */
@@ -213,7 +272,7 @@ static pumice_status run(int argc, char **argv)
     const char *alpha = NULL, *beta = NULL, *type = NULL, *out_type = NULL;
     const struct flag flags[] = {
         {"output", 'o', "OUT", "where to write the result", .text = &request.output},
-        {"c", 0, "C", "a matrix to add", .text = &request.c},
+        {"c", 0, "C", "a matrix to add, or a row to add to each row", .text = &request.c},
         {"alpha", 0, "X", "the product's factor, such as 0.5 or 1-2i (default: 1)", .text = &alpha},
         {"beta", 0, "X", "C's factor (default: 1 with --c)", .text = &beta},
         {"trans-a", 0, NULL, "use A's transpose", .present = &request.a.transpose},
@@ -262,7 +321,7 @@ const struct command gemm_command = {
     "Writes alpha op(A) op(B) + beta C, in the wider operand's type. Two of 8 bits give f32, or "
     "i32\n"
     "if they are int8 without scales. f16, bf16 and fp8 are summed in fp32.\n"
-    "A matrix is FILE.npy or FILE.safetensors[:NAME]. With --ends, A or B may have one for each "
-    "group.",
+    "As in numpy.matmul, an operand may be a vector, or a batch of matrices. With --ends, A or B\n"
+    "may have a matrix for each group.\n" TENSOR_HELP,
     run,
 };

@@ -1,5 +1,6 @@
 #include "cli/gemm_operand.h"
 
+#include "base/number.h"
 #include "base/util.h"
 #include "pumice/detail/operand_rules.h"
 
@@ -24,6 +25,9 @@ static bool is_k_major(const struct gemm_file *file)
 static pumice_status open_scales(struct job *job, struct gemm_file *file)
 {
     int rank = file->tensor->rank;
+    if (rank > 3)
+        return INVALID("%s has the shape %s, and with scales it may have at most 3 dimensions",
+                       role_of(file), tensor_shape_text(file->tensor).text);
     TRY(job_open(job, scale_flag(file), file->scale_spec, 0, rank, &file->factors));
     const struct tensor *factors = file->factors;
     if (tensor_holds_integers(factors))
@@ -44,14 +48,23 @@ static pumice_status open_scales(struct job *job, struct gemm_file *file)
     return PUMICE_OK;
 }
 
-pumice_status gemm_file_open(struct job *job, struct gemm_file *file, bool may_be_stack)
+pumice_status gemm_file_open(struct job *job, struct gemm_file *file, bool has_ends)
 {
-    TRY(job_open(job, role_of(file), file->spec, 2, may_be_stack ? 3 : 2, &file->tensor));
-    const int64_t *shape = file->tensor->shape;
-    file->is_stack = file->tensor->rank == 3;
-    file->count = file->is_stack ? *shape++ : 1;
-    file->lines = shape[!is_k_major(file)];
-    file->k = shape[is_k_major(file)];
+    TRY(job_open(job, role_of(file), file->spec, has_ends ? 2 : 1, has_ends ? 3 : MOST_DIMENSIONS,
+                 &file->tensor));
+    const struct tensor *tensor = file->tensor;
+    if (tensor->quantization)
+        return INVALID("%s, %s, is a table of %s rows, which only `pumice embed` reads",
+                       role_of(file), file->spec, quantization_names[tensor->quantization]);
+    file->is_vector = tensor->rank == 1;
+    file->batch_rank = MAX(tensor->rank - 2, 0);
+    file->is_stack = file->batch_rank > 0;
+    file->count = shape_count(file->batch_rank, tensor->shape);
+    if (file->is_vector) /* which is its own transpose */
+        file->transpose = file->is_b;
+    const int64_t *shape = tensor->shape + file->batch_rank;
+    file->lines = file->is_vector ? 1 : shape[!is_k_major(file)];
+    file->k = file->is_vector ? shape[0] : shape[is_k_major(file)];
     return file->scale_spec ? open_scales(job, file) : PUMICE_OK;
 }
 
@@ -65,12 +78,10 @@ pumice_type gemm_file_type(const struct gemm_file *file, pumice_type asked)
 pumice_status gemm_file_place(struct job *job, struct gemm_file *file, pumice_type type,
                               const void **data, const pumice_gemm_scale **scale)
 {
-    TRY(WITH_CONTEXT(job_place(job, file->tensor, type, PUMICE_MEMORY_DEVICE, data), "%s, %s",
-                     role_of(file), file->spec));
+    TRY(job_place(job, file->tensor, type, PUMICE_MEMORY_DEVICE, data));
     if (!file->factors || !file->factors->count)
         return PUMICE_OK;
     *scale = &file->scale;
-    return WITH_CONTEXT(job_place(job, file->factors, PUMICE_F32, PUMICE_MEMORY_DEVICE,
-                                  (const void **)&file->scale.data),
-                        "%s, %s", scale_flag(file), file->scale_spec);
+    return job_place(job, file->factors, PUMICE_F32, PUMICE_MEMORY_DEVICE,
+                     (const void **)&file->scale.data);
 }

@@ -14,9 +14,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/interruption.h"
+#include "base/new_file.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "cli/command.h"
+
+#define REPORT_START "```text\nA hardware report from Pumice"
 
 enum { MOST_WORDS = 16, LONGEST_STEP = 1800 };
 
@@ -168,10 +172,12 @@ static void time_products(struct report *report, struct sizes sizes)
     const char *folder = getenv("TMPDIR");
     snprintf(log, sizeof log, "%s/pumice-shapes-XXXXXX", folder && *folder ? folder : "/tmp");
     int descriptor = mkostemp(log, O_CLOEXEC);
-    if (descriptor < 0)
+    if (descriptor < 0) {
         add(report, "\nThere is no place for a list of shapes: %m.\n");
-    else
+    } else {
+        interruption_list_file(log);
         setenv("PUMICE_GEMM_LOG", log, true);
+    }
 
     snprintf(command, sizeof command, "bench gemm --seed %d --cases %d --shrink %d", sizes.seed,
              sizes.cases, sizes.shrink);
@@ -189,6 +195,7 @@ static void time_products(struct report *report, struct sizes sizes)
     if (descriptor >= 0) {
         close(descriptor);
         unlink(log);
+        interruption_unlist_file(log);
     }
 }
 
@@ -196,7 +203,7 @@ static void run_steps(struct report *report, struct sizes sizes)
 {
     static const char *const settings[] = {"HSA_OVERRIDE_GFX_VERSION", "HSA_XNACK",
                                            "HSA_ENABLE_SDMA", "PUMICE_DEVICE", "PUMICE_COPY"};
-    add(report, "```text\nA hardware report from Pumice %s\n", pumice_version());
+    add(report, REPORT_START " %s\n", pumice_version());
     for (int i = 0; i < COUNT_OF(settings); i++)
         if (getenv(settings[i]))
             add(report, "%s=%s\n", settings[i], getenv(settings[i]));
@@ -238,8 +245,11 @@ static pumice_status run(int argc, char **argv)
     };
     gethostname(report.host, HOST_NAME_MAX);
     report.host[strcspn(report.host, ".")] = '\0';
-    if (!(report.file = fopen(path, "we")))
-        return FAILURE(PUMICE_FILE_ERROR, "cannot write %s: %m", path);
+    static const struct file_kind kind = {"a report", REPORT_START, ".txt"};
+    int descriptor;
+    TRY(file_open_in_place(path, &kind, O_TRUNC, &descriptor));
+    if (!(report.file = fdopen(descriptor, "w")))
+        return file_failure("write", path);
     if (device)
         setenv("PUMICE_DEVICE", device, true);
     setenv("PUMICE_GEMM_TUNING", "none", true);

@@ -1,15 +1,22 @@
 #include "cli/job.h"
 
 #include <inttypes.h>
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "base/interruption.h"
+#include "base/number.h"
 #include "base/util.h"
 #include "cli/progress.h"
 
 struct possession {
-    struct possession *next;
+    struct tensor tensor; /* first, so that a tensor leads to its possession */
+    const char *role, *spec;
     void *memory; /* from pumice_alloc */
-    struct tensor tensor;
+    struct possession *next;
 };
 
 static pumice_status add_possession(struct job *job)
@@ -21,6 +28,56 @@ static pumice_status add_possession(struct job *job)
     job->possessions = possession;
     return PUMICE_OK;
 }
+
+/* ---- Files that change while they are mapped ---- */
+
+static const struct job *reading_job;
+
+/* For a signal handler, which cannot use stderr. A path's control characters become '?'. */
+static void say(const char *text)
+{
+    for (; *text; text++)
+        if (write(STDERR_FILENO, (unsigned char)*text < ' ' ? "?" : text, 1) != 1)
+            return;
+}
+
+/* Reading past the end of a mapped file raises SIGBUS. Any other cause gets the default action. */
+static void on_bus_error(int number, siginfo_t *info, void *context)
+{
+    static atomic_flag is_reported = ATOMIC_FLAG_INIT;
+    (void)context;
+    for (const struct possession *one = reading_job->possessions; one; one = one->next) {
+        const struct input_file *file = &one->tensor.file;
+        if (!file->data || (uintptr_t)info->si_addr - (uintptr_t)file->data >= (size_t)file->bytes)
+            continue;
+        while (atomic_flag_test_and_set(&is_reported)) /* by another thread, which exits */
+            pause();
+        say("pumice: "), say(one->role), say(", "), say(one->spec);
+        say(": it was truncated while in use");
+        (void)!write(STDERR_FILENO, "\n", 1);
+        interruption_remove_files();
+        _exit(EXIT_FAILURE);
+    }
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void catch_bus_errors(const struct job *job)
+{
+    reading_job = job;
+    sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
+              NULL);
+}
+
+/* A file that is written again, or loses only part of its last page, raises no signal. */
+static pumice_status check_inputs(const struct job *job)
+{
+    for (const struct possession *one = job->possessions; one; one = one->next)
+        TRY(WITH_CONTEXT(input_check_unchanged(&one->tensor.file), "%s, %s", one->role, one->spec));
+    return PUMICE_OK;
+}
+
+/* ---- The job ---- */
 
 pumice_status job_start(struct job *job, const char *device)
 {
@@ -50,6 +107,8 @@ pumice_status job_end(struct job *job, pumice_status status)
     struct outcome outcome = {0};
     outcome_note(&outcome, status);
     outcome_note(&outcome, job_release(job));
+    if (reading_job)
+        signal(SIGBUS, SIG_DFL);
     outcome_note(&outcome, pumice_queue_destroy(job->queue));
     progress_end();
     return outcome_return(&outcome);
@@ -68,7 +127,9 @@ pumice_status job_open(struct job *job, const char *role, const char *spec, int 
                        struct tensor **tensor)
 {
     TRY(add_possession(job));
+    job->possessions->role = role, job->possessions->spec = spec;
     *tensor = &job->possessions->tensor;
+    catch_bus_errors(job);
     TRY(tensor_open(spec, *tensor));
     int rank = (*tensor)->rank;
     if (rank < least || rank > most)
@@ -78,10 +139,25 @@ pumice_status job_open(struct job *job, const char *role, const char *spec, int 
     return PUMICE_OK;
 }
 
+pumice_status job_convert(struct tensor *tensor, pumice_type type)
+{
+    const struct possession *owner = (const struct possession *)tensor;
+    TRY(WITH_CONTEXT(tensor_convert(tensor, type), "%s, %s", owner->role, owner->spec));
+    struct overflows overflows = tensor->overflows;
+    if (overflows.count)
+        fprintf(stderr,
+                "pumice: warning: %s, %s: %" PRId64
+                " value%s past the range of %s became infinite, such as %g\n",
+                owner->role, owner->spec, overflows.count, overflows.count == 1 ? "" : "s",
+                type_name(type), overflows.first);
+    tensor->overflows = (struct overflows){0};
+    return PUMICE_OK;
+}
+
 pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type,
                         pumice_memory_class memory_class, const void **data)
 {
-    TRY(tensor_convert(tensor, type));
+    TRY(job_convert(tensor, type));
     *data = tensor->data;
     if (job->info.backend == PUMICE_CPU)
         return PUMICE_OK;
@@ -92,20 +168,44 @@ pumice_status job_place(struct job *job, struct tensor *tensor, pumice_type type
     return pumice_copy(job->queue, copy, tensor->data, (uint64_t)bytes);
 }
 
-pumice_status job_save(struct job *job, const char *spec, pumice_type type, int rank,
-                       const int64_t *shape, const void *data)
+/* ---- The result ---- */
+
+/* f16 is the one type whose range an ordinary sum passes. */
+static void warn_of_infinite_halves(const struct array_form *form, const uint16_t *halves)
+{
+    int64_t count = form->type == PUMICE_F16 ? shape_count(form->rank, form->shape) : 0;
+    int64_t infinite = 0;
+    for (int64_t i = 0; i < count; i++)
+        infinite += (halves[i] & 0x7fff) == 0x7c00;
+    if (infinite)
+        fprintf(stderr,
+                "pumice: warning: the result is infinite in %" PRId64
+                " place%s; f16 ends at %d, and --out-type f32 goes further\n",
+                infinite, infinite == 1 ? "" : "s", F16_LARGEST);
+}
+
+static pumice_status save_from_host(const char *spec, const struct array_form *form,
+                                    const void *data)
+{
+    warn_of_infinite_halves(form, data);
+    return tensor_save(spec, form, data);
+}
+
+pumice_status job_save(struct job *job, const char *spec, const struct array_form *form,
+                       pumice_memory_class memory_class, const void *data)
 {
     TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
+    TRY(check_inputs(job));
     progress_step("writing the result");
-    if (job->info.backend == PUMICE_CPU)
-        return tensor_save(spec, type, rank, shape, data);
-    uint64_t bytes = (uint64_t)(shape_count(rank, shape) * pumice_type_bytes(type));
+    if (job->info.backend == PUMICE_CPU || memory_class != PUMICE_MEMORY_DEVICE)
+        return save_from_host(spec, form, data);
+    uint64_t bytes = (uint64_t)array_bytes(form);
     void *host = malloc(MAX(bytes, 1));
     if (!host)
         return OUT_OF_HOST_MEMORY();
     pumice_status status = pumice_copy(job->queue, host, data, bytes);
     if (status == PUMICE_OK)
-        status = tensor_save(spec, type, rank, shape, host);
+        status = save_from_host(spec, form, host);
     free(host);
     return status;
 }
@@ -115,4 +215,5 @@ void job_explain(const struct job *job, const pumice_plan *plan)
     printf("device:    %s, %s (%s)\nkernel:    %s\nwhy:       %s\nworkspace: %" PRIu64 " bytes\n",
            job->info.name, job->info.product, job->info.target, plan->kernel, plan->reason,
            plan->workspace_bytes);
+    fflush(stdout);
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/interruption.h"
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -25,6 +26,7 @@ static void print_overview(FILE *out)
 int main(int argc, char **argv)
 {
     terminal_guard();
+    interruption_catch();
     const char *word = argc > 1 ? argv[1] : "";
     for (int i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(word, commands[i]->name) == 0)

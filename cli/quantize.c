@@ -4,32 +4,20 @@
 #include "cli/command.h"
 #include "cli/job.h"
 #include "cli/progress.h"
-#include "kernels/embed/codes.h"
+#include "cli/quantized_rows.h"
 
 struct request {
     const char *input, *output, *device;
     pumice_quantization quantization;
 };
 
-/* `to` is on the host. */
-static pumice_status check_scalings(const struct request *request, const pumice_table *to)
-{
-    struct code_layout layout = code_layout(to->quantization, (int32_t)to->columns);
-    for (int64_t row = 0; row < to->rows; row++) {
-        struct scaling scaling = read_scaling((const char *)to->data + row * layout.bytes, layout);
-        if (!__builtin_isfinite(scaling.scale) || !__builtin_isfinite(scaling.bias))
-            return FAILURE(PUMICE_BAD_DATA,
-                           "row %" PRId64
-                           " of %s has a value that is not finite, or too large for %s",
-                           row, request->input, quantization_names[to->quantization]);
-    }
-    return PUMICE_OK;
-}
-
 static pumice_status quantize(struct job *job, const struct request *request)
 {
     struct tensor *file;
     TRY(job_open(job, "the table", request->input, 2, 2, &file));
+    if (file->quantization)
+        return INVALID("%s is quantized already, as %s", request->input,
+                       quantization_names[file->quantization]);
     if (tensor_holds_integers(file))
         return INVALID("%s holds integers, and may be quantized already", request->input);
     TRY(tensor_check_destination(request->output, PUMICE_U8));
@@ -47,9 +35,14 @@ static pumice_status quantize(struct job *job, const struct request *request)
     progress_step("quantizing");
     TRY(pumice_quantize(job->queue, &to, &from));
     TRY(pumice_queue_wait(job->queue, PUMICE_FOREVER));
-    TRY(check_scalings(request, &to));
-    progress_step("writing the result");
-    return tensor_save(request->output, PUMICE_U8, 2, (int64_t[]){to.rows, row_bytes}, to.data);
+    int64_t row = find_row_not_finite(to.data, to.rows, &to);
+    if (row >= 0)
+        return FAILURE(PUMICE_BAD_DATA,
+                       "row %" PRId64 " of %s has a value that is not finite, or too large for %s",
+                       row, request->input, quantization_names[to.quantization]);
+    const struct array_form form = {PUMICE_U8, 2, (int64_t[]){to.rows, row_bytes}, to.quantization,
+                                    to.columns};
+    return job_save(job, request->output, &form, PUMICE_MEMORY_UNIFIED, to.data);
 }
 
 static pumice_status run(int argc, char **argv)
@@ -74,7 +67,9 @@ const struct command quantize_command = {
     "quantize",
     "convert a table to 8- or 4-bit rows",
     "TABLE --format FORMAT -o OUT [OPTIONS]",
-    "Writes a uint8 tensor in one of FBGEMM's row-wise formats, which `pumice embed --quantized`\n"
-    "reads. A fused row ends with its scale and bias, and a tbe row starts with them.",
+    "Writes a uint8 tensor in one of FBGEMM's row-wise formats, for `pumice embed`. A fused row\n"
+    "ends with its scale and bias, and a tbe row starts with them. A .safetensors file records "
+    "the\n"
+    "format; a .npy file cannot, so `pumice embed` then needs --quantized.",
     run,
 };

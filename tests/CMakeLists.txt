@@ -53,6 +53,8 @@ if(PUMICE_SANITIZE MATCHES thread) # the stored kernel runs on fibers, which it 
 endif()
 target_link_libraries(test_diagnose PRIVATE pumice_diagnose)
 target_link_options(test_allocations PRIVATE -Wl,--wrap=malloc,--wrap=calloc)
+target_link_options(test_base PRIVATE -Wl,--wrap=open)
+target_link_options(test_checkpoint PRIVATE -Wl,--wrap=pread)
 
 # test_install.py builds this one. The target is for the linter, which needs its flags.
 add_executable(installed_job EXCLUDE_FROM_ALL install/job.c)

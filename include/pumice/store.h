@@ -73,14 +73,23 @@ typedef struct pumice_store_counters {
 PUMICE_API pumice_status pumice_store_read_counters(pumice_queue *queue, pumice_store *store,
                                                     pumice_store_counters *counters);
 
-/* Writes the tables and their state to a safetensors file, after the queue's work so far. The file
- * at `path` is replaced only once the new one is whole. No other work may change them meanwhile. */
+/* Writes the tables and their state to a safetensors file, with a checksum for each tensor.
+ *
+ * It first waits for the queue's work, and for updates that other queues have taken. Another
+ * thread's pumice_embed_backward then waits for it, so the file shows all the tables at one step.
+ * If anything else changes them meanwhile, such as a graph's replay, the save fails.
+ *
+ * A file at `path` is replaced only if it is a checkpoint and not write-protected, and only once
+ * the new one is whole. After PUMICE_FILE_ERROR, `errno` is the system's reason, or 0 if it gave
+ * none. */
 PUMICE_API pumice_status pumice_store_save(pumice_queue *queue, pumice_store *store,
                                            const char *path);
 
-/* Reads them back, whatever their placement was. Any safetensors file will do that has each table
- * by its name, shape and type; a table's state starts afresh if it has none. A file that does not
- * fit the store is refused before anything changes. */
+/* Reads them back, whatever their placement was, and sets `errno` likewise.
+ *
+ * Any safetensors file will do that has each table, as NAME or NAME.weight, with its shape and
+ * type. So will a sharded model's index or folder. A table's state starts afresh if there is none.
+ * A file that is damaged, or does not fit the store, is refused before anything changes. */
 PUMICE_API pumice_status pumice_store_load(pumice_queue *queue, pumice_store *store,
                                            const char *path);
 

@@ -11,6 +11,7 @@
 #include "base/status.h"
 
 #define BUNDLE_MAGIC "PUMICEKB"
+#define BUNDLE_LARGEST_FILE (INT64_C(1) << 32)
 
 enum {
     BUNDLE_VERSION = 2,

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/interruption.h"
 #include "base/settings.h"
 #include "base/util.h"
 
@@ -50,6 +51,8 @@ static pumice_status spawn(const struct command *command, const char *log)
 {
     if (command->overflowed)
         return INVALID("clang's command line has over %d words", MOST_WORDS);
+    if (interruption_is_waiting())
+        return FAILURE(PUMICE_TIMEOUT, "interrupted");
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     if (log) {

@@ -6,7 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/interruption.h"
+#include "base/new_file.h"
 #include "base/pool.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -26,8 +27,6 @@ struct build {
 };
 
 /* Each image has a file for its code, one for its family's assembly, and one for its own. */
-enum { FILES_PER_IMAGE = 3 };
-
 static void scratch_path(const struct build *build, int number, char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, "%s/%d", build->folder, number);
@@ -165,7 +164,7 @@ static pumice_status compile_for(const struct build *build, const char *id, enum
 
 /* C has no way to give a PTX kernel its block size, and without that the driver's compiler may use
  * more registers than a block can have. So it is written in after each kernel's parameters. */
-static void write_bounded_ptx(FILE *out, const struct mapped_file *ptx,
+static void write_bounded_ptx(FILE *out, const struct file_contents *ptx,
                               const struct compile_request *request)
 {
     const unsigned char *at = ptx->data, *end = at + ptx->bytes;
@@ -305,7 +304,7 @@ static pumice_status copy_image(const struct bundle *other, struct image_source 
     return INVALID("it has no code for %s", image->target);
 }
 
-static pumice_status copy_gpu_images(const struct mapped_file *file, struct bundle_source *bundle)
+static pumice_status copy_gpu_images(const struct file_contents *file, struct bundle_source *bundle)
 {
     struct bundle other;
     TRY(bundle_open(file->data, file->bytes, &other));
@@ -319,10 +318,10 @@ static pumice_status copy_gpu_images(const struct mapped_file *file, struct bund
 
 static pumice_status copy_gpu_code(const char *path, struct bundle_source *bundle)
 {
-    struct mapped_file file;
-    TRY(file_map(path, &file));
+    struct file_contents file;
+    TRY(file_load(path, BUNDLE_LARGEST_FILE, &file));
     pumice_status status = WITH_CONTEXT(copy_gpu_images(&file, bundle), "%s", path);
-    file_unmap(&file);
+    file_unload(&file);
     return status;
 }
 
@@ -339,14 +338,14 @@ static pumice_status compile_image(struct build *build, int number)
     scratch_path(build, number, path);
     TRY(first >= 0 ? assemble(build, number, first, path)
                    : compile_for(build, image->target, CLANG_CODE, path));
-    struct mapped_file file;
-    TRY(file_map(path, &file));
+    struct file_contents file;
+    TRY(file_load(path, BUNDLE_LARGEST_FILE, &file));
     FILE *code = open_memstream(&image->code, &image->bytes);
     if (code && target_find(image->target)->vendor == VENDOR_NVIDIA)
         write_bounded_ptx(code, &file, build->request);
     else if (code)
         fwrite(file.data, 1, file.bytes, code);
-    file_unmap(&file);
+    file_unload(&file);
     if (!code || fclose(code) != 0)
         return OUT_OF_HOST_MEMORY();
     char undefined[NAMES_BYTES] = "";
@@ -399,6 +398,7 @@ pumice_status compile_bundle(const struct compile_request *request, char left_ou
                        LARGEST_BLOCK);
     if (access(request->source, R_OK) != 0)
         return FAILURE(PUMICE_FILE_ERROR, "cannot read %s: %m", request->source);
+    TRY(bundle_check_destination(request->output));
     struct build *build = calloc(1, sizeof *build);
     if (!build)
         return OUT_OF_HOST_MEMORY();
@@ -410,17 +410,14 @@ pumice_status compile_bundle(const struct compile_request *request, char left_ou
     const char *temporary = setting_text("TMPDIR");
     snprintf(build->folder, sizeof build->folder, "%s/pumice-cc-XXXXXX",
              temporary ? temporary : "/tmp");
-    pumice_status status = mkdtemp(build->folder)
-                               ? run_build(build)
-                               : FAILURE(PUMICE_FILE_ERROR, "cannot create %s: %m", build->folder);
+    interruption_hold();
+    bool has_folder = mkdtemp(build->folder);
+    pumice_status status = has_folder ? run_build(build) : file_failure("create", build->folder);
+    if (has_folder)
+        folder_remove(build->folder);
+    interruption_release();
     for (int i = 0; i < build->bundle.image_count; i++)
         free(build->bundle.images[i].code);
-    for (int i = 0; i == 0 || i < FILES_PER_IMAGE * build->bundle.image_count; i++) {
-        char path[PATH_MAX];
-        scratch_path(build, i, path);
-        unlink(path);
-    }
-    rmdir(build->folder);
     free(build);
     return status;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <zstd.h>
 
-#include "base/file.h"
+#include "base/new_file.h"
 #include "base/targets.h"
 
 /* The highest levels save a tenth of the bytes, and take twenty times as long. */
@@ -87,6 +87,13 @@ static pumice_status lay_out(const struct bundle_source *source, unsigned char *
     return PUMICE_OK;
 }
 
+static const struct file_kind bundle_kind = {"a kernel bundle", BUNDLE_MAGIC, ".pmk"};
+
+pumice_status bundle_check_destination(const char *path)
+{
+    return new_file_check(path, &bundle_kind);
+}
+
 pumice_status bundle_write(const struct bundle_source *source, const char *path)
 {
     size_t room =
@@ -100,7 +107,7 @@ pumice_status bundle_write(const struct bundle_source *source, const char *path)
     struct new_file file;
     pumice_status status = lay_out(source, data, room, &bytes);
     if (status == PUMICE_OK)
-        status = new_file_open(path, &file);
+        status = new_file_open(path, &bundle_kind, &file);
     if (status == PUMICE_OK) {
         fwrite(data, 1, bytes, file.stream);
         status = new_file_commit(&file);

@@ -15,4 +15,7 @@ struct bundle_source {
     struct image_source images[BUNDLE_MOST_IMAGES];
 };
 
+/* Checks that a bundle may be written there, before the work of compiling it. */
+pumice_status bundle_check_destination(const char *path);
+
 pumice_status bundle_write(const struct bundle_source *source, const char *path);

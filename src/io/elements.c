@@ -67,8 +67,9 @@ static uint64_t bits_at(const struct tensor *tensor, int64_t index, int part)
     return tensor->big_endian ? __builtin_bswap64(bits) >> (64 - 8 * bytes) : bits;
 }
 
-/* Other floats have infinities to show an overflow, but these types would hide it. */
-static pumice_status set_in_range(void *array, pumice_type type, int64_t index, double value)
+/* A float that has infinities shows an overflow, which is counted. Other types would hide it. */
+static pumice_status set_in_range(void *array, pumice_type type, int64_t index, double value,
+                                  struct overflows *overflows)
 {
     bool fits = true;
     if (type_info(type).kind == KIND_SIGNED) {
@@ -81,31 +82,34 @@ static pumice_status set_in_range(void *array, pumice_type type, int64_t index, 
         return BAD_FILE("element %" PRId64 " is %.17g, which is past the range of %s", index, value,
                         type_name(type));
     element_set(array, type, index, value);
+    if (fabs(value) > F16_LARGEST && isfinite(value) && isinf(element_get(array, type, index)) &&
+        overflows->count++ == 0)
+        overflows->first = value;
     return PUMICE_OK;
 }
 
 /* `from` is the tensor's own type. */
-static pumice_status convert_element(const struct tensor *tensor, int64_t index, pumice_type from,
+static pumice_status convert_element(struct tensor *tensor, int64_t index, pumice_type from,
                                      pumice_type type, void *array)
 {
-    if (is_complex(from)) {
-        for (int part = 0; part < 2; part++) {
-            uint64_t bits = bits_at(tensor, index, part);
-            element_set(array, part_type(type), 2 * index + part,
-                        element_get(&bits, part_type(from), 0));
-        }
-        return PUMICE_OK;
-    }
+    struct overflows *overflows = &tensor->overflows;
     uint64_t bits = bits_at(tensor, index, 0);
+    if (is_complex(type)) {
+        uint64_t imaginary = is_complex(from) ? bits_at(tensor, index, 1) : 0;
+        TRY(set_in_range(array, part_type(type), 2 * index + 1,
+                         is_complex(from) ? element_get(&imaginary, part_type(from), 0) : 0,
+                         overflows));
+        type = part_type(type), from = part_type(from), index *= 2;
+    }
     if (!tensor_holds_integers(tensor))
-        return set_in_range(array, type, index, element_get(&bits, from, 0));
+        return set_in_range(array, type, index, element_get(&bits, from, 0), overflows);
     int unused = 64 - 8 * tensor->stored.bytes;
     bool is_signed = tensor->stored.kind == DL_INT;
     int64_t value = is_signed ? (int64_t)(bits << unused) >> unused : (int64_t)bits;
     if (!is_signed && value < 0)
         return BAD_FILE("element %" PRId64 " is %" PRIu64 ", which is over 2^63", index, bits);
     if (type != PUMICE_I64)
-        return set_in_range(array, type, index, (double)value);
+        return set_in_range(array, type, index, (double)value, overflows);
     ((int64_t *)array)[index] = value;
     return PUMICE_OK;
 }
@@ -130,8 +134,8 @@ pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
             free(array);
             return PUMICE_FILE_ERROR;
         }
-    free(tensor->converted);
-    tensor->data = tensor->converted = array;
+    free(tensor->copy);
+    tensor->data = tensor->copy = array;
     tensor->stored = wanted;
     tensor->big_endian = tensor->fortran_order = false;
     return PUMICE_OK;

@@ -171,6 +171,8 @@ pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *
 {
     if (bytes < MAGIC_BYTES + 6)
         return BAD_FILE("it is truncated: it has only %zu bytes", bytes);
+    if (memcmp(data, NPY_MAGIC, MAGIC_BYTES) != 0)
+        return BAD_FILE("it is not a .npy file");
     int version = data[MAGIC_BYTES];
     if (version < 1 || version > 3)
         return BAD_FILE("it has .npy version %d, and versions 1 to 3 are read", version);
@@ -191,13 +193,14 @@ pumice_status npy_parse(const unsigned char *data, size_t bytes, struct tensor *
     return PUMICE_OK;
 }
 
-void npy_write_header(FILE *out, pumice_type type, int rank, const int64_t *shape)
+void npy_write_header(FILE *out, const struct array_form *form)
 {
-    char dict[128] = "";
+    char dict[64 + 24 * MOST_DIMENSIONS] = "";
     text_append(dict, sizeof dict, "{'descr': '<%c%d', 'fortran_order': False, 'shape': (",
-                letter_of(type_info(type).dlpack), pumice_type_bytes(type));
-    for (int i = 0; i < rank; i++)
-        text_append(dict, sizeof dict, "%" PRId64 "%s", shape[i], i + 1 < rank ? ", " : "), }");
+                letter_of(type_info(form->type).dlpack), pumice_type_bytes(form->type));
+    for (int i = 0; i < form->rank; i++)
+        text_append(dict, sizeof dict, "%s%" PRId64, i ? ", " : "", form->shape[i]);
+    text_append(dict, sizeof dict, "%s), }", form->rank == 1 ? "," : "");
     int length = (int)strlen(dict);
     int start = MAGIC_BYTES + 4,
         padded = (int)round_up(start + length + 1, HEADER_ALIGNMENT) - start;

@@ -1,15 +1,15 @@
-/* safetensors: a 64-bit length, that much JSON, and the tensors' bytes, end to end. */
+/* Reading safetensors: a 64-bit length, that much JSON, and the tensors' bytes, end to end. */
 #include "io/safetensors.h"
 
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "base/text.h"
 #include "base/util.h"
-
-#define NOTES "__metadata__"
+#include "pumice/detail/names.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 /* the format's own limit */ };
 
@@ -28,51 +28,54 @@ static const struct {
     /* clang-format on */
 };
 
+const char *safetensors_type_name(struct stored_type stored)
+{
+    int found = 0;
+    while (types[found].type.kind != stored.kind || types[found].type.bytes != stored.bytes)
+        found++;
+    return types[found].name;
+}
+
+/* ---- The header ---- */
+
+pumice_status safetensors_read_header(struct safetensors *file)
+{
+    enum file_format format;
+    TRY(format_of_contents(&file->input, &format));
+    if (format != FORMAT_SAFETENSORS)
+        return refuse_format(&file->input, "not a safetensors file");
+    int64_t length, present = file->input.bytes - LENGTH_BYTES;
+    TRY(input_read(&file->input, 0, &length, LENGTH_BYTES));
+    if (length < 0 || length > LONGEST_HEADER)
+        return BAD_FILE("its header claims %" PRId64 " bytes, and the limit is %d", length,
+                        LONGEST_HEADER);
+    if (length > present)
+        return BAD_FILE("it is truncated: its header claims %" PRId64 " bytes, and %" PRId64
+                        " follow",
+                        length, present);
+    file->start = LENGTH_BYTES + length;
+    if (!(file->header = malloc((size_t)length + 1)))
+        return OUT_OF_HOST_MEMORY();
+    TRY(input_read(&file->input, LENGTH_BYTES, file->header, length));
+    pumice_status status = json_members_read(file->header, (size_t)length, &file->tensors,
+                                             SAFETENSORS_NOTES, &file->notes);
+    return status == PUMICE_OK ? status : FAILURE(status, "its header is %s", pumice_last_error());
+}
+
 struct range {
     int64_t begin, end;
 };
 
-bool safetensors_recognise(const unsigned char *data, size_t bytes)
+static pumice_status read_range(const struct json_member *member, struct range *range)
 {
-    return bytes > LENGTH_BYTES && data[LENGTH_BYTES] == '{' && data[LENGTH_BYTES - 1] == 0;
-}
-
-void safetensors_close(struct safetensors *file)
-{
-    json_decref(file->tensors);
-    json_decref(file->notes);
-    *file = (struct safetensors){0};
-}
-
-static pumice_status read_header(const unsigned char *data, size_t bytes, struct safetensors *file)
-{
-    uint64_t length;
-    memcpy(&length, data, sizeof length);
-    if (length > LONGEST_HEADER)
-        return BAD_FILE("its header claims %" PRIu64 " bytes, and the limit is %d", length,
-                        LONGEST_HEADER);
-    if (length > bytes - LENGTH_BYTES)
-        return BAD_FILE("it is truncated: its header claims %" PRIu64 " bytes, and %zu follow",
-                        length, bytes - LENGTH_BYTES);
-    json_error_t error;
-    file->tensors = json_loadb((const char *)data + LENGTH_BYTES, length,
-                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
-    if (!file->tensors)
-        return BAD_FILE("its header is not valid JSON, at byte %d: %s", error.position, error.text);
-    file->notes = json_incref(json_object_get(file->tensors, NOTES));
-    json_object_del(file->tensors, NOTES);
-    file->data = data + LENGTH_BYTES + length;
-    file->bytes = (int64_t)(bytes - LENGTH_BYTES - length);
-    return PUMICE_OK;
-}
-
-static bool read_range(json_t *entry, struct range *range)
-{
-    json_int_t begin, end;
-    if (json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) != 0)
-        return false;
+    json_t *entry = json_member_value(member);
+    json_int_t begin = 0, end = 0;
+    bool found = json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end) == 0;
+    json_decref(entry);
     *range = (struct range){begin, end};
-    return begin >= 0 && begin <= end;
+    if (!found || begin < 0 || begin > end)
+        return BAD_FILE("tensor \"%s\" has no valid data_offsets", member->key);
+    return PUMICE_OK;
 }
 
 static int by_position(const void *left, const void *right)
@@ -82,14 +85,14 @@ static int by_position(const void *left, const void *right)
                                 : (a->end > b->end) - (a->end < b->end);
 }
 
-static pumice_status check_sorted_ranges(json_t *tensors, struct range *ranges, int64_t present)
+/* The format requires the tensors to cover the data exactly. `ranges` is room to sort them in. */
+static pumice_status check_ranges(const struct safetensors *file, struct range *ranges)
 {
-    size_t count = 0;
-    for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at))
-        if (!read_range(json_object_iter_value(at), &ranges[count++]))
-            return BAD_FILE("tensor \"%s\" has no valid data_offsets", json_object_iter_key(at));
+    size_t count = file->tensors.count;
+    for (size_t i = 0; i < count; i++)
+        TRY(read_range(&file->tensors.items[i], &ranges[i]));
     qsort(ranges, count, sizeof *ranges, by_position);
-    int64_t end = 0;
+    int64_t end = 0, present = file->input.bytes - file->start;
     for (size_t i = 0; i < count; end = ranges[i++].end)
         if (ranges[i].begin != end)
             return BAD_FILE("its tensors overlap or leave a gap, at byte %" PRId64 " of the data",
@@ -100,32 +103,49 @@ static pumice_status check_sorted_ranges(json_t *tensors, struct range *ranges, 
     return PUMICE_OK;
 }
 
-/* The format requires the tensors to cover the data exactly. */
-static pumice_status check_ranges(json_t *tensors, int64_t present)
+pumice_status safetensors_read(struct safetensors *file)
 {
-    struct range *ranges = calloc(json_object_size(tensors) + 1, sizeof *ranges);
-    if (!ranges)
-        return OUT_OF_HOST_MEMORY();
-    pumice_status status = check_sorted_ranges(tensors, ranges, present);
+    TRY(safetensors_read_header(file));
+    struct range *ranges = calloc(file->tensors.count + 1, sizeof *ranges);
+    pumice_status status = ranges ? check_ranges(file, ranges) : OUT_OF_HOST_MEMORY();
     free(ranges);
     return status;
 }
 
-/* Names that contain the one asked for come first, as a large model's list is cut short. */
-static pumice_status no_such_tensor(json_t *tensors, const char *name)
+void safetensors_close(struct safetensors *file)
 {
-    char names[MESSAGE_BYTES - 512] = "";
-    for (int similar = 1; similar >= 0; similar--)
-        for (void *at = json_object_iter(tensors); at; at = json_object_iter_next(tensors, at))
-            if ((name && strstr(json_object_iter_key(at), name)) == similar)
-                text_list(names, sizeof names, json_object_iter_key(at));
-    size_t count = json_object_size(tensors);
-    if (name)
-        return BAD_FILE("it has no tensor \"%s\"; its %zu are: %s", name, count, names);
-    return BAD_FILE("it has %zu tensors, so add :NAME to choose one: %s", count, names);
+    input_close(&file->input);
+    json_members_free(&file->tensors);
+    json_members_free(&file->notes);
+    free(file->header);
+    *file = (struct safetensors){0};
 }
 
-static pumice_status read_tensor(json_t *entry, const unsigned char *data, struct tensor *tensor)
+struct note_key {
+    const char *name, *suffix;
+};
+
+static int compare_with_key(const void *wanted, const void *member)
+{
+    const struct note_key *parts = wanted;
+    const char *key = ((const struct json_member *)member)->key;
+    size_t length = strlen(parts->name);
+    int order = strncmp(parts->name, key, length);
+    return order ? order : strcmp(parts->suffix, key + length);
+}
+
+const char *safetensors_note(const struct safetensors *file, const char *name, const char *suffix)
+{
+    if (!file->notes.count)
+        return NULL;
+    const struct json_member *note = bsearch(&(struct note_key){name, suffix}, file->notes.items,
+                                             file->notes.count, sizeof *note, compare_with_key);
+    return note ? note->string : NULL;
+}
+
+/* ---- A tensor ---- */
+
+static pumice_status read_type_and_shape(json_t *entry, struct tensor *tensor)
 {
     const char *type;
     json_t *shape;
@@ -146,120 +166,96 @@ static pumice_status read_tensor(json_t *entry, const unsigned char *data, struc
             return BAD_FILE("the tensor's shape holds something that is not a size");
         tensor->shape[tensor->rank] = json_integer_value(size);
     }
+    return PUMICE_OK;
+}
 
-    struct range range = {0};
-    read_range(entry, &range);
+static pumice_status read_quantization(const struct safetensors *file, const char *name,
+                                       struct tensor *tensor)
+{
+    const char *format = safetensors_note(file, name, QUANTIZATION_NOTE);
+    const char *columns = safetensors_note(file, name, COLUMNS_NOTE);
+    if (!format)
+        return PUMICE_OK;
+    for (int i = 1; quantization_names[i]; i++)
+        if (strcmp(format, quantization_names[i]) == 0)
+            tensor->quantization = (pumice_quantization)i;
+    if (!tensor->quantization)
+        return BAD_FILE("tensor \"%s\" is quantized as \"%s\", which Pumice %s does not know", name,
+                        format, PUMICE_VERSION);
+    char *end = "";
+    tensor->columns = columns ? strtoll(columns, &end, 10) : 0;
+    if (*end || tensor->columns < 0 || tensor->columns > LARGEST_ARRAY)
+        return BAD_FILE("tensor \"%s\" is said to have \"%s\" columns", name, columns);
+    return PUMICE_OK;
+}
+
+static pumice_status find_range(const struct safetensors *file, const char *name,
+                                const struct json_member **member, struct range *range)
+{
+    TRY(choose_tensor(&file->tensors, name, member));
+    return read_range(*member, range);
+}
+
+pumice_status safetensors_describe(const struct safetensors *file, const char *name,
+                                   struct tensor *tensor, int64_t *at)
+{
+    const struct json_member *member;
+    struct range range;
+    *tensor = (struct tensor){0};
+    TRY(find_range(file, name, &member, &range));
+    json_t *entry = json_member_value(member);
+    pumice_status status = read_type_and_shape(entry, tensor);
+    json_decref(entry);
+    TRY(status);
     int64_t needed;
     TRY(tensor_measure(tensor, &needed));
     if (needed != range.end - range.begin)
         return BAD_FILE("the shape %s takes %" PRId64 " bytes, and the tensor has %" PRId64,
                         tensor_shape_text(tensor).text, needed, range.end - range.begin);
-    tensor->data = data + range.begin;
-    return PUMICE_OK;
+    *at = file->start + range.begin;
+    return read_quantization(file, member->key, tensor);
 }
 
-pumice_status safetensors_open(const unsigned char *data, size_t bytes, struct safetensors *file)
+static pumice_status sum_range(const struct safetensors *file, struct range range,
+                               uint32_t *checksum)
 {
-    if (!safetensors_recognise(data, bytes))
-        return BAD_FILE("it is not a safetensors file");
-    TRY(read_header(data, bytes, file));
-    return check_ranges(file->tensors, file->bytes);
-}
-
-bool safetensors_has(const struct safetensors *file, const char *name)
-{
-    return json_object_get(file->tensors, name) != NULL;
-}
-
-pumice_status safetensors_find(const struct safetensors *file, const char *name,
-                               struct tensor *tensor)
-{
-    json_t *entry = name ? json_object_get(file->tensors, name) : NULL;
-    if (!name && json_object_size(file->tensors) == 1)
-        entry = json_object_iter_value(json_object_iter(file->tensors));
-    *tensor = (struct tensor){0};
-    return entry ? read_tensor(entry, file->data, tensor) : no_such_tensor(file->tensors, name);
-}
-
-const char *safetensors_note(const struct safetensors *file, const char *key)
-{
-    return json_string_value(json_object_get(file->notes, key));
-}
-
-pumice_status safetensors_parse(const unsigned char *data, size_t bytes, const char *name,
-                                struct tensor *tensor)
-{
-    struct safetensors file = {0};
-    pumice_status status = safetensors_open(data, bytes, &file);
-    if (status == PUMICE_OK)
-        status = safetensors_find(&file, name, tensor);
-    safetensors_close(&file);
+    enum { PIECE_BYTES = 256 * 1024 };
+    unsigned char *piece = malloc(PIECE_BYTES);
+    pumice_status status = piece ? PUMICE_OK : OUT_OF_HOST_MEMORY();
+    for (int64_t at = range.begin; status == PUMICE_OK && at < range.end; at += PIECE_BYTES) {
+        int64_t bytes = MIN(PIECE_BYTES, range.end - at);
+        status = input_read(&file->input, file->start + at, piece, bytes);
+        if (status == PUMICE_OK)
+            *checksum = (uint32_t)crc32(*checksum, piece, (unsigned)bytes);
+    }
+    free(piece);
     return status;
 }
 
-bool safetensors_holds_others(const unsigned char *data, size_t bytes, const char *name)
+pumice_status safetensors_verify(const struct safetensors *file, const char *name)
 {
-    struct safetensors file = {0};
-    bool others = safetensors_recognise(data, bytes) &&
-                  read_header(data, bytes, &file) == PUMICE_OK &&
-                  json_object_size(file.tensors) > safetensors_has(&file, name);
-    safetensors_close(&file);
-    return others;
-}
-
-/* ---- Writing ---- */
-
-const char *safetensors_type_name(struct stored_type stored)
-{
-    int found = 0;
-    while (types[found].type.kind != stored.kind || types[found].type.bytes != stored.bytes)
-        found++;
-    return types[found].name;
-}
-
-/* Takes the reference to `value`. */
-static bool set_member(json_t **object, const char *key, json_t *value)
-{
-    if (!*object)
-        *object = json_object();
-    return json_object_set_new(*object, key, value) == 0;
-}
-
-pumice_status safetensors_add(struct safetensors *file, const struct tensor_entry *entry)
-{
-    if (safetensors_has(file, entry->name))
-        return INVALID("two tensors would be called \"%s\"", entry->name);
-    static const char *const formats[] = {"[]", "[I]", "[II]", "[III]"};
-    const json_int_t sizes[] = {entry->shape[0], entry->shape[1], entry->shape[2]};
-    json_int_t begin = file->bytes;
-    json_int_t end = begin + shape_count(entry->rank, entry->shape) * entry->stored.bytes;
-    if (strcmp(entry->name, NOTES) == 0 ||
-        !set_member(&file->tensors, entry->name,
-                    json_pack("{s:s,s:o,s:[II]}", "dtype", safetensors_type_name(entry->stored),
-                              "shape",
-                              json_pack(formats[entry->rank], sizes[0], sizes[1], sizes[2]),
-                              "data_offsets", begin, end)))
-        return INVALID("a tensor's name must be UTF-8, and not " NOTES);
-    file->bytes = end;
+    const struct json_member *member;
+    struct range range;
+    TRY(find_range(file, name, &member, &range));
+    const char *expected = safetensors_note(file, member->key, CHECKSUM_NOTE);
+    if (!expected)
+        return PUMICE_OK;
+    uint32_t checksum = 0;
+    TRY(sum_range(file, range, &checksum));
+    if (strcmp(checksum_text(checksum).text, expected) != 0)
+        return BAD_FILE("it is damaged: tensor \"%s\" has the checksum %s, and was saved with %s",
+                        member->key, checksum_text(checksum).text, expected);
     return PUMICE_OK;
 }
 
-pumice_status safetensors_add_note(struct safetensors *file, const char *key, const char *text)
+pumice_status safetensors_take(struct safetensors *file, const char *name, struct tensor *tensor)
 {
-    return set_member(&file->notes, key, json_string(text)) ? PUMICE_OK : OUT_OF_HOST_MEMORY();
-}
-
-pumice_status safetensors_write_header(const struct safetensors *file, FILE *out)
-{
-    json_t *header = json_copy(file->tensors);
-    bool whole = !file->notes || json_object_set(header, NOTES, file->notes) == 0;
-    char *text = whole ? json_dumps(header, JSON_COMPACT) : NULL;
-    json_decref(header);
-    if (!text)
-        return OUT_OF_HOST_MEMORY();
-    uint64_t length = (uint64_t)round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
-    fwrite(&length, sizeof length, 1, out);
-    fprintf(out, "%-*s", (int)length, text);
-    free(text);
+    int64_t at;
+    TRY(safetensors_describe(file, name, tensor, &at));
+    TRY(safetensors_verify(file, name));
+    TRY(input_map(&file->input));
+    tensor->file = file->input;
+    tensor->data = file->input.data + at;
+    file->input = (struct input_file){0};
     return PUMICE_OK;
 }

@@ -84,10 +84,10 @@ pumice_status pumice_module_load_file(pumice_device *device, const char *path,
                                       pumice_module **module)
 {
     REQUIRE(path);
-    struct mapped_file file;
-    TRY(file_map(path, &file));
+    struct file_contents file;
+    TRY(file_load(path, BUNDLE_LARGEST_FILE, &file));
     pumice_status status = pumice_module_load(device, file.data, file.bytes, module);
-    file_unmap(&file);
+    file_unload(&file);
     return WITH_CONTEXT(status, "%s", path);
 }
 

@@ -8,12 +8,13 @@
 
 struct pumice_queue {
     pumice_device *device;
-    pumice_queue *next;    /* under the device's lock, as its owners are: */
-    bool program_owns;     /* from pumice_queue_create or _wrap until _destroy */
-    int64_t acquired;      /* calls of pumice_queue_acquire that have not been released */
-    atomic_int visitors;   /* threads that took it from that list, and keep it alive */
-    atomic_bool dormant;   /* unused since the program destroyed it, so its stream may be gone */
-    struct stream *shared; /* NULL on the CPU, and if the queue wraps a caller's stream */
+    pumice_queue *next;  /* under the device's lock, as its owners are: */
+    bool program_owns;   /* from pumice_queue_create or _wrap until _destroy */
+    int64_t acquired;    /* calls of pumice_queue_acquire that have not been released */
+    atomic_int visitors; /* threads that took it from that list, and keep it alive */
+    atomic_bool dormant; /* unused since the program destroyed it, so its stream may be gone */
+    atomic_bool updates_tables; /* it has done so, and a save therefore waits for it */
+    struct stream *shared;      /* NULL on the CPU, and if the queue wraps a caller's stream */
     bool wraps;
     void *home_stream;
     pthread_t wrapping_thread; /* tells apart the streams behind PER_THREAD_STREAM */

@@ -49,11 +49,23 @@ struct table_label table_label(const char *name, int64_t number)
     return label;
 }
 
-struct table_label table_label_at(const void *rows, int64_t number)
+/* Gives the head of the ring, which has neither a text nor a pause, if they are not listed. */
+static const struct table_name *find(const void *rows)
 {
-    MUTEX_GUARD(&lock);
     const struct table_name *name = names.next;
     while (name != &names && name->rows != rows)
         name = name->next;
-    return table_label(name->text, number);
+    return name;
+}
+
+struct table_label table_label_at(const void *rows, int64_t number)
+{
+    MUTEX_GUARD(&lock);
+    return table_label(find(rows)->text, number);
+}
+
+struct mutex *table_pause_at(const void *rows)
+{
+    MUTEX_GUARD(&lock);
+    return find(rows)->pause;
 }

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/mutex.h"
+#include "base/new_file.h"
 #include "base/text.h"
 #include "base/util.h"
 
@@ -18,6 +18,8 @@ static const char *const kind_names[] = {
     [TRACE_KERNEL] = "kernel", [TRACE_COPY] = "copy",      [TRACE_WAIT] = "wait",
     [TRACE_GRAPH] = "graph",   [TRACE_HOST_WAIT] = "wait",
 };
+
+#define TRACE_START "{\"pumice_trace_version\":"
 
 struct total {
     struct trace_label label; /* its bytes are the sum */
@@ -39,16 +41,18 @@ static struct {
 
 pumice_status trace_open(const char *path)
 {
+    static const struct file_kind kind = {"a trace", TRACE_START, ".json"};
     MUTEX_GUARD(&lock);
     if (trace.file.stream)
         return INVALID("a trace is already being written, to %s", trace.file.path);
-    TRY(new_file_open(path, &trace.file));
+    TRY(new_file_open(path, &kind, &trace.file));
     trace.number++;
     trace.process = (int)getpid();
     trace.start_ns = (double)clock_now();
     trace.total_count = 0;
     fprintf(trace.file.stream,
-            "{\"pumice_trace_version\":%d,\"traceEvents\":[\n"
+            TRACE_START
+            "%d,\"traceEvents\":[\n"
             "{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"Pumice\"}}",
             TRACE_VERSION, trace.process);
     trace_is_active = true;

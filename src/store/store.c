@@ -55,10 +55,11 @@ static pumice_status name_table(const char *name, int64_t number, struct stored_
 static pumice_status list_name(pumice_store *store, struct stored_table *stored)
 {
     const void *rows = stored->table.data;
-    if (!stored->is_named || !rows)
+    if (!rows)
         return PUMICE_OK;
     TRY(memory_for_kernels(store->device, "data", &rows));
-    stored->listed = (struct table_name){.rows = rows, .text = stored->name};
+    stored->listed = (struct table_name){
+        .rows = rows, .text = stored->is_named ? stored->name : NULL, .pause = &store->pause};
     table_name_add(&stored->listed);
     return PUMICE_OK;
 }

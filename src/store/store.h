@@ -1,4 +1,4 @@
-/* A store's tables, as its three files see them. */
+/* A store's tables, as its files see them. */
 #pragma once
 
 #include "ops/embed/cache.h"
@@ -38,6 +38,7 @@ struct pumice_store {
     uint64_t seed;
     uint64_t *random_states; /* one for each table, or NULL */
     struct cache_group caches;
+    struct mutex pause; /* of updates, during a save or a load */
     pumice_store_counters sizes;
     int64_t count;
     struct stored_table tables[];

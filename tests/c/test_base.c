@@ -1,4 +1,5 @@
 /* Number formats, settings, the thread pool and files. */
+#include <fcntl.h>
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
@@ -10,11 +11,11 @@
 #include <unistd.h>
 
 #include <dirent.h>
-#include <ftw.h>
 #include <signal.h>
 
 #include "base/cpu_count.h"
-#include "base/file.h"
+#include "base/interruption.h"
+#include "base/new_file.h"
 #include "base/number.h"
 #include "base/pool.h"
 #include "base/settings.h"
@@ -89,14 +90,10 @@ static int enter_folder(void **state)
     return !mkdtemp(folder) || chdir(folder) != 0;
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk)
-{
-    return remove(path);
-}
-
 static int remove_folder(void **state)
 {
-    return chdir("/") != 0 || nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0;
+    folder_remove(folder);
+    return chdir("/");
 }
 
 static void put(const char *path, const char *text)
@@ -152,7 +149,7 @@ static int write_past_the_size_limit(void)
     struct new_file file;
     signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, 1000});
-    if (new_file_open("kept", &file) != PUMICE_OK)
+    if (new_file_open("kept", NULL, &file) != PUMICE_OK)
         return 1;
     fwrite(zeros, 1, sizeof zeros, file.stream);
     return new_file_commit(&file) != PUMICE_FILE_ERROR ||
@@ -167,6 +164,50 @@ static void a_failed_write_leaves_the_old_file(void **state)
     assert_true(file_read_text("kept", text, sizeof text));
     assert_string_equal(text, "old");
     assert_int_equal(count_entries("."), 1);
+}
+
+static bool lacks_nameless_files; /* as NFS does */
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
+int __real_open(const char *path, int flags, mode_t mode);
+
+int __wrap_open(const char *path, int flags, mode_t mode)
+{
+    if (!lacks_nameless_files || (flags & O_TMPFILE) != O_TMPFILE)
+        return __real_open(path, flags, mode);
+    errno = EOPNOTSUPP;
+    return -1;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static int be_interrupted_in_a_write(void)
+{
+    struct new_file file;
+    signal(SIGINT, SIG_DFL);
+    interruption_catch();
+    if (new_file_open("kept", NULL, &file) == PUMICE_OK)
+        raise(SIGINT);
+    return 0;
+}
+
+static void an_interrupted_write_leaves_only_the_old_file(void **state)
+{
+    for (int lacks = 1; lacks >= 0; lacks--) {
+        char text[16];
+        struct new_file file;
+        lacks_nameless_files = lacks;
+        OK(new_file_open("kept", NULL, &file));
+        assert_true(file.temporary || !lacks);
+        fputs("old", file.stream);
+        assert_int_equal(chdir("/"), 0);
+        OK(new_file_commit(&file));
+        assert_int_equal(chdir(folder), 0);
+
+        assert_int_equal(in_child(be_interrupted_in_a_write), -1);
+        assert_true(file_read_text("kept", text, sizeof text));
+        assert_string_equal(text, "old");
+        assert_int_equal(count_entries("."), 1);
+    }
 }
 
 /* ---- Threads ---- */
@@ -283,6 +324,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(the_tightest_cgroup_quota_counts, enter_folder,
                                         remove_folder),
         cmocka_unit_test_setup_teardown(a_failed_write_leaves_the_old_file, enter_folder,
+                                        remove_folder),
+        cmocka_unit_test_setup_teardown(an_interrupted_write_leaves_only_the_old_file, enter_folder,
                                         remove_folder),
         cmocka_unit_test(the_thread_count_follows_affinity_and_settings),
         cmocka_unit_test(the_pool_starts_late_and_survives_fork),

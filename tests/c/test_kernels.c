@@ -177,9 +177,9 @@ static void a_wrong_name_or_size_is_refused(void **state)
 
 static void a_damaged_bundle_is_refused(void **state)
 {
-    struct mapped_file file;
+    struct file_contents file;
     pumice_module *module;
-    OK(file_map(probes(), &file));
+    OK(file_load(probes(), GIB, &file));
     unsigned char *copy = malloc(file.bytes);
     memcpy(copy, file.data, file.bytes);
     for (size_t at = 0; at < file.bytes; at += at < 64 ? 1 : file.bytes / 50) {
@@ -196,7 +196,7 @@ static void a_damaged_bundle_is_refused(void **state)
     FAILS(PUMICE_FILE_ERROR, "No such file",
           pumice_module_load_file(device, "absent.pmk", &module));
     free(copy);
-    file_unmap(&file);
+    file_unload(&file);
 }
 
 int main(void)

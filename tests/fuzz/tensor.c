@@ -1,18 +1,25 @@
 /* Fuzzes the tensor readers. An input is tried as it is, and as the header of each format, followed
- * by as many bytes of data as its first byte says. */
+ * by as many bytes of data as its first byte says. It is also tried as a zip archive. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "io/tensor.h"
+#include "io/safetensors.h"
 
 static void try_file(const unsigned char *data, size_t bytes)
 {
-    struct tensor tensor;
-    for (int named = 0; named < 2; named++)
-        if (tensor_parse(data, bytes, named ? "a" : NULL, &tensor) == PUMICE_OK) {
+    struct safetensors file = {.input = {.bytes = (int64_t)bytes, .data = data}};
+    bool is_safetensors = safetensors_read(&file) == PUMICE_OK;
+    for (int named = 0; named < 2; named++) {
+        struct tensor tensor = {0};
+        pumice_status status = is_safetensors ? safetensors_take(&file, named ? "a" : NULL, &tensor)
+                                              : npy_parse(data, bytes, &tensor);
+        if (status == PUMICE_OK) {
+            file.input = tensor.file; /* for the second turn */
             tensor_convert(&tensor, named ? PUMICE_F16 : tensor_type(&tensor));
-            tensor_close(&tensor);
         }
+        tensor_close(&tensor);
+    }
+    safetensors_close(&file);
 }
 
 static void try_header(const void *lead, size_t lead_bytes, const uint8_t *input, size_t size)
@@ -28,6 +35,22 @@ static void try_header(const void *lead, size_t lead_bytes, const uint8_t *input
     free(file);
 }
 
+/* The input is both the members and the directory, whose start its first byte gives. */
+static void try_archive(const uint8_t *input, size_t size)
+{
+    const unsigned char end[22] = {'P', 'K', 5, 6, [10] = 1, [16] = input[0]};
+    unsigned char *data = malloc(size + sizeof end);
+    if (!data)
+        return;
+    memcpy(data, input, size);
+    memcpy(data + size, end, sizeof end);
+    struct tensor tensor = {0};
+    npz_parse(&(struct input_file){.bytes = (int64_t)(size + sizeof end), .data = data}, NULL,
+              &tensor);
+    tensor_close(&tensor);
+    free(data);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
 {
     try_file(input, size);
@@ -38,5 +61,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, (uint8_t)length, (uint8_t)(length >> 8)};
     try_header(npy, sizeof npy, input, size);
     try_header(&length, sizeof length, input, size);
+    try_archive(input, size);
     return 0;
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 /* Pumice has functions of these names inside it, and so do its helpers. */
-int file_map, pool_run, crc32, ZSTD_decompress, json_loadb;
+int file_load, pool_run, crc32, ZSTD_decompress, json_loadb;
 
 struct operands {
     float table[4][2], layer[2][3], pooled[2][2], scores[2][3];

@@ -105,3 +105,20 @@ def test_movietweetings_users_as_bags(device):
     assert (len(result), result[:, 0].sum()) == (16554, 732482)
     expected = np.add.reduceat(table[movies].astype(np.float64) * ratings[:, None], offsets[:-1])
     np.testing.assert_allclose(result, expected, atol=1e-3)
+
+
+def test_the_last_axis_of_a_batch_of_indices_is_the_bag():
+    table, indices = np.arange(12, dtype="f4").reshape(6, 2), np.arange(12).reshape(2, 3, 2) % 6
+    bags = ("embed", "--table", save("t", table), "--indices", save("i", indices), "-o", "out.npy")
+    pumice(*bags, "--weights", save("w", indices, "f4"))
+    expected = (table[indices] * indices[..., None]).sum(2).reshape(6, 2)
+    assert np.load("out.npy").tolist() == expected.tolist()
+    assert "the shape (2, 2, 3)" in refusal(*bags, "--weights", save("w", np.ones((2, 2, 3))))
+
+
+@pytest.mark.parametrize("conversion", [(), ("--type", "f32")])
+def test_a_complex_table_gets_no_advice_that_would_fail(conversion):
+    bags = ("--table", save("t", [[1j]]), "--indices", save("i", [[0]]), "-o", "out.npy")
+    said = refusal("embed", *bags, *conversion)
+    assert "t.npy holds complex numbers" in said
+    assert "--type" not in said

@@ -24,6 +24,36 @@ def test_transposes_and_scaling(device, dtype):
     assert full.tolist() == (0.5 * A @ B - 2 * C).tolist()
 
 
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((7,), (7, 3)),
+        ((5, 7), (7,)),
+        ((7,), (7,)),
+        ((4, 5, 7), (4, 7, 3)),
+        ((2, 4, 5, 7), (7, 3)),
+        ((1, 1, 5, 7), (4, 7, 3)),
+        ((7,), (2, 4, 7, 3)),
+        ((0, 5, 7), (7,)),
+    ],
+)
+def test_vectors_and_batches_are_as_in_numpy(device, a_shape, b_shape):
+    a, b = (np.float32(RANDOM.integers(-4, 5, shape)) for shape in (a_shape, b_shape))
+    plain = gemm(save("a", a), save("b", b), "--device", device)
+    assert (plain.shape, plain.tolist()) == ((a @ b).shape, (a @ b).tolist())
+    turned = (save(name, x.swapaxes(-1, -min(x.ndim, 2))) for name, x in (("a", a), ("b", b)))
+    row = RANDOM.integers(-4, 5, plain.shape[-1:])
+    biased = gemm(*turned, "--trans-a", "--trans-b", "--c", save("c", row), "--device", device)
+    assert biased.tolist() == (a @ b + row).tolist()
+
+
+def test_a_vector_and_a_batch_take_scales():
+    a, b = np.int8(A[0]), np.int8([B, -B])
+    scales = RANDOM.integers(1, 4, (2, 1, 3))
+    given = ("--a-scale", save("s", 0.5), "--b-scale", save("t", scales, np.float32))
+    assert gemm(save("a", a), save("b", b), *given).tolist() == (a / 2 @ (b * scales)).tolist()
+
+
 def test_c_is_added_by_default_and_may_be_the_output():
     save("out", C, np.float32)
     result = gemm(save("a", A, np.float32), save("b", B, np.float32), "--c", "out.npy")
@@ -163,7 +193,9 @@ def test_complex64_in_safetensors():
         ("z.npy f.npy --type f32", "complex numbers, which cannot become f32"),
         ("f.npy f.npy --alpha 2i", "add --type c32 or c64"),
         ("z.npy z.npy -o out.safetensors", "safetensors has no complex128"),
-        ("f.npy stack.npy", "must have at most 2 dimensions"),
+        ("f.npy one.npy", "must have at least 1 dimension"),
+        ("stack.npy pair.npy", "A has the shape (3, 3, 3) and B (2, 3, 3)"),
+        ("f.npy f.npy --c falling.npy", "C has the shape (2), and the product (3, 3)"),
         ("stack.npy stack.npy --ends falling.npy", "nothing to divide"),
         ("f.npy stack.npy --ends falling.npy", "B has 3 matrices, and --ends has 2 values"),
         ("f.npy f.npy --ends falling.npy", "ends[1] is 1, below the end before it"),
@@ -176,6 +208,7 @@ def test_what_does_not_fit_is_named_and_nothing_is_written(arguments, message):
     others = {"one": 1.0, "falling": [2, 1], "huge": [2**32 + 1], "large": np.full((3, 3), 500)}
     for name, values in {**others, "stack": np.ones((3, 3, 3), np.float32)}.items():
         save(name, values)
+    save("pair", np.ones((2, 3, 3)), np.float32)
     output = () if " -o " in arguments else ("-o", "out.npy")
     assert message in refusal("gemm", *arguments.split(), *output)
     assert not list(Path().glob("out.*"))

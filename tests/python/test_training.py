@@ -3,6 +3,7 @@
 import json
 import re
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,28 @@ def test_bytes_and_floats_are_not_mixed_up():
     assert "quantized already" in refusal("quantize", codes, "--format", "int4_tbe", "-o", "o.npy")
 
 
+@pytest.mark.parametrize("name", BYTES)
+def test_safetensors_record_the_format_and_an_odd_width(name):
+    table = ROWS[:, :3]
+    pumice("quantize", save("t", table), "--format", name, "-o", "q.safetensors:words")
+    embed = ("embed", "--table", "q.safetensors", "--indices", save("i", [[0, 1]]), "-o", "out.npy")
+    for given in (), ("--quantized", name):
+        pumice(*embed, *given)
+        np.testing.assert_allclose(np.load("out.npy"), [table.sum(0)], atol=0.01)
+    for other in set(BYTES) - {name}:
+        assert f"is quantized as {name}, not {other}" in refusal(*embed, "--quantized", other)
+    assert "--type does not go with that" in refusal(*embed, "--type", "f32")
+    square = ("gemm", "q.safetensors", "q.safetensors", "--trans-b", "--type", "f32")
+    assert "only `pumice embed` reads" in refusal(*square, "-o", "out.npy")
+
+
+def test_the_wrong_format_for_an_npy_file_is_noticed():
+    table = save("t", np.random.default_rng(1).normal(size=(1000, 16)), np.float32)
+    pumice("quantize", table, "--format", "int8_tbe", "-o", "q.npy")
+    embed = ("embed", "--table", "q.npy", "--indices", save("i", [[0]]), "-o", "out.npy")
+    assert "is damaged, or is not int8_fused" in refusal(*embed, "--quantized", "int8_fused")
+
+
 def held_out_errors(*arguments):
     return [float(e) for e in re.findall(r"held out (\d\.\d+)", run(TRAIN, *arguments).stdout)]
 
@@ -80,7 +103,12 @@ def test_the_example_reads_a_spreadsheet_and_saves_a_checkpoint():
 
     data = Path("saved.safetensors").read_bytes()
     header = json.loads(data[8 : 8 + struct.unpack_from("<Q", data)[0]])
-    assert header["__metadata__"] == {"pumice.version": "1", "pumice.optimizer": "rowwise_adagrad"}
+    notes, body = header.pop("__metadata__"), data[8 + struct.unpack_from("<Q", data)[0] :]
+    checksums = {
+        f"{name}.crc32": f"{zlib.crc32(body[slice(*entry['data_offsets'])]):08x}"
+        for name, entry in header.items()
+    }
+    assert notes == {"pumice.version": "2", "pumice.optimizer": "rowwise_adagrad", **checksums}
     tensors = read_safetensors("saved.safetensors")
     assert tensors["users"].shape == (7, 16)
     assert tensors["movies.optimizer_state"].shape == (5,)

@@ -189,7 +189,7 @@ def test_the_chip_has_its_own_list_on_top_of_what_run_sets():
         (["--try", "A=1", "false"], 1, "with no setting changed, the command exited with status 1"),
         (["--try", "A=1", "absent-program"], 1, "cannot run absent-program"),
         (["--try", "A=1", *RATE, "true"], 1, "printed no number"),
-        (["--try", "A=1", "-o", "notes", "touch", "ran"], 1, "no profile that Pumice wrote"),
+        (["--try", "A=1", "-o", "notes", "touch", "ran"], 1, "not a profile that Pumice wrote"),
         (["--try", "A=1", "-o", "no/p.env", "touch", "ran"], 1, "cannot write no/p.env"),
         (["--try", "A", "true"], 2, "must be like"),
         (["--try", "A=1", "--maximize", "(", "true"], 2, "no regular expression"),

@@ -5,12 +5,13 @@
 #include "tests/c/support.h"
 
 #define SECOND_BUNDLE STORED "../2/kernels.pmk"
+#define SECOND_CHECKPOINT STORED "../2/checkpoint.safetensors"
 
 /* Copies a file, with one added to the byte that follows `before` in it, such as a version. */
 static const char *newer_copy(const char *path, const char *before)
 {
-    struct mapped_file file;
-    OK(file_map(path, &file));
+    struct file_contents file;
+    OK(file_load(path, MIB, &file));
     const unsigned char *found = memmem(file.data, file.bytes, before, strlen(before));
     assert_non_null(found);
     size_t at = (size_t)(found - file.data) + strlen(before);
@@ -19,7 +20,7 @@ static const char *newer_copy(const char *path, const char *before)
     fputc(file.data[at] + 1, copy);
     fwrite(file.data + at + 1, 1, file.bytes - at - 1, copy);
     fclose(copy);
-    file_unmap(&file);
+    file_unload(&file);
     return beside_program("newer");
 }
 
@@ -58,11 +59,11 @@ static void the_bundles_run(void **state)
 static void a_base_is_an_earlier_image_that_has_none(void **state)
 {
     enum { SM_80 = 2, GFX942 = 4 };
-    struct mapped_file file;
+    struct file_contents file;
     struct bundle bundle;
     char *code;
     size_t bytes;
-    OK(file_map(SECOND_BUNDLE, &file));
+    OK(file_load(SECOND_BUNDLE, MIB, &file));
     OK(bundle_open(file.data, file.bytes, &bundle));
     assert_int_equal(bundle_image(&bundle, SM_80).base, 2);
     OK(bundle_unpack(&bundle, SM_80, &code, &bytes));
@@ -81,7 +82,7 @@ static void a_base_is_an_earlier_image_that_has_none(void **state)
               bundle_open(copy, file.bytes, &bundle));
     }
     free(copy);
-    file_unmap(&file);
+    file_unload(&file);
 }
 
 static void a_newer_bundle_is_refused(void **state)
@@ -116,10 +117,10 @@ static void expect_bytes(const void *memory, const void *expected, size_t bytes)
 #define EXPECT(memory, type, ...) \
     expect_bytes(memory, (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__}))
 
-static void the_checkpoint_loads(void **state)
+static void load_checkpoint(const char *path)
 {
     pumice_store *store = empty_store(PUMICE_ROWWISE_ADAGRAD);
-    OK(pumice_store_load(queue, store, STORED "checkpoint.safetensors"));
+    OK(pumice_store_load(queue, store, path));
     pumice_table users = {sizeof users}, items = users, words = users;
     OK(pumice_store_get(store, 0, &users));
     OK(pumice_store_get(store, 1, &items));
@@ -131,6 +132,12 @@ static void the_checkpoint_loads(void **state)
     EXPECT(items.random_state, uint64_t, 0x0123456789abcdef);
     EXPECT(words.data, uint8_t, 0, 255, 0, 0, 0x80, 0x3f, 0, 0, 0x80, 0xbf); /* scale 1, bias -1 */
     OK(pumice_store_destroy(store));
+}
+
+static void the_checkpoint_loads(void **state)
+{
+    load_checkpoint(STORED "checkpoint.safetensors");
+    load_checkpoint(SECOND_CHECKPOINT);
 }
 
 /* The older file has the same tables and none of Adam's state, which then starts afresh. */
@@ -159,8 +166,8 @@ static void the_checkpoint_of_adam_loads(void **state)
 static void a_newer_checkpoint_is_refused(void **state)
 {
     pumice_store *store = empty_store(PUMICE_ROWWISE_ADAGRAD);
-    const char *path = newer_copy(STORED "checkpoint.safetensors", "\"pumice.version\":\"");
-    FAILS(PUMICE_FILE_ERROR, "checkpoint of version 2", pumice_store_load(queue, store, path));
+    const char *path = newer_copy(SECOND_CHECKPOINT, "\"pumice.version\":\"");
+    FAILS(PUMICE_FILE_ERROR, "checkpoint of version 3", pumice_store_load(queue, store, path));
     OK(pumice_store_destroy(store));
 }
 

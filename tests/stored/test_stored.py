@@ -21,6 +21,8 @@ The folder `2` holds the formats that have a second version.
 
     kernels.pmk             as the first, for cpu,sm_75,sm_80,gfx950,gfx942, so that some images
                             have a base
+    checkpoint.safetensors  the first one, loaded and saved again, which gave it checksums
+    quantized.safetensors   pumice quantize --format int4_tbe, of [[0, 7.5, 3], [-2, -2, -2]]
 """
 
 import json
@@ -49,6 +51,19 @@ def test_the_second_bundle_has_code_that_rests_on_another_targets():
     assert list(images) == ["cpu-x86_64", "sm_75", "sm_80", "gfx950", "gfx942"]
     assert b".target sm_80\n" in images["sm_80"]
     assert b"amdgcn-amd-amdhsa--gfx942" in images["gfx942"]
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        ("1/checkpoint.safetensors:words", [-1, 254]),
+        ("2/checkpoint.safetensors:words", [-1, 254]),
+        ("2/quantized.safetensors", [0, 7.5, 3]),
+    ],
+)
+def test_a_quantized_table_gives_its_format(table, expected):
+    pumice("embed", "--table", STORED.parent / table, "--indices", save("i", [[0]]), "-o", "o.npy")
+    assert np.load("o.npy").tolist() == [expected]
 
 
 def rows(path):

@@ -207,16 +207,33 @@ static PyObject *counters(PyObject *object, PyObject *Py_UNUSED(nothing))
                 : NULL;
 }
 
-static PyObject *with_file(Store *self, PyObject *name,
-                           pumice_status (*use)(pumice_queue *, pumice_store *, const char *))
+typedef pumice_status file_use(pumice_queue *queue, pumice_store *store, const char *path);
+
+/* Given the system's reason, OSError becomes the subclass for it, such as FileNotFoundError. */
+static bool use_file(file_use *use, pumice_queue *queue, pumice_store *store, const char *path)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    pumice_status status = use(queue, store, path);
+    int reason = errno;
+    PyEval_RestoreThread(thread);
+    if (status != PUMICE_FILE_ERROR || !reason)
+        return succeeded(status);
+    PyObject *arguments =
+        Py_BuildValue("(iN)", reason, PyUnicode_FromFormat("%s", pumice_last_error()));
+    if (arguments)
+        PyErr_SetObject(PyExc_OSError, arguments);
+    Py_XDECREF(arguments);
+    return false;
+}
+
+static PyObject *with_file(Store *self, PyObject *name, file_use *use)
 {
     struct call call = {self->library};
     PyObject *bytes;
     if (!PyUnicode_FSConverter(name, (void *)&bytes))
         return NULL;
     const char *path = PyBytes_AsString(bytes);
-    bool done =
-        borrow_store(self, &call) && WITHOUT_GIL(use(call.queue, self->tables->store, path));
+    bool done = borrow_store(self, &call) && use_file(use, call.queue, self->tables->store, path);
     Py_DECREF(bytes);
     return call_end(&call, done ? Py_None : NULL);
 }

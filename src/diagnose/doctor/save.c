@@ -1,9 +1,10 @@
 #include <errno.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/interruption.h"
+#include "base/new_file.h"
 #include "diagnose/doctor/doctor.h"
 
 static pumice_status write_file(struct region *region, const char *folder, const char *path,
@@ -26,13 +27,7 @@ static pumice_status write_files(struct machine *machine, const char *folder)
     return region_status(&machine->region);
 }
 
-static int remove_entry(const char *path, const struct stat *facts, int type, struct FTW *place)
-{
-    (void)facts, (void)type, (void)place;
-    return remove(path);
-}
-
-pumice_status save_machine(struct machine *machine, const char *folder)
+static pumice_status write_folder(struct machine *machine, const char *folder)
 {
     int length = (int)strlen(folder);
     while (length > 1 && folder[length - 1] == '/')
@@ -50,6 +45,14 @@ pumice_status save_machine(struct machine *machine, const char *folder)
                      : FAILURE(PUMICE_FILE_ERROR, "%m");
     if (status == PUMICE_OK)
         return PUMICE_OK;
-    nftw(draft, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    folder_remove(draft);
     return FAILURE(status, "cannot write %s: %s", folder, pumice_last_error());
+}
+
+pumice_status save_machine(struct machine *machine, const char *folder)
+{
+    interruption_hold();
+    pumice_status status = write_folder(machine, folder);
+    interruption_release();
+    return status;
 }

@@ -56,17 +56,17 @@ static bool may_use_hip(struct machine *machine)
 /* GGML_BACKEND_DIR is compiled into libggml, where it is a string that starts with a slash. */
 static void add_built_in_folders(struct machine *machine, const char *library, strings *folders)
 {
-    struct mapped_file file;
-    if (file_map(library, &file) != PUMICE_OK)
+    struct file_contents file;
+    if (file_load(library, MIB, &file) != PUMICE_OK)
         return;
     const char *data = (const char *)file.data;
-    for (size_t at = 0, length; file.bytes <= (size_t)MIB && at < file.bytes; at += length + 1) {
+    for (size_t at = 0, length; at < file.bytes; at += length + 1) {
         length = strnlen(data + at, file.bytes - at);
         if (data[at] == '/' && length > 1 && at + length < file.bytes)
             strings_add(&machine->region, folders,
                         host_path(machine, region_copy(&machine->region, data + at)));
     }
-    file_unmap(&file);
+    file_unload(&file);
 }
 
 /* In ggml's order. Distributions build it to look in a folder ggml among the libraries. */

@@ -277,14 +277,14 @@ static void check_runtime_for_wsl(struct machine *machine)
 {
     static const char *const marks[] = {"/dev/dxg", "libdxcore", "librocdxg"};
     struct software *software = &machine->software;
-    struct mapped_file file;
+    struct file_contents file;
     if (!software->runtime || !path_exists(host_path(machine, "/dev/dxg")) ||
-        file_map(software->runtime, &file) != PUMICE_OK)
+        file_load(software->runtime, GIB, &file) != PUMICE_OK)
         return;
     software->runtime_lacks_wsl = true;
     for (int i = 0; i < COUNT_OF(marks) && file.bytes; i++)
         software->runtime_lacks_wsl &= !memmem(file.data, file.bytes, marks[i], strlen(marks[i]));
-    file_unmap(&file);
+    file_unload(&file);
     software->runtime = machine_path(machine, software->runtime);
 }
 

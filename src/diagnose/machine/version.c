@@ -108,11 +108,11 @@ int glibc_version(struct machine *machine, const char *library)
 {
     static const char *const marks[] = {"release version ", "GLIBC_"}, *const names[] = {"libc6\n",
                                                                                          NULL};
-    struct mapped_file file = {0};
+    struct file_contents file = {0};
     struct rocm_version version = {0};
     int newest = 0;
     if (library && (library = host_resolve(machine, library)) &&
-        file_map(library, &file) == PUMICE_OK) {
+        file_load(library, 64 * MIB, &file) == PUMICE_OK) {
         const char *start = (const char *)file.data, *end = start + file.bytes;
         for (int i = 0; start && i < COUNT_OF(marks); i++)
             for (const char *at = start;
@@ -123,7 +123,7 @@ int glibc_version(struct machine *machine, const char *library)
                 if (parse(digits, library, &version))
                     newest = MAX(newest, version.major * 100 + version.minor);
             }
-        file_unmap(&file);
+        file_unload(&file);
     }
     if (!newest && from_packages(machine, names, "glibc-", &version))
         newest = version.major * 100 + version.minor;

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/new_file.h"
 #include "base/util.h"
 #include "diagnose/typed_text.h"
 
@@ -159,29 +159,20 @@ pumice_status profile_read(struct region *region, const char *path, assignments 
 
 pumice_status profile_may_replace(const char *path)
 {
+    TRY(new_file_check(path, NULL));
     struct region region = {0};
-    struct stat facts;
     char *text;
-    pumice_status status = PUMICE_OK;
-    if (stat(path, &facts) != 0) {
-        if (errno != ENOENT || access(path_folder(&region, path), W_OK) != 0)
-            status = FAILURE(PUMICE_FILE_ERROR, "cannot write %s: %m", path);
-    } else if (S_ISDIR(facts.st_mode) ||
-               (facts.st_size && (read_as_text(&region, path, &text) || !stated_version(text)))) {
-        status = FAILURE(PUMICE_FILE_ERROR,
-                         "%s exists, and is no profile that Pumice wrote: name "
-                         "another file with -o",
-                         path);
-    }
+    bool is_foreign =
+        path_has_contents(path) && (read_as_text(&region, path, &text) || !stated_version(text));
     region_free(&region);
-    return status;
+    return is_foreign ? refuse_to_replace(path, "a profile that Pumice wrote") : PUMICE_OK;
 }
 
 pumice_status profile_write(const char *path, strings comments, assignments profile)
 {
     struct new_file file;
     struct region region = {0};
-    TRY(new_file_open(path, &file));
+    TRY(new_file_open(path, NULL, &file));
     fprintf(file.stream, HEADING "%d\n", VERSION);
     FOR_EACH (comment, comments) {
         fputs("# ", file.stream);

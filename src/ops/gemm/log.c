@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/new_file.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "base/util.h"
@@ -15,29 +16,29 @@ enum { REMEMBERED = 1 << 14 };
 static int descriptor = -1;
 static atomic_flag failed = ATOMIC_FLAG_INIT;
 
-static void complain(void)
+static void complain(const char *reason)
 {
     if (!atomic_flag_test_and_set(&failed))
-        fprintf(stderr, "pumice: warning: cannot write to PUMICE_GEMM_LOG: %m\n");
+        fprintf(stderr, "pumice: warning: cannot write to PUMICE_GEMM_LOG: %s\n", reason);
 }
 
 static void append(const char *line)
 {
     if (write(descriptor, line, strlen(line)) != (ssize_t)strlen(line))
-        complain();
+        complain(strerror(errno));
 }
 
 /* Every process writes the header, since it cannot know whether it is the first. */
 static void open_log(void)
 {
+    static const struct file_kind kind = {"a log of shapes", SHAPE_LOG_HEADER, ".log"};
     const char *path = setting_text("PUMICE_GEMM_LOG");
     if (!path)
         return;
-    descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (descriptor >= 0)
+    if (file_open_in_place(path, &kind, O_APPEND, &descriptor) == PUMICE_OK)
         append(SHAPE_LOG_HEADER "\n");
     else
-        complain();
+        complain(pumice_last_error());
 }
 
 /* A hash of all that the call's line would say. Writing the line would take as long as the rest of

@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/file.h"
+#include "base/new_file.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/util.h"
@@ -70,8 +70,8 @@ static bool split_lines(char *rest, struct contents *contents)
 static pumice_status parse(const char *path, const char *data, size_t bytes,
                            struct contents *contents)
 {
-    if (memcmp(data, HEADER, MIN(bytes, strlen(MAGIC))) != 0 || bytes > LARGEST_FILE)
-        return FAILURE(PUMICE_FILE_ERROR, "%s is not a tuning file, or is over 16 MiB", path);
+    if (memcmp(data, HEADER, MIN(bytes, strlen(MAGIC))) != 0)
+        return FAILURE(PUMICE_FILE_ERROR, "%s is not a tuning file", path);
     if (memcmp(data, HEADER, MIN(bytes, strlen(HEADER))) != 0)
         return FAILURE(PUMICE_UNSUPPORTED, "%s is in a format that Pumice %s does not know", path,
                        PUMICE_VERSION);
@@ -95,11 +95,11 @@ static pumice_status parse(const char *path, const char *data, size_t bytes,
 
 static pumice_status read_contents(const char *path, struct contents *contents)
 {
-    struct mapped_file file;
-    TRY(file_map(path, &file));
+    struct file_contents file;
+    TRY(file_load(path, LARGEST_FILE, &file));
     pumice_status status =
         file.bytes ? parse(path, (const char *)file.data, file.bytes, contents) : PUMICE_OK;
-    file_unmap(&file);
+    file_unload(&file);
     return status;
 }
 
@@ -274,7 +274,7 @@ static pumice_status write_file(const char *path, const char *text, size_t bytes
     if (bytes + FOOTER_BYTES > LARGEST_FILE)
         return FAILURE(PUMICE_FILE_ERROR, "%s would pass its limit of 16 MiB", path);
     struct new_file file;
-    TRY(new_file_open(path, &file));
+    TRY(new_file_open(path, NULL, &file));
     fprintf(file.stream, "%s" FOOTER, text, checksum(text, bytes));
     return new_file_commit(&file);
 }
@@ -292,6 +292,7 @@ static pumice_status set_aside(const char *path)
 static pumice_status merge_locked(const char *path, struct contents *old, const char *device,
                                   const struct tuned *entries, int count)
 {
+    TRY(new_file_check(path, NULL));
     pumice_status status = is_absent(path) ? PUMICE_OK : read_contents(path, old);
     TRY(old->damaged ? set_aside(path) : status);
     if (!count)
@@ -328,6 +329,10 @@ static pumice_status lock_file(const char *path, int *descriptor)
 pumice_status tuning_merge(const char *path, const pumice_device *device,
                            const struct tuned *entries, int count)
 {
+    if (path_is_stream(path))
+        return FAILURE(PUMICE_FILE_ERROR,
+                       "cannot write %s: a tuning file is read back, and so cannot be a stream",
+                       path);
     char name[DEVICE_TEXT_BYTES];
     device_text(device, name);
     struct contents old = {0};

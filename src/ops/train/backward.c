@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "ops/embed/f64.h"
 #include "ops/embed/fetch.h"
+#include "ops/train/pause.h"
 #include "ops/train/train.h"
 
 struct backward_plan {
@@ -203,7 +204,7 @@ static pumice_status run(struct backward *call, bool dry_run)
     if (is_f64(&call->lookup))
         return run_f64(&launcher, call, workspace);
     TRY(plan_backward(call, &plan));
-    TRY(lookup_lock(&call->lookup));
+    TRY(call->params.optimizer ? lookup_lock_to_update(&call->lookup) : lookup_lock(&call->lookup));
     pumice_status status = workspace_begin(launcher.queue, &workspace, plan.workspace_bytes);
     if (status == PUMICE_OK)
         status =

@@ -300,11 +300,18 @@ class EmbeddingStore(torch.nn.Module):
         return served
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint, which C can load too. The last one stays until this one is whole."""
+        """Writes a checkpoint, which C can load too. The last one stays until this one is whole.
+
+        Another thread's updates wait for it. A file that is no checkpoint is not replaced: that
+        raises FileExistsError.
+        """
         self._real_tables().store.save(path)
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Reads a checkpoint, or any safetensors file that has the tables by their names."""
+        """Reads a checkpoint, or safetensors that have the tables as NAME or NAME.weight.
+
+        So a file made from `state_dict()` will do, and so will a sharded model's index or folder.
+        """
         self._real_tables().store.load(path)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
