@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -15,7 +16,7 @@ extensions = ["myst_parser", "hawkmoth", "headers", "autoapi.extension", "sphinx
 # A page must look here as it does on a code host.
 myst_heading_anchors = 6
 highlight_language = "none"
-smartquotes = False
+smartquotes_action = "D"  # only dashes, for those that Sphinx puts after a parameter's name
 
 # AutoAPI reads the sources without running them, so it needs neither the library nor PyTorch.
 autoapi_dirs = [str(ROOT / "bindings/python/pumice")]
@@ -26,7 +27,7 @@ autoapi_member_order = "groupwise"
 autoapi_root = "python"
 suppress_warnings = ["autoapi.python_import_resolution"]  # of private names, from the C extension
 napoleon_use_ivar = True
-python_use_unqualified_type_names = True
+toc_object_entries_show_parents = "hide"
 default_role = "py:obj"
 maximum_signature_line_length = 80
 
@@ -36,3 +37,9 @@ html_static_path = ["style.css"]
 html_css_files = ["style.css"]
 html_copy_source = False
 html_show_copyright = False
+
+
+def autoapi_prepare_jinja_env(environment: Any) -> None:
+    """Types are shown by the names that users know, without the modules that define them."""
+    module = re.compile(r"\b(collections\.abc|pumice(\.torch|\.torchrec)?\._[a-z]\w*)\.")
+    environment.finalize = lambda value: module.sub("", str(value))

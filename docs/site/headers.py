@@ -159,9 +159,11 @@ def is_function(typedef: Cursor) -> bool:
 
 
 def read_header(path: Path) -> str:
-    # Users reach vector.h only through kernel.h, so they share a page.
-    vectors = re.sub(r"/\* ---- .* ---- \*/", "", (path.parent / "kernel/vector.h").read_text())
-    text = path.read_text().replace('#include "pumice/kernel/vector.h"\n', vectors)
+    text = path.read_text()
+    if path.name == "kernel.h":  # users reach vector.h only through it, so they share a page
+        vectors = re.sub(r"/\* ---- .* ---- \*/", "", (path.parent / "kernel/vector.h").read_text())
+        text = text.replace('#include "pumice/kernel/vector.h"', "")
+        text += f"\n/* ---- Loads and stores ---- */\n\n{vectors}"
     # Hawkmoth cannot spell the type of a member whose enum has no name.
     return re.sub(r"  enum \{ (.*) \} (\w+);", r"  int \2; /* An enum of \1. */", text)
 
