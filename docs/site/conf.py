@@ -19,13 +19,11 @@ highlight_language = "none"
 smartquotes_action = "D"  # only dashes, for those that Sphinx puts after a parameter's name
 
 # AutoAPI reads the sources without running them, so it needs neither the library nor PyTorch.
-autoapi_dirs = [str(ROOT / "bindings/python/pumice")]
-autoapi_file_patterns = ["*.py"]
+autoapi_dirs = ["marked/python/pumice"]
 autoapi_options = ["members", "imported-members"]
 autoapi_add_toctree_entry = False
 autoapi_member_order = "groupwise"
 autoapi_root = "python"
-suppress_warnings = ["autoapi.python_import_resolution"]  # of private names, from the C extension
 napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 default_role = "py:obj"
@@ -40,6 +38,4 @@ html_show_copyright = False
 
 
 def autoapi_prepare_jinja_env(environment: Any) -> None:
-    """Types are shown by the names that users know, without the modules that define them."""
-    module = re.compile(r"\b(collections\.abc|pumice(\.torch|\.torchrec)?\._[a-z]\w*)\.")
-    environment.finalize = lambda value: module.sub("", str(value))
+    environment.finalize = lambda value: str(value).replace("collections.abc.", "")

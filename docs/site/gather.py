@@ -49,6 +49,15 @@ def listing(path: Path) -> str:
     return f"---\norphan: true\n---\n# {path.relative_to(ROOT)}\n{body}"
 
 
+def copy_package(folder: Path) -> None:
+    """AutoAPI drops names that it meets in a cycle of imports, and shows a type under the private
+    module that defines it. So it reads a copy in which only the packages import from the rest."""
+    for path in (ROOT / "bindings/python").rglob("*.py"):
+        source = "pumice" if path.name == "__init__.py" else r"pumice\S*"
+        text = re.sub(rf"from {source} import (\([^)]*\)|.*)", "pass", path.read_text())
+        write(folder / path.relative_to(ROOT / "bindings/python"), text)
+
+
 def gather(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(ROOT / "docs", folder / "docs", ignore=shutil.ignore_patterns("site", "*.csv"))
@@ -58,6 +67,7 @@ def gather(folder: Path) -> None:
     write(folder / "bindings/python/pumice.md", (HERE / "python.md").read_text())
     write(folder / "bindings/fortran.md", (HERE / "fortran.md").read_text())
     headers.write_reference(ROOT, folder)
+    copy_package(folder / "marked/python")
 
     for page in list(folder.rglob("*.md")):
         text = page.read_text()
