@@ -104,7 +104,13 @@ set_target_properties(predict_gemm_costs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${P
 
 include(cmake/Layers.cmake)
 include(cmake/Mpi.cmake)
-include(cmake/Install.cmake)
+
+# CMake would otherwise end their search paths with an empty entry, which means the current folder.
+set_target_properties(pumice_blas pumice_rocblas pumice_cublas PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 if(PUMICE_PYTHON_PACKAGE)
   add_subdirectory(bindings/python)
 endif()

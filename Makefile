@@ -29,7 +29,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench docs lint format clean
+.PHONY: all run install wheel with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench docs lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -49,6 +49,12 @@ run:
 install: $(if $(wildcard build/CMakeCache.txt),,all)
 	cmake --build build -j $(JOBS)
 	DESTDIR='$(DESTDIR)' cmake --install build --prefix '$(PREFIX)'
+
+# An sdist, and a wheel for other machines, in dist/. Its kernels are those of the usual build.
+wheel:
+	@scripts/install-packages build $(PARTS) $(if $(filter none,$(PUMICE_TARGETS)),,kernels)
+	$(call build,build,$(PUMICE_TARGETS),,--target pumice_kernels)
+	scripts/wheel build dist
 
 with-tests:
 	@scripts/install-packages build $(PARTS) kernels tests
@@ -135,4 +141,4 @@ $(PEERS)/pytest $(FRAMEWORKS)/pytest $(LINTERS)/ruff $(SPHINX)/sphinx-build:
 	touch $@
 
 clean:
-	rm -rf build
+	rm -rf build dist

@@ -1,5 +1,5 @@
 # Turns kernels/manifest.cmake into the rules that compile each module, and into the library's typed
-# table of them: builtin_families.h and builtin_modules.c.
+# table of them: builtin_families.h, builtin_modules.c and builtin_bundles.c.
 file(GLOB_RECURSE kernel_api CONFIGURE_DEPENDS include/pumice/kernel*.h include/pumice/kernel/*.h
      include/pumice/types.h include/pumice/embed.h include/pumice/detail/*_table.h
      src/compile/*.c src/base/targets.c)
@@ -77,9 +77,10 @@ function(add_module variant)
     string(REGEX MATCH "^:(mma|mma_80)?$" runs_on_cpu ":${arg_REQUIRES}")
     own_kernels(${bundle} kernels/${source} ${name}.pmk "${runs_on_cpu}" ${options}
                 DEPENDS ${headers} ${kernel_api})
-    set(symbol ${name}_bundle)
+    set(symbol pumice_bundle_${name})
     set_property(GLOBAL APPEND PROPERTY pumice_bundles ${bundle})
     set_property(GLOBAL APPEND_STRING PROPERTY pumice_embedded "EMBED(${symbol}, \"${bundle}\");\n")
+    set_property(GLOBAL APPEND_STRING PROPERTY pumice_declared "extern const char ${symbol}[];\n")
   endif()
   set_property(GLOBAL APPEND_STRING PROPERTY pumice_rows
                "    {{${members}}, \"${name}\", ${features}, ${arg_BLOCKS}, ${symbol}},\n")
@@ -146,7 +147,7 @@ endfunction()
 
 include(kernels/manifest.cmake)
 
-foreach(gathered bundles embedded rows families)
+foreach(gathered bundles embedded declared rows families)
   get_property(${gathered} GLOBAL PROPERTY pumice_${gathered})
 endforeach()
 list(REMOVE_DUPLICATES families)
@@ -154,9 +155,24 @@ list(JOIN families ",\n    " families)
 file(CONFIGURE OUTPUT generated/builtin_families.h CONTENT
      "/* Written by cmake/BuiltinKernels.cmake. */\nenum family {\n    @families@\n};\n")
 configure_file(cmake/builtin_modules.c.in generated/builtin_modules.c @ONLY)
-set(table ${PROJECT_BINARY_DIR}/generated/builtin_modules.c)
 target_include_directories(pumice_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
-target_sources(pumice_core PRIVATE ${table})
-set_source_files_properties(${table} PROPERTIES OBJECT_DEPENDS "${bundles}")
+target_sources(pumice_core PRIVATE ${PROJECT_BINARY_DIR}/generated/builtin_modules.c)
+
+# The library and the command each hold the bundles, so that neither needs another file. In a wheel
+# they share one copy, whose name has the version because it suits no other.
+set(embedder ${PROJECT_BINARY_DIR}/generated/builtin_bundles.c)
+if(SKBUILD)
+  set(holder pumice_bundles)
+  set(visibility globl)
+  add_library(pumice_bundles SHARED)
+  set_target_properties(pumice_bundles PROPERTIES OUTPUT_NAME pumice_kernels-${PROJECT_VERSION})
+  target_link_libraries(pumice_core PUBLIC pumice_bundles)
+else()
+  set(holder pumice_core)
+  set(visibility hidden)
+endif()
+configure_file(cmake/builtin_bundles.c.in ${embedder} @ONLY)
+set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS "${bundles}")
+target_sources(${holder} PRIVATE ${embedder})
 add_custom_target(pumice_kernels DEPENDS ${bundles})
-add_dependencies(pumice_core pumice_kernels)
+add_dependencies(${holder} pumice_kernels)

@@ -24,7 +24,7 @@ if(MPI_C_FOUND)
   add_library(Pumice::mpi ALIAS pumice_mpi)
   target_link_libraries(pumice_mpi PUBLIC pumice MPI::MPI_C PRIVATE rt)
   set_target_properties(pumice_mpi PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                        INSTALL_RPATH "$ORIGIN")
+                        INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 
   add_executable(exchange_peers bench/exchange_peers.c)
   target_link_libraries(exchange_peers PRIVATE pumice_mpi pumice_timing)

@@ -22,6 +22,18 @@ foreach(layer pumice_blas pumice_rocblas pumice_cublas)
   install(PROGRAMS $<TARGET_FILE:${layer}> RENAME lib${layer}.so DESTINATION pumice/lib ${in_wheel})
 endforeach()
 
+if(SKBUILD)
+  set_target_properties(pumice PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  set_target_properties(pumice_command PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
+  install(PROGRAMS $<TARGET_FILE:pumice_bundles> DESTINATION pumice/lib ${in_wheel})
+
+  # The licences of the libraries that are linked in, where Debian and Ubuntu keep them.
+  foreach(package libzstd zlib1g libjansson)
+    install(FILES /usr/share/doc/${package}-dev/copyright RENAME ${package}.txt OPTIONAL
+            DESTINATION ${SKBUILD_METADATA_DIR}/licenses ${in_wheel})
+  endforeach()
+endif()
+
 # The same layout in the build, for PYTHONPATH.
 add_custom_target(python_package ALL
                   ${CMAKE_COMMAND} -DCMAKE_INSTALL_COMPONENT=python

@@ -132,7 +132,7 @@ def shipped_code():
 
 def built_in_bundles():
     """Those that the library embeds. The folder may also have some of an earlier build's."""
-    table = (BUILD / "generated" / "builtin_modules.c").read_text()
+    table = (BUILD / "generated" / "builtin_bundles.c").read_text()
     return [Path(path) for path in re.findall(r'EMBED\(\w+, "(.+)"\)', table)]
 
 

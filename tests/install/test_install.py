@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BUILD, LOCAL_MPI, ROOT, build_setting, bundle_images, llvm, run
+from support import BUILD, LOCAL_MPI, ROOT, build_setting, bundle_images, llvm, run, search_paths
 
 TABLE, LAYER = np.arange(1, 9).reshape(4, 2), np.arange(1, 7).reshape(2, 3)
 SCORES = np.array([TABLE[[0, 3]].sum(0), TABLE[[1, 1, 2]].sum(0)]) @ LAYER
@@ -144,6 +144,11 @@ def test_every_library_finds_libpumice_beside_itself(prefix):
     for library in (prefix / LIB).glob("libpumice_*.so"):
         found = re.search(r"libpumice\.so\.0 => (\S+)", run("ldd", library).stdout)[1]
         assert Path(found).parent == prefix / LIB
+
+
+def test_no_library_looks_in_the_current_folder(prefix):
+    for library in (*(prefix / LIB).glob("libpumice_*.so"), *BUILD.glob("lib/libpumice_*.so")):
+        assert search_paths(library) == ["$ORIGIN"], library
 
 
 def test_no_file_holds_a_path_of_the_build(prefix):

@@ -87,6 +87,12 @@ def llvm(tool):
     return next(path for path in found if path)
 
 
+def search_paths(path):
+    """The folders in which an ELF file has its libraries looked for."""
+    lists = re.findall(r"R(?:UN)?PATH.*\[(.*)\]", run(llvm("llvm-readelf"), "-d", path).stdout)
+    return [folder for text in lists for folder in text.split(":")]
+
+
 def save(name, array, dtype=None):
     np.save(name, np.asarray(array, dtype))
     return f"{name}.npy"
