@@ -1,15 +1,13 @@
 """What the Python tests share: the build, the command, and file formats read independently."""
 
+import ctypes
 import functools
-import io
 import json
 import os
 import re
 import shutil
 import struct
 import subprocess
-import tempfile
-from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -122,9 +120,6 @@ def read_safetensors(path):
     return tensors
 
 
-Image = namedtuple("Image", "target offset base packed size")
-
-
 def bundle_entries(data):
     """A bundle's entries of kernels and of images, read as docs/formats.md specifies."""
     kernels, images = struct.unpack_from("<HH", data, 28)
@@ -140,22 +135,30 @@ def bundle_kernels(path):
 def bundle_images(path):
     """Each target's code in a bundle."""
     data = Path(path).read_bytes()
-    images = [Image(*struct.unpack("<48sIIII", entry)) for entry in bundle_entries(data)[1]]
-    codes = {}
-    for base in sorted({image.base for image in images}):
-        group = [image for image in images if image.base == base]
-        frames = b"".join(data[image.offset : image.offset + image.packed] for image in group)
-        unpacked = unzstd(frames, codes[images[base - 1]] if base else b"")
-        codes |= {image: unpacked.read(image.size) for image in group}
-    return {image.target.rstrip(b"\0").decode(): codes[image] for image in images}
+    targets, codes = [], []
+    for entry in bundle_entries(data)[1]:
+        target, offset, base, packed, size = struct.unpack("<48sIIII", entry)
+        targets.append(target.rstrip(b"\0").decode())
+        codes.append(unzstd(data[offset : offset + packed], size, codes[base - 1] if base else b""))
+    return dict(zip(targets, codes, strict=True))
 
 
-def unzstd(frames, prefix):
-    with tempfile.NamedTemporaryFile(buffering=0) as dictionary:
-        dictionary.write(prefix)
-        command = ["zstd", "-dc", *(["-D", dictionary.name] if prefix else [])]
-        done = subprocess.run(command, input=frames, capture_output=True, check=True)
-    return io.BytesIO(done.stdout)
+@functools.cache
+def zstd_context():
+    library = ctypes.CDLL("libzstd.so.1")
+    library.ZSTD_createDCtx.restype = ctypes.c_void_p
+    library.ZSTD_decompress_usingDict.argtypes = [ctypes.c_void_p] + [
+        ctypes.c_char_p,
+        ctypes.c_size_t,
+    ] * 3
+    return library, library.ZSTD_createDCtx()
+
+
+def unzstd(frame, size, prefix):
+    (library, context), code = zstd_context(), ctypes.create_string_buffer(size)
+    arguments = (code, size, frame, len(frame), prefix, len(prefix))
+    assert library.ZSTD_decompress_usingDict(context, *arguments) == size
+    return code.raw
 
 
 @functools.cache
