@@ -14,11 +14,18 @@ static const char **append_all(const char **end, const char *before_each, const 
     return end;
 }
 
+static unsigned unit_value(const char *option, const char *name)
+{
+    if (name && !feature_from_name(name))
+        usage_error("%s is \"%s\", which is not a unit", option, name);
+    return name ? feature_from_name(name) : 0;
+}
+
 static pumice_status run(int argc, char **argv)
 {
     struct compile_request request = {0};
     struct words defines = {0}, includes = {0}, others = {0};
-    const char *threads = NULL, *blocks = NULL, *feature = NULL, *jobs = NULL;
+    const char *threads = NULL, *blocks = NULL, *feature = NULL, *optional = NULL, *jobs = NULL;
     bool quiet = false;
     const struct flag flags[] = {
         {"output", 'o', "BUNDLE", "the bundle to write", .text = &request.output},
@@ -34,6 +41,9 @@ static pumice_status run(int argc, char **argv)
         {"by-family", 0, NULL,
          "compile once for each family of Vega and RDNA chips, which is quicker",
          .present = &request.by_family},
+        {"uses", 0, "UNIT",
+         "with --by-family, compile apart chips that have it when their family may not",
+         .text = &optional},
         {"define", 'D', "MACRO", "define NAME or NAME=VALUE", .repeated = &defines},
         {"include", 'I', "DIR", "look for headers there too", .repeated = &includes},
         {"flag", 0, "FLAG", "pass a flag to clang", .repeated = &others},
@@ -55,8 +65,8 @@ static pumice_status run(int argc, char **argv)
     request.block_threads = (int)integer_value("--block-threads", threads, 64, 1024, 256);
     request.blocks_per_unit = (int)integer_value("--blocks-per-unit", blocks, 1, 32, 0);
     request.jobs = (int)integer_value("--jobs", jobs, 1, 1024, 0);
-    if (feature && !(request.features = feature_from_name(feature)))
-        usage_error("--requires is \"%s\", which is not a unit", feature);
+    request.features = unit_value("--requires", feature);
+    request.used_features = unit_value("--uses", optional);
 
     char headers[PATH_MAX], left_out[LEFT_OUT_BYTES];
     TRY(header_folder(headers));

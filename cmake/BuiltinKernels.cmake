@@ -94,10 +94,10 @@ endfunction()
 #   THREADS   the threads in a block, if not 256
 #   BLOCKS    the blocks that must fit on an SM at once, which limits the registers on NVIDIA
 #   WAVES     the waves that must fit on a SIMD at once, which limits the registers on AMD
-#   PER_CHIP  the code uses instructions that only some of a family's chips have
+#   USES      a feature that the code uses where there is one, which only some of a family's chips have
 function(modules family source)
   set(axes TYPE B_TYPE LAYOUT TILE VALUES)
-  cmake_parse_arguments(PARSE_ARGV 2 arg PER_CHIP "REQUIRES;THREADS;BLOCKS;WAVES" "${axes};DEFINE")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "REQUIRES;USES;THREADS;BLOCKS;WAVES" "${axes};DEFINE")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "modules(${family}) does not know ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -124,8 +124,9 @@ function(modules family source)
     list(APPEND options --flag=-Xclang=-default-function-attr
          --flag=-Xclang=amdgpu-waves-per-eu=${arg_WAVES})
   endif()
-  if(NOT arg_PER_CHIP)
-    list(APPEND options --by-family)
+  list(APPEND options --by-family)
+  if(arg_USES)
+    list(APPEND options --uses=${arg_USES})
   endif()
 
   set(variants ",") # each is its choices, with commas between

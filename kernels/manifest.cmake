@@ -88,12 +88,12 @@ modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 128x128 REQUIRES wmma THREA
 modules(gemm_fma gemm/amd_fma/kernel.c TYPE f32 TILE 32x96 REQUIRES wmma THREADS 64)
 
 set(portable gemm/portable/kernel.c WAVES 2) # only f16 and i8 can use a chip's dot product
-modules(gemm_portable ${portable} TYPE f16 TILE 128x128 BLOCKS 2 PER_CHIP)
-modules(gemm_portable ${portable} TYPE f16 TILE 64x64 BLOCKS 4 PER_CHIP)
+modules(gemm_portable ${portable} TYPE f16 TILE 128x128 BLOCKS 2 USES dot)
+modules(gemm_portable ${portable} TYPE f16 TILE 64x64 BLOCKS 4 USES dot)
 modules(gemm_portable ${portable} TYPE bf16 f32 TILE 128x128 BLOCKS 2)
 modules(gemm_portable ${portable} TYPE bf16 TILE 64x64 BLOCKS 4)
 modules(gemm_portable ${portable} TYPE f32 f64 TILE 64x64)
-modules(gemm_portable ${portable} TYPE i8 TILE 64x64 BLOCKS 3 PER_CHIP)
+modules(gemm_portable ${portable} TYPE i8 TILE 64x64 BLOCKS 3 USES dot)
 modules(gemm_portable ${portable} TYPE f16 B_TYPE i8 TILE 64x64 BLOCKS 3)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 bf16 f32 f64 TILE 4x64)
 modules(gemm_skinny gemm/skinny/kernel.c TYPE f16 B_TYPE i8 TILE 4x64)

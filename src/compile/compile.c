@@ -201,7 +201,8 @@ static const char *family_of(const struct build *build, int number)
         return NULL;
     const struct target *family = target_find(chip->generic);
     bool same_modes = !((chip->amd.traits ^ family->amd.traits) & (TRAIT_XNACK | TRAIT_SRAMECC));
-    return same_modes && clang_knows(&build->clang, family) ? family->name : NULL;
+    bool same_units = !((chip->features ^ family->features) & build->request->used_features);
+    return same_modes && same_units && clang_knows(&build->clang, family) ? family->name : NULL;
 }
 
 /* The first image that is made from the generic target's code, or -1. */

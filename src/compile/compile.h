@@ -13,8 +13,9 @@ struct compile_request {
     const char *cpu_flag;     /* one more for the CPU's code, or NULL */
     const char *gpu_bundle;   /* of the same source, to copy the GPUs' code from; or NULL */
     int block_threads;
-    int blocks_per_unit; /* that must fit a compute unit at once, which caps registers; or 0 */
-    bool by_family;      /* AMD chips share their family's code where that is safe; CDNA never */
+    int blocks_per_unit;    /* that must fit a compute unit at once, which caps registers; or 0 */
+    bool by_family;         /* AMD chips share their family's code where that is safe; CDNA never */
+    unsigned used_features; /* a chip that has one, and whose family lacks it, shares nothing */
     int jobs;
 };
 
