@@ -17,6 +17,7 @@ from support import LOCAL_MPI, ROOT, build_setting, bundle_images, pumice, run
 # What cannot run here, by a pattern that matches the command or the fragment.
 CANNOT_RUN = {
     r"^make\b": "it builds or installs the whole project",
+    r"^scripts/install-packages": "it installs system packages, as `make test` has just done",
     r"^pip install": "it compiles every kernel; tests/package installs a wheel more quickly",
     r"^torchrun |fbgemm-gpu-cpu": "it needs TorchRec; tests/torchrec runs the example's ranks",
     r"^srun ": "it needs Slurm",
