@@ -156,6 +156,16 @@ def test_a_chips_copy_of_its_familys_code_is_what_the_assembler_gives(family):
     assert len(set(images[0].values())) == 2
 
 
+def test_a_chip_is_compiled_apart_from_its_family_only_for_a_unit_that_is_used():
+    body = "\n#ifdef PUMICE_TARGET_DOT\n*(int *)args->x = 0x12345678;\n#endif\n"
+    command = (*kernel_with("", body), "--by-family", "--targets=gfx1010,gfx1011,gfx1030,gfx1031")
+    for options, expected in (((), "0011"), (("--uses=dot",), "0111")):
+        pumice(*command, *options)
+        found = [struct.pack("<I", 0x12345678) in code for code in bundle_images("k.pmk").values()]
+        assert found == [digit == "1" for digit in expected]
+    assert '--uses is "dots", which is not a unit' in refusal(*command, "--uses=dots", status=2)
+
+
 def test_a_bundle_without_the_devices_code_lists_what_it_has():
     need_kernels("cpu")
     pumice("cc", ROOT / "examples/softmax_kernel.c", "-o", "k.pmk", "--targets", "sm_80,gfx900")
