@@ -5,6 +5,8 @@ PUMICE_TARGETS ?= all
 PUMICE_MPI ?= ON
 PUMICE_FORTRAN ?= ON
 PREFIX ?= /usr/local
+PYTHON ?= python3
+export PYTHON
 PUMICE_TEST_DATA ?= $(abspath ../shared/data)
 export PUMICE_TEST_DATA
 # Python looks for bytecode only there, so if it wrote none it would compile PyTorch at every start.
@@ -127,8 +129,8 @@ format: $(LINTERS)/ruff
 	git ls-files -z '*.c' '*.h' | xargs -0 $$(scripts/find-llvm clang-format) -i
 	$(LINTERS)/ruff format .
 
-# What pip installs for the tests and the linters, which can then come while the library builds.
-downloads: $(FRAMEWORKS)/pytest $(TORCHREC_VERSIONS:%=build/torchrec/%) $(LINTERS)/ruff
+# What pip installs for the tests, the linters and the manual, which can then come while the library builds.
+downloads: $(FRAMEWORKS)/pytest $(TORCHREC_VERSIONS:%=build/torchrec/%) $(LINTERS)/ruff $(SPHINX)/sphinx-build
 
 $(PEERS)/pytest: bench/requirements.txt
 $(FRAMEWORKS)/pytest: tests/package/requirements.txt
@@ -136,7 +138,7 @@ $(LINTERS)/ruff: .ci/requirements.txt
 $(SPHINX)/sphinx-build: docs/site/requirements.txt
 $(PEERS)/pytest $(FRAMEWORKS)/pytest $(LINTERS)/ruff $(SPHINX)/sphinx-build:
 	@scripts/install-packages venv
-	python3 -m venv $(dir $(@D))
+	$(PYTHON) -m venv $(dir $(@D))
 	$(@D)/pip install -q --no-compile -r $^
 	touch $@
 
