@@ -122,14 +122,17 @@ pumice_status tensor_convert(struct tensor *tensor, pumice_type type)
         return BAD_FILE("it holds %s, not integers", type_name(from));
     if (is_complex(from) && !is_complex(type))
         return BAD_FILE("it holds complex numbers, which cannot become %s", type_name(type));
-    if (type_stored_as(tensor->stored) == type && !tensor->big_endian &&
-        !(tensor->fortran_order && tensor->rank > 1) && is_aligned(tensor->data, wanted.bytes))
+    bool has_same_bytes = type_stored_as(tensor->stored) == type && !tensor->big_endian &&
+                          !(tensor->fortran_order && tensor->rank > 1);
+    if (has_same_bytes && is_aligned(tensor->data, wanted.bytes))
         return PUMICE_OK;
 
     void *array = malloc((size_t)(tensor->count * wanted.bytes) + 1);
     if (!array)
         return OUT_OF_HOST_MEMORY();
-    for (int64_t i = 0; i < tensor->count; i++)
+    if (has_same_bytes) /* as in a .npz, whose arrays start anywhere */
+        memcpy(array, tensor->data, (size_t)(tensor->count * wanted.bytes));
+    for (int64_t i = 0; !has_same_bytes && i < tensor->count; i++)
         if (convert_element(tensor, i, from, type, array) != PUMICE_OK) {
             free(array);
             return PUMICE_FILE_ERROR;

@@ -246,8 +246,8 @@ struct meddler {
     float *value;
 };
 
-/* The first table fills the pipe, so the save is yet to write the second. */
-static void *change_a_value(void *context)
+/* The first table fills the pipe, so the save is yet to write the second. The race is meant. */
+__attribute__((no_sanitize("thread"))) static void *change_a_value(void *context)
 {
     const struct meddler *meddler = context;
     char data[4096];
