@@ -210,22 +210,22 @@ static void *train(void *context)
 /* Each step adds 1 to every value. */
 static void a_save_beside_a_training_thread_shows_one_step(void **state)
 {
-    SKIP_UNLESS(!is_emulated(), "the steps would take minutes");
     enum { ROWS = 4096 };
+    int rows = is_emulated() ? 16 : ROWS, all_saves = is_emulated() ? 2 : 20;
     static int32_t indices[2 * ROWS];
     static float gradient[2 * COLUMNS];
     for (int i = 0; i < 2 * ROWS; i++)
-        indices[i] = i % ROWS, gradient[i % COUNT_OF(gradient)] = -1;
-    struct model model = model_of(ROWS, PUMICE_SGD, 0), twin = model_of(ROWS, PUMICE_SGD, 0);
+        indices[i] = i % rows, gradient[i % COUNT_OF(gradient)] = -1;
+    struct model model = model_of(rows, PUMICE_SGD, 0), twin = model_of(rows, PUMICE_SGD, 0);
     pumice_embed_params lookup = {
-        sizeof lookup, model.tables, 2, 1, ON_DEVICE(indices), 2L * ROWS, .index_type = PUMICE_I32};
+        sizeof lookup, model.tables, 2, 1, ON_DEVICE(indices), 2L * rows, .index_type = PUMICE_I32};
     struct trainer trainer = {{sizeof trainer.step, &lookup, ON_DEVICE(gradient),
                                .optimizer = PUMICE_SGD, .learning_rate = 1}};
     pthread_t thread;
     OK(pumice_queue_wait(queue, PUMICE_FOREVER));
     assert_int_equal(pthread_create(&thread, NULL, train, &trainer), 0);
     float last = 0;
-    for (int saves = 0; saves < 20 && !trainer.stops; saves++) {
+    for (int saves = 0; saves < all_saves && !trainer.stops; saves++) {
         for (int seen = trainer.steps; trainer.steps < seen + 2 && !trainer.stops;)
             usleep(100);
         OK(pumice_store_save(queue, model.store, path));

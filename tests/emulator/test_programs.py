@@ -38,6 +38,8 @@ def test_the_c_tests_of_arithmetic_pass(name, chip):
     run_c_test(name, chip)
 
 
-@pytest.mark.parametrize("name", ["runtime", "arena", "train", "store", "gemm_8bit", "gemm_ends"])
+@pytest.mark.parametrize(
+    "name", ["runtime", "arena", "train", "store", "checkpoint", "gemm_8bit", "gemm_ends"]
+)
 def test_the_other_c_tests_pass(name):
     run_c_test(name, CHIPS[0])
