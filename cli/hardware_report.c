@@ -171,6 +171,7 @@ static void time_products(struct report *report, struct sizes sizes)
     char log[PATH_MAX], command[128], with_peer[160];
     const char *folder = getenv("TMPDIR");
     snprintf(log, sizeof log, "%s/pumice-shapes-XXXXXX", folder && *folder ? folder : "/tmp");
+    interruption_hold();
     int descriptor = mkostemp(log, O_CLOEXEC);
     if (descriptor < 0) {
         add(report, "\nThere is no place for a list of shapes: %m.\n");
@@ -178,6 +179,7 @@ static void time_products(struct report *report, struct sizes sizes)
         interruption_list_file(log);
         setenv("PUMICE_GEMM_LOG", log, true);
     }
+    interruption_release();
 
     snprintf(command, sizeof command, "bench gemm --seed %d --cases %d --shrink %d", sizes.seed,
              sizes.cases, sizes.shrink);
