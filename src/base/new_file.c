@@ -78,7 +78,7 @@ static bool follow_links(const char *path, struct destination *to)
 static bool is_open_on(int descriptor, const struct stat *file)
 {
     struct stat facts;
-    return fstat(descriptor, &facts) == 0 && facts.st_dev == file->st_dev &&
+    return descriptor >= 0 && fstat(descriptor, &facts) == 0 && facts.st_dev == file->st_dev &&
            facts.st_ino == file->st_ino;
 }
 
@@ -153,7 +153,7 @@ static pumice_status check_destination(const char *path, const struct file_kind 
         file_note_errno(EACCES);
         return FAILURE(PUMICE_FILE_ERROR, "cannot write %s: it is write-protected", path);
     }
-    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+    if (access(path, W_OK) != 0)
         return file_failure("write", path);
     if (kind && has_contents(to) && !is_of_kind(path, kind))
         return refuse_to_replace(path, kind->name);
@@ -164,7 +164,7 @@ pumice_status new_file_check(const char *path, const struct file_kind *kind)
 {
     struct destination to;
     TRY(check_destination(path, kind, &to));
-    if (!to.is_stream && faccessat(AT_FDCWD, to.folder, W_OK, AT_EACCESS) != 0)
+    if (!to.is_stream && access(to.folder, W_OK) != 0)
         return file_failure("write", path);
     return PUMICE_OK;
 }

@@ -92,11 +92,11 @@ pumice_status split_spec(const char *text, bool is_input, struct tensor_spec *sp
 pumice_status choose_tensor(const struct json_members *names, const char *name,
                             const struct json_member **found)
 {
+    if (!names->items)
+        return BAD_FILE("it has no tensors");
     *found = name ? json_members_find(names, name) : names->count == 1 ? names->items : NULL;
     if (*found)
         return PUMICE_OK;
-    if (!names->count)
-        return BAD_FILE("it has no tensors");
     char list[MESSAGE_BYTES - 512] = "";
     for (int similar = 1; similar >= 0; similar--)
         for (size_t i = 0; i < names->count && strlen(list) < sizeof list - 1; i++)

@@ -127,8 +127,10 @@ ssize_t __real_pread(int descriptor, void *data, size_t bytes, off_t at);
 
 ssize_t __wrap_pread(int descriptor, void *data, size_t bytes, off_t at)
 {
-    if (reads_before_truncation >= 0 && reads_before_truncation-- == 0)
+    if (reads_before_truncation == 0)
         assert_int_equal(truncate(path, 0), 0);
+    if (reads_before_truncation >= 0)
+        reads_before_truncation--;
     return __real_pread(descriptor, data, bytes, at);
 }
 // NOLINTEND(bugprone-reserved-identifier)
