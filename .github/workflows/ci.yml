@@ -1,4 +1,4 @@
-# The checks are in .ci/run and the Makefile, so that they can be run anywhere.
+# Everything that is checked is in .ci/run, so that it can be run anywhere.
 name: CI
 
 on:
@@ -28,5 +28,4 @@ jobs:
         with:
           init-shell: none
           micromamba-binary-path: /usr/local/bin/micromamba
-      - run: make docs
       - run: .ci/run
