@@ -1,9 +1,13 @@
 #include "base/pool.h"
 
 #include <fenv.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/cpu_count.h"
@@ -16,82 +20,90 @@ enum { LINGER_NS = 100000 };
 struct job {
     pool_task *run;
     const void *context;
-    int64_t tasks;
     int threads;
     femode_t float_mode; /* the caller's: rounding, and whether subnormals are flushed */
-    atomic_int_fast64_t next_task;
 };
 
-/* Workers join a job without the lock, which serves only for sleeping. A worker counts itself in
- * `inside` before it reads `job`, and the caller clears `job` before it waits for `inside` to be
- * zero, so no worker is left holding a job that has ended. */
+/* A run of a job's tasks. Each thread starts on its own, and then helps with the others. So in a
+ * loop of like jobs a thread gets much the same tasks, whose data its caches still hold. */
+struct share {
+    _Alignas(64) atomic_int_fast64_t next;
+    int64_t end;
+};
+
+/* A number that threads can wait on. Sleepers on a condition variable would each take its mutex as
+ * they woke, and so would wake one after another. */
+struct counter {
+    _Alignas(64) atomic_uint value;
+    atomic_int sleepers;
+};
+
+/* A worker counts itself in `inside` before it reads `job`, and the caller clears `job` before it
+ * waits for `inside` to be zero, so no worker is left holding a job that has ended. */
 static struct {
     pthread_mutex_t busy; /* held for a whole job */
-    pthread_mutex_t lock;
-    pthread_cond_t posted, emptied;
     int started;
-    _Atomic(struct job *) job;
-    atomic_uint jobs_posted;
-    atomic_int inside, sleepers, threads;
-    atomic_bool caller_asleep;
-} pool = {.busy = PTHREAD_MUTEX_INITIALIZER,
-          .lock = PTHREAD_MUTEX_INITIALIZER,
-          .posted = PTHREAD_COND_INITIALIZER,
-          .emptied = PTHREAD_COND_INITIALIZER};
+    atomic_int threads;
+    _Atomic(const struct job *) job;
+    struct counter jobs_posted, inside;
+} pool = {.busy = PTHREAD_MUTEX_INITIALIZER};
 
-static void work_on(struct job *job, int thread_index)
+static struct share shares[MOST_THREADS];
+
+static void work_on(const struct job *job, int thread_index)
 {
-    for (int64_t task; (task = job->next_task++) < job->tasks;)
-        job->run(job->context, task, thread_index);
+    for (int i = 0; i < job->threads; i++) {
+        struct share *share = &shares[(thread_index + i) % job->threads];
+        if (share->next >= share->end) /* to look costs less than to take */
+            continue;
+        for (int64_t task; (task = share->next++) < share->end;)
+            job->run(job->context, task, thread_index);
+    }
 }
 
-static void wake(pthread_cond_t *condition)
+static void wake(struct counter *counter)
 {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(condition);
-    pthread_mutex_unlock(&pool.lock);
+    if (counter->sleepers)
+        syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+/* It may return early. */
+static void sleep_while(struct counter *counter, unsigned value)
+{
+    counter->sleepers++;
+    syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, value, NULL);
+    counter->sleepers--;
 }
 
 static void await_job(unsigned seen, bool linger)
 {
-    for (uint64_t until = clock_now() + LINGER_NS; linger && clock_now() < until; spin_pause())
-        if (pool.jobs_posted != seen)
-            return;
-    pthread_mutex_lock(&pool.lock);
-    pool.sleepers++;
-    while (pool.jobs_posted == seen)
-        pthread_cond_wait(&pool.posted, &pool.lock);
-    pool.sleepers--;
-    pthread_mutex_unlock(&pool.lock);
+    for (uint64_t until = clock_now() + LINGER_NS; pool.jobs_posted.value == seen; spin_pause())
+        if (!linger || clock_now() > until)
+            sleep_while(&pool.jobs_posted, seen);
 }
 
 static void await_workers(void)
 {
-    for (uint64_t until = clock_now() + LINGER_NS; clock_now() < until; spin_pause())
-        if (!pool.inside)
-            return;
-    pthread_mutex_lock(&pool.lock);
-    pool.caller_asleep = true;
-    while (pool.inside)
-        pthread_cond_wait(&pool.emptied, &pool.lock);
-    pool.caller_asleep = false;
-    pthread_mutex_unlock(&pool.lock);
+    uint64_t until = clock_now() + LINGER_NS;
+    for (unsigned inside; (inside = pool.inside.value); spin_pause())
+        if (clock_now() > until)
+            sleep_while(&pool.inside, inside);
 }
 
 static void *worker(void *argument)
 {
     int thread_index = (int)(intptr_t)argument;
     for (;;) {
-        unsigned seen = pool.jobs_posted;
-        pool.inside++;
-        struct job *job = pool.job;
+        unsigned seen = pool.jobs_posted.value;
+        pool.inside.value++;
+        const struct job *job = pool.job;
         bool wanted = !job || thread_index < job->threads;
         if (job && wanted) {
             fesetmode(&job->float_mode);
             work_on(job, thread_index);
         }
-        if (--pool.inside == 0 && pool.caller_asleep)
-            wake(&pool.emptied);
+        if (--pool.inside.value == 0)
+            wake(&pool.inside);
         await_job(seen, wanted);
     }
     return NULL;
@@ -116,19 +128,22 @@ static void start_workers(int wanted)
 void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
 {
     int limit = pool.threads;
-    struct job job = {.run = run, .context = context, .tasks = tasks};
-    job.threads = (int)MIN(MIN(threads, limit), tasks);
+    struct job job = {run, context, (int)MIN(MIN(threads, limit), tasks)};
     if (job.threads <= 1 || pthread_mutex_trylock(&pool.busy) != 0) {
-        work_on(&job, 0);
+        for (int64_t task = 0; task < tasks; task++)
+            run(context, task, 0);
         return;
     }
     if (pool.started < job.threads - 1)
         start_workers(job.threads - 1);
     fegetmode(&job.float_mode);
+    for (int64_t i = 0, first = 0; i < job.threads; first = shares[i++].end) {
+        atomic_store_explicit(&shares[i].next, first, memory_order_relaxed);
+        shares[i].end = first + tasks / job.threads + (i < tasks % job.threads);
+    }
     pool.job = &job;
-    pool.jobs_posted++;
-    if (pool.sleepers)
-        wake(&pool.posted);
+    pool.jobs_posted.value++;
+    wake(&pool.jobs_posted);
     work_on(&job, 0);
     pool.job = NULL;
     await_workers();
@@ -139,14 +154,10 @@ void pool_run(int threads, int64_t tasks, pool_task *run, const void *context)
 static void forget_workers(void)
 {
     pthread_mutex_init(&pool.busy, NULL);
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.posted, NULL);
-    pthread_cond_init(&pool.emptied, NULL);
     pool.started = 0;
     pool.job = NULL;
-    pool.inside = 0;
-    pool.sleepers = 0;
-    pool.caller_asleep = false;
+    pool.inside.value = 0;
+    pool.inside.sleepers = pool.jobs_posted.sleepers = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)

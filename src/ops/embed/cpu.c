@@ -182,6 +182,8 @@ static void run_job(const void *arguments)
     schedule.work_before[job->table_count] = work;
     double most_tasks = job->threads > 1 ? job->threads * TASKS_PER_THREAD : 1;
     schedule.tasks = (int64_t)MIN(most_tasks, 1 + work / LEAST_TASK_BYTES);
+    if (schedule.tasks > job->threads) /* or some threads would have a task more than the others */
+        schedule.tasks -= schedule.tasks % job->threads;
     pool_run(job->threads, schedule.tasks, run_task, &schedule);
 }
 
