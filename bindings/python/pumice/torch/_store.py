@@ -226,7 +226,7 @@ class EmbeddingStore(torch.nn.Module):
             arguments = (self, input, offsets, weights, batch_sizes)
             return input.tracer.create_proxy("call_method", "forward", arguments, {})
         anchor = self._parameters["_anchor"]
-        if not self.optimizer:
+        if not self.optimizer and anchor.requires_grad:
             anchor = anchor.detach()
         features = len(tables.widths)
         batches = None if batch_sizes is None else flatten_batches(batch_sizes, features)
