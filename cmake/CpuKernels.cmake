@@ -18,6 +18,11 @@ set_source_files_properties(
   kernels/gemm/cpu/f32.c kernels/gemm/cpu/f64.c PROPERTIES COMPILE_OPTIONS
   "$<$<C_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=0>;$<$<C_COMPILER_ID:Clang>:-ffp-contract=on>")
 
+# These read structs that were filled in a moment ago. A load that spans two of those stores waits for
+# both to reach the cache, which takes as long as a tiny product.
+set_source_files_properties(src/ops/gemm/families/cpu_shortcut.c src/compat/blas.c
+                            PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+
 function(add_cpu_kernels isa)
   add_library(pumice_${isa} OBJECT ${cpu_kernel_sources})
   target_link_libraries(pumice_${isa} PRIVATE pumice_base)

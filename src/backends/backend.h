@@ -134,6 +134,7 @@ pumice_status gpu_discover(pumice_backend backend, struct chip *chips[MOST_CHIPS
 
 /* Whether anything in the process has started the vendor's driver. Asking does not. */
 bool gpu_driver_runs(pumice_backend backend);
+bool gpu_any_driver_runs(void);
 
 /* The number of the GPU whose memory holds `pointer`, or -1. It comes after gpu_discover. */
 int gpu_owner(pumice_backend backend, const void *pointer);

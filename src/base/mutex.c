@@ -2,8 +2,7 @@
 
 #include "base/clock.h"
 
-/* One more in a child than in its parent. A mutex of another generation is new, or inherited. */
-static unsigned generation = 1;
+unsigned mutex_generation = 1;
 
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -19,7 +18,7 @@ void fork_unblock(void)
 
 static void start_child(void)
 {
-    generation++;
+    mutex_generation++;
     fork_unblock();
 }
 
@@ -31,24 +30,39 @@ __attribute__((constructor)) static void watch_forks(void)
 /* Initialises the mutex at its first use in this process. */
 static pthread_mutex_t *posix_mutex(struct mutex *mutex)
 {
-    if (mutex->generation != generation) {
+    if (mutex->generation != mutex_generation) {
         fork_block(); /* which also keeps two threads from both doing it */
-        if (mutex->generation != generation)
+        if (mutex->generation != mutex_generation) {
             mutex->posix = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
-        mutex->generation = generation;
+            mutex->held = mutex->wanted = false;
+        }
+        mutex->generation = mutex_generation;
         fork_unblock();
     }
     return &mutex->posix;
 }
 
+/* Takes what the locking of `posix` returned, and if that succeeded waits for any brief holder. */
+static bool finish_locking(struct mutex *mutex, int error)
+{
+    if (!error && atomic_exchange(&mutex->held, true)) {
+        struct backoff backoff = backoff_until(UINT64_MAX);
+        mutex->wanted = true;
+        while (atomic_exchange(&mutex->held, true))
+            backoff_pause(&backoff);
+        mutex->wanted = false;
+    }
+    return !error;
+}
+
 bool mutex_lock(struct mutex *mutex)
 {
-    return pthread_mutex_lock(posix_mutex(mutex)) == 0;
+    return finish_locking(mutex, pthread_mutex_lock(posix_mutex(mutex)));
 }
 
 bool mutex_try_lock(struct mutex *mutex)
 {
-    return pthread_mutex_trylock(posix_mutex(mutex)) == 0;
+    return finish_locking(mutex, pthread_mutex_trylock(posix_mutex(mutex)));
 }
 
 bool mutex_lock_before(struct mutex *mutex, uint64_t deadline)
@@ -56,5 +70,5 @@ bool mutex_lock_before(struct mutex *mutex, uint64_t deadline)
     if (deadline == UINT64_MAX)
         return mutex_lock(mutex);
     struct timespec until = wall_clock_at(deadline);
-    return pthread_mutex_timedlock(posix_mutex(mutex), &until) == 0;
+    return finish_locking(mutex, pthread_mutex_timedlock(posix_mutex(mutex), &until));
 }

@@ -15,6 +15,8 @@
 /* All zeros is unlocked. It needs no initialising and no destroying. */
 struct mutex {
     atomic_uint generation; /* of the process in which `posix` was initialised */
+    atomic_bool held;       /* by the owner of `posix`, or briefly by a thread without it */
+    atomic_bool wanted;     /* by that owner, which brief holders must not starve */
     pthread_mutex_t posix;
 };
 
@@ -25,8 +27,25 @@ bool mutex_lock(struct mutex *mutex);
 bool mutex_try_lock(struct mutex *mutex);
 bool mutex_lock_before(struct mutex *mutex, uint64_t deadline);
 
+/* One more in a child than in its parent. A mutex of another generation is new, or inherited. */
+extern unsigned mutex_generation;
+
+/* For holding it a few microseconds at most, as other threads poll meanwhile. The pair costs one
+ * atomic instruction. It fails if the mutex is held, or has never been locked in this process. */
+static inline bool mutex_try_lock_briefly(struct mutex *mutex)
+{
+    return mutex->generation == mutex_generation && !mutex->wanted &&
+           !atomic_exchange(&mutex->held, true);
+}
+
+static inline void mutex_unlock_briefly(struct mutex *mutex)
+{
+    atomic_store_explicit(&mutex->held, false, memory_order_release);
+}
+
 static inline void mutex_unlock(struct mutex *mutex)
 {
+    mutex_unlock_briefly(mutex);
     pthread_mutex_unlock(&mutex->posix);
 }
 

@@ -13,10 +13,7 @@ struct range {
 };
 
 static struct range variables;
-static uintptr_t heap_start = UINTPTR_MAX;
-
-/* glibc's record of the heap's end, which sbrk(0) would take a call to return. */
-extern void *heap_end __asm__("__curbrk");
+atomic_uintptr_t heap_start = UINTPTR_MAX;
 
 static atomic_bool surveyed;
 
@@ -77,23 +74,11 @@ static __attribute__((noinline)) bool is_on_stack(uintptr_t address)
     return holds(stack, here) && holds((struct range){here, stack.end}, address);
 }
 
-static bool is_in_heap_or_variables(uintptr_t address)
-{
-    return holds((struct range){heap_start, (uintptr_t)heap_end}, address) ||
-           holds(variables, address);
-}
-
-static __attribute__((noinline, cold)) bool survey_and_look(uintptr_t address)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, survey);
-    return is_in_heap_or_variables(address) || is_on_stack(address);
-}
-
 bool is_own_memory(const void *pointer)
 {
-    uintptr_t address = (uintptr_t)pointer;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!surveyed)
-        return survey_and_look(address);
-    return is_in_heap_or_variables(address) || is_on_stack(address);
+        pthread_once(&once, survey);
+    uintptr_t address = (uintptr_t)pointer;
+    return is_in_main_heap(pointer) || holds(variables, address) || is_on_stack(address);
 }

@@ -1,4 +1,5 @@
-/* libpumice_blas: BLAS's four GEMM routines, for Fortran and C, on Pumice's public interface.
+/* libpumice_blas: BLAS's four GEMM routines, for Fortran and C, on Pumice's public interface and
+ * its shortcut for small products.
  *
  * A product runs where its arrays are, and has ended when the call returns. */
 #include <pthread.h>
@@ -7,9 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "pumice/detail/cpu_product.h"
 #include "pumice/pumice.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+#define INLINE static inline __attribute__((always_inline))
 #define OPTIONAL __attribute__((weak, visibility("default")))
 
 /* From cblas.h. */
@@ -128,7 +131,7 @@ static __attribute__((noinline)) void run_on_gpu(pumice_queue *queue, pumice_gem
 }
 
 /* If any array is on a GPU the product runs there, on C's by preference. */
-static void run(pumice_gemm_params *p)
+static __attribute__((noinline)) void run(pumice_gemm_params *p)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     bool multiplies = p->k && (*p->alpha != 0 || p->alpha_imaginary != 0);
@@ -167,46 +170,78 @@ static double part_of(const void *scalar, pumice_type type, int part)
                                                     : ((const double *)scalar)[part];
 }
 
-/* It is copied, as compilers clear so large a struct in ways that take as long as a 2 x 2 product.
- * The attribute keeps them from seeing that it is constant. */
-static __attribute__((used)) pumice_gemm_params blank = {sizeof blank};
+/* A call's arguments. What takes them is inlined, so they are never copied, and the type is a
+ * constant. */
+struct call {
+    pumice_type type;
+    pumice_layout layout;
+    enum operation transpose_a, transpose_b;
+    int64_t m, n, k;
+    const void *alpha, *a;
+    int64_t lda;
+    const void *b;
+    int64_t ldb;
+    const void *beta;
+    void *c;
+    int64_t ldc;
+};
 
 static bool spans(int64_t stride, int64_t elements)
 {
     return stride >= 1 && stride >= elements;
 }
 
-/* Multiplies, or gives the position of the first wrong argument in the Fortran routine's list. */
-static int gemm(pumice_type type, pumice_layout layout, enum operation transpose_a,
-                enum operation transpose_b, int64_t m, int64_t n, int64_t k, const void *alpha,
-                const void *a, int64_t lda, const void *b, int64_t ldb, const void *beta, void *c,
-                int64_t ldc)
+/* The position of the first in the Fortran routine's list, or 0. */
+INLINE int wrong_argument(struct call call)
 {
-    bool by_columns = layout == PUMICE_COLUMN_MAJOR;
-    int wrong = transpose_a == NONSENSE                                ? 1
-                : transpose_b == NONSENSE                              ? 2
-                : m < 0                                                ? 3
-                : n < 0                                                ? 4
-                : k < 0                                                ? 5
-                : !spans(lda, by_columns != (bool)transpose_a ? m : k) ? 8
-                : !spans(ldb, by_columns != (bool)transpose_b ? k : n) ? 10
-                : !spans(ldc, by_columns ? m : n)                      ? 13
-                                                                       : 0;
-    if (wrong)
-        return wrong;
-    double real_alpha = part_of(alpha, type, 0);
-    pumice_gemm_params p = blank;
-    p.m = m, p.n = n, p.k = k, p.type = type, p.layout = layout;
-    p.transpose_a = transpose_a, p.transpose_b = transpose_b;
-    p.a = a, p.b = b, p.c = c, p.lda = lda, p.ldb = ldb, p.ldc = ldc;
-    p.alpha = &real_alpha, p.beta = part_of(beta, type, 0);
-    if (has_two_parts(type)) {
-        p.conjugate_a = transpose_a == CONJUGATE_TRANSPOSE;
-        p.conjugate_b = transpose_b == CONJUGATE_TRANSPOSE;
-        p.alpha_imaginary = part_of(alpha, type, 1);
-        p.beta_imaginary = part_of(beta, type, 1);
+    bool by_columns = call.layout == PUMICE_COLUMN_MAJOR;
+    return call.transpose_a == NONSENSE                                               ? 1
+           : call.transpose_b == NONSENSE                                             ? 2
+           : call.m < 0                                                               ? 3
+           : call.n < 0                                                               ? 4
+           : call.k < 0                                                               ? 5
+           : !spans(call.lda, by_columns != (bool)call.transpose_a ? call.m : call.k) ? 8
+           : !spans(call.ldb, by_columns != (bool)call.transpose_b ? call.k : call.n) ? 10
+           : !spans(call.ldc, by_columns ? call.m : call.n)                           ? 13
+                                                                                      : 0;
+}
+
+/* A column-major product is its row-major transpose. */
+INLINE bool take_shortcut(struct call call)
+{
+    bool by_rows = call.layout == PUMICE_ROW_MAJOR;
+    struct cpu_operand a = {call.a, call.type, by_rows != (bool)call.transpose_a, call.lda};
+    struct cpu_operand b = {call.b, call.type, by_rows == (bool)call.transpose_b, call.ldb};
+    return pumice_detail_multiply(
+        &(struct cpu_product){by_rows ? call.m : call.n, by_rows ? call.n : call.m, call.k,
+                              by_rows ? a : b, by_rows ? b : a, call.c, call.ldc,
+                              part_of(call.alpha, call.type, 0), part_of(call.beta, call.type, 0)});
+}
+
+INLINE void take_full_path(struct call call)
+{
+    double alpha = part_of(call.alpha, call.type, 0);
+    pumice_gemm_params p = {sizeof p, call.m, call.n, call.k, call.type, .layout = call.layout};
+    p.transpose_a = call.transpose_a, p.transpose_b = call.transpose_b;
+    p.a = call.a, p.b = call.b, p.c = call.c, p.lda = call.lda, p.ldb = call.ldb, p.ldc = call.ldc;
+    p.alpha = &alpha, p.beta = part_of(call.beta, call.type, 0);
+    if (has_two_parts(call.type)) {
+        p.conjugate_a = call.transpose_a == CONJUGATE_TRANSPOSE;
+        p.conjugate_b = call.transpose_b == CONJUGATE_TRANSPOSE;
+        p.alpha_imaginary = part_of(call.alpha, call.type, 1);
+        p.beta_imaginary = part_of(call.beta, call.type, 1);
     }
     run(&p);
+}
+
+/* Multiplies, or gives the position of the first wrong argument. */
+INLINE int gemm(struct call call)
+{
+    int wrong = wrong_argument(call);
+    if (wrong)
+        return wrong;
+    if (has_two_parts(call.type) || !take_shortcut(call))
+        take_full_path(call);
     return 0;
 }
 
@@ -236,7 +271,7 @@ static void complain(const char *routine, int position)
             position, (int)strcspn(routine, " "), routine);
 }
 
-static void report_fortran(const char *routine, int position)
+static inline void report_fortran(const char *routine, int position)
 {
     if (position && xerbla_)
         xerbla_(routine, &position, strlen(routine));
@@ -256,19 +291,20 @@ static void report_c(const char *routine, int position)
         complain(routine, position);
 }
 
-/* The C routines have the layout in front of the other arguments. */
-static void gemm_from_c(const char *routine, pumice_type type, int layout, int transpose_a,
-                        int transpose_b, int64_t m, int64_t n, int64_t k, const void *alpha,
-                        const void *a, int64_t lda, const void *b, int64_t ldb, const void *beta,
-                        void *c, int64_t ldc)
+/* The C routines have the layout in front of the other arguments. Each branch makes it a constant.
+ */
+INLINE void gemm_from_c(const char *routine, int layout, struct call call)
 {
-    if (layout != CBLAS_ROW_MAJOR && layout != CBLAS_COLUMN_MAJOR) {
+    int wrong = 0;
+    if (layout == CBLAS_ROW_MAJOR) {
+        call.layout = PUMICE_ROW_MAJOR;
+        wrong = gemm(call);
+    } else if (layout == CBLAS_COLUMN_MAJOR) {
+        call.layout = PUMICE_COLUMN_MAJOR;
+        wrong = gemm(call);
+    } else {
         report_c(routine, 1);
-        return;
     }
-    int wrong = gemm(type, layout == CBLAS_ROW_MAJOR ? PUMICE_ROW_MAJOR : PUMICE_COLUMN_MAJOR,
-                     transpose_from_number(transpose_a), transpose_from_number(transpose_b), m, n,
-                     k, alpha, a, lda, b, ldb, beta, c, ldc);
     if (wrong)
         report_c(routine, wrong + 1);
 }
@@ -276,27 +312,30 @@ static void gemm_from_c(const char *routine, pumice_type type, int layout, int t
 /* ---- The routines ---- */
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `scalar` and `integer` are types
-#define FORTRAN_GEMM(name, title, type, integer)                                                   \
-    EXPORTED void name(const char *transpose_a, const char *transpose_b, const integer *m,         \
-                       const integer *n, const integer *k, const void *alpha, const void *a,       \
-                       const integer *lda, const void *b, const integer *ldb, const void *beta,    \
-                       void *c, const integer *ldc)                                                \
-    {                                                                                              \
-        report_fortran(title, gemm(type, PUMICE_COLUMN_MAJOR, transpose_from_letter(transpose_a),  \
-                                   transpose_from_letter(transpose_b), *m, *n, *k, alpha, a, *lda, \
-                                   b, *ldb, beta, c, *ldc));                                       \
+#define FORTRAN_GEMM(name, title, type, integer)                                                 \
+    EXPORTED void name(const char *transpose_a, const char *transpose_b, const integer *m,       \
+                       const integer *n, const integer *k, const void *alpha, const void *a,     \
+                       const integer *lda, const void *b, const integer *ldb, const void *beta,  \
+                       void *c, const integer *ldc)                                              \
+    {                                                                                            \
+        report_fortran(title, gemm((struct call){type, PUMICE_COLUMN_MAJOR,                      \
+                                                 transpose_from_letter(transpose_a),             \
+                                                 transpose_from_letter(transpose_b), *m, *n, *k, \
+                                                 alpha, a, *lda, b, *ldb, beta, c, *ldc}));      \
     }
 
 /* CBLAS passes a real scalar by value, and a complex one by its address. */
 #define ADDRESS_OF(scalar) _Generic((scalar), const void *: (scalar), default: &(scalar))
 
-#define C_GEMM(name, type, scalar, integer)                                                       \
-    EXPORTED void name(int layout, int transpose_a, int transpose_b, integer m, integer n,        \
-                       integer k, scalar alpha, const void *a, integer lda, const void *b,        \
-                       integer ldb, scalar beta, void *c, integer ldc)                            \
-    {                                                                                             \
-        gemm_from_c(#name, type, layout, transpose_a, transpose_b, m, n, k, ADDRESS_OF(alpha), a, \
-                    lda, b, ldb, ADDRESS_OF(beta), c, ldc);                                       \
+#define C_GEMM(name, type, scalar, integer)                                                        \
+    EXPORTED void name(int layout, int op_a, int op_b, integer m, integer n, integer k,            \
+                       scalar alpha, const void *a, integer lda, const void *b, integer ldb,       \
+                       scalar beta, void *c, integer ldc)                                          \
+    {                                                                                              \
+        gemm_from_c(#name, layout,                                                                 \
+                    (struct call){type, .transpose_a = transpose_from_number(op_a),                \
+                                  transpose_from_number(op_b), m, n, k, ADDRESS_OF(alpha), a, lda, \
+                                  b, ldb, ADDRESS_OF(beta), c, ldc});                              \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 

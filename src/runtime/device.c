@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/own_memory.h"
 #include "base/pool.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "base/util.h"
 #include "runtime/builtin.h"
+#include "runtime/owner.h"
 #include "runtime/profiler.h"
 #include "runtime/queue.h"
 #include "runtime/trace.h"
@@ -27,6 +27,8 @@ static struct backend {
     [PUMICE_CUDA] = {"cuda"},
     [PUMICE_HIP] = {"hip"},
 };
+
+atomic_bool gpus_are_open;
 
 /* The child has no other thread, so none is visiting a queue. */
 static void after_fork(void)
@@ -67,6 +69,8 @@ static pumice_status discover(pumice_backend kind)
     }
     backend->devices = devices;
     backend->count = count;
+    if (kind != PUMICE_CPU && count)
+        gpus_are_open = true;
     return PUMICE_OK;
 }
 
@@ -179,12 +183,16 @@ static __attribute__((noinline)) pumice_status ask_drivers(const void *pointer,
     return PUMICE_OK;
 }
 
-/* Looking for a driver takes the loader's lock, and longer than a small product does. */
+/* Looking for a driver takes the loader's lock, and as long as a small product does. */
+bool look_for_host(const void *a, const void *b, const void *c)
+{
+    return (is_own_memory(a) && is_own_memory(b) && is_own_memory(c)) || !gpu_any_driver_runs();
+}
+
 pumice_status pumice_device_of(const void *pointer, pumice_device **device)
 {
     REQUIRE(device);
-    if (!has_devices(PUMICE_CPU) || has_devices(PUMICE_CUDA) || has_devices(PUMICE_HIP) ||
-        !is_own_memory(pointer))
+    if (!has_devices(PUMICE_CPU) || !are_surely_on_host(pointer, pointer, pointer))
         return ask_drivers(pointer, device);
     *device = &backends[PUMICE_CPU].devices[0];
     return PUMICE_OK;

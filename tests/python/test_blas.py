@@ -39,13 +39,17 @@ def test_netlibs_tester_passes_with_the_library_preloaded(tester, settings, rout
     program = next(Path("/usr/lib").glob(f"*/blas/{tester}"), None)
     if not program:
         pytest.skip("Debian's libblas-test is not installed")
-    env = {**preloaded(), "LD_LIBRARY_PATH": str(program.parent), "PUMICE_GEMM_LOG": "log"}
-    report = run(program, input=program.with_name(settings).read_text(), env=env).stdout
-    report += "".join(path.read_text() for path in Path().glob("*.out"))
-    passes = re.findall(rf"{routine} +PASSED THE (.*?) *(?:\(|$)", report, flags=re.M)
-    assert passes[0] == "TESTS OF ERROR-EXITS"
-    assert len(passes) == (3 if "cblas" in routine else 2)  # CBLAS has two layouts
-    assert "***" not in report
+    env = {**preloaded(), "LD_LIBRARY_PATH": str(program.parent)}
+    given = program.with_name(settings).read_text()
+    for log in ({}, {"PUMICE_GEMM_LOG": "log"}):  # with a log, no product takes the shortcut
+        report = run(program, input=given, env=env | log).stdout
+        for path in Path().glob("*.out"):
+            report += path.read_text()
+            path.unlink()
+        passes = re.findall(rf"{routine} +PASSED THE (.*?) *(?:\(|$)", report, flags=re.M)
+        assert passes[0] == "TESTS OF ERROR-EXITS"
+        assert len(passes) == (3 if "cblas" in routine else 2)  # CBLAS has two layouts
+        assert "***" not in report
     assert Path("log").read_text().count(f",{kind},") > 100  # so it was Pumice that computed
 
 

@@ -2,28 +2,12 @@
 #pragma once
 
 #include "kernels/gemm/args.h"
-
-/* An operand without its scales. */
-struct cpu_operand {
-    const void *data;
-    pumice_type type;
-    enum gemm_op op;
-    int64_t stride;
-};
+#include "pumice/detail/cpu_product.h"
 
 GEMM_INLINE int64_t cpu_offset(struct cpu_operand operand, int64_t line, int64_t k)
 {
-    return operand.op == OP_K_MAJOR ? line * operand.stride + k : k * operand.stride + line;
+    return operand.k_major ? line * operand.stride + k : k * operand.stride + line;
 }
-
-/* C = alpha A B + beta C. It is small, since filling it in is much of a tiny product's time. */
-struct cpu_product {
-    int64_t m, n, k;
-    struct cpu_operand a, b;
-    void *c;
-    int64_t ldc;
-    double alpha, beta;
-};
 
 /* Copies `lines` lines of `depth` values into panels: a panel holds a few lines, k by k, in the
  * order that the product reads them. What fills up the last one is of no account, and PACKING_SLACK
@@ -47,8 +31,10 @@ struct cpu_gemm {
     pack_lines *pack_a, *pack_b;
     void (*multiply)(const struct packed_product *); /* C = alpha A B + beta C */
     /* The same, from A and B where they lie, and with the same bits. B must be MN-major for the
-     * first. For the second it is K-major, and k is at most `deepest_turned`. k is not 0. */
+     * first. For the second it is K-major, and k is at most `deepest_turned`. No size is 0. */
     product_loop *multiply_in_place, *multiply_turned;
+    /* The same for any B, which passes through `room`: an aligned space for two of its panels. */
+    void (*multiply_copied)(const struct cpu_product *, void *room);
     /* The same for one row, where A and B may be halves. If B is K-major A must be too, and then
      * the bits differ. */
     product_loop *multiply_row;

@@ -4,5 +4,6 @@ typedef float real;
 #include "kernels/gemm/cpu/loops.h"
 
 const struct cpu_gemm FOR_THIS_ISA(sgemm) = {
-    ROWS,     COLUMNS,           DEEPEST_TURNED,  pack_a,       pack_b,
-    multiply, multiply_in_place, multiply_turned, multiply_row, finish_row};
+    ROWS,      COLUMNS,           DEEPEST_TURNED,  pack_a,          pack_b,
+    multiply,  multiply_in_place, multiply_turned, multiply_copied, multiply_row,
+    finish_row};

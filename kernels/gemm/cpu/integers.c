@@ -80,7 +80,7 @@ SIMD_INLINE void make_words(uint32_t *restrict to, int64_t stride, struct slice 
 {
     const int8_t *restrict from = slice.values.data;
     int64_t step = slice.values.stride, k = 0;
-    if (slice.values.op == OP_K_MAJOR) {
+    if (slice.values.k_major) {
         for (int64_t line = 0; line < slice.lines; line++)
             words_of_line(to + line * stride, from + line * step, slice.depth, WORD_DEPTH, offset);
         return;
@@ -213,7 +213,7 @@ SIMD_INLINE void add_rows(uint32_t *restrict sums, const int16_t *x, struct slic
 
 static void add_row(void *sums, const void *x, const struct slice *b)
 {
-    if (b->values.op == OP_K_MAJOR) {
+    if (b->values.k_major) {
         for (int64_t line = 0; line < b->lines; line += RUNS)
             dot_lines(sums, x, *b, line);
         return;

@@ -10,61 +10,83 @@
 /* Under SIMD_COMPACT too, since sanitizers would check every use of an accumulator in memory. */
 #define ALWAYS_UNROLL _Pragma("GCC unroll 32")
 
-static __attribute__((noinline)) void multiply_tile(int64_t depth, const real *a, const vector *b,
-                                                    real *c, int64_t ldc, const real scale[2])
+/* `rows` and `vectors` are constants: the part of a tile that is computed. The first `used_rows`
+ * and `used_columns` of it lie in C. */
+GEMM_INLINE void multiply_tile(const struct packed_product *product, const real *a, const vector *b,
+                               real *c, int rows, int vectors, int used_rows, int used_columns)
 {
+    int64_t ldc = product->ldc, depth = product->depth;
     vector accumulators[ROWS][2];
     ALWAYS_UNROLL
-    for (int row = 0; row < ROWS; row++) {
+    for (int row = 0; row < rows; row++) {
         accumulators[row][0] = accumulators[row][1] = (vector){0};
-        __builtin_prefetch(c + row * ldc, 1);
-        __builtin_prefetch(c + row * ldc + COLUMNS - 1, 1);
+        uintptr_t line = (uintptr_t)c + (uintptr_t)(row * ldc) * sizeof(real);
+        __builtin_prefetch((const void *)line, 1);
+        __builtin_prefetch((const real *)line + used_columns - 1, 1);
     }
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2)
     {
         ALWAYS_UNROLL
-        for (int row = 0; row < ROWS; row++) {
-            accumulators[row][0] += a[row] * b[0];
-            accumulators[row][1] += a[row] * b[1];
-        }
+        for (int i = 0; i < rows * vectors; i++)
+            accumulators[i / vectors][i % vectors] += a[i / vectors] * b[i % vectors];
     }
-    real alpha = scale[0], beta = scale[1];
+    real alpha = (real)product->alpha, beta = (real)product->beta;
+    bool adds = product->beta != 0;
     ALWAYS_UNROLL
-    for (int i = 0; i < 2 * ROWS; i++) {
-        unaligned_vector *to = (unaligned_vector *)(c + i / 2 * ldc) + i % 2;
-        vector old = beta == 0 ? (vector){0} : rounded(*to * beta);
-        *to = rounded(accumulators[i / 2][i % 2] * alpha) + old;
+    for (int i = 0; i < rows * vectors; i++) {
+        int row = i / vectors, left = i % vectors * WIDTH;
+        int some = i % vectors == vectors - 1 ? used_columns % WIDTH : 0;
+        if (row >= used_rows)
+            break;
+        real *to = c + row * ldc + left;
+        store_vector(to, some,
+                     scale_sums(accumulators[row][i % vectors], alpha, adds, beta, to, some));
     }
 }
 
-/* A tile at C's edge goes through a whole one, so it is rounded just as the others are. */
-static void multiply_edge(const struct packed_product *product, const real *a, const vector *b,
-                          real *c, int64_t rows, int64_t columns, const real scale[2])
+static __attribute__((noinline)) void multiply_whole_tile(const struct packed_product *product,
+                                                          const real *a, const vector *b, real *c)
 {
-    real tile[ROWS][COLUMNS] = {0};
-    size_t row_bytes = (size_t)columns * sizeof(real);
-    for (int64_t row = 0; row < rows && scale[1] != 0; row++)
-        memcpy(tile[row], c + row * product->ldc, row_bytes);
-    multiply_tile(product->depth, a, b, (real *)tile, COLUMNS, scale);
-    for (int64_t row = 0; row < rows; row++)
-        memcpy(c + row * product->ldc, tile[row], row_bytes);
+    multiply_tile(product, a, b, c, ROWS, 2, ROWS, COLUMNS);
+}
+
+GEMM_INLINE void multiply_edge_of(const struct packed_product *product, const real *a,
+                                  const vector *b, real *c, int vectors, int rows, int columns)
+{
+    enum { THIRD = ROWS / 3 };
+    if (rows <= THIRD)
+        multiply_tile(product, a, b, c, THIRD, vectors, rows, columns);
+    else if (rows <= 2 * THIRD)
+        multiply_tile(product, a, b, c, 2 * THIRD, vectors, rows, columns);
+    else
+        multiply_tile(product, a, b, c, ROWS, vectors, rows, columns);
+}
+
+/* A tile at C's edge is no larger than it must be, to the next vector and third of the rows. */
+static __attribute__((noinline)) void multiply_edge(const struct packed_product *product,
+                                                    const real *a, const vector *b, real *c,
+                                                    int rows, int columns)
+{
+    if (columns <= WIDTH)
+        multiply_edge_of(product, a, b, c, 1, rows, columns);
+    else
+        multiply_edge_of(product, a, b, c, 2, rows, columns);
 }
 
 /* A panel of A stays in the first-level cache while B's panels stream past from the second. */
 static void multiply(const struct packed_product *product)
 {
-    const real scale[2] = {(real)product->alpha, (real)product->beta};
     for (int64_t row = 0; row < product->m; row += ROWS) {
         const real *a = (const real *)product->a + row * product->depth;
-        int64_t rows = product->m - row < ROWS ? product->m - row : ROWS;
+        int rows = product->m - row < ROWS ? (int)(product->m - row) : ROWS;
         for (int64_t column = 0; column < product->n; column += COLUMNS) {
             const vector *b = (const vector *)product->b + column / WIDTH * product->depth;
             real *c = (real *)product->c + row * product->ldc + column;
-            int64_t columns = product->n - column < COLUMNS ? product->n - column : COLUMNS;
+            int columns = product->n - column < COLUMNS ? (int)(product->n - column) : COLUMNS;
             if (rows == ROWS && columns == COLUMNS)
-                multiply_tile(product->depth, a, b, c, product->ldc, scale);
+                multiply_whole_tile(product, a, b, c);
             else
-                multiply_edge(product, a, b, c, rows, columns, scale);
+                multiply_edge(product, a, b, c, rows, columns);
         }
     }
 }

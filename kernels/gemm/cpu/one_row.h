@@ -91,16 +91,16 @@ SIMD_INLINE void add_all_rows(const struct cpu_product *product, pumice_type typ
         for (int i = 0; i < columns; i += WIDTH) {
             real *c = (real *)product->c + left + i;
             int some = columns - i < WIDTH ? columns - i : 0;
-            vector old = product->beta == 0 ? (vector){0}
-                                            : rounded(load_vector(c, some) * (real)product->beta);
-            store_vector(c, some, rounded(sums[i / WIDTH] * (real)product->alpha) + old);
+            store_vector(c, some,
+                         scale_sums(sums[i / WIDTH], (real)product->alpha, product->beta != 0,
+                                    (real)product->beta, c, some));
         }
     }
 }
 
 SIMD_INLINE void multiply_row_of(const struct cpu_product *product, pumice_type type)
 {
-    if (product->b.op == OP_K_MAJOR)
+    if (product->b.k_major)
         dot_all_lines(product, type);
     else
         add_all_rows(product, type);

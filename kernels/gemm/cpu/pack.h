@@ -43,7 +43,7 @@ SIMD_INLINE void pack(real *panels, int width, struct cpu_operand operand, int64
                       int64_t depth)
 {
     const real *from = operand.data;
-    if (operand.op == OP_MN_MAJOR) {
+    if (!operand.k_major) {
         pack_from_rows(panels, width, from, operand.stride, lines, depth);
         return;
     }

@@ -41,20 +41,30 @@ SIMD_INLINE floats interleave(floats a, floats b, int bytes, bool high)
 #endif
 }
 
-/* Gives the WIDTH lines' values at k, k + 1 and so on, as PIECE vectors. */
-SIMD_INLINE void turn_piece(vector turned[4], const real *const *lines, int64_t k)
+/* Transposes each square that PIECE vectors make of their pieces. */
+SIMD_INLINE void turn_squares(vector turned[4], const floats *rows)
 {
-    floats a = load_pieces(lines, k), b = load_pieces(lines + 1, k);
+    floats a = rows[0], b = rows[1];
     if (PIECE == 2) {
         turned[0] = (vector)interleave(a, b, 8, false);
         turned[1] = (vector)interleave(a, b, 8, true);
         return;
     }
-    floats c = load_pieces(lines + PIECE - 2, k), d = load_pieces(lines + PIECE - 1, k);
+    floats c = rows[PIECE - 2], d = rows[PIECE - 1];
     SIMD_UNROLL
     for (int i = 0; i < 4; i++)
         turned[i] =
             (vector)interleave(interleave(a, b, 4, i / 2), interleave(c, d, 4, i / 2), 8, i % 2);
+}
+
+/* Gives the WIDTH lines' values at k, k + 1 and so on, as PIECE vectors. */
+SIMD_INLINE void turn_piece(vector turned[4], const real *const *lines, int64_t k)
+{
+    floats rows[PIECE];
+    SIMD_UNROLL
+    for (int i = 0; i < PIECE; i++)
+        rows[i] = load_pieces(lines + i, k);
+    turn_squares(turned, rows);
 }
 
 /* Writes a vector for each k, `step` values apart and in order of k. Where there are fewer than

@@ -82,6 +82,28 @@ SIMD_INLINE void store_vector(real *to, int some, vector values)
 #endif
 }
 
+/* Adding 0 turns -0 into 0. If the compiler chose whether to fuse the two, a product that
+ * underflows could have another sign in each loop. */
+SIMD_INLINE vector product_plus_zero(vector values, real factor)
+{
+#if defined(PUMICE_ISA_AVX512)
+    if (sizeof(real) == sizeof(float))
+        return (vector)_mm512_fmadd_ps((__m512)values, _mm512_set1_ps((float)factor), (__m512){0});
+    return (vector)_mm512_fmadd_pd((__m512d)values, _mm512_set1_pd(factor), (__m512d){0});
+#else
+    return rounded(values * factor) + (vector){0};
+#endif
+}
+
+/* alpha `sums` + beta C, where `c` and `some` are as for load_vector. `adds` is beta != 0. */
+SIMD_INLINE vector scale_sums(vector sums, real alpha, bool adds, real beta, const real *c,
+                              int some)
+{
+    if (!adds)
+        return product_plus_zero(sums, alpha);
+    return rounded(sums * alpha) + rounded(load_vector(c, some) * beta);
+}
+
 /* The same as load_vector, from `at` elements into an array of `type`. */
 SIMD_INLINE vector load_widened(const void *array, pumice_type type, int64_t at, int some)
 {

@@ -80,7 +80,7 @@ SIMD_INLINE void widen_run(float *to, const char *from, pumice_type type, int64_
 
 SIMD_INLINE void widen_type(float *to, int64_t stride, const struct slice *slice, pumice_type type)
 {
-    if (slice->values.op == OP_K_MAJOR) {
+    if (slice->values.k_major) {
         for (int64_t line = 0; line < slice->lines; line++)
             for (int64_t k = 0; k < slice->depth; k += SCALE_BLOCK)
                 widen_run(to + line * stride + k, address_of(slice, type, line, k), type,
@@ -173,7 +173,7 @@ SIMD_INLINE void add_rows(float *restrict sums, const float *factors, const floa
 SIMD_INLINE void add_row_of(float *sums, const float *x, const struct slice *b, pumice_type type)
 {
     enum { STRIP = 2048 }; /* its sums and factors stay in the first-level cache */
-    if (b->values.op == OP_K_MAJOR) {
+    if (b->values.k_major) {
         for (int64_t line = 0; line < b->lines; line += RUNS)
             dot_lines(sums, x, b, type, line);
         return;

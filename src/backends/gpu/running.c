@@ -18,11 +18,18 @@ struct probe {
 static struct probe probes[] = {[PUMICE_CUDA] = {&cuda_driver, "cuDeviceGetCount"},
                                 [PUMICE_HIP] = {&hip_driver, "hsa_system_get_info"}};
 
-static int count_loads(struct dl_phdr_info *first, size_t size, void *loads)
+static int read_loads(struct dl_phdr_info *first, size_t size, void *loads)
 {
     (void)size;
     *(unsigned long long *)loads = first->dlpi_adds;
     return 1;
+}
+
+static unsigned long long count_loads(void)
+{
+    unsigned long long loads = 0;
+    dl_iterate_phdr(read_loads, &loads);
+    return loads;
 }
 
 /* A library that has the symbol stays open, so that the function lasts. */
@@ -39,8 +46,7 @@ static void *find_in_loaded(const char *name, const char *symbol)
 /* Looking searches the disk, so it is done again only after the process has loaded something. */
 static void *find_probe(struct probe *probe)
 {
-    unsigned long long loads = 0;
-    dl_iterate_phdr(count_loads, &loads);
+    unsigned long long loads = count_loads();
     if (loads == probe->looked_at)
         return probe->function;
     const char *chosen[] = {setting_text(probe->driver->library_setting), NULL};
@@ -66,6 +72,17 @@ bool gpu_driver_runs(pumice_backend backend)
     if (backend == PUMICE_CUDA)
         return ((int (*)(int *))function)(&answer) == 0;
     return ((int (*)(int, void *))function)(HSA_SYSTEM_VERSION, &answer) == 0;
+}
+
+/* In a process with neither driver, this takes the loader's lock only once. */
+bool gpu_any_driver_runs(void)
+{
+    unsigned long long loads = count_loads();
+    for (pumice_backend backend = PUMICE_CUDA; backend <= PUMICE_HIP; backend++)
+        if ((probes[backend].looked_at != loads || probes[backend].function) &&
+            gpu_driver_runs(backend))
+            return true;
+    return false;
 }
 
 int gpu_owner(pumice_backend backend, const void *pointer)

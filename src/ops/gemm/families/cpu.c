@@ -84,7 +84,9 @@ static product_loop *loop_if_small(const struct gemm_call *call)
     const struct cpu_gemm *loops = cpu_loops(call->work.first.a.type, call->kernel->info.isa);
     if (cpu_goes_by_rows(args, call->invariant))
         return is_k_major(args->b) || args->k <= MOST_DEPTH ? loops->multiply_row : NULL;
-    return is_half(args->a.type) ? NULL : cpu_in_place_loop(loops, args, args->m, args->n, args->k);
+    if (is_half(args->a.type) || args->k > MOST_DEPTH || !cpu_goes_unpacked(args, args->m, args->n))
+        return NULL;
+    return cpu_loop_without_room(loops, args, args->m, args->k);
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)

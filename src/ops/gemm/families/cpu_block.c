@@ -11,7 +11,7 @@ static struct cpu_operand slice_of(const struct job *job, const struct block *bl
     int64_t bytes = pumice_type_bytes(operand.type);
     const char *start = (const char *)operand.data + operand_offset(operand, line, k) * bytes;
     if (!is_half(operand.type) || block->by_rows)
-        return (struct cpu_operand){start, operand.type, operand.op, operand.stride};
+        return (struct cpu_operand){start, operand.type, is_k_major(operand), operand.stride};
     float *widened = room;
     int64_t rows = is_k_major(operand) ? lines : depth,
             columns = is_k_major(operand) ? depth : lines;
@@ -19,7 +19,7 @@ static struct cpu_operand slice_of(const struct job *job, const struct block *bl
     for (int64_t row = 0; row < rows; row += together)
         job->convert(widened + row * columns, PUMICE_F32, start + row * operand.stride * bytes,
                      operand.type, together * columns);
-    return (struct cpu_operand){widened, PUMICE_F32, operand.op, columns};
+    return (struct cpu_operand){widened, PUMICE_F32, is_k_major(operand), columns};
 }
 
 /* Adds one slice's products to the block. The first slice applies beta, even if it is empty. */
@@ -28,16 +28,24 @@ static void add_slice(const struct job *job, const struct block *block, int64_t 
     const gemm_args *args = &block->args;
     char *a = block->workspace, *b = a + job->b_at, *widened = a + job->widened_at;
     bool has_room = !is_half(args->a.type) || block->columns <= job->strip_columns;
-    product_loop *loop =
-        block->by_rows ? job->loops->multiply_row
-        : has_room     ? cpu_in_place_loop(job->loops, args, block->rows, block->columns, depth)
-                       : NULL;
-    if (loop) {
-        loop(&(struct cpu_product){
-            block->rows, block->columns, depth,
+    if (block->by_rows || (has_room && cpu_goes_unpacked(args, block->rows, block->columns))) {
+        struct cpu_product product = {
+            block->rows,
+            block->columns,
+            depth,
             slice_of(job, block, a, args->a, block->top, block->rows, k, depth),
             slice_of(job, block, widened, args->b, block->left, block->columns, k, depth),
-            block->accumulators, block->accumulator_stride, args->alpha, k ? 1 : args->beta});
+            block->accumulators,
+            block->accumulator_stride,
+            args->alpha,
+            k ? 1 : args->beta};
+        product_loop *loop = block->by_rows
+                                 ? job->loops->multiply_row
+                                 : cpu_loop_without_room(job->loops, args, block->rows, depth);
+        if (loop)
+            loop(&product);
+        else
+            job->loops->multiply_copied(&product, b);
         return;
     }
     if (depth)

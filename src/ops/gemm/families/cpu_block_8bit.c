@@ -29,13 +29,13 @@ static float *sums_of(const struct job *job, const struct block *block, int64_t 
 /* Gives a row's slice as the loops want it. If it is MN-major it is gathered first, into `room`. */
 static void make_row(const struct job *job, void *row, char *room, struct slice slice)
 {
-    if (slice.values.op == OP_MN_MAJOR) {
+    if (!slice.values.k_major) {
         size_t bytes = (size_t)pumice_type_bytes(slice.values.type);
         for (size_t k = 0; k < (size_t)slice.depth; k++)
             memcpy(room + k * bytes,
                    (const char *)slice.values.data + k * (size_t)slice.values.stride * bytes,
                    bytes);
-        slice.values.data = room, slice.values.op = OP_K_MAJOR;
+        slice.values.data = room, slice.values.k_major = true;
     }
     (job->integers ? job->integers->words_of_row : job->widened->widen)(row, 0, &slice);
 }
@@ -83,8 +83,9 @@ static void pack(const struct job *job, const struct block *block, bool is_a, in
         struct slice slice = slice_of(operand, line + done, MIN(piece, lines - done), k, depth);
         make_words(room, stride, &slice);
         (is_a ? job->loops->pack_a : job->loops->pack_b)(
-            panels + done * words, (struct cpu_operand){room, PUMICE_F32, operand.op, stride},
-            slice.lines, words);
+            panels + done * words,
+            (struct cpu_operand){room, PUMICE_F32, is_k_major(operand), stride}, slice.lines,
+            words);
     }
 }
 

@@ -2,7 +2,7 @@
  *
  * C is cut into blocks, and a thread does a block by itself, packing its own slices of A and B.
  * That packs more than a shared scheme would, but no thread ever waits for another, and the result
- * does not depend on their number. Small blocks and single rows are not packed at all. */
+ * does not depend on their number. Blocks that fit the caches, and single rows, are not packed. */
 #pragma once
 
 #include "kernels/gemm/cpu/eight_bit.h"
@@ -49,7 +49,7 @@ struct block {
 
 static inline struct cpu_operand without_scale(struct gemm_operand operand)
 {
-    return (struct cpu_operand){operand.data, operand.type, operand.op, operand.stride};
+    return (struct cpu_operand){operand.data, operand.type, is_k_major(operand), operand.stride};
 }
 
 static inline char *c_row(const struct block *block, int64_t row)
@@ -67,9 +67,12 @@ int cpu_threads(const struct gemm_call *call);
 int64_t cpu_items_per_task(const struct gemm_call *call);
 bool cpu_goes_by_rows(const gemm_args *args, bool invariant);
 
-/* The loop for a part of a product that is not worth packing, or NULL. */
-product_loop *cpu_in_place_loop(const struct cpu_gemm *loops, const gemm_args *args, int64_t rows,
-                                int64_t columns, int64_t depth);
+/* Whether a block of that size is best multiplied with A where it lies. */
+bool cpu_goes_unpacked(const gemm_args *args, int64_t rows, int64_t columns);
+
+/* The loop for a slice of such a block, or NULL if B is to be copied into the workspace. */
+product_loop *cpu_loop_without_room(const struct cpu_gemm *loops, const gemm_args *args,
+                                    int64_t rows, int64_t depth);
 
 /* The length of equal pieces of `total`: at least `pieces` of them, and none much over `longest`.
  */

@@ -10,7 +10,6 @@ enum {
     PRODUCTS_PER_TASK = 1 << 16, /* fewer multiplications are not worth taking from the pool */
     ITEM_COST = 256,             /* of starting on a product, in multiplications */
     FEW_ROWS = 12,
-    SMALL_BLOCK_BYTES = 64 * 1024,
 };
 
 #if defined(__x86_64__)
@@ -105,24 +104,41 @@ static void lay_out_workspace(struct job *job)
                    : is_half(args->a.type) ? widened * job->real_bytes
                                            : 0;
     job->b_at = round_up(job->block_rows * line_bytes + PACKING_SLACK, 256);
-    job->widened_at = job->b_at + round_up(job->strip_columns * line_bytes, 256);
+    int64_t lines_of_b = MAX(job->strip_columns, 2 * (int64_t)job->loops->panel_columns);
+    job->widened_at = job->b_at + round_up(lines_of_b * line_bytes, 256);
     job->accumulators_at = job->widened_at + round_up(room, 256);
     int64_t accumulators =
         job->widened || is_half(args->c_type) ? job->block_rows * job->block_columns : 0;
     job->thread_bytes = job->accumulators_at + round_up(accumulators * job->real_bytes, 256);
 }
 
-/* Packing is repaid by many uses of each value. */
-product_loop *cpu_in_place_loop(const struct cpu_gemm *loops, const gemm_args *args, int64_t rows,
-                                int64_t columns, int64_t depth)
+static int64_t real_bytes(const gemm_args *args)
 {
-    int64_t bytes = args->a.type == PUMICE_F64 ? 8 : 4;
-    if (!depth || depth > MOST_DEPTH ||
-        (rows > FEW_ROWS && rows * columns * bytes > SMALL_BLOCK_BYTES))
-        return NULL;
-    if (!is_k_major(args->b))
-        return loops->multiply_in_place;
-    return depth <= loops->deepest_turned ? loops->multiply_turned : NULL;
+    return args->a.type == PUMICE_F64 ? 8 : 4;
+}
+
+/* Packing is repaid by many uses of each value, and by operands that would otherwise come from
+ * beyond the second cache for each use. A K-major A is read in long runs, and so may be larger. C
+ * is both read and written. */
+bool cpu_goes_unpacked(const gemm_args *args, int64_t rows, int64_t columns)
+{
+    double values = (double)(rows + columns) * (double)args->k + 2.0 * (double)(rows * columns);
+    double caches = values * (double)real_bytes(args) / (double)second_cache_bytes();
+    return args->k && (rows <= FEW_ROWS || caches <= (is_k_major(args->a) ? 3 : 2));
+}
+
+/* A strip of B falls out of the first cache if it is deep, or if its rows all map to a few sets.
+ * Enough rows of A then repay a dense copy of it. */
+product_loop *cpu_loop_without_room(const struct cpu_gemm *loops, const gemm_args *args,
+                                    int64_t rows, int64_t depth)
+{
+    enum { DENSE_BYTES = 512, CACHED_DEPTH = 128, MANY_ROWS = 64 };
+    if (is_k_major(args->b))
+        return depth <= loops->deepest_turned ? loops->multiply_turned : NULL;
+    int64_t pitch = args->b.stride * real_bytes(args);
+    bool conflicts = pitch % DENSE_BYTES == 0 && rows >= 2 * (int64_t)FEW_ROWS;
+    bool is_deep = depth > CACHED_DEPTH && rows >= MANY_ROWS;
+    return pitch > DENSE_BYTES && (conflicts || is_deep) ? NULL : loops->multiply_in_place;
 }
 
 /* A short row's sums are better kept in registers. */
