@@ -1,6 +1,7 @@
 """Reading AMD's code objects: their kernels' resources, and the instructions of their loops."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ KINDS = {
     "branch": r"s_c?branch",
     "scalar": r"s_",
 }
+KIND_PATTERN = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in KINDS.items()))
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Instruction:
 
     @property
     def kind(self):
-        return next(kind for kind, pattern in KINDS.items() if re.match(pattern, self.text))
+        return KIND_PATTERN.match(self.text).lastgroup
 
 
 def instructions_of(code):
@@ -50,11 +52,12 @@ def instructions_of(code):
 def steady_loops(code):
     """The kinds of instruction in each innermost loop that both loads and multiplies."""
     instructions = instructions_of(code)
+    addresses = [instruction.address for instruction in instructions]
+    all_kinds = [instruction.kind for instruction in instructions]
     loops = {}
-    for last in instructions:
+    for end, last in enumerate(instructions, start=1):
         if last.target is not None and last.target <= last.address:
-            body = (i for i in instructions if last.target <= i.address <= last.address)
-            kinds = Counter(instruction.kind for instruction in body)
+            kinds = Counter(all_kinds[bisect_left(addresses, last.target) : end])
             if kinds["wide_load"] and (kinds["matrix"] or kinds["paired_fma"]):
                 loops[last.target, last.address] = kinds
     return [
@@ -66,8 +69,19 @@ def steady_loops(code):
 
 def kernel_facts(code):
     """What each kernel's metadata says of it, by its name."""
-    Path("code").write_bytes(code)
-    notes = run(llvm("llvm-readelf"), "--notes", "code").stdout
+    return facts_of_each([code])[code]
+
+
+def facts_of_each(codes):
+    """kernel_facts of many code objects, from one run of the tool, which is slow to start."""
+    files = {code: f"code{number}" for number, code in enumerate(codes)}
+    for code, file in files.items():
+        Path(file).write_bytes(code)
+    notes = run(llvm("llvm-readelf"), "--notes", *files.values()).stdout
+    return dict(zip(files, map(read_notes, notes.split("amdhsa.kernels:")[1:]), strict=True))
+
+
+def read_notes(notes):
     kernels = re.split(r"^  - ", notes.split("amdhsa.target")[0], flags=re.M)[1:]
     facts = [dict(re.findall(r"\.(\w+):\s+(\S+)$", kernel, flags=re.M)) for kernel in kernels]
     return {one["name"]: one for one in facts}

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from amd_code import kernel_facts
+from amd_code import facts_of_each
 from support import BUILD, built_targets, bundle_images, llvm, run
 
 GPU_TARGETS = [target for target in built_targets() if not target.startswith("cpu")]
@@ -36,7 +36,12 @@ def without_copies(images):
     return images
 
 
-facts_of = cache(kernel_facts)
+@pytest.fixture(scope="module")
+def facts_of(modules, tmp_path_factory):
+    codes = {images[t] for images in modules.values() for t in AMD_TARGETS if t in images}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("codes"))
+        return facts_of_each(codes)
 
 
 @cache
@@ -104,14 +109,14 @@ def test_built_in_kernels_keep_their_wide_accesses(modules, target):
 
 
 @pytest.mark.parametrize("target", AMD_TARGETS)
-def test_no_kernel_uses_scratch_or_passes_the_chips_limits(modules, target):
+def test_no_kernel_uses_scratch_or_passes_the_chips_limits(modules, facts_of, target):
     most_registers = 512 if re.match("gfx9(0a|4|5|-4)", target) else 256
     checked = 0
     for module, images in modules.items():
         if target not in images:
             continue
         assert images[target][8] + 2 == (6 if "generic" in target else 5)  # the object's version
-        for facts in facts_of(images[target]).values():
+        for facts in facts_of[images[target]].values():
             where = (module, facts["name"])
             assert facts["private_segment_fixed_size"] == "0", where
             assert facts["uses_dynamic_stack"] == "false", where
