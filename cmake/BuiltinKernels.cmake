@@ -9,8 +9,10 @@ set(kernel_options -I${PROJECT_SOURCE_DIR} --jobs=1 --flag=-Wall --flag=-Wextra 
 if(PUMICE_SANITIZE MATCHES "address|undefined")
   set(sanitizes_kernels ON)
   list(JOIN pumice_sanitizer_flags " " joined)
-  # With every call inlined, instrumented kernels take five times as long to compile.
-  list(APPEND kernel_options "--cpu-flags=${joined} -Dalways_inline=unused -Wno-pass-failed")
+  # With every call inlined, instrumented kernels take five times as long to compile. Unrolling and
+  # -O2 take half as long again, and they run no faster for it.
+  set(lightly "-Dalways_inline=unused -O1 -fno-unroll-loops -mllvm -pragma-unroll-threshold=0")
+  list(APPEND kernel_options "--cpu-flags=${joined} ${lightly} -Wno-pass-failed")
 endif()
 
 # own_kernels(OUTPUT SOURCE EARLIER RUNS_ON_CPU option... DEPENDS file...)
