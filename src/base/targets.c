@@ -119,8 +119,9 @@ static bool same_processor(const char *id, const char *other)
 
 const struct target *target_find(const char *id)
 {
+    size_t length = name_length(id);
     for (int i = 0; i < target_count; i++)
-        if (same_processor(id, targets[i].name))
+        if (strncmp(id, targets[i].name, length) == 0 && !targets[i].name[length])
             return &targets[i];
     return NULL;
 }
