@@ -34,6 +34,13 @@ add_cpu_kernels(generic)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -DPUMICE_ISA_AVX2 -mavx2 -mfma -mf16c)
   set(avx512 -DPUMICE_ISA_AVX512 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  if(PUMICE_SANITIZE) # such a build is for tests on this machine, so what it cannot run need only link
+    include(CheckCSourceRuns)
+    check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"avx512bw\"); }" RUNS_AVX512)
+    if(NOT RUNS_AVX512)
+      list(APPEND avx512 -O0 -fno-sanitize=all)
+    endif()
+  endif()
   add_cpu_kernels(avx2 ${avx2})
   add_cpu_kernels(avx512 ${avx512})
   set(cpu_kernel_sources kernels/gemm/cpu/integers.c) # only this gains by VNNI
