@@ -31,8 +31,8 @@ typedef struct pumice_contract_params {
     double beta;
     pumice_precision precision;
 
-    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
-     */
+    /* NULL, to use the queue's scratch, or device memory of at least the size that the plan gives,
+     * aligned to 256 bytes. */
     void *workspace;
     uint64_t workspace_bytes;
 
@@ -43,10 +43,12 @@ typedef struct pumice_contract_params {
     double alpha_imaginary, beta_imaginary;
 } pumice_contract_params;
 
-/* Enqueues the contraction. An index that only one operand has is summed first. What is left runs
- * as one batch of matrix products or, if it is none, element by element. Those first sums, and
- * tensors whose strides do not make them such a batch, go through the workspace. To capture the
- * call, give it one, or run it first. */
+/* Enqueues the contraction. An index that is in only one operand, and not in the result, is summed
+ * first. What is left runs as one batch of matrix products or, if it is not a matrix product,
+ * element by element.
+ *
+ * The workspace holds those first sums, and copies of any tensors whose strides do not suit such a
+ * batch. To capture the call in a graph, pass a workspace, or run the call once beforehand. */
 PUMICE_API pumice_status pumice_contract(pumice_queue *queue, const pumice_contract_params *params);
 
 /* As pumice_gemm_plan. The reason also names the tensors that are copied or summed first. */

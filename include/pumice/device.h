@@ -15,11 +15,12 @@ typedef enum pumice_backend { PUMICE_CPU = 1, PUMICE_CUDA = 2, PUMICE_HIP = 3 } 
  * PUMICE_NO_DEVICE, and the message says why. */
 PUMICE_API pumice_status pumice_device_count(pumice_backend backend, int *count);
 
-/* Opens "cpu", "cuda:N" or "hip:N". Only the driver named is started, and a device that cannot be
- * had is an error, never replaced by another.
+/* Opens "cpu", "cuda:N" or "hip:N". Only that device's driver is started. If the device cannot be
+ * opened, the call fails, and does not fall back on another.
  *
- * NULL stands for $PUMICE_DEVICE or, without it, the best device that this build has kernels for:
- * discrete GPUs, then integrated ones, each by compute units, then the CPU.
+ * NULL stands for $PUMICE_DEVICE or, without it, the best device that this build has kernels for.
+ * Discrete GPUs come first, then integrated ones, and then the CPU. Among GPUs of one kind, that
+ * with the most compute units wins.
  *
  * "cpu:wave32" and "cpu:wave64" run the portable GPU kernels on the CPU, slowly, for testing.
  *
@@ -27,7 +28,7 @@ PUMICE_API pumice_status pumice_device_count(pumice_backend backend, int *count)
 PUMICE_API pumice_status pumice_device_open(const char *name, pumice_device **device);
 
 /* Gives the GPU whose device or managed memory holds `pointer`, or else the CPU. It starts no
- * driver: one that the process has not started owns no memory. */
+ * driver, since one that the process has not started cannot own the memory. */
 PUMICE_API pumice_status pumice_device_of(const void *pointer, pumice_device **device);
 
 typedef struct pumice_device_info {
@@ -42,7 +43,7 @@ typedef struct pumice_device_info {
     bool integrated; /* the device's memory is the host's */
 } pumice_device_info;
 
-/* The strings last as long as the process. */
+/* Fills in `info`, whose strings last as long as the process. */
 PUMICE_API pumice_status pumice_device_describe(const pumice_device *device,
                                                 pumice_device_info *info);
 

@@ -10,13 +10,14 @@
  * in every mode. */
 typedef enum pumice_pooling {
     PUMICE_POOL_SUM = 0,
-    PUMICE_POOL_MEAN = 1, /* the sum over the number of rows in it */
+    PUMICE_POOL_MEAN = 1, /* the sum, divided by the number of rows in it */
     PUMICE_POOL_MAX = 2,  /* by column; as in PyTorch, only a greater value replaces the first */
     PUMICE_POOL_NONE = 3, /* one output row for each index; the tables must be equally wide */
 } pumice_pooling;
 
-/* A row's gradient g is summed, in fp32, over all its uses, and applied once. Rows that are not
- * used do not change, nor does their state. All state starts as zeros.
+/* The optimizers of pumice_embed_backward. Below, w is a row, and g is its gradient, which is
+ * summed in fp32 over all the row's uses and applied once. Rows that are not used do not change,
+ * nor does their state. All state starts as zeros.
  *
  * For Adagrad, m is the table's `optimizer_state`. Adam's m and v are its `exp_avg` and
  * `exp_avg_sq`, and t is its `step`, which every update of the table advances first:
@@ -25,9 +26,9 @@ typedef enum pumice_pooling {
  *     v = beta2 v + (1 - beta2) g^2
  *     w -= rate (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + epsilon)
  *
- * An f16 or bf16 table is rounded to nearest, unless it has a `random_state`: one word that kernels
- * can write, which any seed may start and each update advances. Then a value is rounded up or down
- * at random, in proportion to its nearness, so that small updates add up. */
+ * An f16 or bf16 table is rounded to nearest, unless it has a `random_state`. It is then rounded
+ * stochastically, so that small updates add up. That state is one word in memory that kernels can
+ * write. Start it at any seed, and each update advances it. */
 typedef enum pumice_optimizer {
     PUMICE_NO_OPTIMIZER = 0,
     PUMICE_SGD = 1,     /* w -= rate g */
@@ -46,7 +47,8 @@ typedef enum pumice_index_policy {
 /* Rows of a host table that are kept in device memory. A store makes it: see pumice/store.h. */
 typedef struct pumice_cache pumice_cache;
 
-/* Features that share a table each have an entry, with the same `data`. */
+/* Describes a table. If several features read one table, each has its own pumice_table, with the
+ * same `data`. */
 typedef struct pumice_table {
     size_t size;
     void *data; /* in device, pinned or unified memory; only an optimizer writes to it */
@@ -56,12 +58,12 @@ typedef struct pumice_table {
     /* Entries equal to `padding_index`, which may lie outside the table, are left out. */
     bool has_padding;
     int64_t padding_index;
-    pumice_quantization quantization;
+    pumice_quantization quantization; /* the format of its rows, if they are quantized */
 
     /* For pumice_embed_backward. */
-    pumice_optimizer optimizer; /* that the state is for; if it is set, another is refused */
-    float *optimizer_state;
-    uint64_t *random_state;
+    pumice_optimizer optimizer; /* the one that the state is for; if set, others are refused */
+    float *optimizer_state;     /* Adagrad's sums of squares */
+    uint64_t *random_state;     /* NULL, or the state for stochastic rounding */
 
     pumice_cache *cache; /* NULL, or the table's own; those of one call come from one store */
 
@@ -70,7 +72,7 @@ typedef struct pumice_table {
     int64_t *step; /* one word, which no other table shares */
 } pumice_table;
 
-/* What one entry of a call's `tables` has of its own, in place of the call's. */
+/* Settings for one entry of a call's `tables`, which replace the call's own. */
 typedef struct pumice_feature {
     size_t size;
     int64_t batch;          /* its bags, which follow those of the feature before it */
@@ -78,12 +80,15 @@ typedef struct pumice_feature {
 
     /* Bag b is pooled to output[output_offset + b * output_stride], and its gradient is read from
      * the same place in the gradient. No two bags may overlap there, and gaps are not written.
-     * Either all features have a stride, and then the call has none, or both members are 0 in all:
-     * then they lie side by side, in as many rows as the greatest batch. */
+     *
+     * If one feature has a stride, all must, and the call's `output_stride` must be 0. If both
+     * members are 0 in every feature, the bags lie side by side, in as many rows as the greatest
+     * batch. */
     int64_t output_offset, output_stride;
 } pumice_feature;
 
-/* The layout is FBGEMM's. One array holds all indices, table by table, and bag b of table t is
+/* A lookup in many tables, laid out as in FBGEMM. One array holds all indices, table by table, and
+ * bag b of table t is
  *
  *     indices[offsets[t * batch + b] .. offsets[t * batch + b + 1])
  *
@@ -111,8 +116,8 @@ typedef struct pumice_embed_params {
 
     const char *kernel; /* NULL, or a name from pumice_embed_kernel, to force that kernel */
 
-    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
-     */
+    /* NULL, to use the queue's scratch, or device memory of at least the size that the plan gives,
+     * aligned to 256 bytes. */
     void *workspace;
     uint64_t workspace_bytes;
 
@@ -137,10 +142,10 @@ typedef struct pumice_embed_params {
     bool zeroes_unused_rows;
 } pumice_embed_params;
 
-/* Enqueues the lookup: one launch for up to 2,048 tables of a type, whatever their widths. For more
- * than 47 it needs their descriptions on the device, and the first call or pumice_embed_prepare
- * puts them there. Under capture without that, or if features differ in their batches, a launch
- * takes 47.
+/* Enqueues the lookup. On a GPU, one launch serves up to 2,048 tables of a type, whatever their
+ * widths. With more than 47, their descriptions must be on the device, where the first call or
+ * pumice_embed_prepare puts them. A launch serves only 47 if the call is captured before that, or
+ * if the features' batches differ.
  *
  * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
  * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is
@@ -149,11 +154,13 @@ typedef struct pumice_embed_params {
  * Unless the batch is small, the rows that it needs of host tables are first fetched into the
  * workspace, once each and in the order of their addresses. If the queue cannot get the scratch for
  * that, tables without a cache are read in place. No bit of the result depends on where a table
- * lies, or on its cache, except that offsets which run backwards may then empty other bags too. */
+ * lies, or on its cache, unless offsets run backwards: with a host table, those may empty other
+ * bags too. */
 PUMICE_API pumice_status pumice_embed(pumice_queue *queue, const pumice_embed_params *params);
 
 /* Enqueues the fetching of a later batch's rows into their tables' caches. On a second queue it
- * overlaps the first one's other work. `output` is ignored, and bad data is passed over in silence.
+ * overlaps the first one's other work. `output` is ignored, and bad indices and offsets are not
+ * reported.
  *
  * Calls that use one store's caches take effect in the order they are made, whatever their queues.
  * Only captured calls are left for the caller to order. */

@@ -1,7 +1,7 @@
 /* Allocating, copying and filling memory.
  *
- * Buffers are plain pointers. Every call also takes memory that the program got from CUDA or HIP
- * itself, or through a framework, and uses it in place. */
+ * Buffers are plain pointers. Memory that the program got from CUDA, HIP or a framework works too,
+ * and is used in place. */
 #ifndef PUMICE_MEMORY_H
 #define PUMICE_MEMORY_H
 
@@ -18,15 +18,16 @@ typedef enum pumice_memory_class {
 } pumice_memory_class;
 
 /* Allocates uninitialised memory, aligned to 256 bytes. Zero bytes give NULL. On the CPU every
- * class is ordinary memory. Before it reports PUMICE_NO_MEMORY it takes back the scratch that the
- * device's queues keep, waiting for their work, and tries again. */
+ * class is ordinary memory. If memory is short, the call waits for the device's queues, takes back
+ * their idle scratch, and tries again before it returns PUMICE_NO_MEMORY. */
 PUMICE_API pumice_status pumice_alloc(pumice_device *device, pumice_memory_class memory_class,
                                       uint64_t bytes, void **memory);
 
-/* Frees what pumice_alloc returned, which no unfinished work may use. NULL is ignored. */
+/* Frees what pumice_alloc returned. All work that uses it must have finished. NULL is ignored. */
 PUMICE_API pumice_status pumice_free(pumice_device *device, void *memory);
 
-/* Makes the caller's own host memory pinned and unified, until pumice_unpin. */
+/* Pins the caller's own host memory, so that kernels and copies can use it in place, until
+ * pumice_unpin. */
 PUMICE_API pumice_status pumice_pin(pumice_device *device, void *memory, uint64_t bytes);
 PUMICE_API pumice_status pumice_unpin(pumice_device *device, void *memory);
 
@@ -42,19 +43,22 @@ typedef enum pumice_location {
 PUMICE_API pumice_status pumice_locate(pumice_device *device, const void *pointer,
                                        pumice_location *place);
 
-/* Device memory in the queue's order, drawn from its scratch. Work enqueued on `queue` after the
- * allocation and before the free may use it; neither call waits for that work. */
+/* Borrow device memory from the queue's scratch, and give it back, in the manner of cudaMallocAsync
+ * and cudaFreeAsync. Work that is enqueued on `queue` between the two calls may use the memory, and
+ * neither call waits for that work. */
 PUMICE_API pumice_status pumice_queue_alloc(pumice_queue *queue, uint64_t bytes, void **memory);
 PUMICE_API pumice_status pumice_queue_free(pumice_queue *queue, void *memory);
 
 /* Enqueues a copy between any two kinds of memory. The ranges must not overlap.
  *
- * Pageable memory (from malloc, mmap or the stack) is done with when the call returns, so the
- * call may wait for the queue, and is refused under graph capture. */
+ * If either range is pageable memory, as from malloc, mmap or the stack, the call returns only once
+ * it has finished with that range. Such a copy may therefore wait for the queue, and is refused
+ * under graph capture. */
 PUMICE_API pumice_status pumice_copy(pumice_queue *queue, void *to, const void *from,
                                      uint64_t bytes);
 
-/* The same for `rows` runs of `row_bytes`, whose starts are a pitch, in bytes, apart. */
+/* The same for `rows` rows of `row_bytes` each. A pitch is the number of bytes from the start of
+ * one row to the next. */
 PUMICE_API pumice_status pumice_copy_2d(pumice_queue *queue, void *to, uint64_t to_pitch,
                                         const void *from, uint64_t from_pitch, uint64_t row_bytes,
                                         uint64_t rows);

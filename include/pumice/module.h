@@ -4,7 +4,10 @@
 
 #include "pumice/queue.h"
 
+/* A bundle's code, loaded on one device. */
 typedef struct pumice_module pumice_module;
+
+/* One kernel of a module. */
 typedef struct pumice_kernel pumice_kernel;
 
 /* Loads the code that suits `device` from a bundle: the chip's own, else its family's. A damaged
@@ -15,10 +18,12 @@ PUMICE_API pumice_status pumice_module_load(pumice_device *device, const void *b
 PUMICE_API pumice_status pumice_module_load_file(pumice_device *device, const char *path,
                                                  pumice_module **module);
 
-/* Unloads a module whose kernels no unfinished work and no graph uses. NULL is ignored. */
+/* Unloads a module. All work that uses its kernels must have finished, and no graph may hold them.
+ * NULL is ignored. */
 PUMICE_API pumice_status pumice_module_unload(pumice_module *module);
 
-/* Finds a kernel, which lasts as long as its module. A wrong name lists the right ones. */
+/* Finds a kernel, which lasts as long as its module. If there is none of that name, the error lists
+ * those that there are. */
 PUMICE_API pumice_status pumice_module_kernel(pumice_module *module, const char *name,
                                               const pumice_kernel **kernel);
 

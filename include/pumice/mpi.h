@@ -2,7 +2,7 @@
  * out.
  *
  * Calls are made between MPI_Init and MPI_Finalize, by one thread at a time for each communicator.
- * All are collective, but for pumice_mpi_comm_describe and those that take a plan. A collective
+ * All are collective, except pumice_mpi_comm_describe and those that take a plan. A collective
  * call's failure on one rank is returned on all, with that rank's number and message. The exception
  * is a bad communicator, since it leaves no way to tell the others. MPI's own errors go to the
  * communicator's error handler; if that returns, they are PUMICE_DRIVER_ERROR on the rank that met
@@ -16,14 +16,15 @@
 
 /* Opens this rank's device, and makes it current for the calling thread.
  *
- * The ranks of a node take its GPUs in turn. Those are the GPUs of the best one's vendor, or of the
- * vendor that $PUMICE_DEVICE names ("cuda" or "hip"), less any without kernels, and less integrated
- * ones beside a discrete one. With no GPU it is the CPU. A $PUMICE_DEVICE that names one device is
- * used as it is. */
+ * The ranks of a node take its GPUs in turn. Only one vendor's GPUs are used: the one that
+ * $PUMICE_DEVICE names as "cuda" or "hip", or else the best GPU's. GPUs without kernels are left
+ * out, and so are integrated ones beside a discrete one. With no GPU, the device is the CPU. If
+ * $PUMICE_DEVICE names a single device, that one is used. */
 PUMICE_API pumice_status pumice_mpi_device_open(MPI_Comm ranks, pumice_device **device);
 
 /* ---- Communicators ---- */
 
+/* A group of ranks that have agreed on how their device buffers travel. */
 typedef struct pumice_mpi_comm pumice_mpi_comm;
 
 /* How device memory travels. Host memory is handed to MPI as it is. */
@@ -51,11 +52,12 @@ PUMICE_API pumice_status pumice_mpi_comm_create(MPI_Comm ranks, pumice_device *d
                                                 const pumice_mpi_options *options,
                                                 pumice_mpi_comm **comm);
 
-/* Finishes its exchanges and destroys it, whatever it returns; a failure here is the rank's own.
- * Its plans must still be destroyed. NULL is ignored. */
+/* Finishes the communicator's exchanges, and destroys it even if that fails. Such a failure is
+ * returned only on the rank that met it. Its plans must still be destroyed. NULL is ignored. */
 PUMICE_API pumice_status pumice_mpi_comm_destroy(pumice_mpi_comm *comm);
 
-/* Whether MPI takes the devices' pointers. Where ranks differ, the earliest answer here holds. */
+/* Whether MPI takes the devices' pointers. If the ranks' answers differ, all get the one that comes
+ * first in this list. */
 typedef enum pumice_mpi_awareness {
     PUMICE_MPI_AWARE_NO = 1,
     PUMICE_MPI_AWARE_UNKNOWN = 2,
@@ -63,7 +65,7 @@ typedef enum pumice_mpi_awareness {
     PUMICE_MPI_AWARE_YES = 4,    /* as it always is for the CPU */
 } pumice_mpi_awareness;
 
-/* But for `rank` and `neighbours`, it is the same on every rank. */
+/* Describes a communicator. It is the same on every rank, except for `rank` and `neighbours`. */
 typedef struct pumice_mpi_info {
     size_t size;
     int32_t rank, ranks;
@@ -73,12 +75,15 @@ typedef struct pumice_mpi_info {
     int32_t neighbours;   /* the other ranks that staged pieces reach through shared memory */
 } pumice_mpi_info;
 
+/* Fills in `info`. It is not collective. */
 PUMICE_API pumice_status pumice_mpi_comm_describe(const pumice_mpi_comm *comm,
                                                   pumice_mpi_info *info);
 
 /* ---- Exchanges ---- */
 
-/* Each array is on the host, has an entry for every rank, and counts in elements. */
+/* An all-to-all exchange. A "share" is the part of a buffer that goes to one rank, or comes from
+ * one. The counts and offsets are in elements. Their arrays are on the host, and have an entry for
+ * every rank. */
 typedef struct pumice_mpi_alltoallv_params {
     size_t size;
     int64_t element_bytes;
@@ -86,19 +91,19 @@ typedef struct pumice_mpi_alltoallv_params {
     void *receive;    /* likewise; its shares overlap neither each other nor those of `send` */
     const int64_t *send_counts, *receive_counts;
     const int64_t *send_offsets, *receive_offsets; /* NULL: the shares lie end to end, by rank */
-    /* A failure that this rank has met on its way here. The exchange then moves nothing, and
-     * returns it on every rank, with the text of this thread's pumice_last_error. */
+    /* PUMICE_OK, or a failure that this rank has already met. The exchange then moves nothing, and
+     * returns that status on every rank, with the text of this thread's pumice_last_error. */
     pumice_status earlier_failure;
 } pumice_mpi_alltoallv_params;
 
 /* Sends a share to each rank, and receives one from each.
  *
  * It waits for the work on `queue`, as pumice_queue_wait does, and returns when this rank's data
- * has gone and come, so later work on any queue sees it. A rank's own share is copied within the
- * device. On the direct path the device is left current for the calling thread.
+ * has been sent and received, so later work on any queue sees it. A rank's own share is copied
+ * within the device. On the direct path the device is left current for the calling thread.
  *
- * Nothing is written until every rank's arguments have passed, and every rank sends as many bytes
- * as its peer expects. After such a refusal the communicator is as good as before. */
+ * Nothing is written until every rank's arguments have been checked, and each is known to send as
+ * many bytes as its peer expects. If the check fails, the communicator can still be used. */
 PUMICE_API pumice_status pumice_mpi_alltoallv(pumice_mpi_comm *comm, pumice_queue *queue,
                                               const pumice_mpi_alltoallv_params *params);
 
@@ -117,8 +122,10 @@ PUMICE_API pumice_status pumice_mpi_alltoall(pumice_mpi_comm *comm, pumice_queue
  * The arrays that describe it are not needed after it is made. Its buffers are, whenever it runs.
  */
 
+/* An exchange that has been checked, and can be started. */
 typedef struct pumice_mpi_plan pumice_mpi_plan;
 
+/* Plans an all-to-all exchange, and moves no data. */
 PUMICE_API pumice_status pumice_mpi_plan_alltoallv(pumice_mpi_comm *comm,
                                                    const pumice_mpi_alltoallv_params *params,
                                                    pumice_mpi_plan **plan);
@@ -142,34 +149,38 @@ typedef struct pumice_mpi_neighbours_params {
     pumice_status earlier_failure;
 } pumice_mpi_neighbours_params;
 
+/* Plans those messages, and moves no data. Every rank must call it, even one that has none. */
 PUMICE_API pumice_status pumice_mpi_plan_neighbours(pumice_mpi_comm *comm,
                                                     const pumice_mpi_neighbours_params *params,
                                                     pumice_mpi_plan **plan);
 
 /* Starts the exchange after the work now on `queue`, and waits for neither. Work enqueued later
  * runs beside it, and until the wait must not write what is sent nor touch what is received. The
- * queue must last until then too. It may be NULL if both buffers are on the host, and ready. Only a
- * rank's own share between a GPU and pageable memory makes the call wait, as pumice_copy does.
+ * queue must last until then too. It may be NULL if both buffers are on the host, and ready. The
+ * call waits in one case, as pumice_copy does: if the rank's own share is copied between a GPU and
+ * pageable memory.
  *
  * Several plans may be in flight; ranks must start those of a communicator in the same order. The
  * call fails only if the plan cannot start, because it is in flight, say. Any other failure comes
  * from the wait, so that no peer is left waiting.
  *
- * No thread moves the data: the calls on the communicator's plans do. So between a start and its
- * wait, a rank must not block on something that a peer does only after its own wait. */
+ * There is no progress thread, and data moves only inside calls on the communicator's plans. So
+ * between a start and its wait, a rank must not block on something that a peer does only after its
+ * own wait. */
 PUMICE_API pumice_status pumice_mpi_start(pumice_mpi_plan *plan, pumice_queue *queue);
 
-/* Blocks until this rank's data has gone and come, so later work on any queue sees it. It does not
- * wait for work enqueued since the start. A plan that is not started returns at once.
+/* Blocks until this rank's data has been sent and received, so later work on any queue sees it. It
+ * does not wait for work enqueued since the start. A plan that is not started returns at once.
  *
- * A rank that fails gets its own failure, and each peer that lacks data for it gets
+ * If a rank fails, its wait returns the cause, and each peer that lacks its data gets
  * PUMICE_BAD_DATA. What was received is then undefined, and the plan can be started again. */
 PUMICE_API pumice_status pumice_mpi_wait(pumice_mpi_plan *plan);
 
-/* Moves what can move without blocking. If that finishes the exchange, it is pumice_mpi_wait. */
+/* Advances the exchange without blocking. If that finishes it, the call sets `finished`, and
+ * returns what pumice_mpi_wait would. */
 PUMICE_API pumice_status pumice_mpi_test(pumice_mpi_plan *plan, bool *finished);
 
-/* Waits for the plan and destroys it, whatever it returns. NULL is ignored. */
+/* Waits for the plan and destroys it even if the wait fails. NULL is ignored. */
 PUMICE_API pumice_status pumice_mpi_plan_destroy(pumice_mpi_plan *plan);
 
 #endif

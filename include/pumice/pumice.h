@@ -1,12 +1,14 @@
-/* Pumice: queues, memory, embedding bags and GEMM on AMD, NVIDIA and the CPU.
+/* Pumice: queues, memory, embedding bags and GEMM on AMD, NVIDIA and the CPU. These conventions
+ * hold for every header.
  *
- * Conventions that hold for every header:
+ * A call that can fail returns a status, and writes its results only on success.
  *
- * - A call that can fail returns a status, and writes its results only on success.
- * - A struct with a `size` member is initialised to zero, with `size` set to its sizeof. Zero is
- *   the default of every other member, so a program keeps working as the struct grows.
- * - Every call is thread-safe. None aborts, prints or changes the environment.
- */
+ * If a struct has a `size` member, set that to the struct's sizeof, and leave at zero whatever you
+ * do not need. Zero is always the default, so a program keeps working as the struct grows.
+ *
+ * Any thread may call at any time, except on an object that another thread is destroying. No call
+ * aborts or changes the environment. The library prints only a warning, if GEMM's tuning file or
+ * log or a trace cannot be used, and a trace's summary, if that is asked for. */
 #ifndef PUMICE_H
 #define PUMICE_H
 

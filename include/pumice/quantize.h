@@ -11,8 +11,8 @@ PUMICE_API int64_t pumice_quantized_row_bytes(pumice_quantization quantization, 
  * quantized table of the same shape. The bytes are those that FBGEMM makes: a row's bias is its
  * least value, and its scale spreads the codes up to its greatest.
  *
- * The values must be finite, and within f16's range where the scale and the bias are f16. A row
- * that is not gets a scale or a bias that is not finite either. */
+ * The values must be finite, and within f16's range where the scale and the bias are f16. Otherwise
+ * the row's scale or bias comes out infinite or NaN. */
 PUMICE_API pumice_status pumice_quantize(pumice_queue *queue, const pumice_table *to,
                                          const pumice_table *from);
 

@@ -12,13 +12,12 @@ typedef struct pumice_rocm_options {
     const char *root;    /* a folder that stands for /, as `pumice doctor --save` writes */
 } pumice_rocm_options;
 
-/* The strings last until it returns. It may call setenv. */
+/* Receives one setting. The strings last until it returns, and it may call setenv. */
 typedef void pumice_rocm_setting(const char *name, const char *value, const char *reason,
                                  void *context);
 
-/* Calls `each` for every variable that should be set and is not, which is none on a machine without
- * an AMD GPU or a profile. It reads files, starts no driver, and sets nothing itself. `options` may
- * be NULL.
+/* Calls `each` for every variable that should be set and is not. Without an AMD GPU or a profile
+ * there are none. It reads files, starts no driver, and sets nothing itself. `options` may be NULL.
  *
  * ROCm reads its variables once, so call this first in main, before HIP, MPI or pumice_device_open.
  * If it is too late for a setting that this process needs, the status is PUMICE_UNSUPPORTED. After

@@ -5,6 +5,7 @@
 
 #include "pumice/train.h"
 
+/* A set of tables, with their caches and their optimizer's state. */
 typedef struct pumice_store pumice_store;
 
 /* On the CPU and on integrated GPUs there is only one memory, and so no cache. */
@@ -18,11 +19,12 @@ typedef struct pumice_store_table {
     size_t size;
     const char *name; /* in checkpoints and errors; copied. NULL: "table0", "table1" and so on */
     int64_t rows, columns;
-    pumice_type type; /* these two are as in pumice_table, but for f64 */
+    pumice_type type; /* this and the next are as in pumice_table, but f64 is refused */
     pumice_quantization quantization;
     pumice_placement placement;
-    /* The size of its cache, if it lies on the host. With 0, a table that was left there for want
-     * of room gets a share of the rest of the budget, and one that was put there gets none. */
+    /* The size of its cache, if it lies on the host. With 0, a PUMICE_PLACE_HOST table has no
+     * cache, and a PUMICE_PLACE_AUTO table that did not fit gets a share of what is left of the
+     * budget. */
     int64_t cache_rows;
 } pumice_store_table;
 
@@ -42,21 +44,22 @@ PUMICE_API pumice_status pumice_store_create(pumice_queue *queue,
                                              const pumice_store_options *options,
                                              pumice_store **store);
 
-/* Frees the store, which no unfinished work may use. NULL is ignored. */
+/* Frees the store. All work that uses it must have finished. NULL is ignored. */
 PUMICE_API pumice_status pumice_store_destroy(pumice_store *store);
 
-/* Describes a table, with no gaps and no padding index. It holds for the store's life. */
+/* Fills in `table` for the store's table of that number. Its rows have no gaps, it has no padding
+ * index, and the description is good as long as the store lives. */
 PUMICE_API pumice_status pumice_store_get(const pumice_store *store, int64_t number,
                                           pumice_table *table);
 
-/* Updates to cached rows reach the host when the rows are evicted. This enqueues the writing of
- * them all: do it before reading a cached table's `data`. */
+/* Updates to cached rows reach the host when the rows are evicted. This call enqueues writing them
+ * all back. Use it before reading a cached table's `data`. */
 PUMICE_API pumice_status pumice_store_flush(pumice_queue *queue, pumice_store *store);
 
-/* The same, and empties the caches: do it before writing to a cached table's `data`. */
+/* Does the same, and empties the caches. Use it before writing to a cached table's `data`. */
 PUMICE_API pumice_status pumice_store_evict(pumice_queue *queue, pumice_store *store);
 
-/* Empties one table's cache, and writes nothing back: do it after writing to that table's `data`.
+/* Empties one table's cache, and writes nothing back. Use it after writing to that table's `data`.
  * Updates that were still in the cache are lost. */
 PUMICE_API pumice_status pumice_store_invalidate(pumice_queue *queue, pumice_store *store,
                                                  int64_t number);

@@ -4,7 +4,8 @@
 
 #include "pumice/embed.h"
 
-/* Rows of the tables' gradient. The arrays and the count are in memory that kernels can use. */
+/* A sparse gradient, which is a list of entries. Each names a table and a row, and holds a gradient
+ * for that row. The arrays and the count are in memory that kernels can use. */
 typedef struct pumice_sparse_gradient {
     size_t size;
     int64_t capacity; /* entries; a batch adds at most one for each index */
@@ -22,25 +23,25 @@ typedef enum pumice_decay_mode {
     PUMICE_DECAY_L2 = 1,        /* g + d w stands for g, in the optimizer's state too */
 } pumice_decay_mode;
 
-/* Two of `gradient`, `sparse`, `optimizer` and `coalesced` say what is done:
+/* Set two of `gradient`, `sparse`, `optimizer` and `coalesced` to say what the call does:
  *
  *     gradient, optimizer   updates the tables
  *     gradient, sparse      appends an entry for each row used, by table and then by row
  *     sparse, optimizer     updates the tables with the sum of the entries, and zeroes the count
  *     sparse, coalesced     appends that sum to `coalesced`, as above, and zeroes the count
  *
- * So gradients can be inspected, or accumulated over several batches. `gradient` may also come
- * alone, for the sake of `weight_gradients`.
+ * So gradients can be inspected, or accumulated over several batches. `gradient` may also be set
+ * alone, to get only `weight_gradients`.
  *
  * f64 tables have no optimizer, no coalescing and no norm. Their sparse gradient gets an entry for
  * each index, in the order of the indices. One that is left out has row -1, and zeros. */
 typedef struct pumice_backward_params {
     size_t size;
     /* The forward call, of at most 2,048 tables and 2^31 - 1 indices. Its output and workspace are
-     * ignored. Without `gradient`, only its tables and kernel count. */
+     * ignored. Without `gradient`, only its tables and its kernel are used. */
     const pumice_embed_params *forward;
 
-    const void *gradient;      /* of the loss by the output, and shaped like it */
+    const void *gradient;      /* the output's gradient, shaped like the output */
     int64_t gradient_stride;   /* elements from one row to the next; 0: no gaps */
     pumice_type gradient_type; /* a float type; default: the output's */
 
@@ -54,8 +55,8 @@ typedef struct pumice_backward_params {
     const pumice_sparse_gradient *sparse;
     float *weight_gradients; /* NULL, or a result for each index, from before the update */
 
-    /* Device memory aligned to 256 bytes, of at least the plan's size. NULL: the queue's scratch.
-     */
+    /* NULL, to use the queue's scratch, or device memory of at least the size that the plan gives,
+     * aligned to 256 bytes. */
     void *workspace;
     uint64_t workspace_bytes;
 
@@ -67,11 +68,12 @@ typedef struct pumice_backward_params {
     float max_gradient;
 
     /* For loss scaling, and for clipping by the norm. Each is NULL, or a value that the device
-     * reads or writes in the queue's order. The first two go with an optimizer. */
+     * reads or writes in the queue's order. The first two need an optimizer. */
     const float *gradient_scale; /* multiplies each row's summed gradient */
     const float *skip_update; /* unless 0, no table or state changes; `sparse` is still emptied */
-    /* Gets the 2-norm of all the entries of the sparse gradient that the call has appended to. That
-     * is the gradient's norm if it was empty before, since then no row has two entries. */
+    /* Receives the 2-norm of all the entries in the list that the call appends to. That is the
+     * gradient's norm only if the list was empty before, since a row may otherwise have two
+     * entries. */
     float *norm;
     const pumice_sparse_gradient *coalesced; /* shares no memory with `sparse` */
 
@@ -79,8 +81,9 @@ typedef struct pumice_backward_params {
 } pumice_backward_params;
 
 /* Enqueues the backward pass. The same input on the same device gives the same bits, wherever the
- * tables lie. Tables are not quantized, and either share `data` or do not overlap. With max pooling
- * a column's gradient goes to the first entry that holds its greatest value.
+ * tables lie. The tables must not be quantized, and any two must either have the same `data` or not
+ * overlap. With max pooling a column's gradient goes to the first entry that holds its greatest
+ * value.
  *
  * A bad index or offset, or a sparse gradient without room, goes to the queue's error record. Then
  * no table, state or sparse gradient changes. After a bad index or offset, the weights' gradients
