@@ -304,6 +304,17 @@ static bool runs_along_terms(const struct sweep *sweep, int results, enum tensor
     return distance_along(term, leader) < distance_along(result, leader);
 }
 
+/* Whether it copies rows that the CPU can move as vectors. Even short ones then take less time than
+ * a long axis would, whose elements must be gathered and scattered. */
+static bool copies_rows(const struct sweep *sweep, int results)
+{
+    const struct sweep_axis *row = &sweep->axes[0];
+    if (sweep->data[OF_B] || sweep->beta != 0 || results < sweep->rank ||
+        is_half(sweep->types[OF_A]) || is_half(sweep->types[OF_C]))
+        return false;
+    return results && row->steps[OF_A] == 1 && row->steps[OF_C] == 1 && row->size >= SHORT_AXIS / 2;
+}
+
 static sweep_args plan(const pumice_device *device, struct sweep *sweep)
 {
     bool on_gpu = device_runs_kernels(device);
@@ -317,7 +328,7 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
     int results = order_axes(sweep, leader);
     if (leader == OF_C && results == sweep->rank && !(on_gpu && cut_tiles(sweep, &args)))
         results = tile_transposition(sweep, results, on_gpu ? 8 : 128);
-    if (!on_gpu) {
+    if (!on_gpu && !copies_rows(sweep, results)) {
         lead_with_a_long_axis(sweep, 0, results);
         lead_with_a_long_axis(sweep, results, sweep->rank);
     }
