@@ -16,6 +16,7 @@ struct chip {
     bool reads_pageable; /* kernels can use malloc's memory */
     bool emulated;       /* the CPU, standing in for a GPU */
     bool counts_wgps;    /* the driver's "multiprocessors" are pairs of compute units */
+    unsigned unusable;   /* features of the target for which the driver is too old */
     int compute_units, wave_size, driver_version;
     int f64_slowdown; /* how many times slower f64 is than f32, or 0 if the driver does not say */
     uint64_t memory_bytes;

@@ -51,5 +51,6 @@ static inline bool device_runs_kernels(const pumice_device *device)
 
 static inline bool device_has(const pumice_device *device, unsigned features)
 {
-    return device->code && (device->code->features & features) == features;
+    return device->code &&
+           (device->code->features & ~device->chip->unusable & features) == features;
 }

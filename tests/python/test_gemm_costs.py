@@ -33,6 +33,11 @@ def test_f32_goes_to_the_f64_tensor_cores_only_where_they_are_fast():
     assert "kernel:    dmma-" in explained(np.float64, STANDIN_SLOW_F64="1")
 
 
+def test_a_driver_that_cannot_read_hoppers_modules_gets_mma_sync():
+    assert "kernel:    hopper-" in explained(np.float16, STANDIN_CUDA_VERSION="12010")
+    assert "kernel:    mma-" in explained(np.float16, STANDIN_CUDA_VERSION="12000")
+
+
 def test_a_refusal_names_the_types_that_the_manifest_has():
     assert "hopper-256x192 takes only f16 and bf16" in explained(np.float32)
 

@@ -11,7 +11,8 @@
 
 int cuDriverGetVersion(int *version)
 {
-    *version = 13000;
+    const char *text = getenv("STANDIN_CUDA_VERSION");
+    *version = text ? (int)strtol(text, NULL, 10) : 13000;
     return model_plain(__func__);
 }
 

@@ -5,6 +5,7 @@
  * GPUs, failing or holding up any call, and keeping the last error as HIP 7 does.
  *
  * $STANDIN_GPUS lists the GPUs, as TARGET or TARGET/UNITS, with a final /i for an integrated one.
+ * $STANDIN_CUDA_VERSION is what cuDriverGetVersion gives.
  * $STANDIN_HIP_VERSION is what hipRuntimeGetVersion gives, and sets the ABI. */
 #pragma once
 

@@ -3,9 +3,14 @@
 
 #include "backends/gpu/cuda_abi.h"
 #include "backends/gpu/driver.h"
+#include "base/targets.h"
 #include "base/util.h"
 
-enum { PDL_IN_GRAPHS = 12030 }; /* the first driver that can capture such a launch */
+/* The first drivers that can do each. */
+enum {
+    READS_PTX_81 = 12010, /* in which the modules for wgmma are written */
+    PDL_IN_GRAPHS = 12030,
+};
 
 static struct cuda_api cuda;
 
@@ -33,6 +38,7 @@ static int identify(struct gpu *gpu)
     /* A driver from before CUDA 12 lacks what Hopper's own kernels need, and gets Ampere's. */
     bool recent = cuda.launch && cuda.tensor_map;
     snprintf(gpu->chip.code_id, sizeof gpu->chip.code_id, "sm_%d", recent ? sm : MIN(sm, 89));
+    gpu->chip.unusable = cuda_driver.version < READS_PTX_81 ? FEATURE_WGMMA : 0;
     return code;
 }
 
