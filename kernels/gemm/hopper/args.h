@@ -17,11 +17,14 @@ enum {
     HOPPER_STAGING_BYTES = 4096, /* a warp's rows of a box, once in f32 or twice in halves */
     HOPPER_LARGEST_CLUSTER = 8,  /* that a launch gets without asking for more */
     HOPPER_MOST_STAGES = 16,
+    HOPPER_PAIRED_WIDTH = 96, /* up to this, fp8 has the registers to run two stages at once */
+    HOPPER_QUADS_AT_ONCE = 4, /* of a thread's accumulators, when they are added up */
 
     /* A block may have 227 KiB: the stages, eight warps' staging, and 2 KiB for the barriers and
      * for alignment. */
     HOPPER_PIPELINE_BYTES = 192 * 1024,
-    HOPPER_SHARED_BYTES = HOPPER_PIPELINE_BYTES + 8 * HOPPER_STAGING_BYTES + 2048,
+    HOPPER_BUFFER_BYTES = HOPPER_PIPELINE_BYTES + 8 * HOPPER_STAGING_BYTES,
+    HOPPER_SHARED_BYTES = HOPPER_BUFFER_BYTES + 2048,
 };
 
 /* The widths that a module has. They are fewer where fp8 needs a second set of accumulators, or
@@ -34,6 +37,12 @@ enum {
  * would save it little. */
 #define HOPPER_WIDTH_STEP(eight_bit, b_k_major) ((eight_bit) ? 16 : (b_k_major) ? 8 : 32)
 
+/* The quads of accumulators that a thread passes to another block, for a group of rows. */
+GEMM_INLINE uint32_t hopper_quads(uint32_t columns)
+{
+    return (columns / 8 + HOPPER_QUADS_AT_ONCE - 1) / HOPPER_QUADS_AT_ONCE * HOPPER_QUADS_AT_ONCE;
+}
+
 struct tensor_map {
     _Alignas(64) uint64_t words[16];
 };
@@ -43,33 +52,42 @@ struct tensor_map {
 struct hopper_loads {
     uint32_t boxes, box_lines; /* a box takes HOPPER_SWIZZLE_BYTES for each line */
     uint32_t sharers;
-    uint32_t mask; /* a bit for each block that shares with the cluster's first */
+    uint32_t mask;    /* a bit for each block that shares with the cluster's first */
+    uint32_t batched; /* each item has a layer of its own */
 };
 
 /* The numbers that turn a job's into its split, its item and its tile, in the order of tile_at().
  */
 struct hopper_order {
-    uint32_t jobs;
     struct wide_divisor split_tiles, item_tiles, band_tiles, last_band_rows;
+    uint32_t rows;
 };
 
+/* A block waits for each line of these that it first reads. So what it needs before its first load
+ * lies together, after the maps, and flags are words, which are the quicker to read. */
 typedef struct {
     struct tensor_map a_map, b_map, c_map;
-    /* Its tiles are those of whole clusters. If `swapped`, it describes the product B'A', which is
-     * stored transposed. */
-    gemm_work work;
-    struct hopper_order order;
-    struct hopper_loads a_loads, b_loads;
-    struct report_sink errors; /* for bad ends */
+    uint32_t jobs;
+    struct divisor run; /* if not 0, a job is simply a tile, and a row or a column has so many */
+    int32_t k, split_depth;
     uint32_t tile_m, tile_n;
     uint32_t consumer_warps;
     uint32_t stages, stage_bytes;
-    uint32_t cluster_m_bits; /* a multicast cluster is 2 to this many tiles high */
-    uint32_t multicast;      /* its blocks, or 1 */
-    /* Flags, as words, which are the quicker to read. */
-    uint32_t swapped;
+    uint32_t cluster_m_bits;  /* a multicast cluster is 2 to this many tiles high */
+    uint32_t multicast;       /* its blocks, or 1 */
     uint32_t cluster_split_k; /* a cluster holds a tile's splits, and adds them up */
-    uint32_t stores_halves;   /* store_halves.h can finish C */
-    uint32_t has_terms;       /* an alpha, a bias or an activation */
-    uint32_t c_aligned;       /* to 16 bytes; c_map then describes it */
+    uint32_t evicts_first;    /* A and B, so that partial sums stay in the cache */
+    uint32_t across_first;    /* jobs go along the rows of tiles, and not down the columns */
+    struct hopper_loads a_loads, b_loads;
+    uint32_t swapped;
+    uint32_t stores_halves;        /* store_halves.h can finish C */
+    uint32_t has_terms;            /* an alpha, a bias or an activation */
+    uint32_t c_aligned;            /* to 16 bytes; c_map then describes it */
+    uint32_t stages_cover_staging; /* which is free until a block's only tile ends */
+    struct divisor splits;
+    struct hopper_order order;
+    struct report_sink errors; /* for bad ends */
+    /* Its tiles are those of whole clusters. If `swapped`, it describes the product B'A', which is
+     * stored transposed. */
+    gemm_work work;
 } hopper_args;

@@ -6,8 +6,8 @@
  * with TMA loads of A and of B, running ahead into the next tile. Each other warpgroup is a
  * consumer, which multiplies 64 rows with the accumulators in its registers. Shared memory holds:
  *
- *     | epilogue staging | stage 0           | stage 1 | ... | mbarriers of each stage |
- *     | 4 KiB a warp     | A lines | B lines |         |     | full, empty             |
+ *     | stage 0           | stage 1 | ... | epilogue staging | mbarriers of each stage |
+ *     | A lines | B lines |         |     | 4 KiB a warp     | full, empty             |
  *
  * The host chooses the tile as it launches: 64 or 128 rows, by the number of consumers, and any
  * multiple of 8 columns up to 256. Only the main loop is compiled for each width. The TALL variant
@@ -17,12 +17,12 @@
  *
  * A cluster is one of two things. In a multicast cluster, blocks own neighbouring tiles, and those
  * that need the same lines each load a part of them, for all. In cluster split-K, the blocks share
- * one tile's k, and add up their accumulators through each other's shared memory.
+ * one tile's k, and add up their accumulators through each other's shared memory (reduce.h).
  *
  * TMA reads zeros outside a matrix and writes nothing there, so edges need no code. The host has
  * made A's and B's addresses and strides multiples of 16 bytes. */
 #include "kernels/gemm/hopper/multiply.h"
-#include "kernels/gemm/hopper/store.h"
+#include "kernels/gemm/hopper/reduce.h"
 #include "kernels/gemm/hopper/store_halves.h"
 
 enum {
@@ -41,12 +41,15 @@ _Static_assert(HOPPER_SHARED_BYTES <= 227 * 1024, "a block can have no more");
 
 extern PUMICE_IN_SHARED char dynamic_shared[];
 
-/* Every warp calls this once, before it uses an mbarrier. */
-PUMICE_INLINE void await_barriers(const hopper_args *args)
+/* Every warp calls this once, before it uses an mbarrier. Those that are no consumers have no more
+ * part in cluster split-K than to arrive at its barrier. */
+PUMICE_INLINE void await_barriers(const hopper_args *args, bool consumes)
 {
     if (args->multicast > 1)
-        cluster_barrier_relaxed();
+        cluster_barrier();
     __asm__ volatile("barrier.sync 0;" ::: "memory");
+    if (args->cluster_split_k && !consumes)
+        cluster_arrive();
 }
 
 /* ---- The producers ---- */
@@ -57,7 +60,13 @@ struct loader {
     struct hopper_loads loads;
     uint32_t first_box, first_line; /* the second in a stage */
     uint16_t multicast;
-    bool is_a, k_major, batched;
+    bool is_a, k_major;
+};
+
+/* As tma_load() takes them. */
+struct manner {
+    uint16_t multicast;
+    bool evicts_first;
 };
 
 PUMICE_INLINE struct loader loader_of(const hopper_args *args, bool is_a)
@@ -71,14 +80,13 @@ PUMICE_INLINE struct loader loader_of(const hopper_args *args, bool is_a)
                            is_a ? 0 : args->tile_m,
                            loads.sharers > 1 ? (uint16_t)mask : 0,
                            is_a,
-                           is_a ? A_K_MAJOR : B_K_MAJOR,
-                           is_a ? args->work.a_step : args->work.b_step};
+                           is_a ? A_K_MAJOR : B_K_MAJOR};
 }
 
-/* Starts the loads of the block's own boxes, of which a K-major operand has exactly one. Partial
- * accumulators are read again at once, so the operands must not push them out of the cache. */
+/* Starts the loads of the block's own boxes, of which a K-major operand has exactly one. */
 PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *loader,
-                              struct pipeline pipeline, const struct schedule *schedule, int k)
+                              struct manner manner, struct pipeline pipeline,
+                              const struct schedule *schedule, int k)
 {
     PUMICE_NO_UNROLL
     for (uint32_t box = loader->first_box; loader->k_major || box < loader->loads.boxes;
@@ -86,22 +94,38 @@ PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *load
         uint32_t in_tile = box * loader->loads.box_lines;
         int line = (loader->is_a ? schedule->top : schedule->left) + (int)in_tile;
         struct tma_box from = {loader->map, loader->k_major ? k : line, loader->k_major ? line : k,
-                               loader->batched ? schedule->item : 0};
+                               loader->loads.batched ? schedule->item : 0};
         if (RAGGED_DEPTH) { /* see windows_of() in src/ops/gemm/families/hopper.c */
             from.row = remaining(schedule->last_k, k, STAGE_DEPTH) - STAGE_DEPTH;
             from.layer = k;
         }
         tma_load(line_address(args, pipeline, loader->first_line + in_tile), from,
-                 full_barrier(pipeline), loader->multicast, args->work.partials);
+                 full_barrier(pipeline), manner.multicast, manner.evicts_first);
         if (WIDENS && !loader->is_a) {
             from.column += HOPPER_BOX;
             tma_load(line_address(args, pipeline,
                                   loader->first_line + lines_between_halves(args) + in_tile),
-                     from, full_barrier(pipeline), loader->multicast, args->work.partials);
+                     from, full_barrier(pipeline), manner.multicast, manner.evicts_first);
         }
         if (loader->k_major)
             break;
     }
+}
+
+PUMICE_INLINE void load_tile(const hopper_args *args, const struct loader *loader,
+                             struct manner manner, struct pipeline *pipeline,
+                             const struct schedule *schedule)
+{
+    uint32_t bytes = loader->loads.boxes * loader->loads.box_lines * HOPPER_SWIZZLE_BYTES *
+                     (WIDENS && !loader->is_a ? 2 : 1);
+    int k = schedule->first_k;
+    PUMICE_NO_UNROLL
+    do {
+        mbarrier_wait(empty_barrier(*pipeline), pipeline->parity ^ 1);
+        mbarrier_expect(full_barrier(*pipeline), bytes);
+        load_stage(args, loader, manner, *pipeline, schedule, k);
+        advance(args, pipeline);
+    } while ((k += STAGE_DEPTH) < schedule->last_k);
 }
 
 /* The first tile is found while the consumers set up the barriers. */
@@ -110,25 +134,22 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
     const struct loader loader = loader_of(args, is_a);
     if (elect_one())
         tma_prefetch_map(loader.map);
-    uint32_t bytes = loader.loads.boxes * loader.loads.box_lines * HOPPER_SWIZZLE_BYTES *
-                     (WIDENS && !is_a ? 2 : 1);
     struct schedule schedule = schedule_start();
     if (ENDS)
         pdl_wait();
     bool has_tiles = schedule_next(args, &schedule) || !ENDS;
-    await_barriers(args);
+    await_barriers(args, false);
     if (!elect_one() || !has_tiles)
         return;
     pdl_wait();
     do {
-        int k = schedule.first_k;
-        PUMICE_NO_UNROLL
-        do {
-            mbarrier_wait(empty_barrier(pipeline), pipeline.parity ^ 1);
-            mbarrier_expect(full_barrier(pipeline), bytes);
-            load_stage(args, &loader, pipeline, &schedule, k);
-            advance(args, &pipeline);
-        } while ((k += STAGE_DEPTH) < schedule.last_k);
+        /* A small tile goes at the pace of this loop, so each manner of load has its own copy. */
+        if (__builtin_expect(args->evicts_first, false))
+            load_tile(args, &loader, (struct manner){loader.multicast, true}, &pipeline, &schedule);
+        else if (__builtin_expect(loader.multicast, false))
+            load_tile(args, &loader, (struct manner){loader.multicast}, &pipeline, &schedule);
+        else
+            load_tile(args, &loader, (struct manner){0}, &pipeline, &schedule);
     } while (schedule_next(args, &schedule));
     pdl_launch_dependents();
 }
@@ -143,46 +164,6 @@ PUMICE_INLINE void check_ends(const hopper_args *args)
 }
 
 /* ---- The consumers ---- */
-
-/* Cluster split-K. Warp w of block w % splits adds up what that warp of every block found. The
- * others put their accumulators in its stages, which are free by now. Returns whether this warp is
- * the one. */
-PUMICE_INLINE bool reduce_in_cluster(const hopper_args *args, struct pipeline pipeline,
-                                     uint32_t warp, bool live, float *accumulators)
-{
-    enum { AT_ONCE = 16 }; /* accumulators */
-    uint32_t splits = args->work.splits, used = (args->tile_n / 2 + AT_ONCE - 1) & -AT_ONCE;
-    uint32_t slot_bytes = 32 * used * (uint32_t)sizeof(real);
-    uint32_t owner = warp % splits, behind = (cluster_rank() + splits - owner) % splits;
-    uint32_t slots =
-        pipeline.start + warp / splits * (splits - 1) * slot_bytes + (uint32_t)pumice_lane() * 16;
-    cluster_barrier_relaxed();
-    if (live && behind) {
-        uint32_t to = cluster_address(slots + (behind - 1) * slot_bytes, owner);
-        PUMICE_UNROLL
-        for (uint32_t i = 0; i < ACCUMULATORS; i += 4) {
-            if (i % AT_ONCE == 0 && i >= used)
-                break;
-            cluster_store(to + i * 128, &accumulators[i]);
-        }
-    }
-    cluster_barrier();
-    PUMICE_NO_UNROLL
-    for (uint32_t slot = 0; live && !behind && slot < splits - 1; slot++) {
-        PUMICE_IN_SHARED real4 *from =
-            (PUMICE_IN_SHARED real4 *)(uintptr_t)(slots + slot * slot_bytes);
-        PUMICE_UNROLL
-        for (uint32_t i = 0; i < ACCUMULATORS; i += 4) {
-            if (i % AT_ONCE == 0 && i >= used)
-                break;
-            float *own = &accumulators[i];
-            real4 sums = add_sums(&args->work.first, (real4){own[0], own[1], own[2], own[3]},
-                                  from[(size_t)i * 8]);
-            own[0] = sums.x, own[1] = sums.y, own[2] = sums.z, own[3] = sums.w;
-        }
-    }
-    return live && !behind;
-}
 
 /* Stores the warp's rows a box at a time, each from the registers of the first, as a box's code is
  * long. */
@@ -224,15 +205,24 @@ PUMICE_INLINE void set_up_barriers(const hopper_args *args, struct pipeline pipe
             mbarrier_init(full_barrier(pipeline), 2);
             mbarrier_init(empty_barrier(pipeline), args->consumer_warps * args->multicast);
         }
+        if (args->cluster_split_k)
+            mbarrier_init(sums_barrier(pipeline, warp), 1);
         mbarrier_init_fence();
     }
     warp_barrier();
 }
 
+/* Waits until no consumer reads the stages any more. */
+PUMICE_INLINE void await_consumers(const hopper_args *args)
+{
+    __asm__ volatile("barrier.sync 1, %0;" ::"r"(32 * args->consumer_warps) : "memory");
+}
+
 PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, uint32_t warp)
 {
     const gemm_work *work = &args->work;
-    uint32_t staging = pipeline.start - (warp + 1) * HOPPER_STAGING_BYTES, turn = 0;
+    uint32_t staging = pipeline.start + HOPPER_PIPELINE_BYTES + warp * HOPPER_STAGING_BYTES,
+             turn = 0;
     float accumulators[WGMMA_ACCUMULATORS] = {0}, lower[WGMMA_ACCUMULATORS] = {0};
     pdl_wait();
     for (struct schedule schedule = schedule_start(); schedule_next(args, &schedule);) {
@@ -240,18 +230,20 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
                               remaining(schedule.end, schedule.left, schedule.width),
                               schedule.item - (RAGGED_COLUMNS && schedule.item == work->ends.count),
                               is_empty(&schedule)};
-        if (work->first.bias || work->first.beta != 0)
-            prefetch_terms(args, place);
-        if (has_line_scales(&work->first))
-            prefetch_scales(&work->first, place);
-        multiply_tile(args, &schedule, &pipeline, warp, accumulators, lower);
-        bool stores = place.row < work->first.m && place.columns > 0;
-        if (!TALL && !ENDS && args->cluster_split_k)
-            stores = reduce_in_cluster(args, pipeline, warp, stores, accumulators);
         struct results results = {place,
                                   {accumulators, lower},
                                   has_lower(args, warp * HOPPER_WARP_ROWS) &&
                                       place.row + HOPPER_UPPER_ROWS < work->first.m};
+        if (work->first.bias || work->first.beta != 0)
+            prefetch_terms(args, place);
+        if (EIGHT_BIT)
+            load_first_scales(&work->first, &results);
+        multiply_tile(args, &schedule, &pipeline, warp, accumulators, lower);
+        bool stores = place.row < work->first.m && place.columns > 0;
+        if (!TALL && !ENDS && args->cluster_split_k)
+            stores = reduce_in_cluster(args, pipeline, warp, stores, accumulators);
+        else if (!ENDS && args->stages_cover_staging)
+            await_consumers(args);
         if (stores && ELEMENT_BYTES <= 2 && __builtin_expect(args->stores_halves, true)) {
             finish_results(args, &results);
             if (__builtin_expect(args->c_aligned, true))
@@ -270,8 +262,7 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
 
 PUMICE_KERNEL(gemm, hopper_args, args)
 {
-    uint32_t shared = (shared_address(dynamic_shared) + 1023) & ~1023U;
-    struct pipeline pipeline = {shared + MOST_CONSUMER_WARPS * HOPPER_STAGING_BYTES};
+    struct pipeline pipeline = {(shared_address(dynamic_shared) + 1023) & ~1023U};
     /* The shuffle tells the assembler that the whole warp has the same number. */
     uint32_t warp = pumice_shuffle((uint32_t)pumice_wave(), 0);
     if (warp < 4) {
@@ -280,7 +271,7 @@ PUMICE_KERNEL(gemm, hopper_args, args)
             if (warp == 2 && args->stores_halves && args->c_aligned && elect_one())
                 tma_prefetch_map(MAP(c_map));
             warp_barrier();
-            await_barriers(args);
+            await_barriers(args, false);
             if (ENDS && warp == 3 && pumice_block() == 0)
                 check_ends(args);
         } else if (warp & 1) {
@@ -289,16 +280,12 @@ PUMICE_KERNEL(gemm, hopper_args, args)
             produce(args, pipeline, true);
         }
         warp_barrier();
-        if (args->cluster_split_k) { /* the two in reduce_in_cluster() */
-            cluster_barrier_relaxed();
-            cluster_barrier_relaxed();
-        }
     } else {
         set_up_barriers(args, pipeline, warp - 4);
-        await_barriers(args);
+        await_barriers(args, true);
         SETMAXNREG(inc, CONSUMER_REGISTERS);
         consume(args, pipeline, warp - 4);
     }
     if (args->multicast > 1)
-        cluster_barrier_relaxed(); /* a block's barriers must outlive its neighbours' arrivals */
+        cluster_barrier(); /* a block's barriers must outlive its neighbours' arrivals */
 }

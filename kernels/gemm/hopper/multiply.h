@@ -64,35 +64,46 @@ PUMICE_INLINE void multiply_stages(struct main_loop loop, int n, bool both)
     release(loop.args, previous);
 }
 
-/* A step's weights are widened while the step before is multiplied. The assembler would serialise
- * products from registers that ran on into the next stage, so each stage is waited for. */
+/* Starts the products of one half of a stage, which has a box of B to itself. */
+PUMICE_INLINE void multiply_half(struct main_loop loop, int n, uint32_t half,
+                                 struct half_stage weights, bool adds)
+{
+    enum { STEP_UNITS = 32 / 16 };
+    uint32_t b = loop.b + loop.pipeline->stage * (loop.args->stage_bytes / 16) +
+                 half * lines_between_halves(loop.args) * (HOPPER_SWIZZLE_BYTES / 16);
+    wgmma_fence();
+    FOR_EACH (step, HALF_STEPS)
+        wgmma_from_registers(n, loop.upper, weights.steps[step], b + (uint32_t)step * STEP_UNITS,
+                             adds || step > 0);
+    wgmma_commit();
+}
+
+/* The weights of each half of a stage are widened while the half before is multiplied. The
+ * assembler would serialise products that ran on into the next turn of the loop, so each turn waits
+ * for its own. */
 PUMICE_INLINE void widen_stages(struct main_loop loop, int n)
 {
-    enum { STEPS = STAGE_DEPTH / 16, STEP_UNITS = 32 / 16 };
-    uint32_t stage_units = loop.args->stage_bytes / 16, lane = (uint32_t)lane_now();
-    uint32_t half_units = lines_between_halves(loop.args) * HOPPER_SWIZZLE_BYTES / 16;
+    uint32_t lane = (uint32_t)lane_now(), row = loop.warp * HOPPER_WARP_ROWS;
+    mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
+    struct half_stage first =
+        widen_half(load_half(line_address(loop.args, *loop.pipeline, row), lane, 0));
     int k = 0;
     PUMICE_NO_UNROLL
     do {
-        uint32_t rows = line_address(loop.args, *loop.pipeline, loop.warp * HOPPER_WARP_ROWS);
-        uint32_t b = loop.b + loop.pipeline->stage * stage_units;
-        mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
-        pumice_u32x4 codes[STEPS];
-        FOR_EACH (step, STEPS)
-            codes[step] = load_step(rows, lane, (uint32_t)step);
-        PUMICE_UNROLL
-        for (uint32_t step = 0; step < STEPS; step++) {
-            pumice_u32x4 weights = widen_step(codes[step]);
-            wgmma_fence();
-            wgmma_from_registers(n, loop.upper, weights,
-                                 b + step / 4 * half_units + step % 4 * STEP_UNITS,
-                                 k > 0 || step > 0);
-        }
-        wgmma_commit();
-        wgmma_wait(0);
-        release(loop.args, empty_barrier(*loop.pipeline));
+        uint32_t empty = empty_barrier(*loop.pipeline);
+        struct half_stage codes = load_half(line_address(loop.args, *loop.pipeline, row), lane, 1);
+        multiply_half(loop, n, 0, first, k > 0);
+        multiply_half(loop, n, 1, widen_half(codes), true);
         advance(loop.args, loop.pipeline);
-    } while ((k += STAGE_DEPTH) < loop.depth);
+        if ((k += STAGE_DEPTH) < loop.depth) {
+            mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
+            codes = load_half(line_address(loop.args, *loop.pipeline, row), lane, 0);
+            wgmma_wait(1);
+            first = widen_half(codes);
+        }
+        wgmma_wait(0);
+        release(loop.args, empty);
+    } while (k < loop.depth);
     wgmma_results(loop.upper);
 }
 
@@ -158,6 +169,42 @@ PUMICE_INLINE void promote_stages(struct main_loop loop, int n, bool both, enum 
     clear_accumulators(loop, n / 2, ACCUMULATORS); /* or their old values take registers */
 }
 
+/* A narrow tile's products are too short to hide the wait for each, so two stages run at once, each
+ * with sums of its own. They are promoted in the usual order. */
+PUMICE_INLINE void promote_pairs_of_stages(struct main_loop loop, int n)
+{
+    clear_accumulators(loop, 0, n / 2);
+    float sums[2][WGMMA_ACCUMULATORS] = {0};
+    uint32_t stage_units = loop.args->stage_bytes / 16;
+    int left = loop.depth;
+    PUMICE_NO_UNROLL
+    do {
+        /* An odd last stage is multiplied twice, to keep the code straight. */
+        bool is_pair = left > STAGE_DEPTH;
+        struct pipeline at[2] = {*loop.pipeline};
+        advance(loop.args, loop.pipeline);
+        at[1] = *loop.pipeline = is_pair ? *loop.pipeline : at[0];
+        advance(loop.args, loop.pipeline);
+        FOR_EACH (i, 2) {
+            uint32_t on = at[i].stage * stage_units;
+            mbarrier_wait(full_barrier(at[i]), at[i].parity);
+            wgmma_fence();
+            wgmma(n, sums[i], loop.a + on, loop.b + on, false);
+            wgmma_commit();
+        }
+        FOR_EACH (i, 2) {
+            wgmma_wait(1 - i);
+            wgmma_results(sums[i]);
+            if (i || is_pair) {
+                release(loop.args, empty_barrier(at[i]));
+                FOR_EACH (j, n / 2)
+                    loop.upper[j] += sums[i][j];
+            }
+        }
+    } while ((left -= 2 * STAGE_DEPTH) > 0);
+    clear_accumulators(loop, n / 2, ACCUMULATORS);
+}
+
 /* With scales by block the host makes the width divide 128, and a tile with one for each column is
  * never tall. */
 PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
@@ -167,6 +214,8 @@ PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
         widen_stages(loop, n);
     else if (!PROMOTES)
         multiply_stages(loop, n, both);
+    else if (!TALL && n <= HOPPER_PAIRED_WIDTH && !has_block_scales(args))
+        promote_pairs_of_stages(loop, n);
     else if (SCALE_BLOCK % n || !has_block_scales(args))
         promote_stages(loop, n, both, NO_BLOCKS);
     else if (TALL || !args->b.scale.k_stride || args->b.scale.line_bits)

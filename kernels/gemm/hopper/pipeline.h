@@ -35,7 +35,7 @@ struct pipeline {
 
 PUMICE_INLINE uint32_t full_barrier(struct pipeline pipeline)
 {
-    return pipeline.start + HOPPER_PIPELINE_BYTES + 16 * pipeline.stage;
+    return pipeline.start + HOPPER_BUFFER_BYTES + 16 * pipeline.stage;
 }
 
 PUMICE_INLINE uint32_t empty_barrier(struct pipeline pipeline)
@@ -108,7 +108,9 @@ PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *sc
             break;
         schedule->tiles_before += across * work->tile_rows;
     }
-    struct tile tile = tile_at(schedule->index - schedule->tiles_before, work->tile_rows, across);
+    uint32_t in_item = schedule->index - schedule->tiles_before;
+    struct tile tile = args->across_first ? (struct tile){in_item / across, in_item % across}
+                                          : tile_at(in_item, work->tile_rows, across);
     schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
     schedule->width =
         (int)(has_block_scales(&work->first) ? args->tile_n
@@ -122,30 +124,40 @@ PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *sc
     return true;
 }
 
+/* Gives a job's tile, and sets its split and its item. */
+PUMICE_INLINE struct tile tile_of_job(const hopper_args *args, uint32_t job,
+                                      struct schedule *schedule)
+{
+    const struct hopper_order *order = &args->order;
+    schedule->split += take_quotient(&job, order->split_tiles);
+    schedule->item = (int)take_quotient(&job, order->item_tiles);
+    uint32_t band = take_quotient(&job, order->band_tiles) * TILE_BAND;
+    struct tile tile = {band + job % TILE_BAND, job / TILE_BAND};
+    uint32_t column_in_last = take_quotient(&job, order->last_band_rows);
+    return band + TILE_BAND > order->rows ? (struct tile){band + job, column_in_last} : tile;
+}
+
 PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *schedule)
 {
     if (RAGGED_COLUMNS)
         return find_ragged_tile(args, schedule);
     const gemm_work *work = &args->work;
-    const struct hopper_order *order = &args->order;
-    uint32_t index = schedule->index;
-    if (index >= order->jobs)
+    uint32_t job = schedule->index;
+    if (job >= args->jobs)
         return false;
     schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
-    schedule->split =
-        take_quotient(&index, order->split_tiles) + (args->cluster_split_k ? cluster_rank() : 0);
-    schedule->item = (int)take_quotient(&index, order->item_tiles);
-    uint32_t band = take_quotient(&index, order->band_tiles) * TILE_BAND;
-    struct tile tile = {band + index % TILE_BAND, index / TILE_BAND};
-    uint32_t column_in_last = take_quotient(&index, order->last_band_rows);
-    if (band + TILE_BAND > work->tile_rows)
-        tile = (struct tile){band + index, column_in_last};
-    struct tile own = tile_in_cluster(args);
+    schedule->split = args->cluster_split_k ? cluster_rank() : 0;
+    uint32_t runs = quotient(job, args->run);
+    struct tile tile = {job - runs * args->run.value, runs}, own = tile_in_cluster(args);
+    if (ENDS || __builtin_expect(!args->run.value, false))
+        tile = tile_of_job(args, job, schedule);
+    if (args->across_first)
+        tile = (struct tile){tile.column, tile.row};
     schedule->top = (int)((tile.row * args->b_loads.sharers + own.row) * args->tile_m);
     schedule->left = (int)((tile.column * args->a_loads.sharers + own.column) * args->tile_n);
-    schedule->first_k = (int)schedule->split * (int)work->split_depth;
-    schedule->last_k =
-        schedule->first_k + remaining(work->first.k, schedule->first_k, (int)work->split_depth);
+    schedule->first_k = (int)schedule->split * args->split_depth;
+    schedule->last_k = schedule->first_k +
+                       __builtin_elementwise_min(args->k - schedule->first_k, args->split_depth);
     schedule->width = (int)args->tile_n, schedule->end = (int)work->first.n;
     if (RAGGED_DEPTH) {
         schedule->first_k = end_of(work, schedule->item - 1);

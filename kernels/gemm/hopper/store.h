@@ -44,26 +44,13 @@ PUMICE_INLINE void prefetch_terms(const hopper_args *launch, struct place place)
     for (int at = lane % 2 * 128; reads_rows && at < end; at += 256)
         __asm__ volatile("prefetch.global.L2 [%0];" ::"l"((char *)args->c + c_at * bytes + at));
     if (args->bias && !args->bias_by_row && lane * 32 < end)
-        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"((const char *)args->bias +
-                                                          (bias_at * bytes + (int64_t)lane * 32)));
+        prefetch_to_l1((const char *)args->bias + (bias_at * bytes + (int64_t)lane * 32));
 }
 
 /* Whether it is the epilogue that applies a scale. */
 PUMICE_INLINE bool scales_results(struct gemm_scale scale, struct place place)
 {
     return scale.data && !scale.k_stride && !place.is_empty;
-}
-
-/* Asks for the scales of the warp's rows, above and below, and of its columns. */
-PUMICE_INLINE void prefetch_scales(const gemm_args *args, struct place place)
-{
-    int lane = lane_now(), row = place.row + lane % 16 + (TALL ? lane / 16 * HOPPER_UPPER_ROWS : 0);
-    if (scales_results(args->a.scale, place) && row < args->m)
-        __asm__ volatile(
-            "prefetch.global.L1 [%0];" ::"l"(factors_at(args->a.scale, place.item, row)));
-    if (scales_results(args->b.scale, place) && 8 * lane < place.columns)
-        __asm__ volatile("prefetch.global.L1 [%0];" ::"l"(
-            factors_at(args->b.scale, place.item, place.column + 8 * lane)));
 }
 
 /* An accumulator in the staging, swizzled against bank conflicts. */

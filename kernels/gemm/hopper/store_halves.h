@@ -16,12 +16,32 @@ struct results {
     struct place place;
     float *parts[2];
     bool has_lower;
+    float of_rows[2 * PARTS], of_column; /* see load_first_scales() */
 };
 
 /* The `i`th of the lane's rows, of which each part has two. */
 PUMICE_INLINE int row_of_lane(const struct results *results, int lane, int i)
 {
     return results->place.row + lane / 4 + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS;
+}
+
+/* Comes before the tile is multiplied. It loads the factors of the lane's rows and of its first
+ * column, which is all that a narrow tile needs, and asks for the other columns'. */
+PUMICE_INLINE void load_first_scales(const gemm_args *args, struct results *results)
+{
+    struct place place = results->place;
+    int lane = lane_now();
+    FOR_EACH (i, 2 * PARTS) {
+        int row = row_of_lane(results, lane, i);
+        results->of_rows[i] = load_factor(scales_results(args->a.scale, place) && row < args->m,
+                                          factors_at(args->a.scale, place.item, row));
+    }
+    bool scaled = scales_results(args->b.scale, place);
+    int column = args->b.scale.line_stride ? lane : 0;
+    results->of_column = load_factor(scaled && column < place.columns,
+                                     factors_at(args->b.scale, place.item, place.column + column));
+    if (scaled && 32 + 8 * lane < place.columns)
+        prefetch_to_l1(factors_at(args->b.scale, place.item, place.column + 32 + 8 * lane));
 }
 
 /* Turns the sums of 8-bit operands into scaled floats. Unless `by_column`, which is a constant, all
@@ -31,17 +51,13 @@ PUMICE_INLINE void scale_results(const gemm_args *args, const struct results *re
 {
     struct place place = results->place;
     int lane = lane_now();
-    float of_rows[2 * PARTS], of_lane[2 * BOXES];
-    FOR_EACH (i, 2 * PARTS) {
-        int row = row_of_lane(results, lane, i);
-        of_rows[i] = load_factor(scales_results(args->a.scale, place) && row < args->m,
-                                 factors_at(args->a.scale, place.item, row));
-    }
-    FOR_EACH (i, by_column ? 2 * BOXES : 1) {
-        int column = by_column ? lane + 32 * i : 0;
-        of_lane[i] = load_factor(scales_results(args->b.scale, place) && column < place.columns,
-                                 factors_at(args->b.scale, place.item, place.column + column));
-    }
+    const float *of_rows = results->of_rows;
+    float of_lane[2 * BOXES] = {results->of_column};
+    PUMICE_UNROLL
+    for (int i = 1; by_column && i < 2 * BOXES; i++)
+        of_lane[i] =
+            load_factor(scales_results(args->b.scale, place) && lane + 32 * i < place.columns,
+                        factors_at(args->b.scale, place.item, place.column + lane + 32 * i));
     FOR_EACH (block, ACCUMULATORS / 4) {
         if (!TALL && block % 8 == 0 && 8 * block >= place.columns)
             break;

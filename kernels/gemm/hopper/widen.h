@@ -3,55 +3,43 @@
 #pragma once
 
 #include "kernels/gemm/hopper/pipeline.h"
-#include "kernels/nvidia/packed.h"
+#include "kernels/nvidia/widen.h"
 
-/* In f16 a byte goes under the exponent of 1,024. bf16 has room there for only 7 bits, so the sign
- * chooses between taking 128 away and taking 256. */
-PUMICE_INLINE uint32_t pair_from_i8(uint32_t codes)
-{
-    const uint32_t both = 0x10001;
-    if (B_TYPE == PUMICE_F16)
-        return fma_pair(B_TYPE, permute_bytes(codes ^ 0x8080U, 0x64, 0x4140), 0x3c00 * both,
-                        0xe480 * both);
-    uint32_t spread = permute_bytes(codes, 0x43, 0x4140);
-    return fma_pair(B_TYPE, spread & 0xff80 * both, 0xbf80 * both, spread & 0xff7f * both);
-}
+/* A lane's part of half a stage: four pairs for each step of 16 k, as codes or widened. */
+enum { HALF_STEPS = STAGE_DEPTH / 2 / 16 };
+struct half_stage {
+    pumice_u32x4 steps[HALF_STEPS];
+};
 
-PUMICE_INLINE uint32_t widen_pair(uint32_t codes)
+/* `rows` is the address of the warp's first row. */
+PUMICE_INLINE struct half_stage load_half(uint32_t rows, uint32_t lane, uint32_t half)
 {
-    if (TYPE == PUMICE_I8)
-        return pair_from_i8(codes);
-    uint32_t in_f16 = f16_pair_from_e4m3((uint16_t)codes);
-    if (B_TYPE == PUMICE_F16)
-        return in_f16;
-    pumice_f32x2 values = pumice_unpack_pair(PUMICE_F16, in_f16);
-    return pumice_pack_pair(B_TYPE, values.x, values.y);
-}
-
-/* The lane's four pairs of codes in a step of 16 k. `rows` is the address of the warp's first row.
- */
-PUMICE_INLINE pumice_u32x4 load_step(uint32_t rows, uint32_t lane, uint32_t step)
-{
-    uint32_t first =
-        rows + (lane / 4 * HOPPER_SWIZZLE_BYTES + (step ^ lane / 4) * 16 + lane % 4 * 2);
-    pumice_u32x4 codes;
+    struct half_stage codes;
     PUMICE_UNROLL
-    for (uint32_t i = 0; i < 4; i++) {
+    for (uint32_t i = 0; i < 4 * HALF_STEPS; i++) {
+        uint32_t step = half * HALF_STEPS + i / 4;
+        uint32_t first =
+            rows + (lane / 4 * HOPPER_SWIZZLE_BYTES + (step ^ lane / 4) * 16 + lane % 4 * 2);
         uint32_t pair; /* in C, it would be cut to 16 bits once more */
         __asm__ volatile("ld.shared.u16 %0, [%1];"
                          : "=r"(pair)
-                         : "r"(first + i % 2 * 8 * HOPPER_SWIZZLE_BYTES + i / 2 * 8));
-        codes[i] = pair;
+                         : "r"(first + i % 2 * 8 * HOPPER_SWIZZLE_BYTES + i / 2 % 2 * 8));
+        codes.steps[i / 4][i % 4] = pair;
     }
     return codes;
 }
 
-PUMICE_INLINE pumice_u32x4 widen_step(pumice_u32x4 codes)
+PUMICE_INLINE struct half_stage widen_half(struct half_stage codes)
 {
     _Static_assert(!WIDENS || TYPE == PUMICE_I8 || TYPE == PUMICE_E4M3,
                    "no other format is widened");
-    uint32_t x = widen_pair(codes.x), y = widen_pair(codes.y), z = widen_pair(codes.z),
-             w = widen_pair(codes.w);
-    __asm__ volatile("" : "+r"(x), "+r"(y), "+r"(z), "+r"(w)); /* before the caller's fence */
-    return (pumice_u32x4){x, y, z, w};
+    struct half_stage weights;
+    FOR_EACH (i, 4 * HALF_STEPS) {
+        uint32_t pair = codes.steps[i / 4][i % 4];
+        pair = TYPE == PUMICE_I8 ? pair_from_i8(B_TYPE, pair, 0)
+                                 : converted_pair_from_e4m3(B_TYPE, pair, 0);
+        __asm__ volatile("" : "+r"(pair)); /* before the caller's fence */
+        weights.steps[i / 4][i % 4] = pair;
+    }
+    return weights;
 }

@@ -166,11 +166,11 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
     struct hopper_loads a =
         plan_loads(args->a, MIN(tiling.tile_m, args->m), tiling.cluster_n, tiling.cluster_m);
     struct hopper_loads b = plan_loads(args->b, MIN(tiling.tile_n, args->n), tiling.cluster_m, 1);
+    a.batched = work->a_step != 0, b.batched = work->b_step != 0;
     launch->a_loads = a, launch->b_loads = b;
     launch->stage_bytes =
         HOPPER_SWIZZLE_BYTES *
         (launch->tile_m + MAX(launch->tile_n, b.boxes * b.box_lines) * (widens(args) ? 2 : 1));
-    launch->stages = MIN(HOPPER_PIPELINE_BYTES / launch->stage_bytes, (uint32_t)HOPPER_MOST_STAGES);
     TRY(make_map(call, layout_of(call, args->a, args->m, work->a_step, a), &launch->a_map));
     return make_map(call, layout_of(call, args->b, args->n, work->b_step, b), &launch->b_map);
 }
@@ -227,13 +227,33 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
                     &launch->c_map);
 }
 
-static struct hopper_order order_of(const gemm_work *work)
+/* A single wave needs no bands, and so its blocks find their tiles sooner. */
+static void plan_order(struct hopper_tiling tiling, hopper_args *launch)
 {
-    return (struct hopper_order){
-        work->tiles * (work->partials ? work->splits : 1), wide_divisor_of(work->tiles),
-        wide_divisor_of(work->tile_rows * work->tile_columns),
-        wide_divisor_of(MIN(work->tile_rows, (uint32_t)TILE_BAND) * work->tile_columns),
-        wide_divisor_of((work->tile_rows - 1) % TILE_BAND + 1)};
+    const gemm_work *work = &launch->work;
+    launch->jobs = work->tiles * (work->partials ? work->splits : 1);
+    launch->across_first = tiling.across_first;
+    uint32_t rows = tiling.across_first ? work->tile_columns : work->tile_rows;
+    uint32_t columns = tiling.across_first ? work->tile_rows : work->tile_columns;
+    if (work->count == 1 && !work->partials && launch->jobs <= tiling.resident)
+        launch->run = divisor_of(rows);
+    launch->order =
+        (struct hopper_order){wide_divisor_of(work->tiles), wide_divisor_of(rows * columns),
+                              wide_divisor_of(MIN(rows, (uint32_t)TILE_BAND) * columns),
+                              wide_divisor_of((rows - 1) % TILE_BAND + 1), rows};
+}
+
+/* A block with only one tile loads nothing while it stores, so its stages may cover the staging. */
+static void plan_stages(struct hopper_tiling tiling, hopper_args *launch)
+{
+    bool one_tile = launch->jobs <= tiling.resident && !launch->work.ends.axis;
+    int64_t bytes = one_tile ? HOPPER_BUFFER_BYTES : HOPPER_PIPELINE_BYTES;
+    int64_t stages = MIN(bytes / launch->stage_bytes, HOPPER_MOST_STAGES);
+    int64_t line_bytes =
+        (int64_t)launch->split_depth * pumice_type_bytes(launch->work.first.a.type);
+    launch->stages =
+        (uint32_t)(one_tile ? MIN(stages, divide_up(line_bytes, HOPPER_SWIZZLE_BYTES)) : stages);
+    launch->stages_cover_staging = launch->stages * launch->stage_bytes > HOPPER_PIPELINE_BYTES;
 }
 
 static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -242,6 +262,10 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     enum { WARPGROUP_THREADS = 128 };
     hopper_args launch = {.work = call->work,
                           .errors = call->queue->errors->sink,
+                          .k = (int32_t)call->work.first.k,
+                          .split_depth = (int32_t)call->work.split_depth,
+                          .evicts_first = call->work.partials != NULL,
+                          .splits = divisor_of(call->work.splits),
                           .tile_m = (uint32_t)tiling.tile_m,
                           .tile_n = (uint32_t)tiling.tile_n,
                           .consumer_warps =
@@ -260,7 +284,8 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     work->tile_rows = (uint32_t)tiling.rows;
     work->tile_columns = (uint32_t)tiling.columns;
     work->tiles = (uint32_t)MIN(work->count * tiling.rows * tiling.columns, INT32_MAX);
-    launch.order = order_of(work);
+    plan_order(tiling, &launch);
+    plan_stages(tiling, &launch);
     uint32_t cluster = tiling.cluster_split_k ? work->splits : launch.multicast;
     uint32_t clusters = tiling.cluster_split_k
                             ? work->tiles

@@ -7,14 +7,14 @@
 #include "ops/gemm/transpose.h"
 
 /* A cluster lies in one group of SMs. The groups are of uneven sizes, so clusters of more than two
- * cannot fill the chip. The chips with 132 SMs have room for 30 of four, and 15 of eight. */
+ * cannot fill the chip. The chips with 132 SMs have room for 30 of four, and 15 of six or eight. */
 static int64_t resident_clusters(const struct gemm_call *call, int blocks)
 {
     int units = call->queue->device->chip->compute_units;
     int percent = blocks <= 2                       ? 100
                   : blocks % 4 == 0 && units == 132 ? 91
                   : blocks <= 4 || blocks == 8      ? 85
-                                                    : 77;
+                                                    : 70;
     return MAX(1, units * percent / 100 / blocks);
 }
 
@@ -38,6 +38,10 @@ static struct hopper_tiling largest_tiles(const struct gemm_call *call, int clus
         splits <= MIN(HOPPER_LARGEST_CLUSTER, call->queue->device->chip->compute_units) &&
         call->work.count * tiling.rows * tiling.columns <= resident_clusters(call, splits);
     tiling.resident = resident_clusters(call, tiling.cluster_split_k ? splits : multicast);
+    /* Outside clusters, blocks with neighbouring numbers load the same lines far faster than others
+     * do. So they share the larger operand, which is the one that streams from memory. */
+    tiling.across_first = multicast == 1 && !tiling.cluster_split_k &&
+                          (tiling.n < tiling.m || call->work.ends.axis == RAGGED_M);
     return tiling;
 }
 
@@ -145,18 +149,50 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
         return overlapped(busy_ns,
                           rates->widening_ns * (tiling.tile_m > HOPPER_GROUP_ROWS ? 1.5 : 1), 0);
     if (promotes(args)) {
-        bool by_column = promotes_by_column(query.call);
-        least_ns =
-            (rates->promotion_ns + (by_column ? 2.5 : 1) * rates->promotion_column_ns * width) *
-            (is_tall(query.call->kernel) ? 2 : 1);
+        bool by_column = promotes_by_column(query.call), tall = is_tall(query.call->kernel);
+        bool in_pairs = !tall && !has_block_scales(args) && tiling.tile_n <= HOPPER_PAIRED_WIDTH;
+        least_ns = (rates->promotion_ns / (in_pairs ? 2 : 1) +
+                    (by_column ? 2.5 : 1) * rates->promotion_column_ns * width) *
+                   (tall ? 2 : 1);
     }
     return MAX(busy_ns, least_ns) * pumice_type_bytes(args->a.type) / 2 *
            (tiling.cluster_m * tiling.cluster_n > 1 ? rates->multicast_factor : 1);
 }
 
-/* A tile's k takes as long as the slower of the tensor cores and the SM's intake, and the cache's
- * traffic adds to that. A single wave of pairs that fills the chip is often a fifth slower than its
- * neighbours, for no cause that the host can see, so it is charged the average of that. */
+/* The bytes that a cluster takes out of the L2 cache for each k. Blocks that are in no cluster
+ * share the loads of one operand in pairs, for the few waves that they keep in step. */
+static double traffic_of(struct cost_query query, struct hopper_tiling tiling, double a_bytes,
+                         double b_bytes)
+{
+    enum { WAVES_IN_STEP = 6 };
+    int multicast = tiling.cluster_m * tiling.cluster_n;
+    if (tiling.cluster_split_k)
+        return query.call->work.splits * (a_bytes + b_bytes) * query.rates->split_traffic;
+    if (multicast > 1)
+        return tiling.cluster_m * a_bytes + tiling.cluster_n * b_bytes;
+    if ((tiling.across_first ? tiling.columns : tiling.rows) < 2 ||
+        jobs_of(query, tiling).count > WAVES_IN_STEP * tiling.resident)
+        return a_bytes + b_bytes;
+    return tiling.across_first ? a_bytes / 2 + b_bytes : a_bytes + b_bytes / 2;
+}
+
+/* Clusters that need the same part of the larger operand do not share their loads as neighbouring
+ * blocks do, and fare as if some of it came from memory again. */
+static double reread_bytes(struct cost_query query, struct hopper_tiling tiling)
+{
+    const gemm_args *args = &query.call->work.first;
+    bool is_a = tiling.n < tiling.m;
+    double sharers = (double)MAX(is_a ? tiling.columns : tiling.rows, 1);
+    if (query.call->work.ends.axis ||
+        (tiling.cluster_m * tiling.cluster_n == 1 && !tiling.cluster_split_k))
+        return 0;
+    return query.rates->rereading * (1 - 1 / sharers) * (double)MAX(tiling.m, tiling.n) *
+           (double)args->k * (double)query.shape->count *
+           pumice_type_bytes(is_a == tiling.swapped ? args->b.type : args->a.type);
+}
+
+/* A tile's k takes as long as the slowest of the tensor cores, the SM's intake and the L2 cache,
+ * and even a cache that keeps up slows it a little. */
 static double cost_of(struct cost_query query, struct hopper_tiling tiling)
 {
     const struct gemm_rates *rates = query.rates;
@@ -166,30 +202,28 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
         bytes_of_lines(query, tiling.swapped ? args->b : args->a, tiling.m, tiling.tile_m);
     double b_bytes =
         bytes_of_lines(query, tiling.swapped ? args->a : args->b, tiling.n, tiling.tile_n);
-    int size = tiling.cluster_split_k ? (int)work->splits : tiling.cluster_m * tiling.cluster_n;
 
     struct jobs jobs = jobs_of(query, tiling);
     double product_ns = cores_ns(query, tiling, jobs.width);
     double intake_ns = (a_bytes + b_bytes) / rates->intake_rate;
-    double cache_ns = size * (a_bytes / tiling.cluster_n + b_bytes / tiling.cluster_m) /
+    double cache_ns = traffic_of(query, tiling, a_bytes, b_bytes) /
                       (rates->tma_rate * query.call->queue->device->chip->compute_units);
     double depth =
         (double)round_up(work->ends.axis ? query.shape->k : work->split_depth, HOPPER_BOX);
     double values = (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * jobs.width;
     double end_ns = store_ns(query, tiling, values);
 
-    double k_ns = overlapped(product_ns, intake_ns, 0);
-    if (size == 2 && jobs.count <= tiling.resident && 11 * jobs.count > 10 * tiling.resident)
-        k_ns += (a_bytes + b_bytes) / rates->crowded_rate;
+    double k_ns =
+        overlapped(product_ns, intake_ns, (double)MIN(jobs.count, tiling.resident) * cache_ns);
     double ns = (double)divide_up(jobs.count, tiling.resident) * (end_ns + depth * k_ns) +
-                (double)jobs.count * depth * cache_ns;
+                (double)jobs.count * depth * cache_ns * rates->tma_drag;
     return surroundings_ns(query, tiling, values) +
-           overlapped(ns, memory_ns(query, least_bytes(query)), 0);
+           overlapped(ns, memory_ns(query, least_bytes(query) + reread_bytes(query, tiling)), 0);
 }
 
 struct hopper_tiling hopper_tiling_of(const struct gemm_call *call)
 {
-    static const int clusters[][2] = {{2, 1}, {1, 2}, {2, 2}, {4, 1}};
+    static const int clusters[][2] = {{2, 1}, {1, 2}, {4, 1}};
     struct gemm_shape shape = gemm_shape_of(call);
     struct cost_query query = {call, &shape, &gemm_rates};
     const struct hopper_tiling alone = fit(call, 1, 1);

@@ -14,6 +14,7 @@ struct hopper_tiling {
     int tile_m, tile_n;
     int cluster_m, cluster_n; /* the tiles of a multicast cluster */
     bool cluster_split_k;
+    bool across_first;     /* neighbouring blocks take the tiles of a row, and not of a column */
     int64_t rows, columns; /* of clusters' tiles */
     int64_t resident;      /* the clusters that the chip runs at once */
 };
