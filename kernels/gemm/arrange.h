@@ -17,7 +17,14 @@ struct repacking {
     const char *from;
     char *to;
     int64_t layers, rows, columns, from_stride, from_step, to_stride;
+    int64_t shift; /* each layer's rows are moved this many bytes further along than the last's */
 };
+
+/* The 16-byte units of a row that are written. */
+GEMM_INLINE int64_t units_across(struct repacking job)
+{
+    return (job.columns + (job.layers - 1) * job.shift + 15) / 16;
+}
 
 typedef struct {
     struct repacking a, b;

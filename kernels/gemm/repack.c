@@ -16,7 +16,7 @@ PUMICE_INLINE pumice_u32x4 bytes_from(pumice_u32x4 low, pumice_u32x4 high, uint3
 }
 
 /* Sixteen bytes, `at` into a matrix that ends at `end`. Two aligned loads cover them, except at the
- * matrix's two ends. Those past the end of a row land in the padding, which no product uses. */
+ * matrix's two ends. Those outside a row land in the padding, which no product uses. */
 PUMICE_INLINE pumice_u32x4 load_unit(const char *matrix, int64_t at, int64_t end)
 {
     uint32_t skew = (uintptr_t)(matrix + at) % 16;
@@ -26,13 +26,14 @@ PUMICE_INLINE pumice_u32x4 load_unit(const char *matrix, int64_t at, int64_t end
     pumice_u32x4 bits = 0;
     PUMICE_UNROLL
     for (int i = 0; i < 16; i++)
-        bits[i / 4] |= pumice_load_bits(matrix + (at + i < end ? at + i : at), 1).x << i % 4 * 8;
+        bits[i / 4] |= pumice_load_bits(matrix + (at + i >= 0 && at + i < end ? at + i : 0), 1).x
+                       << i % 4 * 8;
     return bits;
 }
 
 PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
 {
-    int64_t across = (job.columns + 15) / 16;
+    int64_t across = units_across(job);
     int64_t line = unit / across, column = (unit - line * across) * 16;
     int64_t layer = line < job.rows ? 0 : line / job.rows, row = line - layer * job.rows;
     if (layer >= job.layers)
@@ -40,7 +41,8 @@ PUMICE_INLINE void repack_unit(struct repacking job, int64_t unit)
     pdl_wait();
     pdl_launch_dependents();
     pumice_store_bits(job.to + line * job.to_stride + column, 16,
-                      load_unit(job.from + layer * job.from_step, row * job.from_stride + column,
+                      load_unit(job.from + layer * job.from_step,
+                                row * job.from_stride + column - layer * job.shift,
                                 (job.rows - 1) * job.from_stride + job.columns));
 }
 

@@ -10,6 +10,7 @@
 #include "base/util.h"
 #include "conformance/trial.h"
 #include "kernels/gemm/complex/args.h"
+#include "ops/gemm/gemm.h"
 #include "runtime/device.h"
 
 enum { MOST_ITEMS = 5 };
@@ -18,6 +19,7 @@ enum kind { SINGLE, STRIDED, INDIRECT, GROUPED };
 
 struct product {
     pumice_gemm_params params; /* with groups, its sizes are the first's and the largest */
+    char kernel[64];
     enum kind kind;
     int count;
     double complex alpha, beta;
@@ -219,17 +221,39 @@ static pumice_status run_case(struct trial *trial, struct product *product)
 
 /* ---- Drawing ---- */
 
-/* Most small products are done directly by default. So they are also forced onto a real kernel. */
+/* Most small products are done directly by default. So they are also forced onto a real kernel, and
+ * onto those that read complex operands in place, where there are such. */
 const char *complex_kernel(const pumice_device *device, int index)
 {
-    (void)device;
-    static const char *const names[] = {"default", "as-real"};
-    return index < COUNT_OF(names) ? names[index] : NULL;
+    static const char *const names[] = {"default", "as-real", "in-place"};
+    int count = COUNT_OF(names) - !dmma_takes_complex(device, PUMICE_F64, NULL);
+    return index < count ? names[index] : NULL;
 }
 
-static void start_product(const struct trial *trial, struct product *product, pumice_type type)
+/* One of those that read the type in place, or NULL. */
+static const char *draw_kernel(struct trial *trial, pumice_type type)
+{
+    const pumice_device *device = pumice_queue_device(trial->queue);
+    const char *drawn = NULL, *name;
+    for (int i = 0, found = 0; (name = pumice_gemm_kernel(device, i)); i++)
+        if (dmma_takes_complex(device, part_type(type), name) &&
+            random_one_in(&trial->random, ++found))
+            drawn = name;
+    return drawn;
+}
+
+static void use_kernel(struct product *product, const char *name, int splits)
+{
+    snprintf(product->kernel, sizeof product->kernel, "%s/%d", name, splits);
+    product->params.kernel = product->kernel;
+}
+
+static void start_product(struct trial *trial, struct product *product, pumice_type type)
 {
     *product = (struct product){{sizeof product->params, .type = type}, .count = 1, .alpha = 1};
+    const char *name = strcmp(trial->kernel, "in-place") == 0 ? draw_kernel(trial, type) : NULL;
+    if (name)
+        use_kernel(product, name, (int)random_between(&trial->random, 1, 2));
     if (strcmp(trial->kernel, "as-real") == 0)
         product->params.kernel =
             device_runs_kernels(pumice_queue_device(trial->queue)) ? "portable-64x64" : "generic";
@@ -285,10 +309,45 @@ static pumice_status sweep_pieces(struct trial *trial)
     return PUMICE_OK;
 }
 
+/* Each kernel that reads in place, in every layout: deep enough to go round its stages, and tall
+ * enough for a chip of one compute unit to give a block several tiles. */
+static pumice_status sweep_kernel(struct trial *trial, pumice_type type, const char *name)
+{
+    struct chip *chip = pumice_queue_device(trial->queue)->chip;
+    for (int i = 0; i < 5; i++) {
+        struct product product;
+        start_product(trial, &product, type);
+        use_kernel(&product, name, 1);
+        pumice_gemm_params *p = &product.params;
+        p->m = i < 4 ? 22 : 170, p->n = i < 4 ? 18 : 6, p->k = i < 4 ? 85 : 5;
+        p->transpose_a = i & 1, p->transpose_b = i & 2;
+        p->conjugate_a = i % 3 == 0, p->conjugate_b = i < 2;
+        int units = chip->compute_units;
+        chip->compute_units = 1;
+        pumice_status status = run_case(trial, &product);
+        chip->compute_units = units;
+        TRY(trial_end_case(trial, status));
+    }
+    return PUMICE_OK;
+}
+
+static pumice_status sweep_in_place(struct trial *trial)
+{
+    const pumice_device *device = pumice_queue_device(trial->queue);
+    const char *name;
+    for (int i = 0; (name = pumice_gemm_kernel(device, i)); i++)
+        FOR_EACH_TYPE (type)
+            if (is_complex(type) && dmma_takes_complex(device, part_type(type), name))
+                TRY(sweep_kernel(trial, type, name));
+    return PUMICE_OK;
+}
+
 /* In every layout: a large A, a large B, and a row of long sums, which threads share. */
 pumice_status sweep_complex(struct trial *trial)
 {
     static const int64_t shapes[][3] = {{30, 5, 20}, {5, 30, 20}, {1, 3, 70}};
+    if (strcmp(trial->kernel, "in-place") == 0)
+        return sweep_in_place(trial);
     FOR_EACH_TYPE (type)
         for (int i = 0; i < 4 * COUNT_OF(shapes) && is_complex(type); i++) {
             struct product product;

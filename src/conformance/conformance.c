@@ -61,6 +61,7 @@ static pumice_status run_cases(const struct operation *operation, struct trial *
         uint64_t seed = options.first_seed + (uint64_t)drawn;
         trial->random = (struct random){seed};
         trial->aligned = random_one_in(&trial->random, 2);
+        trial->starts_aligned = random_one_in(&trial->random, 3);
         TRY(WITH_CONTEXT(trial_end_case(trial, operation->run(trial)), "seed %" PRIu64 " (%s)",
                          seed, trial->description));
     }

@@ -24,6 +24,7 @@ static const struct fixed_case {
     enum types types;
     enum scaling scaling;
     pumice_ragged ragged;
+    bool starts_aligned;
 } fixed_cases[] = {
     {"", 4, 24, 40, 72, 1, 2},
     {"", 1, 9, 11, 37, 1, 2, .unaligned = true}, /* repacked, on NVIDIA */
@@ -42,6 +43,10 @@ static const struct fixed_case {
     {"mma-nt-32x64", 2, 19, 40, 648, 1, 2},
     {"mma-nt-64x128", 2, 35, 40, 328, 1, 2},
     {"mma-nt-128x128", 2, 70, 72, 264, 1, 2},
+    {"mma-nt-16x32", 2, 9, 270, 1021, 2, 2, .unaligned = true, .starts_aligned = true}, /* skewed */
+    {"mma-nt", 2, 11, 75, 259, 1, 2, .unaligned = true, .starts_aligned = true},
+    {"dmma", 4, 20, 36, 136, 1, 2},
+    {"dmma", 1, 650, 8, 12, 1, 1}, /* several tiles for each block */
     {"mma-nt-8x32", 1, 5, 20, 2576, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
     {"mma-nt-16x32", 1, 9, 20, 1296, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
     {"mma-nt-32x64", 1, 19, 40, 1296, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_LINES},
@@ -125,7 +130,7 @@ static pumice_status run_fixed(struct trial *trial, const struct fixed_case *fix
 {
     struct reached reached = {0};
     struct product product;
-    trial->aligned = !fixed->unaligned;
+    trial->aligned = !fixed->unaligned, trial->starts_aligned = fixed->starts_aligned;
     FOR_EACH_TYPE (a)
         FOR_EACH_TYPE (b) {
             const void *module;

@@ -52,7 +52,9 @@ pumice_status trial_array(struct trial *trial, struct array **out, struct array 
                      : stride + random_between(random, 0, 5);
     int64_t elements =
         array->rows && array->columns ? (array->rows - 1) * stride + array->columns : 0;
-    int64_t lead = GUARD_BYTES + (trial->aligned ? 0 : random_between(random, 0, 8) * element);
+    int64_t lead =
+        GUARD_BYTES +
+        (trial->aligned || trial->starts_aligned ? 0 : random_between(random, 0, 8) * element);
     array->stride = stride;
     array->bytes = lead + elements * element + (array->is_output ? GUARD_BYTES : 0);
     array->host_block = malloc((size_t)array->bytes);

@@ -33,8 +33,9 @@ struct trial {
     int passed; /* cases so far */
     struct random random;
     char description[256];
-    bool refused; /* the kernel does not accept the case that was drawn */
-    bool aligned; /* the arrays are aligned, as those on fast paths are */
+    bool refused;        /* the kernel does not accept the case that was drawn */
+    bool aligned;        /* the arrays are aligned, as those on fast paths are */
+    bool starts_aligned; /* their first rows are, even if the others are not */
     int array_count;
     struct array arrays[MOST_ARRAYS];
 };

@@ -1,20 +1,39 @@
-/* The shared memory of kernel.c, which the host must ask for at the launch. `bytes` is an
- * element's. */
+/* What the host must know of kernel.c: its arguments, and the shared memory to ask for. */
 #pragma once
 
-/* The k in a stage: two steps of the tensor cores for halves and f64, and four for f32. */
-#define MMA_DEPTH(bytes) ((bytes) == 8 ? 16 : 32)
+#include "kernels/gemm/tiling.h"
+
+enum { CONJUGATED_A = 1, CONJUGATED_B = 2 };
+
+/* A complex product is given as the real one that has its C: n and k count parts, as do the steps
+ * of a batch. Only the strides of A and B count whole elements. */
+typedef struct {
+    gemm_work work;
+    struct tiling tiling;
+    uint32_t run;                /* the tiles that a block does, one below the other; only in f64 */
+    uint32_t conjugated;         /* a sum of CONJUGATED_A and CONJUGATED_B */
+    double factor_re, factor_im; /* a complex product is multiplied by this, besides alpha */
+} mma_args;
+
+/* In these, `bytes` is an element's: one value, or the two of a complex number. `lines` are those
+ * of A and B together. */
+
+/* The elements along k in a stage. The smallest tiles would have too few products between barriers
+ * with the usual 128 bytes. */
+#define MMA_DEPTH(bytes, lines) \
+    ((bytes) == 2 ? 32 : ((bytes) >= 8 && (lines) <= 64 ? 256 : 128) / (bytes))
 
 /* The elements after each row of a stage, which put the rows that a warp reads together on
- * different banks. */
-#define MMA_PAD(bytes, k_major) ((bytes) == 8 || ((bytes) == 4 && (k_major)) ? 4 : 8)
+ * different banks. Products in f64 swizzle their rows instead. */
+#define MMA_PAD(bytes, in_f64, k_major) ((in_f64) ? 0 : (bytes) == 4 && (k_major) ? 4 : 8)
 
-/* The room for one operand in a stage, whichever way it is stored. */
-#define MMA_OPERAND_BYTES(bytes, lines) \
-    (((lines) * MMA_DEPTH(bytes) + ((lines) < 64 ? 64 : (lines)) * MMA_PAD(bytes, true)) * (bytes))
-#define MMA_STAGE_BYTES(bytes, m, n) (MMA_OPERAND_BYTES(bytes, m) + MMA_OPERAND_BYTES(bytes, n))
+/* The room for a line in a stage, which is enough whichever way the operand is stored. */
+#define MMA_LINE_BYTES(bytes, in_f64, lines) \
+    ((MMA_DEPTH(bytes, lines) + MMA_PAD(bytes, in_f64, true)) * (bytes))
 
 /* Turing has 64 KiB for a block and no cp.async; later cards have 99 at least. Wide elements take
- * so long to multiply that three large stages cover the memory's latency. */
-#define MMA_STAGES(bytes, stage_bytes, turing) \
-    ((turing) ? 2 : (bytes) > 2 && (stage_bytes) > 16 * 1024 ? 3 : 4)
+ * so long to multiply that three large or deep stages cover the memory's latency. */
+#define MMA_STAGES(bytes, line_bytes, lines, turing)                                  \
+    ((turing)                                                                     ? 2 \
+     : (bytes) > 2 && ((line_bytes) * (lines) > 16 * 1024 || (line_bytes) == 256) ? 3 \
+                                                                                  : 4)

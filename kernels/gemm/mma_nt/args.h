@@ -1,6 +1,23 @@
 /* What the host must know of kernel.c. */
 #pragma once
 
+#include "kernels/gemm/tiling.h"
+
+enum { SKEWS = 8 }; /* the halves in 16 bytes */
+
+typedef struct {
+    gemm_work work;
+    struct tiling tiling;
+    /* If B is read with skews (skew.h), the elements from one copy of A to the next, and else 0. */
+    int64_t token_copy_step;
+} mma_nt_args;
+
+typedef struct {
+    gemm_work work;
+    struct wide_divisor row_quads;
+    uint32_t tile_n;
+} unskew_args;
+
 /* The kinds of module. Each reads its 8-bit formats at run time. */
 enum operands { TWO_HALVES, HALF_AND_BYTE, TWO_INT8, TWO_FP8, OPERAND_KINDS };
 

@@ -18,7 +18,9 @@
  * If it is A that has 8 bits and B that has 16, the product is flipped: A is taken for the weights,
  * and the tile is transposed as it is stored. Only a square tile can do that. */
 #include "kernels/gemm/mma_nt/scales.h"
+#include "kernels/gemm/mma_nt/skew.h"
 #include "kernels/gemm/mma_nt/store.h"
+#include "kernels/gemm/quick_job.h"
 
 enum { AHEAD = STAGES * DEPTH, CAN_FLIP = MIXED && TILE_M == TILE_N };
 
@@ -26,6 +28,7 @@ _Static_assert(!CAN_FLIP || WARPS_DEEP == 1, "a flipped tile has no parts to add
 
 /* A warp's way along k. */
 struct pipeline {
+    const mma_nt_args *launch;
     struct copier weights, tokens;
     struct factor_copier factors;
     int depth;
@@ -43,8 +46,10 @@ PUMICE_INLINE void start_whole(struct pipeline *pipe, int stage, int k_left)
 PUMICE_INLINE void start_other(struct pipeline *pipe, int stage, int k_left)
 {
     if (__builtin_expect(k_left < pipe->least_whole && k_left > 0, false)) {
-        start_any_slice(&pipe->weights, WEIGHTS, stage, k_left, pipe->least_whole == DEPTH);
-        start_any_slice(&pipe->tokens, TOKENS, stage, k_left, pipe->least_whole == DEPTH);
+        start_any_slice(&pipe->weights, WEIGHTS, stage, k_left, pipe->least_whole == DEPTH,
+                        readable_end(pipe->launch, WEIGHTS));
+        start_any_slice(&pipe->tokens, TOKENS, stage, k_left, pipe->least_whole == DEPTH,
+                        readable_end(pipe->launch, TOKENS));
     }
     if (pipe->has_block_scales && k_left < pipe->depth)
         start_factors(pipe->factors, stage_before(stage), pipe->depth - k_left - DEPTH,
@@ -64,23 +69,28 @@ PUMICE_INLINE void deposit(const struct pipeline *pipe, int stage, int k_left)
 }
 
 /* Starts a slice for every stage. */
-PUMICE_INLINE struct pipeline start_pipeline(const struct job *job)
+PUMICE_INLINE struct pipeline start_pipeline(const mma_nt_args *launch, const struct job *job,
+                                             int skewed_lines)
 {
     const gemm_args *args = &job->args;
     bool flipped = CAN_FLIP && args->a.type != TYPE;
-    int rows = remaining(args->m, job->top, TILE_M),
-        columns = remaining(args->n, job->left, TILE_N);
-    struct pipeline pipe = {flipped ? copier_for(WEIGHTS, args->a, job->top, rows)
-                                    : copier_for(WEIGHTS, args->b, job->left, columns),
-                            flipped ? copier_for(TOKENS, args->b, job->left, columns)
-                                    : copier_for(TOKENS, args->a, job->top, rows),
-                            .depth = (int)args->k, .flipped = flipped,
-                            .has_block_scales = SCALED && has_block_scales(args)};
+    int rows = remaining(args->m, job->top, TILE_M);
+    int columns = is_skewed(launch) ? skewed_lines : remaining(args->n, job->left, TILE_N);
+    struct pipeline pipe = {
+        launch,
+        flipped ? copier_for(WEIGHTS, args->a, job->top, rows)
+                : copier_for(WEIGHTS, args->b, is_skewed(launch) ? 0 : job->left, columns),
+        flipped ? copier_for(TOKENS, args->b, job->left, columns)
+                : copier_for(TOKENS, args->a, job->top, rows),
+        .depth = (int)args->k,
+        .flipped = flipped,
+        .has_block_scales = SCALED && has_block_scales(args)};
     if (pipe.has_block_scales)
         pipe.factors = factor_copier_for(job, flipped);
     bool aligned = is_aligned(args->a, flipped ? WEIGHT_BYTES : TOKEN_BYTES) &&
                    is_aligned(args->b, flipped ? TOKEN_BYTES : WEIGHT_BYTES);
     pipe.least_whole = aligned ? DEPTH : INT32_MAX;
+    pdl_wait();
     PUMICE_NO_UNROLL
     for (int slice = 0; slice < STAGES; slice++) {
         start_whole(&pipe, slice * STAGE_BYTES, pipe.depth - slice * DEPTH);
@@ -145,11 +155,13 @@ PUMICE_INLINE enum widening choose_widening(pumice_type of_weights, pumice_type 
     return BY_TABLE;
 }
 
-PUMICE_INLINE struct sums multiply_tile(struct pipeline *pipe, enum widening widening)
+PUMICE_INLINE struct sums multiply_tile(struct pipeline *pipe, enum widening widening, int head)
 {
     if (!TURING)
         CP_ASYNC_WAIT(STAGES - 1);
     pumice_barrier();
+    if (head)
+        clear_heads(head);
     struct fragments current = load_step(0, 0);
     struct sums sums = {0}, totals = {0};
     PUMICE_NO_UNROLL
@@ -176,21 +188,27 @@ PUMICE_INLINE struct sums multiply_tile(struct pipeline *pipe, enum widening wid
     return sums;
 }
 
-PUMICE_KERNEL(gemm, gemm_work, work)
+PUMICE_KERNEL(gemm, mma_nt_args, launch)
 {
+    const gemm_work *work = &launch->work;
     struct job job;
-    if (!find_job(work, TILE_M, TILE_N, &job))
+    if (!find_job_quickly(work, &launch->tiling, TILE_M, TILE_N, &job))
         return;
-    struct pipeline pipe = start_pipeline(&job);
+    struct skewed_lines lines =
+        is_skewed(launch) ? skew_job(launch, &job) : (struct skewed_lines){0};
+    if (is_skewed(launch) && lines.count <= 0)
+        return;
+    struct pipeline pipe = start_pipeline(launch, &job, lines.count);
     park_job(&job);
     prefetch_terms(&job);
     pumice_type a_type = work->first.a.type, b_type = work->first.b.type;
     struct sums sums =
-        multiply_tile(&pipe, choose_widening(pipe.flipped ? a_type : b_type, a_type));
+        multiply_tile(&pipe, choose_widening(pipe.flipped ? a_type : b_type, a_type), lines.head);
     pdl_launch_dependents();
     job = resume_job();
-    if (WARPS_DEEP == 1 && !pipe.flipped && can_store_directly(&job.args))
+    if (WARPS_DEEP == 1 && !pipe.flipped && spacing_of(launch) == 1 &&
+        can_store_directly(&job.args))
         store_directly(&job, &sums);
     else
-        store_staged(&job, pipe.flipped, &sums);
+        store_staged(&job, pipe.flipped, spacing_of(launch), &sums);
 }

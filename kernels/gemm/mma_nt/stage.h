@@ -143,9 +143,10 @@ PUMICE_INLINE void deposit_slice(const struct copier *copier, enum side side, in
 }
 
 /* Any slice, with zeros past the `depth` k that exist. A partial chunk may pass the end of its
- * allocation, so it goes element by element, as unaligned ones do. */
+ * allocation, so unless it ends by `readable_end` it goes element by element, as unaligned ones do.
+ */
 PUMICE_INLINE void start_any_slice(const struct copier *copier, enum side side, int stage,
-                                   int depth, bool aligned)
+                                   int depth, bool aligned, uintptr_t readable_end)
 {
     int present = (depth < DEPTH ? depth : DEPTH) * value_bytes(side) - (int)copied_byte(side);
     const char *from = copier->from;
@@ -154,6 +155,9 @@ PUMICE_INLINE void start_any_slice(const struct copier *copier, enum side side, 
         shared to = further(stage, side, copier->to, line, 0);
         if (!TURING && aligned && present >= CHUNK) {
             cp_async_if(true, to, from);
+        } else if (!TURING && !EIGHT_BIT && aligned && present > 0 &&
+                   (uintptr_t)from + CHUNK <= readable_end) {
+            cp_async(to, from, CHUNK, present);
         } else {
             *(PUMICE_IN_SHARED pumice_u32x4 *)to = 0;
             _Pragma("clang loop unroll(disable) vectorize(disable)") for (int at = 0;

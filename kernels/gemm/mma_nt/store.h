@@ -1,11 +1,20 @@
-/* How kernel.c turns its sums into C. */
+/* How kernel.c turns its sums into C. A tile's columns are `spacing` apart. */
 #pragma once
 
 #include "kernels/gemm/mma_nt/fragments.h"
 
+PUMICE_INLINE void finish_spaced(const gemm_args *args, int64_t row, int64_t column, int spacing,
+                                 real4 sums)
+{
+    PUMICE_NO_UNROLL
+    for (int i = 0; i < 4 && column < args->n; i++, column += spacing, sums = sums.yzww)
+        finish_run(args, row, column, 1, sums);
+}
+
 /* The sums go through the stages, as [part of k][token][weight], for WARP_M tokens at a time. Each
  * quad of C then has its parts added in order, by one thread. */
-PUMICE_INLINE void store_staged(const struct job *job, bool flipped, const struct sums *sums)
+PUMICE_INLINE void store_staged(const struct job *job, bool flipped, int spacing,
+                                const struct sums *sums)
 {
     enum { ROW_QUADS = TILE_N / 4, PITCH = ROW_QUADS + 1, PART = WARP_M * PITCH };
     _Static_assert(sizeof(real4[WARPS_DEEP][PART]) <= SHARED_BYTES, "the staging fits");
@@ -43,7 +52,11 @@ PUMICE_INLINE void store_staged(const struct job *job, bool flipped, const struc
                 for (int j = 0; j < 4; j++)
                     sum[j] = ((PUMICE_IN_SHARED real *)&staging[(token + j) * PITCH])[row];
             }
-            finish_quad(args, job->top + row, job->left + column, sum);
+            if (spacing > 1)
+                finish_spaced(args, job->top + row, job->left + (int64_t)column * spacing, spacing,
+                              sum);
+            else
+                finish_quad(args, job->top + row, job->left + column, sum);
         }
     }
 }

@@ -33,7 +33,8 @@ static uint64_t kind_of_call(const struct gemm_call *call)
     const gemm_args *args = &call->work.first;
     return (uint64_t)args->b.type << 24 | (uint64_t)args->c_type << 16 |
            kind_of_scale(args->a.scale) << 12 | kind_of_scale(args->b.scale) << 8 |
-           (uint64_t)call->work.ends.axis << 1 | call->avoids_flush;
+           (uint64_t)!!call->interleaved << 3 | (uint64_t)call->work.ends.axis << 1 |
+           call->avoids_flush;
 }
 
 /* Should two lists of groups share a hash, the one's kernel is still right for the other. */

@@ -80,6 +80,18 @@ static struct complex_matrices matrices_of(struct gemm_operand operand, int64_t 
                                      is_k_major(operand), conjugated};
 }
 
+/* Whether the kernel that is named, or else the best for a large product, reads complex operands.
+ * TF32 is faster than those that do, and so is f32 on most cards. */
+static bool reads_in_place(const struct gemm_call *shape, const char *name)
+{
+    const pumice_device *device = shape->queue->device;
+    pumice_type part = shape->work.first.a.type;
+    if (name)
+        return dmma_takes_complex(device, part, name);
+    bool suits = part == PUMICE_F64 || (!shape->tf32 && device->chip->f64_slowdown <= 2);
+    return device_is_gpu(device) && suits && dmma_takes_complex(device, part, NULL);
+}
+
 static pumice_status start_call(pumice_queue *queue, const pumice_gemm_params *given,
                                 struct complex_call *call)
 {
@@ -99,8 +111,9 @@ static pumice_status start_call(pumice_queue *queue, const pumice_gemm_params *g
     bool swapped = args->bias_by_row, direct = p->kernel && strcmp(p->kernel, direct_name) == 0;
     if (direct && shape.invariant)
         return FAILURE(PUMICE_UNSUPPORTED, "kernel %s is not batch-invariant", direct_name);
-    call->options = (struct complex_options){queue->device, direct, p->kernel && !direct,
-                                             shape.invariant, swapped};
+    call->options = (struct complex_options){
+        queue->device,   direct, p->kernel && !direct, reads_in_place(&shape, p->kernel),
+        shape.invariant, swapped};
     call->groups = shape.groups;
     call->work = (complex_work){
         work->count,
@@ -163,16 +176,22 @@ static struct real_matrices place(const complex_work *work, const struct complex
         buffer->stride, buffer->layers > 1 ? step : 0};
 }
 
-/* Whether the real product is C itself, and alpha goes into the expanded B. */
+/* Whether the real product is C itself, and alpha goes into the expanded B, or to the kernel that
+ * needs none. */
 static bool folds_alpha(const complex_work *work, const struct complex_plan *plan)
 {
     return !plan->buffers[SUMS].layers && work->alpha.im != 0;
 }
 
+static struct complex_scalar factor_of(const complex_work *work, const struct complex_plan *plan)
+{
+    return folds_alpha(work, plan) ? work->alpha : (struct complex_scalar){1};
+}
+
 static pumice_status select_real(const struct complex_call *call, const complex_work *work,
                                  const struct complex_plan *plan,
                                  const struct real_matrices matrices[COMPLEX_BUFFERS],
-                                 struct gemm_call *real)
+                                 struct complex_operands *operands, struct gemm_call *real)
 {
     const struct real_matrices *a = &matrices[COPY_OF_A], *b = &matrices[COPY_OF_B],
                                *c = &matrices[SUMS];
@@ -203,6 +222,10 @@ static pumice_status select_real(const struct complex_call *call, const complex_
         };
     *real = (struct gemm_call){.queue = call->launcher.queue};
     TRY(gemm_check(&params, &checked, real));
+    struct complex_scalar factor = factor_of(work, plan);
+    *operands =
+        (struct complex_operands){work->a.conjugated, work->b.conjugated, factor.re, factor.im};
+    real->interleaved = plan->in_place ? operands : NULL;
     return gemm_select(real, call->params.kernel, call->plan);
 }
 
@@ -217,8 +240,7 @@ static pumice_status copy_operand(const struct complex_call *call, const complex
     return complex_copy(
         &call->launcher,
         &(complex_copy_args){
-            *from, to, buffer->stride,
-            .factor = folds_alpha(work, plan) ? work->alpha : (struct complex_scalar){1},
+            *from, to, buffer->stride, .factor = factor_of(work, plan),
             .layers = (uint32_t)buffer->layers, .rows = (uint32_t)(from->k_major ? lines : work->k),
             .columns = (uint32_t)(from->k_major ? work->k : lines), .form = buffer->form,
             .part = work->part, .indirect = work->indirect != 0,
@@ -237,7 +259,8 @@ static void describe(struct complex_call *call, const struct complex_plan *route
         char real[sizeof plan->reason];
         memcpy(real, plan->reason, sizeof real);
         plan->reason[0] = '\0';
-        text_append(plan->reason, sizeof plan->reason, "a real product");
+        text_append(plan->reason, sizeof plan->reason, "%s",
+                    route->in_place ? "complex operands, read in place" : "a real product");
         for (int i = COPY_OF_A; i <= COPY_OF_B; i++)
             if (route->buffers[i].layers)
                 text_append(plan->reason, sizeof plan->reason, ", with %c %s",
@@ -262,8 +285,9 @@ do_piece(struct complex_call *call, const complex_work *work, const struct compl
     struct real_matrices matrices[COMPLEX_BUFFERS];
     for (int i = 0; i < COMPLEX_BUFFERS; i++)
         matrices[i] = place(work, &plan->buffers[i], given[i], &room);
+    struct complex_operands operands;
     struct gemm_call real;
-    TRY(select_real(call, work, plan, matrices, &real));
+    TRY(select_real(call, work, plan, matrices, &operands, &real));
     if (call->pass == MEASURE) {
         describe(call, plan);
         call->workspace_bytes =

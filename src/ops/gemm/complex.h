@@ -1,4 +1,5 @@
-/* Complex products, which run as real ones on the other families' kernels. */
+/* Complex products, which run as real ones on the other families' kernels, or in place on dmma's.
+ */
 #pragma once
 
 #include "kernels/gemm/complex/args.h"
@@ -21,6 +22,7 @@ pumice_status complex_prepare(pumice_queue *queue, const pumice_gemm_params *giv
 struct complex_options {
     const pumice_device *device;
     bool direct, not_direct; /* a kernel was named */
+    bool in_place;           /* a kernel is at hand that reads complex operands */
     bool invariant;
     bool swapped; /* the work's A is the caller's B */
 };
@@ -35,6 +37,7 @@ enum { COPY_OF_A, COPY_OF_B, SUMS, COMPLEX_BUFFERS };
 
 struct complex_plan {
     enum complex_route route;
+    bool in_place; /* the route is EXPAND_B, but the kernel does the expanding */
     struct complex_buffer buffers[COMPLEX_BUFFERS];
 };
 

@@ -6,13 +6,15 @@
  * twice the lines, so two of them give the four products of parts, for a last step to combine.
  *
  * Every such route does the 4 m n k multiplications of the plain loop, and is as accurate. They
- * differ in what they copy, so the one that moves the fewest bytes is taken. */
+ * differ in what they copy, so the one that moves the fewest bytes is taken. NVIDIA's f64 tensor
+ * cores need no copy at all, as their kernel expands the values in its registers. */
 #include "base/util.h"
 #include "ops/gemm/complex.h"
 
 enum {
     MOST_OUTPUTS = 1 << 30,         /* of one launch, as kernels number them in 32 bits */
     MOST_INVARIANT_DEPTH = 1 << 18, /* of a piece whose k must be cut alike in every call */
+    MOST_DEPTH_IN_PLACE = 1 << 29,  /* as the kernel counts parts in 32 bits */
     CUT_UNIT = 128,                 /* a cut falls between tiles, if it can */
 };
 
@@ -77,6 +79,14 @@ static struct complex_plan plan_for(const complex_work *work, enum complex_route
     return plan;
 }
 
+static struct complex_plan plan_in_place(const complex_work *work)
+{
+    struct complex_plan plan = plan_for(work, EXPAND_B, false);
+    plan.in_place = true;
+    plan.buffers[COPY_OF_A] = plan.buffers[COPY_OF_B] = (struct complex_buffer){0};
+    return plan;
+}
+
 /* In bytes. A buffer is written and read, and a step costs as much as some traffic would. */
 static double cost_of(const complex_work *work, const struct complex_plan *plan, bool on_gpu)
 {
@@ -111,6 +121,8 @@ struct complex_plan complex_route(const complex_work *work, const struct complex
         return plan_for(work, options->swapped ? EXPAND_A : EXPAND_B, true);
     if (!options->not_direct && is_best_direct(work, options->device))
         return (struct complex_plan){DIRECT};
+    if (options->in_place && !work->indirect && work->k <= MOST_DEPTH_IN_PLACE)
+        return plan_in_place(work);
     bool on_gpu = device_is_gpu(options->device);
     struct complex_plan best = plan_for(work, EXPAND_B, false);
     for (enum complex_route route = EXPAND_A; route <= SPLIT; route++) {

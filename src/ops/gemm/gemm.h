@@ -21,6 +21,13 @@ struct gemm_kernel {
     struct tile_times times;
 };
 
+/* What a kernel that reads complex operands in place must know, besides the real product of m x 2n
+ * x 2k that has the same C. */
+struct complex_operands {
+    bool a_conjugated, b_conjugated;
+    double factor_re, factor_im; /* of the product, besides alpha */
+};
+
 struct gemm_call {
     pumice_queue *queue;
     gemm_work work;            /* a `count` of 0 means that there is nothing to do */
@@ -29,6 +36,7 @@ struct gemm_call {
     bool avoids_flush;         /* subnormal halves must count, on a chip that can flush them */
     bool invariant;            /* PUMICE_BATCH_INVARIANT */
     double outputs, products;  /* elements of C, and multiplications, in all */
+    const struct complex_operands *interleaved; /* or NULL, if they are real */
     const struct gemm_kernel *kernel;
     char *workspace; /* the family's part */
 };
@@ -42,6 +50,8 @@ struct gemm_family {
     enum family modules;
     int resident;
     bool needs_alignment; /* of every row to 16 bytes, so that even a small operand is repacked */
+    bool reads_complex;   /* operands, as they lie */
+    bool reads_skewed;    /* lines of B, as kernels/gemm/mma_nt/skew.h tells */
     bool reads_ends;      /* itself, and so needs no table made of them */
 
     /* NULL, or a name for the way in which it rounds and orders its sums. In batch-invariant calls
@@ -108,6 +118,10 @@ static inline int64_t operand_stride_bits(const gemm_work *work)
            (args->b.stride | work->b_step) * pumice_type_bytes(args->b.type);
 }
 
+/* Whether the kernel of that name, or with NULL any, reads complex operands with such parts on the
+ * device (families/mma.c). */
+bool dmma_takes_complex(const pumice_device *device, pumice_type part, const char *name);
+
 /* Does a small, plain product on the CPU at once, or returns false (families/cpu_shortcut.c). */
 bool gemm_take_shortcut(pumice_queue *queue, const pumice_gemm_params *params);
 
@@ -146,9 +160,7 @@ pumice_status gemm_enqueue(struct gemm_call *call, char *workspace);
  * it. */
 pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, struct launch launch);
 
-/* Launches a block for each tile and split. The second is the whole `enqueue` of a plain family. */
-pumice_status gemm_launch_tiles(pumice_queue *queue, const pumice_kernel *kernel,
-                                const gemm_work *work, int shared_bytes);
+/* The whole `enqueue` of a plain family, which launches a block for each tile and split. */
 pumice_status gemm_enqueue_tiles(const struct gemm_call *call, const pumice_kernel *kernel);
 
 /* As queue_run, with the table of groups after the arguments, so that a graph keeps both. The
@@ -161,6 +173,11 @@ void gemm_find_groups(gemm_work *work, const void *arguments, size_t bytes);
 
 /* Whether a call of that shape has such copies made. */
 bool repack_is_expected(struct cost_query query);
+
+/* Whether an unaligned B stays where it is, and A is copied once for each skew instead: as far as
+ * the shape tells, and in fact. */
+bool repack_may_skew(const struct gemm_call *call);
+bool repack_skews(const struct gemm_call *call);
 
 /* The room for aligned copies of A and B, as far as they need them. */
 int64_t repack_bytes(const struct gemm_call *call);

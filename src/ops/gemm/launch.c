@@ -45,7 +45,7 @@ static int64_t partial_quads(const gemm_work *work)
 static int64_t partial_bytes(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
-    if (work->splits == 1 || cluster_use(call) == CLUSTER_SPLIT_K)
+    if (work->splits == 1 || cluster_use(call) == CLUSTER_SPLIT_K || repack_skews(call))
         return 0;
     int64_t quad_bytes = INT64_C(4) * accumulator_bytes(work);
     return round_up(work->splits * partial_quads(work) * quad_bytes, WORKSPACE_ALIGNMENT);
@@ -66,19 +66,13 @@ pumice_status gemm_launch(pumice_queue *queue, const pumice_kernel *kernel, stru
     return queue_launch(queue, kernel, launch);
 }
 
-pumice_status gemm_launch_tiles(pumice_queue *queue, const pumice_kernel *kernel,
-                                const gemm_work *work, int shared_bytes)
-{
-    return gemm_launch(queue, kernel,
-                       (struct launch){.blocks = (uint64_t)work->tiles * work->splits,
-                                       .arguments = work,
-                                       .argument_bytes = sizeof *work,
-                                       .shared_bytes = shared_bytes});
-}
-
 pumice_status gemm_enqueue_tiles(const struct gemm_call *call, const pumice_kernel *kernel)
 {
-    return gemm_launch_tiles(call->queue, kernel, &call->work, 0);
+    const gemm_work *work = &call->work;
+    return gemm_launch(call->queue, kernel,
+                       (struct launch){.blocks = (uint64_t)work->tiles * work->splits,
+                                       .arguments = work,
+                                       .argument_bytes = sizeof *work});
 }
 
 struct variant gemm_variant(const struct gemm_call *call, pumice_type type)

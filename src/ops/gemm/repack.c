@@ -3,6 +3,7 @@
  * kernel knows no types, and moves bytes. */
 #include "base/util.h"
 #include "kernels/gemm/arrange.h"
+#include "kernels/gemm/mma_nt/args.h"
 #include "ops/gemm/gemm.h"
 
 enum { UNIT = 16, CACHE_LINE = 128 };
@@ -15,7 +16,7 @@ static bool is_worthwhile(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
     const gemm_args *args = &work->first;
-    return args->k && !call->groups && !work->indirect &&
+    return args->k && !call->groups && !work->indirect && !call->interleaved &&
            (pumice_type_bytes(args->a.type) <= 2 || call->kernel->family->needs_alignment ||
             MIN(args->m, args->n) >= 512);
 }
@@ -23,6 +24,24 @@ static bool is_worthwhile(const struct gemm_call *call)
 bool repack_is_expected(struct cost_query query)
 {
     return shape_has_unaligned_operands(query.shape) && is_worthwhile(query.call);
+}
+
+/* The copies of A must be less than one of B would be. Skews move the k of each instruction, and so
+ * would change a batch-invariant call's bits. */
+bool repack_may_skew(const struct gemm_call *call)
+{
+    const gemm_work *work = &call->work;
+    const gemm_args *args = &work->first;
+    return call->kernel->family->reads_skewed && is_worthwhile(call) && !has_eight_bits(call) &&
+           work->count == 1 && !work->ends.axis && !call->invariant &&
+           SKEWS * args->m <= 2 * args->n && call->outputs < INT32_MAX;
+}
+
+/* Were B's first line unaligned, the kernel would read what lies before it. */
+bool repack_skews(const struct gemm_call *call)
+{
+    struct gemm_operand b = call->work.first.b;
+    return repack_may_skew(call) && is_aligned(b.data, UNIT) && b.stride % SKEWS != 0;
 }
 
 /* It has no layers if the operand can stay where it is. */
@@ -48,8 +67,14 @@ static struct repacking plan_operand(const struct gemm_call *call, struct gemm_o
 static repack_args plan(const struct gemm_call *call)
 {
     const gemm_work *work = &call->work;
-    return (repack_args){plan_operand(call, work->first.a, work->first.m, work->a_step),
-                         plan_operand(call, work->first.b, work->first.n, work->b_step)};
+    repack_args args = {plan_operand(call, work->first.a, work->first.m, work->a_step),
+                        plan_operand(call, work->first.b, work->first.n, work->b_step)};
+    if (repack_skews(call)) {
+        args.a.layers = SKEWS, args.b.layers = 0;
+        args.a.shift = UNIT / SKEWS;
+        args.a.to_stride = round_up(UNIT * units_across(args.a), CACHE_LINE);
+    }
+    return args;
 }
 
 static int64_t bytes_of(const struct repacking *job)
@@ -59,7 +84,7 @@ static int64_t bytes_of(const struct repacking *job)
 
 static int64_t threads_for(const struct repacking *job)
 {
-    return job->layers * job->rows * divide_up(job->columns, UNIT);
+    return job->layers * job->rows * units_across(*job);
 }
 
 int64_t repack_bytes(const struct gemm_call *call)

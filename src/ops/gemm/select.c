@@ -100,6 +100,8 @@ static const char *refusal(const struct gemm_call *call)
     const struct gemm_family *family = call->kernel->family;
     if (call->invariant && !family->arithmetic)
         return "is not batch-invariant";
+    if (call->interleaved && !family->reads_complex)
+        return "takes only real operands";
     const char *why = family->refusal ? family->refusal(call) : NULL;
     if (why || call->kernel->info.runs == ON_CPU)
         return why;

@@ -20,7 +20,8 @@ struct gemm_shape gemm_shape_of(const struct gemm_call *call);
 /* Whether the shape says which kernels may be chosen. Other calls are not logged or tuned. */
 static inline bool is_told_by_shape(const struct gemm_call *call)
 {
-    return !call->avoids_flush && !call->work.ends.axis && !has_eight_bits(call);
+    return !call->avoids_flush && !call->work.ends.axis && !has_eight_bits(call) &&
+           !call->interleaved;
 }
 
 /* Every choice that suits the call, the one reckoned fastest first. Returns how many. */

@@ -49,6 +49,9 @@ static double cost(struct cost_query query)
     double steps =
         (double)divide_up(call->work.split_depth, step_of(&call->work.first) << launch.part_bits);
     double values = call->products * (1 + 1 / (double)MAX(query.shape->n, 1)) + call->outputs;
+    if (is_half(query.shape->type) && query.shape->k >= CACHE_LINE &&
+        shape_has_unaligned_operands(query.shape))
+        values *= 1.6; /* they are loaded one by one */
     return streaming_cost(query, (struct streaming_terms){
                                      .blocks = (double)launch.blocks * call->work.splits,
                                      .resident = RESIDENT,
