@@ -134,11 +134,10 @@ typedef struct pumice_embed_params {
      * are the sums, the output and its gradient. These weights then replace `weights`. */
     const double *weights_f64;
 
-    /* pumice_embed reports a first offset other than 0, as PyTorch does. It costs a small launch.
-     */
+    /* pumice_embed reports a first offset other than 0, as PyTorch does. */
     bool offsets_start_at_zero;
     /* Without pooling, the rows of indices before the first offset and from the last are zeroed.
-     * Otherwise they are not written. It costs the same launch. */
+     * Otherwise they are not written. It costs a small launch. */
     bool zeroes_unused_rows;
 } pumice_embed_params;
 

@@ -24,12 +24,13 @@ struct launch_table {
 /* A launch's arguments have room for about this many. */
 enum { TABLES_IN_ARGUMENTS = 47 };
 
-/* The first blocks of a launch look for long bags. */
+/* The first or the last blocks of a launch look for long bags. */
 struct long_bags {
     uint32_t least_length; /* UINT32_MAX if there are no such blocks */
     uint32_t scanners;     /* each looks at its own part of the bags */
     uint32_t copies;       /* of each scanner, which share its bags' strips */
     uint32_t chunk_bits;   /* a part is made of chunks of neighbouring bags */
+    uint32_t first_block;
 };
 
 typedef struct {
@@ -45,7 +46,8 @@ typedef struct {
     uint32_t blocks_per_share;
     uint32_t tile_positions; /* without pooling: those of a block */
     uint32_t table_count;
-    bool weighs_tables; /* the device divides the blocks among the tables, by their lookups */
+    bool weighs_tables;       /* the device divides the blocks among the tables, by their lookups */
+    bool checks_first_offset; /* which must be 0 */
     /* The tables are in device memory or, if that is NULL, here. After the last comes one that has
      * only a first share. */
     const struct launch_table *stored;

@@ -117,6 +117,12 @@ BAG_INLINE struct positions find_bags(const struct bags *bags, const struct bag_
     return (struct positions){0};
 }
 
+BAG_INLINE void check_first_offset(const struct bags *bags, int64_t offset)
+{
+    if (offset != 0)
+        report(bags->errors, REPORT_OFFSET, 0, offset, bags->index_count, 0);
+}
+
 BAG_INLINE int64_t within_indices(const struct bags *bags, int64_t offset)
 {
     return offset < 0 ? 0 : offset < bags->index_count ? offset : bags->index_count;

@@ -25,8 +25,8 @@ BAG_INLINE void tend_ends(const ends_args *args, int64_t thread)
 {
     const struct bags *bags = &args->bags;
     int64_t first = offset_at(bags, 0), last = offset_at(bags, bags->bag_count);
-    if (args->checks_first && first != 0 && thread == 0)
-        report(bags->errors, REPORT_OFFSET, 0, first, bags->index_count, 0);
+    if (args->checks_first && thread == 0)
+        check_first_offset(bags, first);
     if (args->unpooled) {
         zero_rows(args, 0, within_indices(bags, first), thread);
         zero_rows(args, within_indices(bags, last), bags->index_count, thread);

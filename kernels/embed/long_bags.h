@@ -152,10 +152,15 @@ PUMICE_INLINE uint32_t long_values(uint32_t values)
     return values < MOST_LONG_VALUES ? values : MOST_LONG_VALUES;
 }
 
+PUMICE_INLINE uint32_t scanning_block(const bag_args *args)
+{
+    return (uint32_t)pumice_block() - args->long_bags.first_block;
+}
+
 /* Bags start at different copies, so that those with few strips do not all go to the same. */
 PUMICE_INLINE uint32_t first_strip(const bag_args *args, uint32_t row)
 {
-    return ((uint32_t)pumice_block() + row) % args->long_bags.copies;
+    return (scanning_block(args) + row) % args->long_bags.copies;
 }
 
 /* Pools this copy's strips of a bag of the current table. */
@@ -244,12 +249,12 @@ PUMICE_INLINE void pool_long_bags(const bag_args *args, shared_long_bag shared)
     if (pumice_thread() == 0)
         shared->words_with_bits = 0;
     pumice_barrier();
-    find_long_bags(args, shared, (uint32_t)pumice_block() / plan->copies);
+    find_long_bags(args, shared, scanning_block(args) / plan->copies);
     pumice_barrier();
     PUMICE_NO_UNROLL
     while (shared->words_with_bits) {
         int word = __builtin_ctz(shared->words_with_bits);
-        uint32_t id = scanned_bag(plan, (uint32_t)pumice_block() / plan->copies,
+        uint32_t id = scanned_bag(plan, scanning_block(args) / plan->copies,
                                   (uint32_t)(32 * word + __builtin_ctz(shared->found[word])));
         uint32_t table = id / args->most_bags, row = id % args->most_bags;
         struct positions bag = claimed_by_table(args, table, row, 1);

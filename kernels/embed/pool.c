@@ -8,8 +8,10 @@
  *     | blocks that find and pool the long bags | table 0's tiles | table 1's tiles | ...
  *       long_bags.h                               shares.h, tiles.h
  *
- * The long bags come first, so that the tiles fill in around them. Sums are fp32 in index order in
- * either kind, so nothing about the launch changes a bit. Shared memory (LDS) holds
+ * The long bags come first, so that the tiles fill in around them. But where the bags seem to be
+ * equal and short, those blocks would only delay the first rows, so they come last. Sums are fp32
+ * in index order in either kind, so nothing about the launch changes a bit. Shared memory (LDS)
+ * holds
  *
  *     | the table | each lane's row and weight | a tile's bags, or a long bag's two buffers | */
 #include <pumice/kernel.h>
@@ -31,6 +33,7 @@ struct tile_rows {
     uint32_t count;
 };
 
+/* As much as can be is done while the kernel before still runs. */
 PUMICE_INLINE struct tile_rows tile_of_bags(const bag_args *args, uint32_t block)
 {
     struct tile_place place = enter_tile(args, block);
@@ -40,8 +43,11 @@ PUMICE_INLINE struct tile_rows tile_of_bags(const bag_args *args, uint32_t block
                  : bags - rows.first < each ? bags - (uint32_t)rows.first
                                             : each;
     uint32_t thread = thread_now();
+    pdl_begin();
     if (thread < rows.count)
         rows.bag = find_bags(&args->bags, current_table(), rows.first + thread, 1, true);
+    if (args->checks_first_offset && current.bag.first_bag + rows.first + thread == 0)
+        check_first_offset(&args->bags, rows.bag.begin);
     return rows;
 }
 
@@ -90,15 +96,18 @@ PUMICE_INLINE struct tile_rows tile_of_positions(const bag_args *args, uint32_t 
 
 PUMICE_KERNEL(pool_bags, bag_args, args)
 {
-    pdl_begin();
-    uint32_t block = (uint32_t)pumice_block();
+    uint32_t block = (uint32_t)pumice_block(), first_long = args->long_bags.first_block;
     uint32_t long_blocks = args->long_bags.scanners * args->long_bags.copies;
-    if (block < long_blocks) {
+    bool scans = block - first_long < long_blocks;
+    if (scans || !args->bags.pooled || args->stored || args->weighs_tables)
+        pdl_begin();
+    if (scans) {
         pool_long_bags(args, &room.long_bag);
         return;
     }
     reset_tile(&room.tile);
-    struct tile_rows rows = args->bags.pooled ? tile_of_bags(args, block - long_blocks)
-                                              : tile_of_positions(args, block);
+    struct tile_rows rows =
+        args->bags.pooled ? tile_of_bags(args, block < first_long ? block : block - long_blocks)
+                          : tile_of_positions(args, block);
     pool_tile(args, &room.tile, rows.bag, rows.first, rows.count);
 }

@@ -58,6 +58,11 @@ static int64_t least_long_length(struct load load)
     return within(MAX(least, load.strips_each >= 0.5 ? 2 * load.length : 0), 1, INT32_MAX / 2);
 }
 
+static bool expects_long_bags(struct load load)
+{
+    return 2 * load.length >= (double)least_long_length(load);
+}
+
 static struct long_bags divide_long_bags(const struct bags *bags, const struct pooling_work *work,
                                          struct load load)
 {
@@ -69,7 +74,7 @@ static struct long_bags divide_long_bags(const struct bags *bags, const struct p
 
     /* Each copy reads the offsets again, which must stay little beside the rows. */
     int64_t copies = within(load.length / 2, 1, MIN(work->most_long_strips, MOST_COPIES));
-    int64_t blocks = load.resident * (2 * load.length >= (double)least ? 8 : 1);
+    int64_t blocks = load.resident * (expects_long_bags(load) ? 8 : 1);
     int64_t scanners = within(load.length * (double)work->bags / (double)least, 1,
                               MAX(1, MIN(blocks / copies, all)));
     /* An odd number, so that a sample's bags in different tables go to different scanners. */
@@ -93,7 +98,7 @@ struct division divide_pooling(const struct bags *bags, const struct pooling_wor
                         work->strips / (double)(resident * GROUPS), resident,
                         bags->index_count % bags->bag_count == 0};
     bool weighs = is_worth_weighing(work, load);
-    return (struct division){strips_of_tile(load, weighs),
-                             .long_bags = divide_long_bags(bags, work, load),
-                             .weighs_tables = weighs};
+    return (struct division){
+        strips_of_tile(load, weighs), .long_bags = divide_long_bags(bags, work, load),
+        .weighs_tables = weighs, .scans_last = load.is_even && !expects_long_bags(load)};
 }

@@ -17,6 +17,7 @@ struct division {
     int64_t tile_positions; /* that it takes without pooling */
     struct long_bags long_bags;
     bool weighs_tables; /* see kernels/embed/shares.h */
+    bool scans_last;    /* no bag is likely to be long */
 };
 
 /* `resident` is how many blocks the GPU runs at once. */

@@ -113,11 +113,14 @@ static pumice_status tend_offsets_ends(const struct launcher *launcher, const st
     const pumice_embed_params *params = &lookup->params;
     const struct bag_table *table = &lookup->tables[0].bag;
     bool zeroes = params->zeroes_unused_rows && !lookup->bags.pooled;
-    if (!lookup->bags.offset_count || (!params->offsets_start_at_zero && !zeroes))
+    bool pooling_checks =
+        lookup->bags.pooled && lookup->bags.bag_count && !runs_on_cpu(lookup) && !is_f64(lookup);
+    bool checks = params->offsets_start_at_zero && !pooling_checks;
+    if (!lookup->bags.offset_count || (!checks && !zeroes))
         return PUMICE_OK;
     int64_t blocks = zeroes ? ZEROING_BLOCKS : 1;
     ends_args args = {lookup->bags,
-                      params->offsets_start_at_zero,
+                      checks,
                       zeroes ? params->output : NULL,
                       table->output_pitch,
                       (int64_t)table->columns * pumice_type_bytes(params->output_type) / 2,

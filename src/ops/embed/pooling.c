@@ -194,6 +194,7 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
         .tile_positions = (uint32_t)division->tile_positions,
         .table_count = (uint32_t)plan->work.tables,
         .weighs_tables = division->weighs_tables,
+        .checks_first_offset = lookup->params.offsets_start_at_zero,
         .stored = stored,
     };
     if (!stored)
@@ -204,7 +205,8 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
         args.bags.spans = fetched->spans;
     }
 
-    double blocks = (double)args.long_bags.scanners * args.long_bags.copies;
+    double long_blocks = (double)args.long_bags.scanners * args.long_bags.copies,
+           blocks = long_blocks;
     for (int i = plan->begin; i < plan->end && args.bags.pooled; i++)
         blocks += is_in_launch(plan, i) ? (double)shares_of(plan, i) * args.blocks_per_share : 0;
     if (!args.bags.pooled) {
@@ -221,6 +223,7 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
             PUMICE_UNSUPPORTED,
             "the output is too large for one call: it takes %.0f blocks, and the limit is 2^31",
             blocks);
+    args.long_bags.first_block = division->scans_last ? (uint32_t)(blocks - long_blocks) : 0;
     return launch_blocks(launcher, module_for(class), "pool_bags", (int64_t)blocks, &args,
                          sizeof args);
 }
