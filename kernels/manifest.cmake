@@ -24,7 +24,7 @@ modules(stage batch/fetch.c) # traces give its kernels under this name
 modules(train_norm train/norm.c)
 modules(train_list train/list.c)
 modules(train_sums train/sums.c VALUES 1 2 4 BLOCKS 4)
-modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 12)
+modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 14)
 
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)

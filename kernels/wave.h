@@ -89,6 +89,16 @@ PUMICE_INLINE uint64_t shuffle_wide(uint64_t value, int lane)
     return low | (uint64_t)pumice_shuffle((uint32_t)(value >> 32), lane) << 32;
 }
 
+/* The value of the lane whose number differs from this one's in those bits. */
+PUMICE_INLINE float shuffle_xor(float value, int bits)
+{
+#if defined(__NVPTX__)
+    return __nvvm_shfl_sync_bfly_f32(0xffffffff, value, bits, 31);
+#else
+    return pumice_shuffle_float(value, pumice_lane() ^ bits);
+#endif
+}
+
 /* Gives `value` summed over this lane and those below it. */
 PUMICE_INLINE uint32_t sum_through_lane(uint32_t value)
 {

@@ -33,6 +33,19 @@ BAG_INLINE floats full_gradient(const struct update_rule *rule, floats sum, floa
     return gradient;
 }
 
+/* `rate / (sqrt(square) + epsilon)`. NVIDIA's exactly rounded root and quotient would be a tenth of
+ * a row's instructions, and these are within a few units in the last place. */
+BAG_INLINE float over_root(float rate, float square, float epsilon)
+{
+#if defined(__NVPTX__)
+    float divisor = __nvvm_sqrt_approx_f(square) + epsilon, quotient;
+    __asm__("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(rate), "f"(divisor));
+    return quotient;
+#else
+    return rate / (__builtin_sqrtf(square) + epsilon);
+#endif
+}
+
 /* What a row's columns have in common. Each moves by `rate` times a direction of its own. */
 struct row_step {
     float rate;
@@ -50,14 +63,14 @@ BAG_INLINE struct row_step step_row(pumice_optimizer optimizer, const struct upd
     case PUMICE_ADAGRAD:      return (struct row_step){rule->rate};
     case PUMICE_ROWWISE_ADAGRAD:
         state += mean_square;
-        return (struct row_step){rule->rate / (__builtin_sqrtf(state) + rule->epsilon), state};
+        return (struct row_step){over_root(rule->rate, state, rule->epsilon), state};
     case PUMICE_ADAM:
         return (struct row_step){rule->rate * corrections.first, .correction = corrections.second};
     case PUMICE_PARTIAL_ROWWISE_ADAM:
         state = rule->beta2 * state + rule->gain2 * mean_square;
-        return (struct row_step){rule->rate * corrections.first /
-                                     (__builtin_sqrtf(state * corrections.second) + rule->epsilon),
-                                 state};
+        return (struct row_step){
+            over_root(rule->rate * corrections.first, state * corrections.second, rule->epsilon),
+            state};
     }
     __builtin_unreachable();
 }

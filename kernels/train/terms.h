@@ -90,15 +90,19 @@ PUMICE_INLINE pumice_f32x8 unpack_parts(struct raw_values raw, pumice_type type)
     return values;
 }
 
+PUMICE_INLINE void *address_of_part(char *row, pumice_type type, struct parts parts, int part)
+{
+    return pumice_opaque(row + (uint64_t)parts.columns[part] * (uint32_t)pumice_type_bytes(type));
+}
+
 /* `type` must be a constant. */
 PUMICE_INLINE void store_parts(char *row, pumice_type type, struct parts parts, pumice_f32x8 values)
 {
     PUMICE_UNROLL
     for (int part = 0; part < PARTS; part++)
         if (parts.in_row[part])
-            pumice_store(pumice_opaque(row + (uint64_t)parts.columns[part] *
-                                                 (uint32_t)pumice_type_bytes(type)),
-                         type, VALUES, part ? values.s45674567 : values);
+            pumice_store(address_of_part(row, type, parts, part), type, VALUES,
+                         part ? values.s45674567 : values);
 }
 
 /* Over the lane's columns that are in the row. */
@@ -120,9 +124,11 @@ PUMICE_INLINE pumice_f32x8 clamped(pumice_f32x8 values, float limit)
 /* The whole wave must call these two. This sums over the lanes of a group. */
 PUMICE_INLINE float sum_in_group(float value, uint32_t group_bits)
 {
-    PUMICE_NO_UNROLL
-    for (int step = 1 << group_bits >> 1; step > 0; step /= 2)
-        value += pumice_shuffle_float(value, pumice_lane() ^ step);
+    for (int step = pumice_wave_size() / 2; step > 0; step /= 2) {
+        float other = shuffle_xor(value, step);
+        if (step < 1 << group_bits)
+            value += other;
+    }
     return value;
 }
 
@@ -132,7 +138,7 @@ PUMICE_INLINE pumice_f32x8 sum_over_groups(pumice_f32x8 values, uint32_t group_b
     PUMICE_NO_UNROLL
     for (int step = 1 << group_bits; step < pumice_wave_size(); step *= 2)
         FOR_EACH_VALUE (i)
-            values[i] += pumice_shuffle_float(values[i], pumice_lane() ^ step);
+            values[i] += shuffle_xor(values[i], step);
     return values;
 }
 

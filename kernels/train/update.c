@@ -80,6 +80,9 @@ PUMICE_INLINE void enter_table_of(const train_args *args, uint64_t key)
     wave_barrier();
 }
 
+/* Few runs have more, and the registers are better spent on more waves. */
+enum { TERMS_IN_FLIGHT = 2 };
+
 /* ---- Long runs ---- */
 
 /* The walk along a long run. At each point it takes the largest pieces that start there and end
@@ -129,8 +132,7 @@ PUMICE_INLINE pumice_f32x8 sum_long_run(const train_args *args, struct parts par
     pumice_f32x8 sum = 0;
     PUMICE_NO_UNROLL
     while (walk.top_level >= 0)
-        add_terms(args, stage_next_terms(args, group_bits, &walk), MOST_TERMS_IN_FLIGHT, parts,
-                  &sum);
+        add_terms(args, stage_next_terms(args, group_bits, &walk), TERMS_IN_FLIGHT, parts, &sum);
     if (pumice_thread() == 0)
         window.end = walk.at;
     return sum_over_groups(sum, group_bits);
@@ -145,9 +147,9 @@ PUMICE_INLINE char *state_of(shared_run run, pumice_optimizer optimizer, int slo
     return (char *)slot_row(current_feature(), optimizer, slot, run->row);
 }
 
-PUMICE_INLINE float *row_state_of(shared_run run, pumice_optimizer optimizer)
+PUMICE_INLINE float *row_state_at(int64_t row, pumice_optimizer optimizer)
 {
-    return (float *)table.feature.slots[element_slots(optimizer)] + run->row;
+    return (float *)table.feature.slots[element_slots(optimizer)] + row;
 }
 
 /* Loads that have been started. */
@@ -167,16 +169,26 @@ PUMICE_INLINE struct old_row load_old_row(shared_run run, pumice_optimizer optim
         if (slot < element_slots(optimizer))
             old.states[slot] = load_parts_of(state_of(run, optimizer, slot), 4, parts);
     if (is_rowwise(optimizer))
-        old.row_state = pumice_load(row_state_of(run, optimizer), PUMICE_F32, 1).x;
+        old.row_state = pumice_load(row_state_at(run->row, optimizer), PUMICE_F32, 1).x;
     return old;
+}
+
+/* Where a lane loads no more than 16 bytes of a row, too few are in flight to keep the memory busy,
+ * so the group's next row is asked for too. With more, that only pushes gradients out of the cache.
+ */
+PUMICE_INLINE void prefetch_row(uint32_t number, pumice_optimizer optimizer, struct parts parts)
+{
+    uint32_t column = pumice_thread() % 2 ? parts.columns[1] : parts.columns[0];
+    uint32_t bytes = (uint32_t)float_bytes(table.feature.type);
+    if (optimizer && !element_slots(optimizer) && PARTS * VALUES * bytes <= 16 &&
+        number < window.runs)
+        prefetch_line((uintptr_t)staged_runs[number].destination + (uint64_t)column * bytes);
 }
 
 /* An optimizer's state takes their registers. Vega has 128 for each of two waves on a SIMD. */
 PUMICE_INLINE int terms_in_flight(pumice_optimizer optimizer)
 {
-    if (!element_slots(optimizer))
-        return MOST_TERMS_IN_FLIGHT;
-    return LEAST_LANES == 64 ? 1 : 2;
+    return element_slots(optimizer) && LEAST_LANES == 64 ? 1 : TERMS_IN_FLIGHT;
 }
 
 /* Most rows have one term, which is worth a path of its own. The whole wave must call it. */
@@ -216,14 +228,15 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
     uint32_t columns = (uint32_t)table.feature.table.columns, group_bits = group_bits_for(columns);
     struct parts parts = parts_of_strip(first_column, columns, group_bits);
     bool leads = ((uint32_t)pumice_thread() & ((1U << group_bits) - 1)) == 0;
+    uint32_t groups = (uint32_t)pumice_wave_size() >> group_bits;
     pumice_f32x8 sum = staged_runs[0].end ? 0 : sum_long_run(args, parts, group_bits);
     PUMICE_NO_UNROLL
-    for (uint32_t first = 0; first < window.runs;
-         first += (uint32_t)pumice_wave_size() >> group_bits, sum = 0) {
+    for (uint32_t first = 0; first < window.runs; first += groups, sum = 0) {
         uint32_t number = first + ((uint32_t)pumice_thread() >> group_bits);
         bool present = number < window.runs;
         shared_run run = &staged_runs[present ? number : window.runs - 1];
         struct old_row old = load_old_row(run, optimizer, parts);
+        prefetch_row(number + groups, optimizer, parts);
         add_short_run(args, (struct terms){run->first, run->end, 1}, terms_in_flight(optimizer),
                       parts, &sum);
         if (!optimizer) {
@@ -253,7 +266,7 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
         struct row_step step = step_row(optimizer, &rule, table.facts.corrections, old.row_state,
                                         squares * table.per_column);
         if (is_rowwise(optimizer) && present && leads && task != EARLY_STRIP)
-            pumice_store(row_state_of(run, optimizer), PUMICE_F32, 1, step.state);
+            pumice_store(row_state_at(run->row, optimizer), PUMICE_F32, 1, step.state);
         strip = step_columns(optimizer, &rule, step, strip, gradient);
         if (present)
             store_strip(run, optimizer, parts, &strip);
@@ -280,7 +293,7 @@ PUMICE_INLINE void update_window(const train_args *args, pumice_optimizer optimi
 
 /* Stages the runs that start in the wave's range from `at` on, as far as they end in the window and
  * are of one table. If the very first item starts a longer run, it stages that. */
-PUMICE_INLINE void stage_window(const train_args *args, uint32_t at)
+PUMICE_INLINE void stage_window(const train_args *args, pumice_optimizer optimizer, uint32_t at)
 {
     const struct items *items = &args->items;
     uint32_t lane = thread_now(), mine = at + lane, count = window.items;
@@ -306,6 +319,8 @@ PUMICE_INLINE void stage_window(const train_args *args, uint32_t at)
     stage_term(source);
     if (is_short || (!shorts && first == 0 && lane == 0)) {
         int64_t row = (int64_t)key - table.feature.first_key;
+        if (is_rowwise(optimizer))
+            prefetch_line((uintptr_t)row_state_at(row, optimizer));
         staged_runs[number] =
             (struct staged_run){open_destination(args, current_feature(), row, first_run + number),
                                 row, lane, lane + length, salt_of_run(table.facts.seed, mine)};
@@ -336,7 +351,7 @@ PUMICE_INLINE void update_rows(const train_args *args, pumice_optimizer optimize
     wave_barrier();
     PUMICE_NO_UNROLL
     for (; at < window.limit; at = window.end) {
-        stage_window(args, at);
+        stage_window(args, optimizer, at);
         if (window.runs)
             update_window(args, optimizer);
     }

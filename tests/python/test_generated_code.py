@@ -11,7 +11,7 @@ from support import BUILD, built_targets, bundle_images, llvm, run
 
 GPU_TARGETS = [target for target in built_targets() if not target.startswith("cpu")]
 AMD_TARGETS = [target for target in GPU_TARGETS if target.startswith("gfx")]
-PTX_ACCESS = re.compile(r"\b(ld|st)\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)")
+PTX_ACCESS = re.compile(r"\b(ld|st)\.global(?:\.nc|\.cs)?(?:\.v(\d))?\.[a-z](\d+)")
 AMD_ACCESS = re.compile(r"\b(?:global|flat)_(load|store)_(\w+)")
 ELF_FLAGS = 48  # the first byte of these is the chip
 AMD_BYTES = {"byte": 1, "short": 2, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, "dword": 4}

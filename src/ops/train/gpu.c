@@ -68,7 +68,7 @@ static void divide_sums(const pumice_device *device, int64_t entries, train_args
     int64_t each = entries / resident + 1, range = MAX(MIN(each, SHORT_RANGE), each / 10);
     args->range = (uint32_t)MIN(MAX(range, LEAST_RANGE), MOST_RANGE);
     args->chunk_bits = __builtin_ctz((unsigned)chip->wave_size);
-    while (1 << args->chunk_bits < MIN(each / 8, MOST_CHUNK))
+    while (1 << args->chunk_bits < MIN(each / 7, MOST_CHUNK))
         args->chunk_bits++;
 }
 
