@@ -78,6 +78,13 @@ typedef struct pumice_backward_params {
     const pumice_sparse_gradient *coalesced; /* shares no memory with `sparse` */
 
     double *weight_gradients_f64; /* replaces `weight_gradients` for f64 tables */
+
+    /* With `gradient` and `sparse` alone, this replaces all that `sparse` holds by an entry for
+     * each index, in their order. Nothing is sorted, and the host knows the count, so
+     * `sparse->count` may be NULL. An index that is in no bag gets zeros. After a bad index or
+     * offset, every entry is row 0 and zeros. It takes one table and an f32 gradient, and no
+     * padding, skipped indices or max pooling. */
+    bool entry_per_index;
 } pumice_backward_params;
 
 /* Enqueues the backward pass. The same input on the same device gives the same bits, wherever the

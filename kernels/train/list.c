@@ -5,12 +5,14 @@
  * bags, a thread walks along a few neighbouring positions. To read and write, neighbouring threads
  * take neighbouring positions. Shared memory (LDS) joins the two:
  *
- *     | the bag of each position in the tile | a total for each wave, for scans | */
+ *     | the bag of each position in the tile | a total for each wave, for scans |
+ *
+ * The last two kernels are all of a call that wants an entry for each index. */
 #include <pumice/kernel.h>
 
 #include "kernels/nvidia/pdl.h"
 #include "kernels/sort/runs.h"
-#include "kernels/train/args.h"
+#include "kernels/train/spread.h"
 
 /* A thread for each bag, though a whole wave counts a long one. Only means that may leave entries
  * out need it. */
@@ -270,5 +272,46 @@ PUMICE_KERNEL(number_runs, train_args, args)
         uint32_t number = number_run(starts, &runs.before);
         if (at < share.end && at % args->range == 0)
             args->first_runs[at / args->range] = number + !starts;
+    }
+}
+
+/* ---- An entry for each index: see spread.h ---- */
+
+PUMICE_KERNEL(check_entries, spread_args, args)
+{
+    pdl_begin();
+    bool is_bad =
+        meets_bad_data(args, pumice_global_thread(), (int64_t)args->checkers * SORT_THREADS);
+    uint32_t verdict = block_count(is_bad).total;
+    if (pumice_thread() == 0)
+        args->verdicts[pumice_block()] = verdict;
+    if (pumice_global_thread() == 0 && args->sparse.count)
+        *args->sparse.count = args->bags.index_count;
+}
+
+/* A thread finds the source of each position in the block's tile, and then all of them copy. */
+PUMICE_KERNEL(spread_entries, spread_args, args)
+{
+    PUMICE_SHARED struct source sources[SORT_THREADS];
+    pdl_begin();
+    uint32_t thread = (uint32_t)pumice_thread(), first = (uint32_t)pumice_block() * args->tile;
+    uint32_t left = (uint32_t)args->bags.index_count - first;
+    uint32_t count = left < args->tile ? left : args->tile;
+    bool is_spoilt = block_count(thread < args->checkers && args->verdicts[thread]).total;
+    if (thread < count)
+        sources[thread] = open_entry(args, first + thread, is_spoilt);
+    pumice_barrier();
+    uint32_t vectors = (uint32_t)args->table.columns / args->values;
+    PUMICE_NO_UNROLL
+    for (uint32_t at = thread; at < count * vectors; at += SORT_THREADS) {
+        struct source source = sources[at / vectors];
+        size_t column = (size_t)(at % vectors) * args->values;
+        const float *from = source.gradient ? (const float *)source.gradient + column : NULL;
+        float *to = values_of_entry(args, first + at / vectors) + column;
+        if (args->values == 4)
+            pumice_store(pumice_opaque(to), PUMICE_F32, 4,
+                         from ? pumice_load(from, PUMICE_F32, 4) * source.scale : 0);
+        else
+            *to = from ? *from * source.scale : 0;
     }
 }

@@ -568,6 +568,7 @@ pumice_status sweep_backward(struct trial *trial)
 {
     TRY(sweep_shapes(trial));
     TRY(run_padded_tables(trial));
+    TRY(sweep_entries_per_index(trial));
     for (pumice_pooling pooling = PUMICE_POOL_SUM; pooling <= PUMICE_POOL_NONE; pooling++)
         TRY(trial_end_case(trial, run(trial, (struct step_form){f64_form(pooling, true),
                                                                 .has_weight_gradients = true})));

@@ -54,6 +54,9 @@ struct batch_form f64_form(pumice_pooling pooling, bool to_train);
 const char *draw_model_form(struct trial *trial, int number, bool to_train,
                             struct batch_form *form);
 
+/* spread.c: a part of sweep_backward. */
+pumice_status sweep_entries_per_index(struct trial *trial);
+
 struct drawn_bags {
     struct trial *trial;
     const struct batch_form *form;

@@ -313,6 +313,65 @@ static void a_bad_offset_changes_nothing(void **state)
     }
 }
 
+/* Weighted means of ragged bags. The first index and the last are in none, and are no rows. */
+static void check_an_entry_for_each_index(int columns, const char *fault)
+{
+    enum { BAGS = 300, MOST = 7 * BAGS, MOST_COLUMNS = 8 };
+    static int32_t indices[MOST], offsets[BAGS + 1] = {1};
+    static float weights[MOST], gradient[BAGS * MOST_COLUMNS], values[MOST * MOST_COLUMNS];
+    static int64_t rows[MOST];
+    for (int bag = 0; bag < BAGS; bag++)
+        offsets[bag + 1] = offsets[bag] + (1 << bag % 5) / 2;
+    int count = offsets[BAGS] + 1;
+    for (int i = 0; i < count; i++) {
+        indices[i] = i == 0 || i == count - 1 ? -1 : i % 11;
+        weights[i] = (float)(1 + i % 3);
+    }
+    for (int i = 0; i < BAGS * columns; i++)
+        gradient[i] = (float)i;
+    if (fault)
+        *(fault[0] == 'i' ? &indices[count - 2] : &offsets[BAGS - 1]) = 11;
+
+    pumice_backward_params params =
+        sgd(PUMICE_F16, 11, columns, indices, count, ON_DEVICE(gradient));
+    pumice_sparse_gradient sparse = sparse_of(count, columns);
+    forward.batch = BAGS;
+    forward.offsets = ON_DEVICE(offsets);
+    forward.offset_count = BAGS + 1;
+    forward.weights = ON_DEVICE(weights);
+    forward.pooling = PUMICE_POOL_MEAN;
+    params.optimizer = PUMICE_NO_OPTIMIZER;
+    params.sparse = &sparse;
+    params.entry_per_index = true;
+    OK(pumice_embed_backward(queue, &params));
+    if (fault)
+        FAILS(PUMICE_BAD_DATA, fault, pumice_queue_wait(queue, PUMICE_FOREVER));
+    assert_int_equal(count_of(&sparse), count);
+    fetch(rows, sparse.rows, INT64_C(8) * count);
+    fetch(values, sparse.values, INT64_C(4) * count * columns);
+    for (int i = 0, bag = 0; i < count; i++) {
+        bool learns = !fault && indices[i] >= 0;
+        while (learns && offsets[bag + 1] <= i)
+            bag++;
+        float scale = learns ? weights[i] / (float)(offsets[bag + 1] - offsets[bag]) : 0;
+        assert_int_equal(rows[i], learns ? indices[i] : 0);
+        for (int column = 0; column < columns; column++)
+            assert_true(values[i * columns + column] == scale * gradient[bag * columns + column]);
+    }
+}
+
+static void each_index_can_have_an_entry(void **state)
+{
+    check_an_entry_for_each_index(3, NULL);
+    check_an_entry_for_each_index(8, NULL);
+}
+
+static void bad_data_leaves_zeros_in_every_index_s_entry(void **state)
+{
+    check_an_entry_for_each_index(8, "indices[");
+    check_an_entry_for_each_index(3, "offsets[");
+}
+
 /* Adagrad tells a sum that is applied once from two steps. */
 static void gradients_accumulate_until_they_are_applied(void **state)
 {
@@ -407,7 +466,8 @@ static void the_workspace_grows_with_the_batch_alone(void **state)
     uint64_t bytes = workspace_for(100000000, 1000000);
     /* On a GPU each further pass of the sort has a few counts of its own. */
     assert_in_range(workspace_for(100000000000, 1000000), bytes, bytes + bytes / 100);
-    assert_in_range(workspace_for(100000000, 10000000), 8 * bytes, 10 * bytes + MIB);
+    /* A large GPU gives a larger batch longer chunks, and so fewer sums for each index. */
+    assert_in_range(workspace_for(100000000, 10000000), 6 * bytes, 10 * bytes + MIB);
 }
 
 static void wrong_arguments_are_refused(void **state)
@@ -440,6 +500,14 @@ static void wrong_arguments_are_refused(void **state)
              params.skip_update = table.data),
             "go with an optimizer");
     REFUSED(params.sparse = &sparse, "make two calls");
+    REFUSED(params.entry_per_index = true, "`gradient` and `sparse` alone");
+    sparse.capacity = 1;
+    REFUSED((params.optimizer = PUMICE_NO_OPTIMIZER, params.sparse = &sparse,
+             params.entry_per_index = true),
+            "2 indices, and `sparse` has room for 1");
+    table.has_padding = true;
+    FAILS(PUMICE_UNSUPPORTED, "no padding", pumice_embed_backward(queue, &params));
+    table.has_padding = false;
     REFUSED(params.workspace = table.data, "the workspace is 0 bytes");
     table.optimizer = PUMICE_ROWWISE_ADAGRAD;
     REFUSED(params.optimizer = PUMICE_ADAGRAD, "for another optimizer");
@@ -472,6 +540,8 @@ int main(void)
         DEVICE_TEST(small_steps_add_up_by_stochastic_rounding),
         DEVICE_TEST(stochastic_rounding_keeps_nan_and_infinity),
         DEVICE_TEST(a_bad_offset_changes_nothing),
+        DEVICE_TEST(each_index_can_have_an_entry),
+        DEVICE_TEST(bad_data_leaves_zeros_in_every_index_s_entry),
         DEVICE_TEST(gradients_accumulate_until_they_are_applied),
         DEVICE_TEST(a_spoilt_sparse_gradient_is_not_applied),
         DEVICE_TEST(the_last_row_of_a_table_past_2_31_elements_is_trained),

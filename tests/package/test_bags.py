@@ -68,9 +68,7 @@ def test_bags_agree_with_pytorch(library, call):
     assert_rounded(to_numpy(result), theirs(**converted(call, exactly)))
 
 
-@given(calls(), st.booleans())
-def test_gradients_agree_with_pytorch(place, call, sparse):
-    sparse &= call["mode"] != "max"
+def check_gradients(place, call, sparse):
     found = []
     for function, convert in (
         (pumice.embedding_bag, lambda a: tensor_like(a, place)),
@@ -86,12 +84,66 @@ def test_gradients_agree_with_pytorch(place, call, sparse):
         assert_rounded(to_numpy(ours.to_dense()), expected)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_optimizers_are_told_that_a_sparse_gradient_is_coalesced(place, dtype):
-    bag = pumice.torch.EmbeddingBag(4, 2, mode="sum", sparse=True, device=place, dtype=dtype)
-    bag(torch.tensor([[3, 1, 3]], device=place)).sum().backward()
-    assert bag.weight.grad.is_coalesced()
-    assert bag.weight.grad.indices().tolist() == [[1, 3]]
+@given(calls(), st.booleans())
+def test_gradients_agree_with_pytorch(place, call, sparse):
+    check_gradients(place, call, sparse and call["mode"] != "max")
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Has the package choose the form of a sparse gradient as it does for a GPU."""
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@given(calls(types=[np.float32]).filter(lambda call: call["mode"] != "max"))
+def test_an_entry_for_each_index_agrees_with_pytorch(place, call):
+    check_gradients(place, call | {"padding_idx": None}, sparse=True)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("kind", ["small", "large", "bfloat16", "padded", "deterministic"])
+def test_only_a_small_gradient_is_left_unsummed(place, kind, monkeypatch):
+    options = {"bfloat16": {"dtype": torch.bfloat16}, "padded": {"padding_idx": 0}}.get(kind, {})
+    bag = pumice.torch.EmbeddingBag(4, 2, mode="sum", sparse=True, device=place, **options)
+    indices = torch.tensor([[3, 1, 3]], device=place).repeat(1, 2**16 if kind == "large" else 1)
+    if kind == "deterministic":
+        monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    bag(indices).sum().backward()
+    assert bag.weight.grad.is_coalesced() == (kind != "small")  # optimizers are told which it is
+    assert bag.weight.grad._indices().tolist() == [[3, 1, 3] if kind == "small" else [1, 3]]
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_bad_index_leaves_a_gradient_of_zeros(place):
+    """On a GPU the gradient may be handed over before the index is reported."""
+    indices, table = torch.tensor([[1, 2]], device=place), torch.ones(4, 2, device=place)
+    pooled = pumice.embedding_bag(indices, table.requires_grad_(), sparse=True)
+    indices.data[0, 1] = 4
+    with pytest.raises(IndexError, match="is 4"):  # noqa: PT012
+        pooled.sum().backward()
+        pooled.cpu()
+        pumice.check()
+    assert table.grad is None or not table.grad.to_dense().any()
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_the_sparse_module_has_pytorchs_gradient_and_checks(place, mode):
+    options = {"mode": mode, "sparse": True, "include_last_offset": True, "device": place}
+    indices, offsets = (torch.tensor(one, device=place) for one in ([1, 2, 2, 8], [0, 1, 1, 4]))
+    outer, found = torch.randn(3, 4, device=place), []
+    for kind in (torch.nn.EmbeddingBag, pumice.torch.EmbeddingBag):
+        bag = kind(9, 4, **options)
+        found.append(torch.autograd.grad(bag(indices, offsets), bag.weight, outer)[0].to_dense())
+    torch.testing.assert_close(*found)
+    with pytest.raises(NotImplementedError, match="no derivative"):
+        torch.autograd.grad(bag(indices, offsets).square().sum(), bag.weight, create_graph=True)
+    pooled = bag(indices, offsets)
+    indices.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        pooled.backward(outer)
+    assert bag.to("meta")(indices.to("meta"), offsets.to("meta")).shape == (3, 4)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")

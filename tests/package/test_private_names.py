@@ -12,7 +12,7 @@ import pumice.torch  # before any name is hidden
 
 TRACER_TESTS = ["_is_tracing", "_len_torch_dispatch_stack", "_are_functorch_transforms_active"]
 STREAM = "_cuda_getCurrentRawStream"
-SPARSE = ["_sparse_coo_tensor_unsafe", "_coalesced_", "_indices"]
+SPARSE = ["new", "_coalesced_", "_indices"]
 
 # PyTorch's own Python code uses these names, so each is hidden only while the package is imported.
 WITHOUT_A_NAME = """
@@ -52,11 +52,8 @@ def absent(_):
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 @pytest.mark.parametrize("name", SPARSE)
 def test_a_sparse_gradient_is_made_without_it(name, place, monkeypatch):
-    if hasattr(torch.Tensor, name):
-        monkeypatch.setattr(torch.Tensor, name, property(absent))
-    else:
-        monkeypatch.setattr(torch.ops, "aten", object())
-    table = torch.ones(4, 2, device=place, requires_grad=True)
+    monkeypatch.setattr(torch.Tensor, name, property(absent))
+    table = torch.ones(4, 2, dtype=torch.float16, device=place, requires_grad=True)
     pooled = pumice.embedding_bag(
         torch.tensor([[3, 1, 3]], device=place), table, mode="sum", sparse=True
     )
@@ -71,4 +68,4 @@ def test_the_others_are_all_in_one_file():
     package, found = Path(pumice.__file__).parent, set()
     for path in {*package.rglob("*.py")} - {package / "torch/_private.py"}:
         found.update(re.findall(r"(?<!pumice\.)\btorch[.\w]*?\.(_[a-zA-Z]\w*)", path.read_text()))
-    assert found == {"_C", SPARSE[0]}  # the first is for STREAM
+    assert found == {"_C"}  # which is for STREAM

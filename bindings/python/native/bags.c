@@ -167,3 +167,45 @@ PyObject *native_backward(PyObject *Py_UNUSED(module), PyObject *arguments, PyOb
                 call_check(call);
     return call_end(call, done ? Py_None : NULL);
 }
+
+/* An optimizer would sum halves in their own type, and would train a padding row. */
+static bool can_spread(const struct lookup *lookup, int64_t most)
+{
+    const pumice_table *table = lookup->params.tables;
+    int64_t count = lookup->params.index_count;
+    return table->type == PUMICE_F32 && !table->has_padding && table->rows && count &&
+           count <= most && array_size(&lookup->output);
+}
+
+static PyObject *spread(struct lookup *lookup, PyObject *gradient)
+{
+    struct call *call = &lookup->call;
+    int64_t count = lookup->params.index_count;
+    struct array rows = {.type = PUMICE_I64, .rank = 2, .shape = {1, count}};
+    struct array values = {
+        .type = PUMICE_F32, .rank = 2, .shape = {count, lookup->output.shape[1]}};
+    PyObject *made_rows = call_allocate(call, &rows);
+    PyObject *made_values = made_rows ? call_allocate(call, &values) : NULL;
+    pumice_sparse_gradient sparse = {sizeof sparse, count, .rows = rows.data,
+                                     .values = values.data};
+    pumice_backward_params params = {sizeof params, &lookup->params, .sparse = &sparse,
+                                     .entry_per_index = true};
+    bool done = made_values && borrow_gradient(lookup, gradient, &params) &&
+                CALL_ENQUEUE(call, pumice_embed_backward, pumice_embed_backward_plan, &params) &&
+                call_check(call);
+    return done ? PyTuple_Pack(2, made_rows, made_values) : NULL;
+}
+
+PyObject *native_spread(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct lookup lookup = {0};
+    PyObject *given, *gradient;
+    long long most;
+    if (!PyArg_ParseTuple(arguments, "OOOL", &lookup.call.library, &given, &gradient, &most))
+        return NULL;
+    PyObject *entries = NULL;
+    if (lookup_borrow(&lookup, given))
+        entries = can_spread(&lookup, most) ? spread(&lookup, gradient) : Py_NewRef(Py_None);
+    call_end(&lookup.call, NULL);
+    return entries;
+}

@@ -51,6 +51,7 @@ static PyMethodDef functions[] = {
     {"embed", native_embed, METH_VARARGS},
     {"prefetch", native_prefetch, METH_VARARGS},
     {"backward", (PyCFunction)(void (*)(void))native_backward, METH_VARARGS | METH_KEYWORDS},
+    {"spread", native_spread, METH_VARARGS},
     {"quantize", native_quantize, METH_VARARGS},
     {"check", native_check, METH_NOARGS},
     {"forget_stream", native_forget_stream, METH_O},

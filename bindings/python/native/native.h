@@ -67,6 +67,7 @@ PyObject *native_grouped(PyObject *module, PyObject *arguments);
 PyObject *native_embed(PyObject *module, PyObject *arguments);
 PyObject *native_prefetch(PyObject *module, PyObject *arguments);
 PyObject *native_backward(PyObject *module, PyObject *arguments, PyObject *keywords);
+PyObject *native_spread(PyObject *module, PyObject *arguments);
 PyObject *native_quantize(PyObject *module, PyObject *arguments);
 PyObject *native_check(PyObject *module, PyObject *nothing);
 PyObject *native_forget_stream(PyObject *module, PyObject *stream);

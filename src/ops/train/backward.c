@@ -38,12 +38,6 @@ static void lay_out_for_cpu(const struct backward_plan *plan, struct bump_alloca
     training->thread_sums = bump_allocate(allocator, training->threads, bytes);
 }
 
-static struct sparse sparse_of(const pumice_sparse_gradient *sparse)
-{
-    return (struct sparse){sparse->count,  sparse->tables,   sparse->rows,
-                           sparse->values, sparse->capacity, sparse->stride};
-}
-
 static struct update_rule rule_for(const pumice_backward_params *params)
 {
     bool l2 = params->decay_mode == PUMICE_DECAY_L2;
@@ -203,6 +197,10 @@ static pumice_status run(struct backward *call, bool dry_run)
     TRY(backward_locate(call, dry_run));
     if (is_f64(&call->lookup))
         return run_f64(&launcher, call, workspace);
+    if (call->params.entry_per_index) {
+        TRY(lookup_lock(&call->lookup));
+        return lookup_unlock(&call->lookup, spread_gradient(&launcher, call, workspace));
+    }
     TRY(plan_backward(call, &plan));
     TRY(call->params.optimizer ? lookup_lock_to_update(&call->lookup) : lookup_lock(&call->lookup));
     pumice_status status = workspace_begin(launcher.queue, &workspace, plan.workspace_bytes);
@@ -220,7 +218,7 @@ pumice_status pumice_embed_backward(pumice_queue *queue, const pumice_backward_p
     TRY(backward_import(queue, params, &call));
     /* An output with no rows still has a norm, and counts as a step. */
     if (!call.params.gradient && !reads_sparse(&call.params) && !call.params.norm &&
-        !slots_with(call.params.optimizer, PER_TABLE))
+        !call.params.entry_per_index && !slots_with(call.params.optimizer, PER_TABLE))
         return PUMICE_OK;
     return run(&call, false);
 }
@@ -242,6 +240,8 @@ pumice_status pumice_embed_backward_plan(pumice_queue *queue, const pumice_backw
     TRY(backward_locate(&call, true));
     if (is_f64(&call.lookup))
         return f64_plan(true, plan);
+    if (call.params.entry_per_index)
+        return spread_plan(&call, plan);
     TRY(plan_backward(&call, &made));
     pumice_plan ours = {.kernel = call.lookup.kernel->info.name,
                         .workspace_bytes = (uint64_t)made.workspace_bytes};

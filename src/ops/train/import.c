@@ -101,7 +101,8 @@ static pumice_status import_sparse(const struct backward *call, const pumice_spa
                                    pumice_sparse_gradient *sparse)
 {
     TRY(struct_import(sparse, sizeof *sparse, given, "pumice_sparse_gradient"));
-    TRY(check_vector("sparse->count", sparse->count, PUMICE_I64, 1));
+    if (sparse->count || !call->params.entry_per_index)
+        TRY(check_vector("sparse->count", sparse->count, PUMICE_I64, 1));
     TRY(check_vector("sparse->rows", sparse->rows, PUMICE_I64, sparse->capacity));
     if (sparse->tables || call->lookup.params.table_count > 1)
         TRY(check_vector("sparse->tables", sparse->tables, PUMICE_I32, sparse->capacity));
@@ -163,6 +164,25 @@ static pumice_status check_precision(const struct backward *call)
     return PUMICE_OK;
 }
 
+static pumice_status check_entry_per_index(const struct backward *call)
+{
+    const pumice_backward_params *params = &call->params;
+    const struct lookup *lookup = &call->lookup;
+    const struct bag_table *table = &lookup->tables[0].bag;
+    if (!params->sparse || reads_sparse(params) || params->norm || has_weight_gradients(params) ||
+        params->max_gradient != 0)
+        return INVALID("`entry_per_index` goes with `gradient` and `sparse` alone");
+    if (lookup->params.table_count > 1 || !table->rows || may_leave_out(&lookup->bags, table) ||
+        pooling_of(table) == PUMICE_POOL_MAX || params->gradient_type != PUMICE_F32)
+        return FAILURE(PUMICE_UNSUPPORTED,
+                       "`entry_per_index` takes one table that has rows, an f32 gradient, and no "
+                       "padding, skipped indices or max pooling");
+    if (call->entries > MIN(call->sparse_out.capacity, INT32_MAX))
+        return INVALID("there are %" PRId64 " indices, and `sparse` has room for %" PRId64,
+                       call->entries, MIN(call->sparse_out.capacity, INT32_MAX));
+    return PUMICE_OK;
+}
+
 pumice_status backward_import(pumice_queue *queue, const pumice_backward_params *given,
                               struct backward *call)
 {
@@ -188,7 +208,7 @@ pumice_status backward_import(pumice_queue *queue, const pumice_backward_params 
     TRY(import_sparse_gradients(call));
     call->entries = reads_sparse(params) ? call->sparse_in.capacity : forward->index_count;
     call->lookup.bags.skipped = NULL; /* the forward pass has counted them */
-    return PUMICE_OK;
+    return params->entry_per_index ? check_entry_per_index(call) : PUMICE_OK;
 }
 
 /* ---- Addresses ---- */

@@ -22,6 +22,12 @@ static inline bool reads_sparse(const pumice_backward_params *params)
     return params->sparse && (params->optimizer || params->coalesced);
 }
 
+static inline struct sparse sparse_of(const pumice_sparse_gradient *sparse)
+{
+    return (struct sparse){sparse->count,  sparse->tables,   sparse->rows,
+                           sparse->values, sparse->capacity, sparse->stride};
+}
+
 /* As lookup_import and lookup_locate. */
 pumice_status backward_import(pumice_queue *queue, const pumice_backward_params *given,
                               struct backward *call);
@@ -55,6 +61,11 @@ void lay_out_for_gpu(const struct backward *call, const struct batch_plan *batch
 /* These run once the batch is described. `values` is how many columns a GPU thread may take. */
 pumice_status train_on_gpu(const struct launcher *launcher, struct training *training, int values);
 host_function train_on_cpu;
+
+/* spread.c: all of a call with `entry_per_index`. The first needs the queue's lock. */
+pumice_status spread_gradient(const struct launcher *launcher, const struct backward *call,
+                              struct workspace workspace);
+pumice_status spread_plan(const struct backward *call, pumice_plan *plan);
 
 /* norm.c: it runs last. */
 norm_args norm_lay_out(const train_args *args, float *norm, struct bump_allocator *allocator);

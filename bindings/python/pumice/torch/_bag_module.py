@@ -1,6 +1,6 @@
 """The stand-ins for torch.nn.EmbeddingBag and torch.nn.Embedding.
 
-Users' pickles name this file. TorchScript compiles only the first branch of each `forward`.
+Users' pickles name this file. TorchScript compiles only the branches for `is_scripting`.
 """
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pumice._bags import embedding_bag
 from pumice.torch._functions import embedding
+from pumice.torch._sparse_bags import sparse_bags
 from pumice.torch._stand_in import StandIn
 
 
@@ -17,6 +18,11 @@ class EmbeddingBag(StandIn, torch.nn.EmbeddingBag):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only this whole test
+            if self.sparse and per_sample_weights is None:
+                pooled = sparse_bags(self, input, offsets)
+                if pooled is not None:
+                    return pooled
         arguments = (
             input,
             self.weight,

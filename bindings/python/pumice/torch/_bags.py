@@ -22,6 +22,9 @@ BAGS = "Tensor indices, Tensor? offsets, Tensor? weights, SymInt batch, int pool
 MAX, NO_POOLING = POOLINGS["max"], POOLINGS["none"]
 ADD = Update(OPTIMIZERS["sgd"], learning_rate=-1.0)  # turns a table of zeros into the gradient
 
+MOST_UNSUMMED = 2**17  # indices
+NO_SECOND_DERIVATIVE = "a sparse gradient has no derivative: leave out `sparse=True`"
+
 
 def refuse_maxima(arguments: Arguments) -> None:
     if arguments[-2] == MAX:
@@ -88,6 +91,12 @@ def dense_gradient(gradient: Tensor, rows: int, table: Tensor | None, *bags: Any
 
 
 def sparse_gradient(gradient: Tensor, lookup: Lookup) -> Any:
+    """To sum by row takes a GPU ten launches and a wait, which is more than a small gradient costs
+    its optimizer. So that one gets an entry for each index, as in PyTorch."""
+    if gradient.is_cuda and not torch.are_deterministic_algorithms_enabled():
+        entries = _native.spread(TORCH, lookup, gradient, MOST_UNSUMMED)
+        if entries:
+            return sparse_tensor(entries[0], entries[1], lookup.tables, coalesced=False)
     table, sums = lookup.tables, sum_by_row(gradient, lookup)
     dtype = table.dtype
     if dtype is torch.float64:
@@ -173,7 +182,7 @@ def backward(ctx: Any, gradient: Tensor, wants_table: bool, wants_weights: bool)
         maxima = table.detach() if pooling == MAX else None
         by_table = dense_gradient(gradient, rows, maxima, indices, offsets, weights, *rest)
     elif torch.is_grad_enabled() and (gradient.requires_grad or wants_weights):
-        raise NotImplementedError("a sparse gradient has no derivative: leave out `sparse=True`")
+        raise NotImplementedError(NO_SECOND_DERIVATIVE)
     else:
         lookup = new_lookup((sparse_table, indices, offsets, weights, *rest, None))
         by_table = sparse_gradient(gradient, lookup)

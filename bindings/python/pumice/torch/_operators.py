@@ -75,6 +75,11 @@ def function_class(name: str, *methods: Callable[..., Any], **attributes: Any) -
     return type(name, (torch.autograd.Function,), attributes)
 
 
+def lean_apply(node: Any) -> Any:
+    """Function's own `apply` only adds torch.func's checks, which double a small call's time."""
+    return getattr(super(torch.autograd.Function, node), "apply", node.apply)
+
+
 def lean_function(function: Callable[..., Any], gradient: Gradient) -> Any:
     """Autograd takes time over each argument, so it is shown only `inputs`, and then a tuple."""
     save, count = gradient.save, len(gradient.inputs)
@@ -86,9 +91,7 @@ def lean_function(function: Callable[..., Any], gradient: Gradient) -> Any:
     def backward(ctx: Any, given: Tensor) -> Any:
         return *gradient.backward(ctx, given, *ctx.needs_input_grad[:count]), None
 
-    node = function_class(function.__name__, forward, backward)
-    # Function's own `apply` only adds torch.func's checks, which double a small call's time.
-    return getattr(super(torch.autograd.Function, node), "apply", node.apply)
+    return lean_apply(function_class(function.__name__, forward, backward))
 
 
 class Context:

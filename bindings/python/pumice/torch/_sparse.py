@@ -9,13 +9,16 @@ from torch import Tensor
 
 from pumice.torch._private import at_end_of_task, current_task, is_compiling
 
+NO_ENTRIES = torch.empty(0, device="cpu").to_sparse()
+
 
 def sparse_tensor(rows: Tensor, values: Tensor, table: Tensor, coalesced: bool) -> Any:
-    try:  # The public call switches its checks off through a setting that all threads share.
-        # It takes the values' type and device. Naming them would double this call's time.
-        made = torch.ops.aten._sparse_coo_tensor_unsafe.default(rows, values, [*table.shape])
-        return made._coalesced_(coalesced)
-    except AttributeError:
+    """The usual call switches its checks off through a setting that all threads share, and ATen's
+    own operator takes twice as long as `new`. That takes the values' type and device."""
+    try:
+        made = NO_ENTRIES.new(rows, values, table.shape)
+        return made._coalesced_(True) if coalesced else made
+    except (AttributeError, TypeError):
         return torch.sparse_coo_tensor(
             rows, values, table.shape, check_invariants=False, is_coalesced=coalesced
         )
