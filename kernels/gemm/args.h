@@ -21,8 +21,6 @@ enum { EIGHT_BIT = TYPE_BYTES(TYPE) == 1 || TYPE_BYTES(B_TYPE) == 1 };
 enum { EIGHT_BIT = true };
 #endif
 
-enum { SCALE_BLOCK_BITS = 7, SCALE_BLOCK = 1 << SCALE_BLOCK_BITS };
-
 /* The factors of an 8-bit operand. Those that vary along k, and so have a `k_stride`, are applied
  * by the main loop, and the others by the epilogue. With none, every member is 0. */
 struct gemm_scale {

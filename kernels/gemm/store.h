@@ -19,18 +19,22 @@ PUMICE_INLINE bool c_is_narrow(const gemm_args *args)
     return TYPE != ACCUMULATOR && args->c_type == TYPE;
 }
 
-/* These two are for a narrow C, which is of halves. */
+/* These three are for a narrow C, which is of halves. */
+PUMICE_INLINE bool c_is_f16(const gemm_args *args)
+{
+    return (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
+}
+
 PUMICE_INLINE pumice_f32x2 unpack_c_pair(const gemm_args *args, uint32_t word)
 {
-    bool is_f16 = (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
-    return is_f16 ? pumice_unpack_pair(PUMICE_F16, word) : pumice_unpack_pair(PUMICE_BF16, word);
+    return c_is_f16(args) ? pumice_unpack_pair(PUMICE_F16, word)
+                          : pumice_unpack_pair(PUMICE_BF16, word);
 }
 
 PUMICE_INLINE uint32_t pack_c_pair(const gemm_args *args, float low, float high)
 {
-    bool is_f16 = (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
-    return is_f16 ? pumice_pack_pair(PUMICE_F16, low, high)
-                  : pumice_pack_pair(PUMICE_BF16, low, high);
+    return c_is_f16(args) ? pumice_pack_pair(PUMICE_F16, low, high)
+                          : pumice_pack_pair(PUMICE_BF16, low, high);
 }
 
 /* One value, four times over, or four values. */

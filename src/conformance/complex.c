@@ -9,7 +9,6 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "conformance/trial.h"
-#include "kernels/gemm/complex/args.h"
 #include "ops/gemm/gemm.h"
 #include "runtime/device.h"
 

@@ -9,7 +9,6 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "conformance/trial.h"
-#include "kernels/gemm/complex/args.h"
 
 enum { LETTERS = 4 };
 enum { A, B, C, OPERANDS };

@@ -45,13 +45,6 @@ pumice_type tensor_type(const struct tensor *tensor)
     return digits <= type_info(PUMICE_I32).digits ? PUMICE_I32 : PUMICE_I64;
 }
 
-/* The type of a complex number's two parts. Any other type is its own. */
-static pumice_type part_type(pumice_type type)
-{
-    struct stored_type part = {DL_FLOAT, pumice_type_bytes(type) / 2};
-    return is_complex(type) ? type_stored_as(part) : type;
-}
-
 /* The bits of the element that comes `index`th in row-major order, or of one of its two parts. */
 static uint64_t bits_at(const struct tensor *tensor, int64_t index, int part)
 {

@@ -1,6 +1,6 @@
-/* What the command and the Python package both tell from a product's arrays: the type of the
- * result, and how an array of scales fits its operand. It is no part of the public interface, and
- * is not installed. */
+/* What the library, the command and the Python package all tell from a product's arrays: the type
+ * of the result, and how an array of scales fits its operand. It is no part of the public
+ * interface, and is not installed. */
 #pragma once
 
 #include <pumice/detail/type_table.h>
@@ -20,8 +20,6 @@ static inline pumice_type product_type(pumice_type a, pumice_type b, bool is_sca
         return is_scaled ? PUMICE_F32 : type_info(a).accumulator;
     return is_eight_bit(a) ? b : a;
 }
-
-enum { SCALE_BLOCK = 128 };
 
 static inline int64_t scale_blocks(int64_t size)
 {

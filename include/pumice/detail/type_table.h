@@ -121,9 +121,18 @@ static inline bool is_eight_bit(pumice_type type)
     return type_info(type).accumulator && type_info(type).bits == 8;
 }
 
+/* A block of such an operand that shares a scale is this long, or this long and wide. */
+enum { SCALE_BLOCK_BITS = 7, SCALE_BLOCK = 1 << SCALE_BLOCK_BITS };
+
 static inline bool is_complex(pumice_type type)
 {
     return type_info(type).kind == KIND_COMPLEX;
+}
+
+/* The type of a complex type's real or imaginary part. Any other type is its own. */
+static inline pumice_type part_type(pumice_type type)
+{
+    return type == PUMICE_C32 ? PUMICE_F32 : type == PUMICE_C64 ? PUMICE_F64 : type;
 }
 
 /* f16 and bf16. */

@@ -6,12 +6,6 @@
 
 enum { COMPLEX_THREADS = 256, DIRECT_ROWS = 4 };
 
-/* The type of a complex type's real or imaginary part. Any other type is its own. */
-static inline pumice_type part_type(pumice_type type)
-{
-    return type == PUMICE_C32 ? PUMICE_F32 : type == PUMICE_C64 ? PUMICE_F64 : type;
-}
-
 struct complex_scalar {
     double re, im;
 };

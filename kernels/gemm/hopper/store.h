@@ -18,11 +18,6 @@ struct place {
     bool is_empty; /* its ends give it nothing to multiply, so its scales do not count */
 };
 
-PUMICE_INLINE bool c_is_f16(const gemm_args *args)
-{
-    return (EIGHT_BIT ? args->c_type : TYPE) == PUMICE_F16;
-}
-
 PUMICE_INLINE float value_at(const gemm_args *args, const void *array, bool narrow, int64_t at)
 {
     if (!narrow)

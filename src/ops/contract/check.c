@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/number.h"
-#include "kernels/gemm/complex/args.h"
 #include "ops/checks.h"
 #include "ops/contract/contraction.h"
 #include "ops/gemm/gemm.h"

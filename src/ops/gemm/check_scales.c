@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "base/util.h"
 #include "ops/gemm/gemm.h"
+#include "pumice/detail/operand_rules.h"
 
 /* No sum of this many products of int8 can pass 2^31. */
 enum { DEEPEST_INTEGER_SUM = (1 << 17) - 1 };
@@ -35,13 +36,12 @@ pumice_status check_eight_bit_types(pumice_gemm_params *p)
                        : is_half(p->b_type) ? p->b_type
                                             : PUMICE_DEFAULT_TYPE;
     bool integers = p->type == PUMICE_I8 && p->b_type == PUMICE_I8;
-    if (!integers && !(is_fp8(p->type) && is_fp8(p->b_type)) &&
-        !(half && (is_eight_bit(p->type) || is_eight_bit(p->b_type))))
+    if (!types_multiply(p->type, p->b_type))
         return INVALID("A is %s and B is %s: they must be of one type, or both fp8, or one of 8 "
                        "bits and the other f16 or bf16",
                        type_name(p->type), type_name(p->b_type));
     if (!p->c_type)
-        p->c_type = half ? half : integers && !p->a_scale && !p->b_scale ? PUMICE_I32 : PUMICE_F32;
+        p->c_type = product_type(p->type, p->b_type, p->a_scale || p->b_scale);
     if (p->c_type == PUMICE_I32)
         return check_integer_results(p);
     if (half)
