@@ -109,13 +109,17 @@ static void *worker(void *argument)
     return NULL;
 }
 
-/* Workers block every signal, which leaves the program's handlers on its own threads. If the
- * system refuses a thread, the job runs on those there are. */
+/* Workers block signals, which leaves the program's handlers on its own threads. A fault's signal
+ * is left open, since a blocked one kills the process without calling its handler. If the system
+ * refuses a thread, the job runs on those there are. */
 static void start_workers(int wanted)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    static const int faults[] = {SIGBUS, SIGSEGV, SIGFPE, SIGILL};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (int i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     for (pthread_t thread; pool.started < wanted; pool.started++) {
         if (pthread_create(&thread, NULL, worker, (void *)(intptr_t)(pool.started + 1)) != 0)
             break;

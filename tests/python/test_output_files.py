@@ -187,6 +187,17 @@ def test_an_input_that_is_truncated_in_use_is_an_error(length):
     assert not Path("out.npy").exists()
 
 
+def test_so_it_is_when_another_thread_meets_the_end():
+    """The calling thread has the first bags, whose rows are still there."""
+    table = save("table", np.ones((20_000, 64)), np.float32)
+    save("two", np.arange(20_000).repeat(256).reshape(-1, 256), np.int32)
+    bags = ("embed", "--table", table, "--indices", "two.npy")
+    with held_before_the_work(*bags, PUMICE_THREADS="8") as process:
+        os.truncate(table, Path(table).stat().st_size // 2)
+    assert process.returncode == 1
+    assert "the table, table.npy: it was truncated while in use" in process.said
+
+
 def test_so_is_one_that_is_written_again():
     os.utime(save("a", [[3]], np.float32), (0, 0))
     with held_before_the_work("gemm", "a.npy", "two.npy") as process:
