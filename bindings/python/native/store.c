@@ -218,11 +218,11 @@ static bool use_file(file_use *use, pumice_queue *queue, pumice_store *store, co
     PyEval_RestoreThread(thread);
     if (status != PUMICE_FILE_ERROR || !reason)
         return succeeded(status);
-    PyObject *arguments =
-        Py_BuildValue("(iN)", reason, PyUnicode_FromFormat("%s", pumice_last_error()));
-    if (arguments)
-        PyErr_SetObject(PyExc_OSError, arguments);
-    Py_XDECREF(arguments);
+    PyObject *error = PyObject_CallFunction(PyExc_OSError, "iN", reason,
+                                            PyUnicode_FromFormat("%s", pumice_last_error()));
+    if (error) /* Python 3.10's `except` goes by the type that is given here */
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
     return false;
 }
 
