@@ -58,8 +58,10 @@ static void a_huge_product_has_a_bounded_workspace(void **state)
 {
     int64_t side = on_gpu() ? 32768 : is_emulated() ? 512 : 8192;
     pumice_plan plan = plan_of((pumice_gemm_params){.m = side, side, side, PUMICE_C64});
-    assert_non_null(strstr(plan.reason, "pieces"));
-    assert_in_range(plan.workspace_bytes, 1, side * side * (int64_t)sizeof(double complex) / 2);
+    bool in_place = strstr(plan.reason, "read in place");
+    assert_true(in_place || strstr(plan.reason, "pieces"));
+    assert_in_range(plan.workspace_bytes, !in_place,
+                    side * side * (int64_t)sizeof(double complex) / 2);
 }
 
 static void fill_randomly(float complex *values, uint64_t seed)

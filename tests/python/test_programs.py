@@ -28,6 +28,7 @@ EXAMPLES = BUILD / "examples"
 
 def test_the_library_exports_its_interface_and_needs_only_libc():
     paths = set((ROOT / "include/pumice").glob("*.h")) - {ROOT / "include/pumice/mpi.h"}
+    paths.add(ROOT / "include/pumice/detail/cpu_product.h")  # for libpumice_blas
     headers = "".join(path.read_text() for path in paths)
     declared = set(re.findall(r"^PUMICE_API [^(]*?(pumice_\w+)\(", headers, flags=re.M))
     exported = run(llvm("llvm-nm"), "-D", "--defined-only", "-j", LIBRARY).stdout.split()
