@@ -4,12 +4,14 @@
 
 The outputs are those of bench/embed_gpu.py, `pumice bench gemm --peer` and bench/gemm_types.py, in
 any order. They must hold every kind in the table, so that no old figure stays among new ones.
+Several runs of a kind are pooled, so each must have as many cases.
 """
 
 import csv
 import re
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 # Each chart's lines of summary, with the mean and the least of the kind KIND.
 SUMMARIES = {
@@ -24,9 +26,10 @@ def renew(table: Path, output: str) -> None:
     rows = list(csv.DictReader(table.read_text().splitlines()))
     for row in rows:
         found = re.findall(SUMMARIES[row["chart"]].replace("KIND", row["kind"]), output, flags=re.M)
-        if len(found) != 1:
-            sys.exit(f"the outputs have {len(found)} summaries of {row['chart']}, {row['kind']}")
-        row["mean"], row["least"] = found[0]
+        if not found:
+            sys.exit(f"the outputs have no summary of {row['chart']}, {row['kind']}")
+        row["mean"] = f"{geometric_mean(float(mean) for mean, _ in found):.2f}"
+        row["least"] = min((least for _, least in found), key=float)
     with table.open("w") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
