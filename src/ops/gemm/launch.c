@@ -133,12 +133,17 @@ static pumice_status write_table(struct gemm_call *call, struct gemm_group *tabl
     return PUMICE_OK;
 }
 
+/* Bad ends could make groups overlap, and two threads would then write the same part of C. So a
+ * group that starts inside an earlier one is left empty. */
 static void tabulate_on_host(const void *arguments)
 {
     const ends_args *args = arguments;
+    int32_t furthest = 0;
     for (int32_t item = 0; item < args->work.count; item++) {
         check_end(&args->work, item, args->errors);
-        args->table[item] = group_between_ends(&args->work, item);
+        struct gemm_group group = group_between_ends(&args->work, item);
+        args->table[item] = group.start < furthest ? (struct gemm_group){0} : group;
+        furthest = MAX(furthest, end_of(&args->work, item));
     }
 }
 
