@@ -155,6 +155,8 @@ pumice_status refuse_format(const struct input_file *file, const char *problem)
         return BAD_FILE("it is only a Git LFS pointer; fetch the file with `git lfs pull`");
     if (starts_with(&start, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46")) /* from before it used zip */
         return refuse_pytorch();
+    if (starts_with(&start, "PK\3\4") && file->path && path_has_suffix(file->path, ".bin"))
+        return refuse_pytorch();
     if (file->bytes && known && known->advice)
         problem = known->advice;
     return BAD_FILE("it is %s", file->bytes ? problem : "empty");

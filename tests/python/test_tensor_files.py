@@ -274,6 +274,9 @@ def test_pytorchs_files_are_known_by_their_contents():
     with zipfile.ZipFile("pytorch_model.bin", "w") as archive:
         archive.writestr("pytorch_model/data.pkl", "")
     assert "safetensors.torch.save_file" in message("pytorch_model.bin:weight")
+    index = Path("pytorch_model.bin.index.json")
+    index.write_text('{"weight_map": {"weight": "pytorch_model.bin"}}')
+    assert "safetensors.torch.save_file" in message(f"{index}:weight")
     assert "safetensors.torch.save_file" in message_for(
         b"\x80\x02\x8a\nl\xfc\x9cF\xf9 j", "old.bin"
     )
