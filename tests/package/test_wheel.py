@@ -17,7 +17,7 @@ import pytest
 from support import BUILD, ROOT, built_targets, llvm, run, save, search_paths
 
 ELSEWHERE = {"PYTHONPATH": ""}
-UNOPTIMIZED = "-Ccmake.build-type=None"  # optimizing would take minutes
+UNOPTIMIZED = "cmake.build-type=None"  # optimizing would take minutes
 QUICK = {"CFLAGS": "-DSIMD_COMPACT", **ELSEWHERE}
 FETCHED_SYSROOT = ROOT / f"build/wheel/conda/{platform.machine()}-conda-linux-gnu/sysroot"
 
@@ -35,7 +35,7 @@ def wheel(tmp_path_factory):
     if "SYSROOT" not in os.environ and not any(map(shutil.which, ("micromamba", "mamba", "conda"))):
         pytest.skip("glibc 2.28 comes by micromamba, or from $SYSROOT, and there is neither")
     folder = tmp_path_factory.mktemp("dist")
-    run(ROOT / "scripts/wheel", BUILD, folder, UNOPTIMIZED, env=QUICK)
+    run(ROOT / "scripts/wheel", BUILD, folder, f"-C{UNOPTIMIZED}", env=QUICK)
     assert len(list(folder.glob("pumice-*.tar.gz"))) == 1
     (made,) = folder.glob("*.whl")
     return made
@@ -50,7 +50,7 @@ def from_wheel(wheel, tmp_path_factory):
 def from_git(tmp_path_factory):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
-    arguments = ("--no-cache-dir", UNOPTIMIZED, f"git+file://{ROOT}")
+    arguments = ("--no-cache-dir", f"--config-settings={UNOPTIMIZED}", f"git+file://{ROOT}")
     env = {"PUMICE_TARGETS": "none", **QUICK}
     return install(tmp_path_factory.mktemp("from_git"), *arguments, env=env)
 
