@@ -18,12 +18,12 @@ endif()
 # own_kernels(OUTPUT SOURCE EARLIER RUNS_ON_CPU option... DEPENDS file...)
 #
 # With PUMICE_BUNDLES, the code comes from EARLIER, a path from that folder. But code that the CPU
-# runs is compiled again if it is to be sanitized.
+# runs is compiled again if it is to be sanitized, except for bf16, whose addresses are f16's.
 function(own_kernels output source earlier runs_on_cpu)
   set(earlier ${PUMICE_BUNDLES}/${earlier})
   if(NOT PUMICE_BUNDLES)
     pumice_add_kernels(${output} ${source} OPTIONS ${kernel_options} ${ARGN})
-  elseif(sanitizes_kernels AND runs_on_cpu)
+  elseif(sanitizes_kernels AND runs_on_cpu AND NOT output MATCHES "_bf16[^/]*$")
     pumice_add_kernels(${output} ${source} OPTIONS ${kernel_options} --gpu-code-from=${earlier}
                        ${ARGN} DEPENDS ${earlier})
   else()

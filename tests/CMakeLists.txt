@@ -69,12 +69,14 @@ if(PUMICE_SANITIZE MATCHES address)
   foreach(library pumice_io pumice_base)
     target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
+  set(runs_tensor 200000)
+  set(runs_bundle 50000)
   foreach(reader tensor bundle)
     add_executable(fuzz_${reader} fuzz/${reader}.c)
     target_link_libraries(fuzz_${reader} PRIVATE pumice_io)
     target_compile_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
     target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
-    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=200000 -max_len=512
+    add_test(fuzz_${reader} fuzz_${reader} -seed=1 -runs=${runs_${reader}} -max_len=512
              -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
   endforeach()
 

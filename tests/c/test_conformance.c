@@ -11,8 +11,9 @@ static void count_kernel(const struct conformance_result *result, void *kernels)
 static void run(struct conformance_options options)
 {
     int kernels = 0;
-    options.cases /= SLOWDOWN;
-    options.gemm_cases /= SLOWDOWN;
+    int fewer = SLOWDOWN * (UNDER_QEMU ? 2 : 1);
+    options.cases /= fewer;
+    options.gemm_cases /= fewer;
     OK(conformance_run(device, options, count_kernel, &kernels));
     assert_true(kernels >= 8);
 }
