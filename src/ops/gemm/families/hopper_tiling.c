@@ -161,8 +161,8 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
 
 /* The bytes that a cluster takes out of the L2 cache for each k. Blocks that are in no cluster
  * share the loads of one operand in pairs, for the few waves that they keep in step. */
-static double traffic_of(struct cost_query query, struct hopper_tiling tiling, double a_bytes,
-                         double b_bytes)
+static double traffic_of(struct cost_query query, struct hopper_tiling tiling, struct jobs jobs,
+                         double a_bytes, double b_bytes)
 {
     enum { WAVES_IN_STEP = 6 };
     int multicast = tiling.cluster_m * tiling.cluster_n;
@@ -171,7 +171,7 @@ static double traffic_of(struct cost_query query, struct hopper_tiling tiling, d
     if (multicast > 1)
         return tiling.cluster_m * a_bytes + tiling.cluster_n * b_bytes;
     if ((tiling.across_first ? tiling.columns : tiling.rows) < 2 ||
-        jobs_of(query, tiling).count > WAVES_IN_STEP * tiling.resident)
+        jobs.count > WAVES_IN_STEP * tiling.resident)
         return a_bytes + b_bytes;
     return tiling.across_first ? a_bytes / 2 + b_bytes : a_bytes + b_bytes / 2;
 }
@@ -206,7 +206,7 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
     struct jobs jobs = jobs_of(query, tiling);
     double product_ns = cores_ns(query, tiling, jobs.width);
     double intake_ns = (a_bytes + b_bytes) / rates->intake_rate;
-    double cache_ns = traffic_of(query, tiling, a_bytes, b_bytes) /
+    double cache_ns = traffic_of(query, tiling, jobs, a_bytes, b_bytes) /
                       (rates->tma_rate * query.call->queue->device->chip->compute_units);
     double depth =
         (double)round_up(work->ends.axis ? query.shape->k : work->split_depth, HOPPER_BOX);
