@@ -18,7 +18,6 @@ enum {
     HOPPER_LARGEST_CLUSTER = 8,  /* that a launch gets without asking for more */
     HOPPER_MOST_STAGES = 16,
     HOPPER_PAIRED_WIDTH = 96, /* up to this, fp8 has the registers to run two stages at once */
-    HOPPER_QUADS_AT_ONCE = 4, /* of a thread's accumulators, when they are added up */
 
     /* A block may have 227 KiB: the stages, eight warps' staging, and 2 KiB for the barriers and
      * for alignment. */
@@ -36,12 +35,6 @@ enum {
 /* A tile's width is a multiple of this. An MN-major B is loaded in whole boxes, so finer steps
  * would save it little. */
 #define HOPPER_WIDTH_STEP(eight_bit, b_k_major) ((eight_bit) ? 16 : (b_k_major) ? 8 : 32)
-
-/* The quads of accumulators that a thread passes to another block, for a group of rows. */
-GEMM_INLINE uint32_t hopper_quads(uint32_t columns)
-{
-    return (columns / 8 + HOPPER_QUADS_AT_ONCE - 1) / HOPPER_QUADS_AT_ONCE * HOPPER_QUADS_AT_ONCE;
-}
 
 struct tensor_map {
     _Alignas(64) uint64_t words[16];

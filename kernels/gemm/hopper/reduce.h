@@ -8,7 +8,16 @@
 #include "kernels/gemm/hopper/pipeline.h"
 
 /* A warp's accumulators travel in quads, one from each lane. */
-enum { QUAD_BYTES = 32 * sizeof(real4) };
+enum {
+    QUAD_BYTES = 32 * sizeof(real4),
+    QUADS_AT_ONCE = 4, /* of a thread's accumulators, when they are added up */
+};
+
+/* The quads of accumulators that a thread passes to another block, for a group of rows. */
+PUMICE_INLINE uint32_t quads_of(uint32_t columns)
+{
+    return (columns / 8 + QUADS_AT_ONCE - 1) / QUADS_AT_ONCE * QUADS_AT_ONCE;
+}
 
 PUMICE_INLINE uint32_t sums_barrier(struct pipeline pipeline, uint32_t warp)
 {
@@ -20,7 +29,7 @@ PUMICE_INLINE void send_sums(const float *accumulators, uint32_t quads, uint32_t
 {
     PUMICE_UNROLL
     for (uint32_t quad = 0; quad < ACCUMULATORS / 4; quad++) {
-        if (quad % HOPPER_QUADS_AT_ONCE == 0 && quad >= quads)
+        if (quad % QUADS_AT_ONCE == 0 && quad >= quads)
             break;
         cluster_send(to + quad * QUAD_BYTES, &accumulators[4 * quad], barrier);
     }
@@ -31,7 +40,7 @@ PUMICE_INLINE void add_sent_sums(const gemm_args *args, float *accumulators, uin
 {
     PUMICE_UNROLL
     for (uint32_t quad = 0; quad < ACCUMULATORS / 4; quad++) {
-        if (quad % HOPPER_QUADS_AT_ONCE == 0 && quad >= quads)
+        if (quad % QUADS_AT_ONCE == 0 && quad >= quads)
             break;
         float *own = &accumulators[4 * quad];
         real4 sums = add_sums(args, (real4){own[0], own[1], own[2], own[3]},
@@ -50,7 +59,7 @@ PUMICE_INLINE bool reduce_in_cluster(const hopper_args *args, struct pipeline pi
     uint32_t splits = args->splits.value, rank = cluster_rank();
     uint32_t turn = quotient(warp, args->splits), owner = warp - turn * splits;
     uint32_t behind = rank < owner ? rank + splits - owner : rank - owner;
-    uint32_t quads = hopper_quads(args->tile_n), slot_bytes = quads * QUAD_BYTES;
+    uint32_t quads = quads_of(args->tile_n), slot_bytes = quads * QUAD_BYTES;
     uint32_t slots =
         pipeline.start + turn * (splits - 1) * slot_bytes + (uint32_t)lane_now() * sizeof(real4);
     uint32_t barrier = sums_barrier(pipeline, warp);
