@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/settings.h"
 #include "cli/command.h"
 #include "cli/report.h"

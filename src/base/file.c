@@ -145,6 +145,12 @@ bool file_read_text(const char *path, char *text, size_t size)
     return length > 0;
 }
 
+bool path_is_folder(const char *path)
+{
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
 bool path_has_suffix(const char *path, const char *suffix)
 {
     size_t length = strlen(path), end = strlen(suffix);

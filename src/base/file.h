@@ -57,5 +57,7 @@ void file_unload(struct file_contents *contents);
 /* Reads the start of a small file, such as one in /proc, as a string. */
 bool file_read_text(const char *path, char *text, size_t size);
 
+bool path_is_folder(const char *path);
+
 /* Whether the path ends in `suffix`, in either case. */
 bool path_has_suffix(const char *path, const char *suffix);

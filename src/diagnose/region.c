@@ -197,12 +197,6 @@ bool path_exists(const char *path)
     return stat(path, &facts) == 0;
 }
 
-bool path_is_folder(const char *path)
-{
-    struct stat facts;
-    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
-}
-
 strings folder_select(struct region *region, const char *path,
                       bool (*wanted)(const char *name, const void *context), const void *context)
 {

@@ -83,7 +83,6 @@ const char *path_join(struct region *region, const char *folder, const char *nam
 const char *path_folder(struct region *region, const char *path);
 const char *path_name(const char *path);
 bool path_exists(const char *path);
-bool path_is_folder(const char *path);
 
 /* A folder's entries, sorted. It has none if it cannot be read, and errno, else 0, says why. */
 strings folder_names(struct region *region, const char *path);

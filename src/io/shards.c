@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/util.h"
 
@@ -14,12 +13,6 @@ struct shard {
     struct shard *next;
     struct safetensors file;
 };
-
-static bool is_folder(const char *path)
-{
-    struct stat facts;
-    return stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
-}
 
 /* A checkpoint may have any name, so what ends in .json is an index only if it is not that. */
 static bool is_index(const char *path)
@@ -34,7 +27,7 @@ static bool is_index(const char *path)
 
 bool path_is_sharded(const char *path)
 {
-    return is_folder(path) || is_index(path);
+    return path_is_folder(path) || is_index(path);
 }
 
 /* ---- Files ---- */
@@ -166,7 +159,7 @@ static pumice_status read_folder(struct shards *shards, struct json_members *fil
 pumice_status shards_open(const char *path, struct shards *shards)
 {
     *shards = (struct shards){path};
-    bool is_whole_folder = is_folder(path);
+    bool is_whole_folder = path_is_folder(path);
     if (!is_whole_folder && !is_index(path))
         return open_file(shards, path, &(struct safetensors *){NULL});
     const char *slash = strrchr(path, '/');

@@ -5,6 +5,7 @@
  * each chip's files in a subfolder with its name. */
 #include <ctype.h>
 
+#include "base/file.h"
 #include "diagnose/binaries/reader.h"
 
 bool is_tensile_file(const char *name)

@@ -9,6 +9,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "diagnose/machine/machine.h"
 

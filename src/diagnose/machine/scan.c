@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/file.h"
 #include "base/util.h"
 #include "diagnose/machine/overrides.h"
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/targets.h"
 #include "base/util.h"
 #include "diagnose/machine/machine.h"
