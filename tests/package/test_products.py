@@ -108,6 +108,15 @@ def test_gradients_have_gradients():
     assert torch.autograd.gradgradcheck(lambda a, b: pumice.einsum("bii,bij->j", a, b), (a, b))
 
 
+def test_a_sum_has_a_gradient_after_one_in_inference_mode():
+    pumice.torch._products.kept_one.cache_clear()
+    with torch.inference_mode():
+        assert pumice.einsum("ij->", torch.ones(2, 3)) == 6
+    x = torch.ones(2, 3, requires_grad=True)
+    pumice.einsum("ij->", x).backward()
+    assert torch.equal(x.grad, torch.ones(2, 3))
+
+
 def test_bfloat16_is_summed_in_float32(place):
     ones = torch.ones(4096, dtype=torch.bfloat16, device=place)
     assert pumice.matmul(ones, ones).item() == 4096

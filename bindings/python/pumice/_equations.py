@@ -6,6 +6,14 @@ import string
 from collections.abc import Sequence
 
 
+def letters_for_dots(equation: str, terms: Sequence[str], ranks: Sequence[int]) -> list[str]:
+    """What "..." stands for in each term. Axes are matched from the last, as in broadcasting."""
+    counts = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    unused = "".join([letter for letter in string.ascii_letters if letter not in equation])
+    spare = unused[: max(0, *counts)]
+    return [spare[len(spare) - count :] for count in counts]
+
+
 def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """The operands' terms and the result's, with a letter for every axis."""
     operands, arrow, result = equation.replace(" ", "").partition("->")
@@ -16,13 +24,11 @@ def parse_equation(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]
         once = [letter for letter in string.ascii_letters if operands.count(letter) == 1]
         result = "..." + "".join(sorted(once))
 
-    dots = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    letters = string.ascii_letters if any(dots) else ""
-    spare = "".join([letter for letter in letters if letter not in equation])[: max(0, *dots)]
-    terms = [
-        term.replace("...", spare[len(spare) - count :], 1)
-        for term, count in zip(terms, dots, strict=True)
-    ]
+    spare = ""
+    if "..." in operands:
+        dots = letters_for_dots(equation, terms, ranks)
+        terms = [term.replace("...", own, 1) for term, own in zip(terms, dots, strict=True)]
+        spare = max(dots, key=len)
     for number, term in enumerate(terms):
         if len(term) != ranks[number] or term.strip(string.ascii_letters):
             raise ValueError(

@@ -95,7 +95,7 @@ def contract_all(equation: str, arrays: list[Any], allow_tf32: bool, batch_invar
     terms, result = parse_equation(equation, [rank_of(array) for array in arrays])
     if len(arrays) == 1:
         a = arrays[0]
-        one = a.new_ones(()) if is_tensor(a) else library_of(a).one(a)
+        one = pumice.torch._products.one_like(a) if is_tensor(a) else library_of(a).one(a)
         return product(f"{terms[0]},->{result}", a, one, *options)
 
     sizes = sizes_of(terms, [array.shape for array in arrays])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,7 +10,15 @@ from torch import Tensor
 
 from pumice import _native
 from pumice._equations import matmul_equation, parse_equation, sizes_of
-from pumice.torch._operators import OPERATORS, TORCH, Arguments, Gradient, operator
+from pumice.torch._operators import (
+    OPERATORS,
+    TORCH,
+    Arguments,
+    Gradient,
+    is_traced,
+    is_transformed,
+    operator,
+)
 
 
 def terms_of(equation: str | None, a: Tensor, b: Tensor) -> tuple[list[str], str]:
@@ -87,6 +96,19 @@ def product(
     equation: str | None, a: Tensor, b: Tensor, allow_tf32: bool, batch_invariant: bool = False
 ) -> Any:
     return _native.product(TORCH, equation, a, b, allow_tf32, batch_invariant)
+
+
+@cache
+def kept_one(dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):  # or autograd could not save it later
+        return torch.ones((), dtype=dtype, device="cpu")
+
+
+def one_like(tensor: Tensor) -> Tensor:
+    """The factor that makes a sum a product. Making it takes as long as a small sum on the CPU."""
+    if is_traced() or is_transformed() or type(tensor) is not Tensor or tensor.device.type != "cpu":
+        return tensor.new_ones(())
+    return kept_one(tensor.dtype)
 
 
 # ---- A linear layer ----
