@@ -6,10 +6,7 @@
 #include "kernels/embed/cpu_strips.h"
 
 enum {
-    /* The prefetch's distance. Popular rows are in a cache already, so it is several times what the
-     * memory's latency alone would ask for. The limits are in entries. */
-    BYTES_AHEAD = 8192,
-    LEAST_AHEAD = 8,
+    LEAST_AHEAD = 8, /* the limits of the prefetch's distance, in entries */
     MOST_AHEAD = 128,
     BAGS_AT_ONCE = 64,
     ENTRIES_AT_ONCE = 16, /* where a row has several strips */
@@ -191,9 +188,8 @@ static bool find_one_hot(const struct bags *bags, const struct bag_table *table,
                               : count_up(bags->offsets, false, number, count, entries->begin);
 }
 
-/* Defines bag_task_generic, bag_task_avx2 or bag_task_avx512. */
-void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table *table,
-                            struct positions rows)
+static void pool_rows(const struct bag_call *call, const struct cpu_table *table,
+                      struct positions rows)
 {
     const struct bags *bags = &call->bags;
     struct positions entries = /* only to be prefetched */
@@ -217,4 +213,24 @@ void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table 
     }
     if (strips.whole.streams)
         end_streams();
+}
+
+/* Whether the output is rows of halves as they are. A pair of those can be copied as one float. */
+static bool copies_pairs(const struct bag_call *call, const struct cpu_table *table)
+{
+    return !call->bags.pooled && !table->quantization && table->type == call->output_type &&
+           table->type != PUMICE_F32 && table->bag.columns % 2 == 0;
+}
+
+/* Defines bag_task_generic, bag_task_avx2 or bag_task_avx512. */
+void FOR_THIS_ISA(bag_task)(const struct bag_call *call, const struct cpu_table *table,
+                            struct positions rows)
+{
+    struct bag_call own_call = *call;
+    struct cpu_table own_table = *table;
+    if (copies_pairs(call, table)) {
+        own_call.output_type = own_table.type = PUMICE_F32;
+        own_table.bag.columns /= 2;
+    }
+    pool_rows(&own_call, &own_table, rows);
 }

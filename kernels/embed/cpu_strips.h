@@ -51,10 +51,19 @@ struct strip_loops {
 extern const struct strip_loops FOR_THIS_ISA(f32_strips), FOR_THIS_ISA(f16_strips),
     FOR_THIS_ISA(bf16_strips), FOR_THIS_ISA(int8_strips), FOR_THIS_ISA(int4_strips);
 
-/* A prefetch cannot fault. Both go to the first cache: the second alone is slower. */
+/* Where rows are prefetched to, and how far ahead. A Xeon's first cache can wait for too few lines
+ * at once to keep up with its memory. Its second can wait for more, and has room for them. Popular
+ * rows are in a cache already, so the distance is several times what latency alone asks for. */
+#if defined(PUMICE_ISA_AVX512)
+enum { ROW_LOCALITY = 2, BYTES_AHEAD = 16384 };
+#else
+enum { ROW_LOCALITY = 3, BYTES_AHEAD = 8192 };
+#endif
+
+/* A prefetch cannot fault. */
 SIMD_INLINE void prefetch_to_read(uintptr_t address)
 {
-    __builtin_prefetch((const void *)address);
+    __builtin_prefetch((const void *)address, 0, ROW_LOCALITY);
 }
 
 SIMD_INLINE void prefetch_to_write(uintptr_t address)

@@ -286,3 +286,14 @@ def test_nothing_gives_zeros(bags, length, columns, sparse):
     assert torch.equal(result, torch.zeros(bags, columns))
     result.sum().backward()
     assert torch.equal(weight.grad.to_dense(), torch.zeros(4, columns))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("width", [2, 6, 33, 64])
+def test_a_lookup_copies_every_half_exactly(dtype, width):
+    """The CPU moves them in pairs, and some pairs would be signalling NaNs if they were floats."""
+    values = torch.arange(-(2**15), 2**15).short().view(dtype)
+    table = values[~values.isnan()].repeat_interleave(width).view(-1, width)
+    indices = torch.arange(len(table)).flip(0)
+    found = pumice.torch.Embedding.from_pretrained(table)(indices)
+    assert torch.equal(found.view(torch.int16), table[indices].view(torch.int16))
