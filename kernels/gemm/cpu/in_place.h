@@ -21,20 +21,21 @@ SIMD_INLINE int64_t strip_width(int64_t columns_left, int64_t widest)
     return columns_left > widest + WIDTH ? widest : widest / 2;
 }
 
-/* A tile reads several short rows of A at once, which the processor does not foresee. Few values
- * are likely to be in a cache already. */
+/* A tile starts on several rows of A at once, which the processor does not foresee. Few values are
+ * likely to be in a cache already. */
 SIMD_INLINE bool needs_prefetch(const struct cpu_product *product)
 {
-    enum { SHORT_ROW = 256 / sizeof(real), FEW_VALUES = 4096 };
-    return product->m * product->k > FEW_VALUES && product->a.k_major && product->k <= SHORT_ROW;
+    enum { FEW_VALUES = 4096 };
+    return product->m * product->k > FEW_VALUES && product->a.k_major;
 }
 
+/* Only their starts: the processor follows a row by itself from there. */
 SIMD_INLINE void prefetch_rows(const struct cpu_product *product, int64_t top, int64_t rows)
 {
-    enum { CACHE_LINE = 64 / sizeof(real) };
+    enum { START = 4 * LINE_VALUES };
     for (int64_t row = top; row < top + rows; row++)
-        for (int64_t k = 0; k < product->k; k += CACHE_LINE)
-            __builtin_prefetch((const real *)product->a.data + row * product->a.stride + k);
+        for (int64_t k = 0; k < product->k && k < START; k += LINE_VALUES)
+            prefetch(product->a.data, row * product->a.stride + k);
 }
 
 /* A low tile waits for its own sums, so the last two share their rows evenly. */

@@ -10,6 +10,8 @@
 /* Under SIMD_COMPACT too, since sanitizers would check every use of an accumulator in memory. */
 #define ALWAYS_UNROLL _Pragma("GCC unroll 32")
 
+enum { STEPS_AHEAD = 8 }; /* of the prefetch of B */
+
 /* `rows` and `vectors` are constants: the part of a tile that is computed. The first `used_rows`
  * and `used_columns` of it lie in C. */
 GEMM_INLINE void multiply_tile(const struct packed_product *product, const real *a, const vector *b,
@@ -20,12 +22,14 @@ GEMM_INLINE void multiply_tile(const struct packed_product *product, const real 
     ALWAYS_UNROLL
     for (int row = 0; row < rows; row++) {
         accumulators[row][0] = accumulators[row][1] = (vector){0};
-        uintptr_t line = (uintptr_t)c + (uintptr_t)(row * ldc) * sizeof(real);
-        __builtin_prefetch((const void *)line, 1);
-        __builtin_prefetch((const real *)line + used_columns - 1, 1);
+        for (int i = 0; i < vectors * WIDTH; i += LINE_VALUES)
+            prefetch(c, row * ldc + i);
+        prefetch(c, row * ldc + used_columns - 1);
     }
     _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, a += ROWS, b += 2)
     {
+        for (int i = 0; i < vectors * WIDTH; i += LINE_VALUES)
+            prefetch((const real *)b, STEPS_AHEAD * COLUMNS + i);
         ALWAYS_UNROLL
         for (int i = 0; i < rows * vectors; i++)
             accumulators[i / vectors][i % vectors] += a[i / vectors] * b[i % vectors];
@@ -73,13 +77,17 @@ static __attribute__((noinline)) void multiply_edge(const struct packed_product 
         multiply_edge_of(product, a, b, c, 2, rows, columns);
 }
 
-/* A panel of A stays in the first-level cache while B's panels stream past from the second. */
+/* A panel of A stays in the first-level cache while B's panels stream past from the second.
+ * Meanwhile the next one, which is further away, is prefetched a share at a time. */
 static void multiply(const struct packed_product *product)
 {
+    int64_t panel = ROWS * product->depth, share = panel * COLUMNS / (product->n + COLUMNS);
     for (int64_t row = 0; row < product->m; row += ROWS) {
         const real *a = (const real *)product->a + row * product->depth;
         int rows = product->m - row < ROWS ? (int)(product->m - row) : ROWS;
-        for (int64_t column = 0; column < product->n; column += COLUMNS) {
+        for (int64_t column = 0, ahead = 0; column < product->n; column += COLUMNS) {
+            for (; ahead <= (column / COLUMNS + 1) * share; ahead += LINE_VALUES)
+                prefetch(a, panel + ahead);
             const vector *b = (const vector *)product->b + column / WIDTH * product->depth;
             real *c = (real *)product->c + row * product->ldc + column;
             int columns = product->n - column < COLUMNS ? (int)(product->n - column) : COLUMNS;

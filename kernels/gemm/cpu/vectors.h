@@ -11,6 +11,14 @@ enum { WIDTH = VECTOR_BYTES / sizeof(real), WORDS_IN_REAL = sizeof(real) / 4 };
 /* A tile of C, ROWS by two vectors, stays in registers for a whole panel. */
 enum { COLUMNS = 2 * WIDTH, ROWS = VECTOR_REGISTERS == 32 ? 12 : 6 };
 
+enum { LINE_VALUES = 64 / sizeof(real) }; /* in a cache line */
+
+/* Asks for the cache line that is `ahead` values further on. It may lie beyond the array. */
+SIMD_INLINE void prefetch(const real *values, int64_t ahead)
+{
+    __builtin_prefetch((const void *)((uintptr_t)values + (uintptr_t)ahead * sizeof(real)));
+}
+
 /* Keeps a product from being fused with the sum that it goes into. A compiler would otherwise fuse
  * those of alpha AB + beta C in some places and not in others, and a row's bits would differ. */
 SIMD_INLINE vector rounded(vector product)

@@ -10,6 +10,7 @@ enum {
     PRODUCTS_PER_TASK = 1 << 16, /* fewer multiplications are not worth taking from the pool */
     ITEM_COST = 256,             /* of starting on a product, in multiplications */
     FEW_ROWS = 12,
+    NARROW_BYTES = 1024, /* of a row of C */
 };
 
 #if defined(__x86_64__)
@@ -119,12 +120,14 @@ static int64_t real_bytes(const gemm_args *args)
 
 /* Packing is repaid by many uses of each value, and by operands that would otherwise come from
  * beyond the second cache for each use. A K-major A is read in long runs, and so may be larger. C
- * is both read and written. */
+ * is both read and written. If its rows are narrow, each value of A has few uses. */
 bool cpu_goes_unpacked(const gemm_args *args, int64_t rows, int64_t columns)
 {
     double values = (double)(rows + columns) * (double)args->k + 2.0 * (double)(rows * columns);
     double caches = values * (double)real_bytes(args) / (double)second_cache_bytes();
-    return args->k && (rows <= FEW_ROWS || caches <= (is_k_major(args->a) ? 3 : 2));
+    bool is_narrow = columns * real_bytes(args) <= NARROW_BYTES;
+    return args->k &&
+           (rows <= FEW_ROWS || (is_k_major(args->a) ? is_narrow || caches <= 3 : caches <= 2));
 }
 
 /* A strip of B falls out of the first cache if it is deep, or if its rows all map to a few sets.
