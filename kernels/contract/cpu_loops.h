@@ -2,9 +2,12 @@
  * the including file defines. The vectors run along the first axis of the results, or else of the
  * terms. */
 #include "kernels/contract/args.h"
-#include "kernels/gemm/cpu/vectors.h"
+#include "kernels/gemm/cpu/turn.h"
 
 enum { RUN_VECTORS = 2048 / VECTOR_BYTES, LONGEST_RUN = RUN_VECTORS * WIDTH, ROWS_AT_ONCE = 4 };
+
+/* The distance of prefetches. The processor's own stop at the end of each page. */
+enum { VALUES_AHEAD = 2048 / sizeof(real) };
 
 /* A place in each tensor, and how many places follow it along the range's first axis. */
 struct place {
@@ -25,6 +28,11 @@ SIMD_INLINE struct place locate(const sweep_args *args, struct axis_range range,
             place.offsets[tensor] += coordinate * axis->steps[tensor];
     }
     return place;
+}
+
+SIMD_INLINE int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
 }
 
 SIMD_INLINE int some_of(int64_t left)
@@ -190,7 +198,7 @@ static void sum_along(const sweep_args *args, struct place result, struct terms 
     vector total = {0};
     for (uint32_t term = terms.first; term < terms.end;) {
         struct place place = locate(args, args->terms, result, term, terms.end);
-        int64_t count = place.run < LONGEST_RUN ? place.run : LONGEST_RUN, at = 0;
+        int64_t count = least(place.run, LONGEST_RUN), at = 0;
         struct factors factors = factors_of(args, place, args->terms.first, count, rooms);
         vector even = {0}, odd = {0};
         for (; at + WIDTH + WIDTH <= count; at += WIDTH + WIDTH) {
@@ -247,14 +255,28 @@ SIMD_INLINE uint32_t rows_from(const sweep_args *args, struct axis_range range, 
 
 static bool is_plain_product(const sweep_args *args)
 {
-    return args->terms.count == 1 && args->beta == 0 && args->results.end > 1 &&
+    return args->terms.count == 1 && args->beta == 0 && args->results.end > 0 &&
            args->axes[0].steps[OF_C] == 1 && is_real(args->types[OF_C]) && has_real_operands(args);
+}
+
+/* Some rows of an operand, with its steps along and between them. */
+struct matrix {
+    const real *first;
+    int64_t along, down;
+};
+
+SIMD_INLINE struct matrix part_of(struct matrix whole, int64_t top, int64_t left)
+{
+    whole.first += top * whole.down + left * whole.along;
+    return whole;
 }
 
 SIMD_INLINE vector load_strided(const real *row, int64_t step, int64_t at, int some)
 {
-    if (step == 1)
+    if (step == 1) {
+        prefetch(row, at + VALUES_AHEAD);
         return load_vector(row + at, some);
+    }
     vector values = *row - (vector){0};
     if (step == 0)
         return values;
@@ -264,27 +286,86 @@ SIMD_INLINE vector load_strided(const real *row, int64_t step, int64_t at, int s
     return values;
 }
 
-SIMD_INLINE vector strided_products(struct factors row, const int64_t *steps, int64_t at, int some)
+/* C = alpha A B, element by element. */
+struct elementwise {
+    struct matrix a, b;
+    real *c, alpha;
+    int64_t ldc, rows, columns;
+};
+
+/* The steps are A's and B's along a row, and may be constants. */
+SIMD_INLINE void multiply_rows_by(struct elementwise p, int64_t a_step, int64_t b_step)
 {
-    return load_strided(row.a, steps[OF_A], at, some) * load_strided(row.b, steps[OF_B], at, some);
+    int some = (int)(p.columns % WIDTH);
+    int64_t whole = p.columns - some;
+    for (int64_t i = 0; i < p.rows; i++) {
+        const real *a = p.a.first + i * p.a.down, *b = p.b.first + i * p.b.down;
+        real *c = p.c + i * p.ldc;
+        for (int64_t at = 0; at < whole; at += WIDTH) {
+            prefetch(c, at + VALUES_AHEAD);
+            store_vector(c + at, 0,
+                         load_strided(a, a_step, at, 0) * load_strided(b, b_step, at, 0) * p.alpha);
+        }
+        if (!some)
+            continue;
+        prefetch(c, whole + VALUES_AHEAD);
+        store_vector(c + whole, some,
+                     load_strided(a, a_step, whole, some) * load_strided(b, b_step, whole, some) *
+                         p.alpha);
+    }
 }
 
-static void multiply_rows(const sweep_args *args, struct place place, int64_t rows)
+static void multiply_rows(const struct elementwise *p)
 {
-    const int64_t along[] = {args->axes[0].steps[OF_A], args->axes[0].steps[OF_B]};
-    const int64_t *down = args->axes[1].steps;
-    struct factors first = factors_at(args, place);
-    real *c = (real *)args->data[OF_C] + place.offsets[OF_C], alpha = (real)args->alpha;
-    int some = (int)(place.run % WIDTH);
-    int64_t whole = (int64_t)place.run - some;
-    for (int64_t i = 0; i < rows; i++) {
-        struct factors row = stepped(first, down, i);
-        real *to = c + i * down[OF_C];
-        for (int64_t at = 0; at < whole; at += WIDTH)
-            store_vector(to + at, 0, strided_products(row, along, at, 0) * alpha);
-        if (some)
-            store_vector(to + whole, some, strided_products(row, along, whole, some) * alpha);
+    if (p->a.along == 1 && p->b.along == 1)
+        multiply_rows_by(*p, 1, 1);
+    else if (p->a.along == 1 && p->b.along == 0)
+        multiply_rows_by(*p, 1, 0);
+    else if (p->a.along == 0 && p->b.along == 1)
+        multiply_rows_by(*p, 0, 1);
+    else
+        multiply_rows_by(*p, p->a.along, p->b.along);
+}
+
+/* An operand whose neighbouring elements lie in different rows is transposed a tile at a time. */
+enum { TURNED_ROWS = LINE_VALUES, TURNED_COLUMNS = 256 };
+
+SIMD_INLINE bool is_transposed(struct matrix matrix)
+{
+    return matrix.down == 1 && matrix.along > 1;
+}
+
+static void turn_tile(struct matrix *matrix, int64_t rows, int64_t columns, vector *room)
+{
+    enum { LAST_ROW_BELOW = 2 * TURNED_ROWS - 1 }; /* that of the next tile down */
+    for (int64_t left = 0; left < columns; left += WIDTH) {
+        SIMD_UNROLL
+        for (int i = 0; i < WIDTH; i++)
+            prefetch(matrix->first, (left + i) * matrix->along + LAST_ROW_BELOW);
+        turn_lines((real *)room + left, TURNED_COLUMNS, part_of(*matrix, 0, left).first,
+                   matrix->along, columns - left, rows);
     }
+    *matrix = (struct matrix){(real *)room, 1, TURNED_COLUMNS};
+}
+
+static void multiply_turned_rows(const struct elementwise *whole)
+{
+    vector rooms[2][TURNED_ROWS * TURNED_COLUMNS / WIDTH];
+    for (int64_t top = 0; top < whole->rows; top += TURNED_ROWS)
+        for (int64_t left = 0; left < whole->columns; left += TURNED_COLUMNS) {
+            struct elementwise tile = {part_of(whole->a, top, left),
+                                       part_of(whole->b, top, left),
+                                       whole->c + top * whole->ldc + left,
+                                       whole->alpha,
+                                       whole->ldc,
+                                       least(whole->rows - top, TURNED_ROWS),
+                                       least(whole->columns - left, TURNED_COLUMNS)};
+            if (is_transposed(tile.a))
+                turn_tile(&tile.a, tile.rows, tile.columns, rooms[OF_A]);
+            if (is_transposed(tile.b))
+                turn_tile(&tile.b, tile.rows, tile.columns, rooms[OF_B]);
+            multiply_rows(&tile);
+        }
 }
 
 static void multiply_plainly(const sweep_args *args, uint32_t number, uint32_t end)
@@ -292,7 +373,19 @@ static void multiply_plainly(const sweep_args *args, uint32_t number, uint32_t e
     while (number < end) {
         struct place place = locate(args, args->results, (struct place){0}, number, end);
         uint32_t rows = rows_from(args, args->results, place.run, number, end);
-        multiply_rows(args, place, rows);
+        const int64_t *along = args->axes[0].steps, *down = args->axes[1].steps;
+        struct factors first = factors_at(args, place);
+        struct elementwise product = {{first.a, along[OF_A], down[OF_A]},
+                                      {first.b, along[OF_B], down[OF_B]},
+                                      (real *)args->data[OF_C] + place.offsets[OF_C],
+                                      (real)args->alpha,
+                                      down[OF_C],
+                                      rows,
+                                      place.run};
+        if (rows >= PIECE && (is_transposed(product.a) || is_transposed(product.b)))
+            multiply_turned_rows(&product);
+        else
+            multiply_rows(&product);
         number += rows * place.run;
     }
 }
@@ -305,8 +398,7 @@ static bool is_plain_sum(const sweep_args *args)
         return false;
     const struct swept_axis *terms = &args->axes[args->terms.first];
     const int64_t *steps = args->along_terms ? terms->steps : args->axes[0].steps;
-    return steps[OF_A] == 1 && (steps[OF_B] == 0 || steps[OF_B] == 1 || !terms->steps[OF_B]) &&
-           (!args->along_terms || terms->size <= LONGEST_RUN);
+    return steps[OF_A] == 1 && (steps[OF_B] == 0 || steps[OF_B] == 1 || !terms->steps[OF_B]);
 }
 
 /* Lanes past `some` are zero, even beside an infinite factor. */
@@ -317,34 +409,65 @@ SIMD_INLINE vector plain_products(struct factors row, bool b_varies, int64_t at,
     return load_vector(row.a + at, some) * b;
 }
 
-SIMD_INLINE vector row_total(struct factors row, bool b_varies, int64_t count)
+/* What A's elements are multiplied by, along a row of terms. */
+enum factor { NO_FACTOR, ONE_FACTOR, ROW_OF_FACTORS };
+
+SIMD_INLINE vector terms_at(struct factors row, enum factor factor, int64_t at, int some)
+{
+    prefetch(row.a, at + VALUES_AHEAD);
+    if (factor == ROW_OF_FACTORS)
+        prefetch(row.b, at + VALUES_AHEAD);
+    return factor == NO_FACTOR ? load_vector(row.a + at, some)
+                               : plain_products(row, factor == ROW_OF_FACTORS, at, some);
+}
+
+SIMD_INLINE vector run_total(struct factors row, enum factor factor, int64_t at, int64_t end)
 {
     vector even = {0}, odd = {0};
-    int64_t at = 0;
-    for (; at + WIDTH + WIDTH <= count; at += WIDTH + WIDTH) {
-        even += plain_products(row, b_varies, at, 0);
-        odd += plain_products(row, b_varies, at + WIDTH, 0);
+    for (; at + WIDTH + WIDTH <= end; at += WIDTH + WIDTH) {
+        even += terms_at(row, factor, at, 0);
+        odd += terms_at(row, factor, at + WIDTH, 0);
     }
-    if (at + WIDTH <= count)
-        even += plain_products(row, b_varies, at, 0), at += WIDTH;
-    if (at < count)
-        odd += plain_products(row, b_varies, at, (int)(count - at));
+    if (at + WIDTH <= end)
+        even += terms_at(row, factor, at, 0), at += WIDTH;
+    if (at < end)
+        odd += terms_at(row, factor, at, (int)(end - at));
     return even + odd;
 }
 
-/* Adds to each of a run of sums the terms in `rows` runs. */
+/* `factor` is a constant. As in sum_along, a long row is summed a run at a time. */
+SIMD_INLINE void add_along_by(const sweep_args *args, enum factor factor, struct place place,
+                              int64_t rows, real *sums, int64_t count)
+{
+    struct factors first = factors_at(args, place);
+    if (rows == 1 && place.run <= LONGEST_RUN) {
+        const int64_t steps[] = {args->axes[0].steps[OF_A], args->axes[0].steps[OF_B]};
+        for (int64_t i = 0; i < count; i++)
+            sums[i] += sum_of(run_total(stepped(first, steps, i), factor, 0, place.run));
+        return;
+    }
+    const int64_t *down = args->axes[args->terms.first + (rows > 1)].steps;
+    for (int64_t i = 0; i < count; i++) {
+        struct factors own = stepped(first, args->axes[0].steps, i);
+        vector total = {0};
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t at = 0; at < place.run; at += LONGEST_RUN)
+                total += run_total(stepped(own, down, row), factor, at,
+                                   least(place.run, at + LONGEST_RUN));
+        sums[i] += sum_of(total);
+    }
+}
+
+/* Adds to each of a run of sums the terms in `rows` rows. */
 static void add_along(const sweep_args *args, struct place place, int64_t rows, real *sums,
                       int64_t count)
 {
-    const struct swept_axis *terms = &args->axes[args->terms.first];
-    struct factors first = factors_at(args, place);
-    for (int64_t i = 0; i < count; i++) {
-        struct factors own = stepped(first, args->axes[0].steps, i);
-        vector total = row_total(own, terms[0].steps[OF_B], place.run);
-        for (int64_t row = 1; row < rows; row++)
-            total += row_total(stepped(own, terms[1].steps, row), terms[0].steps[OF_B], place.run);
-        sums[i] += sum_of(total);
-    }
+    if (!args->data[OF_B])
+        add_along_by(args, NO_FACTOR, place, rows, sums, count);
+    else if (!args->axes[args->terms.first].steps[OF_B])
+        add_along_by(args, ONE_FACTOR, place, rows, sums, count);
+    else
+        add_along_by(args, ROW_OF_FACTORS, place, rows, sums, count);
 }
 
 /* `rows` is a constant. Several at once spare the sums' loads and stores. */

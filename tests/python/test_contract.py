@@ -155,6 +155,18 @@ def test_long_axes_are_swept_to_their_ends(device, equation):
         check_case(pumice, rng, equation, [[sizes[letter] for letter in term] for term in terms])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("equation", ["ab,ba->ab", "ba,ba->ab", "ba,a->ab"])
+def test_the_cpu_transposes_whole_and_partial_tiles(equation, dtype):
+    pumice, rng = Pumice("cpu"), np.random.default_rng(1)
+    for sizes in ({"a": 2, "b": 3}, {"a": 16, "b": 256}, {"a": 35, "b": 531}, {"a": 531, "b": 5}):
+        terms = equation.replace("->", ",").split(",")
+        shapes = [[sizes[letter] for letter in term] for term in terms]
+        a, b, c = (rng.integers(-99, 99, shape).astype(dtype)[:] for shape in shapes)
+        pumice.contract(equation, a, b, c)
+        assert np.array_equal(c, np.einsum(equation, a, b))
+
+
 @pytest.mark.parametrize("length", [5, 40, 520])
 def test_an_infinite_factor_meets_no_term_past_the_end(device, length):
     a, b, c = np.ones(3 * length, "f4"), np.full(3, np.inf, "f4"), np.zeros(3, "f4")

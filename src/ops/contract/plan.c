@@ -213,12 +213,14 @@ void contraction_sweep(const struct contraction *job, void *workspace, struct sw
 /* ---- The route ---- */
 
 /* An operand's own indices are summed first if the other operand would have them gone over again.
+ * On the CPU they also are before a dot product, whose other operand might have to be gathered.
  * Those sums are kept in the accumulators' type, where they can neither overflow nor lose digits.
  */
 static pumice_status plan_first_sums(struct contraction *job)
 {
     const int64_t *extents = job->extents;
-    bool always = is_complex(job->params.type);
+    bool always = is_complex(job->params.type) ||
+                  (extents[K] > 1 && !device_runs_kernels(job->queue->device));
     job->summed[OF_A] = extents[ONLY_A] > 1 && (always || extents[N] > 1 || extents[ONLY_B] > 1);
     job->summed[OF_B] = extents[ONLY_B] > 1 && (always || extents[M] > 1);
     for (enum tensor tensor = OF_A; tensor <= OF_B; tensor++)
@@ -238,10 +240,14 @@ static bool is_best_swept(struct contraction *job)
     bool in_place = extents[ONLY_A] == 1 && extents[ONLY_B] == 1;
     for (enum tensor tensor = OF_A; tensor < TENSORS; tensor++)
         in_place &= find_matrices(job, tensor, &job->matrices[tensor]);
-    /* The CPU's GEMM would take these dot products one at a time, each across all the rows. */
-    bool interleaved = extents[M] == extents[N] && extents[BATCH] > 1 &&
-                       job->matrices[OF_A].step == 1 && !device_runs_kernels(job->queue->device);
-    return !in_place || interleaved || extents[K] < (extents[M] == extents[N] ? SHORT_DOT : 2);
+    /* The CPU's GEMM takes dot products one at a time. That is quicker only for halves, and not if
+     * each then runs across all the rows. */
+    bool dots = extents[M] == extents[N];
+    bool interleaved = extents[BATCH] > 1 && job->matrices[OF_A].step == 1;
+    if (dots && !device_runs_kernels(job->queue->device) &&
+        (interleaved || !is_half(job->params.type)))
+        return true;
+    return !in_place || extents[K] < (dots ? SHORT_DOT : 2);
 }
 
 /* GEMM's operands have one type, so if one has been widened, all three are. */

@@ -304,15 +304,18 @@ static bool runs_along_terms(const struct sweep *sweep, int results, enum tensor
     return distance_along(term, leader) < distance_along(result, leader);
 }
 
-/* Whether it copies rows that the CPU can move as vectors. Even short ones then take less time than
- * a long axis would, whose elements must be gathered and scattered. */
-static bool copies_rows(const struct sweep *sweep, int results)
+/* Whether it copies or multiplies rows that the CPU can take as vectors. Even short ones then take
+ * less time than a long axis would, whose elements must be gathered and scattered. */
+static bool goes_by_rows(const struct sweep *sweep, int results)
 {
     const struct sweep_axis *row = &sweep->axes[0];
-    if (sweep->data[OF_B] || sweep->beta != 0 || results < sweep->rank ||
-        is_half(sweep->types[OF_A]) || is_half(sweep->types[OF_C]))
+    if (results < 2 || results < sweep->rank || sweep->beta != 0 || row->steps[OF_C] != 1)
         return false;
-    return results && row->steps[OF_A] == 1 && row->steps[OF_C] == 1 && row->size >= SHORT_AXIS / 2;
+    for (enum tensor t = OF_A; t < TENSORS; t++)
+        if ((row->steps[t] != 0 && row->steps[t] != 1) ||
+            ((t != OF_B || sweep->data[t]) && is_half(sweep->types[t])))
+            return false;
+    return row->size >= SHORT_AXIS / 2 || row[1].size >= SHORT_AXIS;
 }
 
 static sweep_args plan(const pumice_device *device, struct sweep *sweep)
@@ -328,7 +331,7 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
     int results = order_axes(sweep, leader);
     if (leader == OF_C && results == sweep->rank && !(on_gpu && cut_tiles(sweep, &args)))
         results = tile_transposition(sweep, results, on_gpu ? 8 : 128);
-    if (!on_gpu && !copies_rows(sweep, results)) {
+    if (!on_gpu && !goes_by_rows(sweep, results)) {
         lead_with_a_long_axis(sweep, 0, results);
         lead_with_a_long_axis(sweep, results, sweep->rank);
     }
