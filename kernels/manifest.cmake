@@ -11,6 +11,8 @@ modules(spin spin/portable.c THREADS 64)
 
 # ---- Embedding bags, by the tables' format ----
 modules(embed embed/pool.c TYPE f16 bf16 f32 BLOCKS 4)
+modules(embed_direct embed/direct.c TYPE f16 THREADS 128 BLOCKS 12) # and bf16
+modules(embed_direct embed/direct.c TYPE f32 THREADS 128 BLOCKS 16)
 modules(embed_int8 embed/pool.c DEFINE CODE_BITS=8 BLOCKS 4)
 modules(embed_int4 embed/pool.c DEFINE CODE_BITS=4 BLOCKS 4)
 modules(embed_f64 embed/f64.c THREADS 64)
@@ -24,7 +26,7 @@ modules(stage batch/fetch.c) # traces give its kernels under this name
 modules(train_norm train/norm.c)
 modules(train_list train/list.c)
 modules(train_sums train/sums.c VALUES 1 2 4 BLOCKS 4)
-modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 14)
+modules(train train/update.c VALUES 1 2 4 THREADS 64 BLOCKS 16)
 
 # ---- GEMM ----
 modules(gemm_arrange gemm/arrange.c)

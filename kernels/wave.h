@@ -12,6 +12,9 @@ enum { LEAST_LANES = PUMICE_TARGET_WAVE, MOST_LANES = PUMICE_TARGET_WAVE };
 enum { LEAST_LANES = 32, MOST_LANES = 64 };
 #endif
 
+/* The narrowest word with a bit for each lane. */
+typedef __typeof__(__builtin_choose_expr(MOST_LANES == 32, UINT32_MAX, UINT64_MAX)) lane_bits;
+
 /* The thread's place in its block, read anew. A compiler keeps what it works out from
  * pumice_thread() in registers through every loop, and what comes from this only where it is used.
  */

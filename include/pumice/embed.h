@@ -144,7 +144,7 @@ typedef struct pumice_embed_params {
 /* Enqueues the lookup. On a GPU, one launch serves up to 2,048 tables of a type, whatever their
  * widths. With more than 47, their descriptions must be on the device, where the first call or
  * pumice_embed_prepare puts them. A launch serves only 47 if the call is captured before that, or
- * if the features' batches differ.
+ * if the features' batches differ. Tables of one width may take a second, for their long bags.
  *
  * Every index and offset is checked as it is used. A bad index adds nothing to its bag, and a bag
  * with a bad offset is empty; both go to the queue's error record. Nothing outside the arrays is

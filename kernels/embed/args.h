@@ -1,7 +1,8 @@
-/* The arguments of the GPU kernels that pool, and how they divide the work. pool.c has the method.
- */
+/* The arguments of the GPU kernels that pool, and how they divide the work. pool.c and direct.c
+ * have the methods. */
 #pragma once
 
+#include "kernels/divisor.h"
 #include "kernels/embed/bags.h"
 #include "kernels/embed/codes.h"
 
@@ -48,6 +49,7 @@ typedef struct {
     uint32_t table_count;
     bool weighs_tables;       /* the device divides the blocks among the tables, by their lookups */
     bool checks_first_offset; /* which must be 0 */
+    bool runs_beside;         /* a launch of direct.c that came before it; it then has no tiles */
     /* The tables are in device memory or, if that is NULL, here. After the last comes one that has
      * only a first share. */
     const struct launch_table *stored;
@@ -60,3 +62,28 @@ BAG_INLINE uint32_t strips_of(int32_t columns, uint32_t values)
 {
     return ((uint32_t)columns - 1) / (GROUP_LANES * values) + 1;
 }
+
+/* ---- Pooling directly ---- */
+
+enum {
+    DIRECT_THREADS = 128,
+    DIRECT_BYTES = 16, /* of a row, for each lane */
+    DIRECT_ROWS = 4,   /* that a lane loads at once; a bag has at least as many lanes */
+};
+
+typedef struct {
+    struct bags bags; /* with fewer than 2^31 indices */
+    char *output;
+    pumice_type type, output_type;
+    uint32_t batch, row_bytes; /* of every table */
+    struct wide_divisor blocks_per_table;
+    uint32_t bag_bits;    /* a bag has 2 to this many threads */
+    uint32_t group_lanes; /* those of them that are in one wave */
+    uint64_t group_mask;  /* a bit for each */
+    uint32_t least_long_length;
+    bool checks_first_offset;
+    bool runs_beside; /* a launch for the long bags that came before it */
+    struct bag_table tables[TABLES_IN_ARGUMENTS];
+} direct_args;
+
+_Static_assert(sizeof(direct_args) <= MOST_ARGUMENT_BYTES, "the tables fit here too");

@@ -10,8 +10,8 @@
  *
  * The long bags come first, so that the tiles fill in around them. But where the bags seem to be
  * equal and short, those blocks would only delay the first rows, so they come last. Sums are fp32
- * in index order in either kind, so nothing about the launch changes a bit. Shared memory (LDS)
- * holds
+ * in index order in either kind, so nothing about the launch changes a bit. Where the tables are
+ * alike, direct.c takes the place of the tiles. Shared memory (LDS) holds
  *
  *     | the table | each lane's row and weight | a tile's bags, or a long bag's two buffers | */
 #include <pumice/kernel.h>
@@ -99,12 +99,14 @@ PUMICE_KERNEL(pool_bags, bag_args, args)
     uint32_t block = (uint32_t)pumice_block(), first_long = args->long_bags.first_block;
     uint32_t long_blocks = args->long_bags.scanners * args->long_bags.copies;
     bool scans = block - first_long < long_blocks;
-    if (scans || !args->bags.pooled || args->stored || args->weighs_tables)
-        pdl_begin();
     if (scans) {
+        pdl_begin_beside(args->runs_beside);
         pool_long_bags(args, &room.long_bag);
+        pdl_end_beside(args->runs_beside);
         return;
     }
+    if (!args->bags.pooled || args->stored || args->weighs_tables)
+        pdl_begin();
     reset_tile(&room.tile);
     struct tile_rows rows =
         args->bags.pooled ? tile_of_bags(args, block < first_long ? block : block - long_blocks)

@@ -27,3 +27,19 @@ PUMICE_INLINE void pdl_begin(void)
     pdl_wait();
     pdl_launch_dependents();
 }
+
+/* The second of two kernels that need nothing of each other may run `beside` the first. It does not
+ * wait at its start, since the first has waited for all that came before. It waits at its end, so
+ * that whatever waits for it waits for both. */
+PUMICE_INLINE void pdl_begin_beside(bool beside)
+{
+    if (!beside)
+        pdl_wait();
+    pdl_launch_dependents();
+}
+
+PUMICE_INLINE void pdl_end_beside(bool beside)
+{
+    if (beside && pumice_block() == 0)
+        pdl_wait();
+}

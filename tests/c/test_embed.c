@@ -427,6 +427,74 @@ static void a_table_with_most_of_the_lookups_leaves_no_bag_out(void **state)
     free(found);
 }
 
+struct outcome {
+    pumice_status status;
+    pumice_bad_data report;
+    int64_t skipped;
+};
+
+/* Pools into an output that starts `shift` floats past an aligned address. */
+static struct outcome pool_shifted(pumice_embed_params params, int64_t bytes, int shift,
+                                   void *found)
+{
+    struct outcome outcome = {.report.size = sizeof outcome.report};
+    int64_t *skipped = on_device(&outcome.skipped, sizeof outcome.skipped);
+    params.output = (float *)on_device(NULL, bytes + 4) + shift;
+    params.skipped = params.index_policy == PUMICE_SKIP_BAD_INDICES ? skipped : NULL;
+    OK(pumice_embed(queue, &params));
+    outcome.status = pumice_queue_wait(queue, PUMICE_FOREVER);
+    if (outcome.status != PUMICE_OK)
+        OK(pumice_last_bad_data(&outcome.report));
+    fetch(found, params.output, bytes);
+    fetch(&outcome.skipped, skipped, sizeof outcome.skipped);
+    return outcome;
+}
+
+/* A GPU pools tables of one width without tiles, unless the output is unaligned. The long bags'
+ * launch comes first or second, by whether the batch divides the indices. */
+static void tables_of_one_width_give_the_bits_and_reports_of_any_others(void **state)
+{
+    enum fault { NO_FAULT, BAD_INDEX, SKIPPED_INDEX, BAD_OFFSET, BAD_START, FAULTS };
+    enum { BATCH = 7, BAGS = 2 * BATCH, ROWS = 11, WIDEST = 264, COUNT = 60 * BATCH };
+    static const int widths[] = {12, 40, 128, WIDEST};
+    static float rows[ROWS * WIDEST], weights[COUNT], found[2][BAGS * WIDEST];
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        rows[i] = weights[i % COUNT] = sinf((float)i);
+    for (int i = 0; i < FAULTS * COUNT_OF(widths); i++) {
+        enum fault fault = i % FAULTS;
+        int64_t indices[COUNT], count = COUNT - i % 2;
+        int64_t offsets[BAGS + 1] = {0, 1, 1, 3, 6, 10, 15, 85, 94, 127, 127, 400, 402, 410, count};
+        for (int at = 0; at < COUNT; at++)
+            indices[at] = (fault == BAD_INDEX || fault == SKIPPED_INDEX) && at % 50 == 49
+                              ? -at
+                              : at * 7 % ROWS;
+        offsets[0] = fault == BAD_START;
+        offsets[4] = fault == BAD_OFFSET ? 2 : offsets[4];
+        kernel = NULL;
+        pumice_embed_params params = bags(indices, count, offsets, BAGS);
+        table = (pumice_table){sizeof table,       ON_DEVICE(rows),    ROWS,
+                               widths[i / FAULTS], .type = PUMICE_F32, .has_padding = true,
+                               .padding_index = 3};
+        params.tables = (pumice_table[]){table, table};
+        params.table_count = 2;
+        params.batch = BATCH;
+        params.weights = ON_DEVICE(weights);
+        params.pooling = i % 3 ? PUMICE_POOL_SUM : PUMICE_POOL_MEAN;
+        params.offsets_start_at_zero = true;
+        if (fault == SKIPPED_INDEX)
+            params.index_policy = PUMICE_SKIP_BAD_INDICES;
+
+        int64_t bytes = BAGS * table.columns * (int64_t)sizeof(float);
+        struct outcome aligned = pool_shifted(params, bytes, 0, found[0]);
+        struct outcome shifted = pool_shifted(params, bytes, 1, found[1]);
+        assert_memory_equal(found[0], found[1], (size_t)bytes);
+        assert_memory_equal(&aligned.report, &shifted.report, sizeof aligned.report);
+        assert_int_equal(aligned.status,
+                         fault == NO_FAULT || fault == SKIPPED_INDEX ? PUMICE_OK : PUMICE_BAD_DATA);
+        assert_int_equal(aligned.skipped, fault == SKIPPED_INDEX ? COUNT / 50 : 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -444,6 +512,7 @@ int main(void)
         DEVICE_TEST(rows_outside_the_offsets_are_zeroed_on_request),
         DEVICE_TEST(many_tables_may_change_between_calls),
         DEVICE_TEST(a_table_with_most_of_the_lookups_leaves_no_bag_out),
+        DEVICE_TEST(tables_of_one_width_give_the_bits_and_reports_of_any_others),
         DEVICE_TEST(skipping_bad_indices_still_reports_a_bad_offset),
         DEVICE_TEST(variable_batches_come_out_in_fbgemms_order),
         DEVICE_TEST(wrong_arguments_are_named),

@@ -89,6 +89,10 @@ def test_built_in_kernels_keep_their_wide_accesses(modules, target):
         found = accesses(kernels_of(modules[module][target])["pool_bags"])
         assert found["load", 16] >= 2 * 8, module  # a round of a tile's sums, and of its copies
         assert found["store", 16] >= 8, module
+    for module in ("embed_direct_f16", "embed_direct_f32"):
+        found = accesses(kernels_of(modules[module][target])["pool_directly"])
+        assert found["load", 16] >= 4, module
+        assert found["store", 16] >= 1, module
     for module in ("train_sums_4", "train_4"):
         for name, text in kernels_of(modules[module][target]).items():
             found = accesses(text)

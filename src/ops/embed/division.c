@@ -64,9 +64,9 @@ static bool expects_long_bags(struct load load)
 }
 
 static struct long_bags divide_long_bags(const struct bags *bags, const struct pooling_work *work,
-                                         struct load load)
+                                         struct load load, int64_t least)
 {
-    int64_t least = least_long_length(load), all = work->tables * work->most_bags;
+    int64_t all = work->tables * work->most_bags;
     int64_t longest = bags->offsets ? bags->index_count : bags->bag_length;
     bool one_hot = bags->index_count == bags->bag_count && bags->bag_count <= INT32_MAX;
     if (longest < least || one_hot || all > INT32_MAX)
@@ -88,6 +88,26 @@ static struct long_bags divide_long_bags(const struct bags *bags, const struct p
     return (struct long_bags){(uint32_t)least, (uint32_t)scanners, (uint32_t)copies, chunk_bits};
 }
 
+/* Tiles are better for bags of one, which share rounds there, and for longer bags that are too few
+ * to fill the GPU, since a lane there loads twice the rows at once. */
+static bool is_better_direct(const struct pooling_work *work, struct load load)
+{
+    return work->direct_lanes && load.length > 1 && !expects_long_bags(load) &&
+           load.length <= 24 + 32 * load.strips_each;
+}
+
+/* If each table has bags of one length, the batch divides the indices. Otherwise some bags are
+ * likely to be long, and more of them count as such, since direct.c is slower on any one bag. */
+static struct division divide_directly(const struct bags *bags, const struct pooling_work *work,
+                                       struct load load)
+{
+    bool seems_fixed = bags->index_count % work->most_bags == 0;
+    int64_t least = least_long_length(load);
+    least = seems_fixed ? least : MAX(least * 7 / 10, (int64_t)(2 * load.length));
+    return (struct division){GROUPS, .long_bags = divide_long_bags(bags, work, load, least),
+                             .scans_last = seems_fixed, .is_direct = true};
+}
+
 struct division divide_pooling(const struct bags *bags, const struct pooling_work *work,
                                int64_t resident)
 {
@@ -97,8 +117,11 @@ struct division divide_pooling(const struct bags *bags, const struct pooling_wor
     struct load load = {(double)bags->index_count / (double)bags->bag_count,
                         work->strips / (double)(resident * GROUPS), resident,
                         bags->index_count % bags->bag_count == 0};
+    if (is_better_direct(work, load))
+        return divide_directly(bags, work, load);
     bool weighs = is_worth_weighing(work, load);
     return (struct division){
-        strips_of_tile(load, weighs), .long_bags = divide_long_bags(bags, work, load),
+        strips_of_tile(load, weighs),
+        .long_bags = divide_long_bags(bags, work, load, least_long_length(load)),
         .weighs_tables = weighs, .scans_last = load.is_even && !expects_long_bags(load)};
 }

@@ -10,6 +10,7 @@ struct pooling_work {
     double strips;
     int64_t least_strips;     /* in a row */
     int64_t most_long_strips; /* likewise, as a long bag's rows are cut */
+    int64_t direct_lanes;     /* that a row needs in direct.c, or 0 if that cannot serve */
 };
 
 struct division {
@@ -18,6 +19,7 @@ struct division {
     struct long_bags long_bags;
     bool weighs_tables; /* see kernels/embed/shares.h */
     bool scans_last;    /* no bag is likely to be long */
+    bool is_direct;     /* direct.c takes the place of the tiles */
 };
 
 /* `resident` is how many blocks the GPU runs at once. */

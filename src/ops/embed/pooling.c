@@ -9,15 +9,23 @@
 
 /* ---- Planning ---- */
 
+/* The most bytes of a row that can be loaded at once. A fetched row starts on 16 bytes, wherever
+ * its table does. */
+static int access_for(const struct batch_plan *batch, int i)
+{
+    const struct lookup_table *table = &batch->tables[i];
+    return widest_access_for(
+        (is_fetched(batch, i) ? (uint64_t)table->row_bytes : row_alignments(table)) |
+        (uint64_t)batch->lookup->widest_access);
+}
+
 /* The columns that a lane takes: the most that whole accesses allow, but no more than leaves work
- * for most of a group. A fetched row starts on 16 bytes, wherever its table does. */
+ * for most of a group. */
 static int values_for(const struct batch_plan *batch, int i)
 {
     const struct lookup_table *table = &batch->tables[i];
     int32_t columns = table->bag.columns;
-    int access = widest_access_for(
-        (is_fetched(batch, i) ? (uint64_t)table->row_bytes : row_alignments(table)) |
-        (uint64_t)batch->lookup->widest_access);
+    int access = access_for(batch, i);
     if (table->given.quantization) {
         int bits = code_layout(table->given.quantization, columns).bits;
         if (access >= 4 && columns % 8 == 0 && columns > 4 * GROUP_LANES)
@@ -92,6 +100,31 @@ static struct variant module_for(struct table_class class)
                                                                 : FAMILY_EMBED_INT4);
 }
 
+static bool has_aligned_output(const pumice_embed_params *params, const struct bag_table *table,
+                               int values)
+{
+    return widest_access_for((uintptr_t)params->output |
+                             (uint64_t)(table->output_pitch | table->output_offset)) >=
+           MIN(16, values * pumice_type_bytes(params->output_type));
+}
+
+/* The lanes that one of the table's rows needs in direct.c, or 0 if that cannot serve it. */
+static int64_t direct_lanes_of(const struct batch_plan *batch, int i)
+{
+    const struct lookup *lookup = batch->lookup;
+    const struct lookup_table *table = &batch->tables[i];
+    int64_t lanes = table->row_bytes / DIRECT_BYTES;
+    bool is_plain = !table->given.quantization && !is_fetched(batch, i) &&
+                    pooling_adds(pooling_of(&table->bag)) && has_one_batch(lookup);
+    bool fits = lanes > DIRECT_ROWS / 2 && lookup->bags.index_count <= INT32_MAX &&
+                lookup->bags.bag_count <= INT32_MAX / 2 / lanes &&
+                table->row_bytes <= INT32_MAX / 2;
+    bool serves = is_plain && fits && access_for(batch, i) == DIRECT_BYTES &&
+                  has_aligned_output(&lookup->params, &table->bag,
+                                     DIRECT_BYTES / pumice_type_bytes(table->given.type));
+    return serves ? lanes : 0;
+}
+
 /* Takes up to `most` tables from `begin` on, and divides their work. */
 static void plan_launch(struct launch_plan *plan, int begin, int most)
 {
@@ -104,6 +137,9 @@ static void plan_launch(struct launch_plan *plan, int begin, int most)
         const struct bag_table *table = &plan->batch->tables[plan->end].bag;
         uint32_t values = plan->pooling->values_of[plan->end];
         int64_t strips = strips_of(table->columns, values);
+        int64_t lanes = direct_lanes_of(plan->batch, plan->end);
+        bool is_alike = work.tables == 0 || lanes == work.direct_lanes;
+        work.direct_lanes = is_alike && work.tables < TABLES_IN_ARGUMENTS ? lanes : 0;
         work.tables++;
         work.bags += table->bag_count;
         work.most_bags = MAX(work.most_bags, (int64_t)table->bag_count);
@@ -130,14 +166,6 @@ static void read_as_fetched(struct bag_table *table)
     table->row_pitch = 1;
     table->padding_index = NOWHERE;
     table->has_padding = true;
-}
-
-static bool has_aligned_output(const pumice_embed_params *params, const struct bag_table *table,
-                               int values)
-{
-    return widest_access_for((uintptr_t)params->output |
-                             (uint64_t)(table->output_pitch | table->output_offset)) >=
-           MIN(16, values * pumice_type_bytes(params->output_type));
 }
 
 /* A table has a share for each strip. Where batches differ, it has that for each tile's worth. */
@@ -174,6 +202,39 @@ static void describe_tables(const void *context, void *tables)
     }
 }
 
+static pumice_status launch_direct(const struct launcher *launcher, const struct launch_plan *plan,
+                                   bool runs_beside)
+{
+    const struct lookup *lookup = plan->batch->lookup;
+    const struct pooling_work *work = &plan->work;
+    int bag_bits = 64 - __builtin_clzll((uint64_t)work->direct_lanes - 1);
+    int group_lanes = MIN(1 << bag_bits, launcher->queue->device->chip->wave_size);
+    int64_t blocks = divide_up(work->most_bags << bag_bits, DIRECT_THREADS);
+    pumice_type type = plan->pooling->classes[plan->class].type;
+    direct_args args = {
+        .bags = lookup->bags,
+        .output = lookup->params.output,
+        .type = type,
+        .output_type = lookup->params.output_type,
+        .batch = (uint32_t)work->most_bags,
+        .row_bytes = (uint32_t)work->direct_lanes * DIRECT_BYTES,
+        .blocks_per_table = wide_divisor_of((uint32_t)blocks),
+        .bag_bits = (uint32_t)bag_bits,
+        .group_lanes = (uint32_t)group_lanes,
+        .group_mask = UINT64_MAX >> (64 - group_lanes),
+        .least_long_length = plan->division.long_bags.least_length,
+        .checks_first_offset = lookup->params.offsets_start_at_zero,
+        .runs_beside = runs_beside,
+    };
+    for (int i = plan->begin, count = 0; i < plan->end; i++)
+        if (is_in_launch(plan, i))
+            args.tables[count++] = plan->batch->tables[i].bag;
+    return launch_blocks(launcher,
+                         VARIANT(FAMILY_EMBED_DIRECT, type == PUMICE_BF16 ? PUMICE_F16 : type),
+                         "pool_directly", blocks * work->tables, &args, sizeof args);
+}
+
+/* Launches pool.c, which has only the long bags if the division is direct. */
 static pumice_status launch(const struct launcher *launcher, const struct launch_plan *plan,
                             const void *stored, const fetch_args *fetched)
 {
@@ -195,6 +256,7 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
         .table_count = (uint32_t)plan->work.tables,
         .weighs_tables = division->weighs_tables,
         .checks_first_offset = lookup->params.offsets_start_at_zero,
+        .runs_beside = division->is_direct && division->scans_last,
         .stored = stored,
     };
     if (!stored)
@@ -207,7 +269,7 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
 
     double long_blocks = (double)args.long_bags.scanners * args.long_bags.copies,
            blocks = long_blocks;
-    for (int i = plan->begin; i < plan->end && args.bags.pooled; i++)
+    for (int i = plan->begin; i < plan->end && args.bags.pooled && !division->is_direct; i++)
         blocks += is_in_launch(plan, i) ? (double)shares_of(plan, i) * args.blocks_per_share : 0;
     if (!args.bags.pooled) {
         int64_t ranges = args.bags.index_count / division->tile_positions;
@@ -228,6 +290,23 @@ static pumice_status launch(const struct launcher *launcher, const struct launch
                          sizeof args);
 }
 
+static pumice_status pool_planned(const struct launcher *launcher, const struct launch_plan *plan,
+                                  const void *stored, const fetch_args *fetched)
+{
+    const struct division *division = &plan->division;
+    if (launcher->dry_run && plan->work.direct_lanes) { /* the bags' lengths may yet change */
+        TRY(launch_direct(launcher, plan, false));
+        return launch(launcher, plan, stored, fetched);
+    }
+    if (!division->is_direct)
+        return launch(launcher, plan, stored, fetched);
+    bool scans = division->long_bags.scanners, scans_first = scans && !division->scans_last;
+    if (scans_first)
+        TRY(launch(launcher, plan, stored, fetched));
+    TRY(launch_direct(launcher, plan, scans_first));
+    return scans && !scans_first ? launch(launcher, plan, stored, fetched) : PUMICE_OK;
+}
+
 /* More tables than the arguments hold are read from the device's copy of their descriptions.
  * Batches that differ would need a new copy each time, so those take a launch for as many as fit.
  */
@@ -243,7 +322,7 @@ static pumice_status pool_class(const struct launcher *launcher, struct launch_p
     if (plan.work.tables > TABLES_IN_ARGUMENTS && !stored)
         plan_launch(&plan, 0, TABLES_IN_ARGUMENTS);
     for (; plan.work.tables; plan_launch(&plan, plan.end, TABLES_IN_ARGUMENTS))
-        TRY(launch(launcher, &plan, stored, fetched));
+        TRY(pool_planned(launcher, &plan, stored, fetched));
     return PUMICE_OK;
 }
 
