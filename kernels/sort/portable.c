@@ -10,7 +10,8 @@
  *
  *     wave_counts   [waves][DIGITS]    8 KiB   each wave's count of a digit, then its first place
  *     distances     [DIGITS]           1 KiB   from an item's place in the tile to its new place
- *     sorted_tile   [SORT_TILE]       16 KiB   the tile in order, so that its stores coalesce */
+ *     room          [SORT_TILE]       16 KiB   each wave's lanes that have a digit; then the tile
+ *                                              in order, so that its stores coalesce */
 #include <pumice/kernel.h>
 
 #include "kernels/block.h"
@@ -153,25 +154,30 @@ PUMICE_INLINE struct scan counts_in_segment(const sort_args *args, const struct 
 
 /* ---- Moving ---- */
 
-/* How many of the wave's items so far have this digit. One ballot for each bit finds the lanes that
- * share it, and the lowest of them keeps the wave's count. */
-PUMICE_INLINE uint32_t rank_in_wave(uint32_t digit, PUMICE_IN_SHARED uint32_t *counts)
-{
-    uint64_t peers = UINT64_MAX >> (64 - pumice_wave_size());
-    PUMICE_UNROLL
-    for (int bit = 0; bit < DIGIT_BITS; bit++) {
-        uint64_t ones = pumice_ballot(digit >> bit & 1);
-        peers &= digit >> bit & 1 ? ones : ~ones;
-    }
-    uint32_t below = lanes_below_in(peers), earlier = 0;
-    if (below == 0)
-        earlier = __atomic_fetch_add(&counts[digit], count_lanes(peers), __ATOMIC_RELAXED);
-    return pumice_shuffle(earlier, lowest_lane(peers)) + below;
-}
-
 PUMICE_SHARED uint32_t wave_counts[MOST_WAVES][DIGITS];
 PUMICE_SHARED uint32_t distances[DIGITS];
-PUMICE_SHARED uint64_t sorted_tile[SORT_TILE];
+PUMICE_SHARED union {
+    lane_bits lanes_with[MOST_WAVES][DIGITS];
+    uint64_t sorted[SORT_TILE];
+} room;
+
+/* How many of the wave's items so far have this digit. The lanes that share it find one another by
+ * setting their bits in its word, and the lowest of them keeps the wave's count. */
+PUMICE_INLINE uint32_t rank_in_wave(uint32_t digit, int wave)
+{
+    __atomic_fetch_or(&room.lanes_with[wave][digit], (lane_bits)1 << pumice_lane(),
+                      __ATOMIC_RELAXED);
+    wave_barrier();
+    lane_bits peers = room.lanes_with[wave][digit];
+    uint32_t earlier = wave_counts[wave][digit], below = lanes_below_in(peers);
+    wave_barrier();
+    if (below == 0) {
+        room.lanes_with[wave][digit] = 0;
+        wave_counts[wave][digit] = earlier + count_lanes(peers);
+    }
+    wave_barrier();
+    return earlier + below;
+}
 
 /* Turns the waves' counts into their first places in the tile, and moves `*next` past the tile. A
  * tile that is a whole segment finds its digits' places here, and `*next` is only where it begins.
@@ -206,14 +212,17 @@ PUMICE_INLINE void move_tile(const struct pass *pass, uint32_t first, uint32_t c
         uint32_t at = mine + (uint32_t)(i * pumice_wave_size());
         items[i] = i < rounds && at < count ? pass->from[first + at] : 0;
     }
-    for (int each = 0; each < waves_in_block(); each++)
+    pumice_barrier(); /* the last tile has been stored */
+    for (int each = 0; each < waves_in_block(); each++) {
         wave_counts[each][pumice_thread()] = 0;
+        room.lanes_with[each][pumice_thread()] = 0;
+    }
     pumice_barrier();
     PUMICE_UNROLL
     for (int i = 0; i < MOST_ROUNDS; i++) {
         bool present = mine + (uint32_t)(i * pumice_wave_size()) < count;
         uint32_t digit = present ? digit_of(pass, items[i]) : DIGITS - 1;
-        places[i] = i < rounds ? digit << 16 | rank_in_wave(digit, wave_counts[wave]) : 0;
+        places[i] = i < rounds ? digit << 16 | rank_in_wave(digit, wave) : 0;
     }
     pumice_barrier();
     place_digits(next, is_segment);
@@ -221,11 +230,11 @@ PUMICE_INLINE void move_tile(const struct pass *pass, uint32_t first, uint32_t c
     PUMICE_UNROLL
     for (int i = 0; i < MOST_ROUNDS; i++)
         if (i < rounds)
-            sorted_tile[wave_counts[wave][places[i] >> 16] + (places[i] & 0xffff)] = items[i];
+            room.sorted[wave_counts[wave][places[i] >> 16] + (places[i] & 0xffff)] = items[i];
     pumice_barrier();
     _Pragma("unroll 4") for (uint32_t at = (uint32_t)pumice_thread(); at < count;
                              at += SORT_THREADS)
-        pass->to[at + distances[digit_of(pass, sorted_tile[at])]] = sorted_tile[at];
+        pass->to[at + distances[digit_of(pass, room.sorted[at])]] = room.sorted[at];
 }
 
 /* Moves a range of a segment. A block that has all of the segment counts its digits itself. */

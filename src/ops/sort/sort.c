@@ -7,7 +7,8 @@
 #include "base/util.h"
 
 enum {
-    SHARES_PER_UNIT = 5,                /* the blocks that a compute unit runs at once */
+    SHARES_PER_UNIT = 5,      /* the blocks that a compute unit runs at once */
+    FINE_SHARES_PER_UNIT = 3, /* which leaves room for the short last one of each segment */
     LEAST_GPU_SHARE = 2 * SORT_THREADS, /* items: more than the counts that a block handles */
     LEAST_CPU_SHARE = 2048,             /* items: enough to be worth a task */
     CPU_SHARES_PER_THREAD = 8,          /* so that uneven shares even out among the threads */
@@ -70,12 +71,14 @@ struct sorter sorter_lay_out(const pumice_device *device, struct bump_allocator 
     return sorter;
 }
 
-/* Segments differ in their passes, so the shares are twice as many as the GPU holds at once. A part
- * of a tile takes almost as long as a whole one, so only a small batch is cut finer. */
+/* Segments differ in their passes, so a large batch has twice as many shares as the GPU holds at
+ * once. A part of a tile takes almost as long as a whole one, so a small batch is cut finer only as
+ * far as all its shares still run together. */
 uint32_t sort_share_length(const pumice_device *device, int64_t capacity)
 {
-    int64_t length = capacity / ((int64_t)device->chip->compute_units * 2 * SHARES_PER_UNIT);
-    return (uint32_t)(length <= LEAST_GPU_SHARE ? LEAST_GPU_SHARE : round_up(length, SORT_TILE));
+    int64_t each = capacity / device->chip->compute_units + 1;
+    int64_t fine = round_up(divide_up(each, FINE_SHARES_PER_UNIT), LEAST_GPU_SHARE);
+    return (uint32_t)MIN(fine, round_up(divide_up(each, 2 * (int64_t)SHARES_PER_UNIT), SORT_TILE));
 }
 
 struct sorter sorter_lay_out_segments(const pumice_device *device, struct bump_allocator *allocator,
