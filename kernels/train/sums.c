@@ -54,7 +54,7 @@ PUMICE_INLINE pumice_f32x8 sum_chunk(const train_args *args, uint32_t first, str
         at += lanes;
         if (at < end)
             item = args->items.data[at];
-        add_terms(args, shared_terms(lanes, group_bits, false), MOST_TERMS_IN_FLIGHT, parts, &sum);
+        add_terms(shared_terms(args, lanes, group_bits, false), MOST_TERMS_IN_FLIGHT, parts, &sum);
     }
     return sum_over_groups(sum, group_bits);
 }

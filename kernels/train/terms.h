@@ -168,22 +168,26 @@ PUMICE_INLINE void stage_term(struct source source)
 /* The staged terms that a group adds. They are numbered as the threads that staged them are. */
 struct terms {
     uint32_t first, end, step;
-    bool are_sums; /* of chunks, so f32 and already clamped; the same throughout the wave */
+    pumice_type type; /* this and the next are the same throughout the wave */
+    float limit;      /* that they are clamped to, or 0 */
 };
 
-/* The wave's first `count`, dealt out to its groups in turn. */
-PUMICE_INLINE struct terms shared_terms(uint32_t count, uint32_t group_bits, bool are_sums)
+/* The wave's first `count`, dealt out to its groups in turn. Sums of chunks are f32, and already
+ * clamped. */
+PUMICE_INLINE struct terms shared_terms(const train_args *args, uint32_t count, uint32_t group_bits,
+                                        bool are_sums)
 {
     uint32_t lanes = (uint32_t)pumice_wave_size(), thread = (uint32_t)pumice_thread(),
              first = thread & -lanes;
     return (struct terms){first + (thread % lanes >> group_bits), first + count,
-                          lanes >> group_bits, are_sums};
+                          lanes >> group_bits, are_sums ? PUMICE_F32 : args->source_type,
+                          are_sums ? 0 : args->max_gradient};
 }
 
 /* Starts the loads of up to `count` terms, and then adds them. `count` and `bytes` are constants.
  */
-PUMICE_INLINE void add_at_once(struct terms terms, int count, int bytes, pumice_type type,
-                               float limit, struct parts parts, pumice_f32x8 *sum)
+PUMICE_INLINE void add_at_once(struct terms terms, int count, int bytes, struct parts parts,
+                               pumice_f32x8 *sum)
 {
     struct raw_values raw[MOST_TERMS_IN_FLIGHT] = {0};
     float scales[MOST_TERMS_IN_FLIGHT] = {0};
@@ -197,18 +201,19 @@ PUMICE_INLINE void add_at_once(struct terms terms, int count, int bytes, pumice_
         if (i == 0 || at < terms.end)
             raw[i] = load_parts_of(source.gradient, bytes, parts);
     }
-    if (limit != 0) { /* rare, so its code is kept short */
+    if (terms.limit != 0) { /* rare, so its code is kept short */
         PUMICE_NO_UNROLL
         for (int i = 0; i < count; i++) {
             *sum +=
-                clamped(unpack_parts(raw[0], bytes == 4 ? PUMICE_F32 : type), limit) * scales[0];
+                clamped(unpack_parts(raw[0], bytes == 4 ? PUMICE_F32 : terms.type), terms.limit) *
+                scales[0];
             PUMICE_UNROLL
             for (int j = 1; j < count; j++) {
                 raw[j - 1] = raw[j];
                 scales[j - 1] = scales[j];
             }
         }
-    } else if (bytes == 4 || type == PUMICE_F16) {
+    } else if (bytes == 4 || terms.type == PUMICE_F16) {
         PUMICE_UNROLL
         for (int i = 0; i < count; i++)
             *sum += unpack_parts(raw[i], bytes == 4 ? PUMICE_F32 : PUMICE_F16) * scales[i];
@@ -220,17 +225,15 @@ PUMICE_INLINE void add_at_once(struct terms terms, int count, int bytes, pumice_
 }
 
 /* Adds the terms in order, with `in_flight` loading at a time. */
-PUMICE_INLINE void add_terms(const train_args *args, struct terms terms, int in_flight,
-                             struct parts parts, pumice_f32x8 *sum)
+PUMICE_INLINE void add_terms(struct terms terms, int in_flight, struct parts parts,
+                             pumice_f32x8 *sum)
 {
-    pumice_type type = terms.are_sums ? PUMICE_F32 : args->source_type;
-    float limit = terms.are_sums ? 0 : args->max_gradient;
     PUMICE_NO_UNROLL
     for (; terms.first < terms.end; terms.first += (uint32_t)in_flight * terms.step) {
-        if (float_bytes(type) == 4)
-            add_at_once(terms, in_flight, 4, type, limit, parts, sum);
+        if (float_bytes(terms.type) == 4)
+            add_at_once(terms, in_flight, 4, parts, sum);
         else
-            add_at_once(terms, in_flight, 2, type, limit, parts, sum);
+            add_at_once(terms, in_flight, 2, parts, sum);
     }
 }
 

@@ -121,7 +121,7 @@ PUMICE_INLINE struct terms stage_next_terms(const train_args *args, uint32_t gro
     walk->at += count << bits;
     if (count < most)
         walk->top_level = level - 1;
-    return shared_terms(count, group_bits, level > 0);
+    return shared_terms(args, count, group_bits, level > 0);
 }
 
 /* Every lane gets the sum of its columns. */
@@ -132,7 +132,7 @@ PUMICE_INLINE pumice_f32x8 sum_long_run(const train_args *args, struct parts par
     pumice_f32x8 sum = 0;
     PUMICE_NO_UNROLL
     while (walk.top_level >= 0)
-        add_terms(args, stage_next_terms(args, group_bits, &walk), TERMS_IN_FLIGHT, parts, &sum);
+        add_terms(stage_next_terms(args, group_bits, &walk), TERMS_IN_FLIGHT, parts, &sum);
     if (pumice_thread() == 0)
         window.end = walk.at;
     return sum_over_groups(sum, group_bits);
@@ -141,6 +141,19 @@ PUMICE_INLINE pumice_f32x8 sum_long_run(const train_args *args, struct parts par
 /* ---- Updating ---- */
 
 typedef const PUMICE_IN_SHARED struct staged_run *shared_run;
+
+/* What an update depends on besides its optimizer. */
+struct recipe {
+    pumice_type type, source_type; /* of the table, and of the gradient */
+    float max_gradient, l2_decay;
+    bool has_long_run; /* and no other */
+};
+
+PUMICE_INLINE struct recipe recipe_of_window(const train_args *args)
+{
+    return (struct recipe){table.feature.type, args->source_type, args->max_gradient,
+                           args->rule.l2_decay, !staged_runs[0].end};
+}
 
 PUMICE_INLINE char *state_of(shared_run run, pumice_optimizer optimizer, int slot)
 {
@@ -159,11 +172,11 @@ struct old_row {
 };
 
 PUMICE_INLINE struct old_row load_old_row(shared_run run, pumice_optimizer optimizer,
-                                          struct parts parts)
+                                          pumice_type type, struct parts parts)
 {
     struct old_row old = {0};
     if (optimizer)
-        old.weights = load_parts(run->destination, table.feature.type, parts);
+        old.weights = load_parts(run->destination, type, parts);
     PUMICE_UNROLL
     for (int slot = 0; slot < MOST_ELEMENT_SLOTS; slot++)
         if (slot < element_slots(optimizer))
@@ -176,10 +189,11 @@ PUMICE_INLINE struct old_row load_old_row(shared_run run, pumice_optimizer optim
 /* Where a lane loads no more than 16 bytes of a row, too few are in flight to keep the memory busy,
  * so the group's next row is asked for too. With more, that only pushes gradients out of the cache.
  */
-PUMICE_INLINE void prefetch_row(uint32_t number, pumice_optimizer optimizer, struct parts parts)
+PUMICE_INLINE void prefetch_row(uint32_t number, pumice_optimizer optimizer, pumice_type type,
+                                struct parts parts)
 {
     uint32_t column = pumice_thread() % 2 ? parts.columns[1] : parts.columns[0];
-    uint32_t bytes = (uint32_t)float_bytes(table.feature.type);
+    uint32_t bytes = (uint32_t)float_bytes(type);
     if (optimizer && !element_slots(optimizer) && PARTS * VALUES * bytes <= 16 &&
         number < window.runs)
         prefetch_line((uintptr_t)staged_runs[number].destination + (uint64_t)column * bytes);
@@ -192,27 +206,26 @@ PUMICE_INLINE int terms_in_flight(pumice_optimizer optimizer)
 }
 
 /* Most rows have one term, which is worth a path of its own. The whole wave must call it. */
-PUMICE_INLINE void add_short_run(const train_args *args, struct terms terms, int in_flight,
-                                 struct parts parts, pumice_f32x8 *sum)
+PUMICE_INLINE void add_short_run(struct terms terms, int in_flight, struct parts parts,
+                                 pumice_f32x8 *sum)
 {
-    if (args->max_gradient != 0 || pumice_ballot(terms.first + 1 != terms.end)) {
-        add_terms(args, terms, in_flight, parts, sum);
+    if (terms.limit != 0 || pumice_ballot(terms.first + 1 != terms.end)) {
+        add_terms(terms, in_flight, parts, sum);
         return;
     }
     struct source source = staged_terms[terms.first];
-    *sum += unpack_parts(load_parts(source.gradient, args->source_type, parts), args->source_type) *
-            source.scale;
+    *sum += unpack_parts(load_parts(source.gradient, terms.type, parts), terms.type) * source.scale;
 }
 
-PUMICE_INLINE void store_strip(shared_run run, pumice_optimizer optimizer, struct parts parts,
-                               const struct columns *columns)
+PUMICE_INLINE void store_strip(shared_run run, pumice_optimizer optimizer, pumice_type type,
+                               struct parts parts, const struct columns *columns)
 {
     PUMICE_UNROLL
     for (int slot = 0; slot < MOST_ELEMENT_SLOTS; slot++)
         if (slot < element_slots(optimizer))
             store_parts(state_of(run, optimizer, slot), PUMICE_F32, parts, columns->state[slot]);
-    DISPATCH_FLOAT_TYPE((pumice_type)table.feature.type, type,
-                        store_row(run->destination, type, parts, columns->weights,
+    DISPATCH_FLOAT_TYPE(type, constant,
+                        store_row(run->destination, constant, parts, columns->weights,
                                   table.feature.random_state, run->salt));
 }
 
@@ -223,22 +236,22 @@ enum strip_task { WHOLE_ROW, SQUARES_ONLY, EARLY_STRIP, LAST_STRIP };
 /* Updates one strip of the staged runs' rows. A group that has no run of its own goes through the
  * motions on the last, and stores nothing. */
 PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimizer,
-                                uint32_t first_column, enum strip_task task)
+                                struct recipe recipe, uint32_t first_column, enum strip_task task)
 {
     uint32_t columns = (uint32_t)table.feature.table.columns, group_bits = group_bits_for(columns);
     struct parts parts = parts_of_strip(first_column, columns, group_bits);
     bool leads = ((uint32_t)pumice_thread() & ((1U << group_bits) - 1)) == 0;
     uint32_t groups = (uint32_t)pumice_wave_size() >> group_bits;
-    pumice_f32x8 sum = staged_runs[0].end ? 0 : sum_long_run(args, parts, group_bits);
+    pumice_f32x8 sum = recipe.has_long_run ? sum_long_run(args, parts, group_bits) : 0;
     PUMICE_NO_UNROLL
     for (uint32_t first = 0; first < window.runs; first += groups, sum = 0) {
         uint32_t number = first + ((uint32_t)pumice_thread() >> group_bits);
         bool present = number < window.runs;
         shared_run run = &staged_runs[present ? number : window.runs - 1];
-        struct old_row old = load_old_row(run, optimizer, parts);
-        prefetch_row(number + groups, optimizer, parts);
-        add_short_run(args, (struct terms){run->first, run->end, 1}, terms_in_flight(optimizer),
-                      parts, &sum);
+        struct old_row old = load_old_row(run, optimizer, recipe.type, parts);
+        prefetch_row(number + groups, optimizer, recipe.type, parts);
+        struct terms terms = {run->first, run->end, 1, recipe.source_type, recipe.max_gradient};
+        add_short_run(terms, terms_in_flight(optimizer), parts, &sum);
         if (!optimizer) {
             if (present)
                 store_parts(run->destination, PUMICE_F32, parts, sum);
@@ -248,7 +261,8 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
         struct update_rule rule = args->rule;
         rule.rate = table.rate;
         rule.scale = table.scale;
-        struct columns strip = {unpack_parts(old.weights, table.feature.type)};
+        rule.l2_decay = recipe.l2_decay;
+        struct columns strip = {unpack_parts(old.weights, recipe.type)};
         PUMICE_UNROLL
         for (int slot = 0; slot < MOST_ELEMENT_SLOTS; slot++)
             strip.state[slot] = unpack_parts(old.states[slot], PUMICE_F32);
@@ -269,22 +283,45 @@ PUMICE_INLINE void update_strip(const train_args *args, pumice_optimizer optimiz
             pumice_store(row_state_at(run->row, optimizer), PUMICE_F32, 1, step.state);
         strip = step_columns(optimizer, &rule, step, strip, gradient);
         if (present)
-            store_strip(run, optimizer, parts, &strip);
+            store_strip(run, optimizer, recipe.type, parts, &strip);
     }
     wave_barrier();
+}
+
+/* Rows of halves with no state beside them are so few bytes that, on NVIDIA, instructions set the
+ * pace. So their usual recipes are compiled as constants. AMD's code is spared the size. */
+#if defined(__AMDGCN__)
+enum { HAS_USUAL_RECIPES = false };
+#else
+enum { HAS_USUAL_RECIPES = VALUES == 4 };
+#endif
+
+PUMICE_INLINE bool is_usual_for_halves(pumice_optimizer optimizer, struct recipe recipe)
+{
+    return HAS_USUAL_RECIPES && optimizer && !element_slots(optimizer) &&
+           float_bytes(recipe.type) == 2 && recipe.source_type == PUMICE_F32 &&
+           recipe.max_gradient == 0 && recipe.l2_decay == 0 && !recipe.has_long_run;
 }
 
 PUMICE_INLINE void update_window(const train_args *args, pumice_optimizer optimizer)
 {
     const int32_t width = PARTS * VALUES * pumice_wave_size();
     int32_t last = (table.feature.table.columns - 1) / width;
+    if (!last && is_usual_for_halves(optimizer, recipe_of_window(args))) {
+        if (table.feature.type == PUMICE_F16)
+            update_strip(args, optimizer, (struct recipe){PUMICE_F16, PUMICE_F32}, 0, WHOLE_ROW);
+        else
+            update_strip(args, optimizer, (struct recipe){PUMICE_BF16, PUMICE_F32}, 0, WHOLE_ROW);
+        return;
+    }
     PUMICE_NO_UNROLL
     for (int32_t strip = is_rowwise(optimizer) && last ? -last - 1 : 0; strip <= last; strip++) {
         enum strip_task task = !last          ? WHOLE_ROW
                                : strip < 0    ? SQUARES_ONLY
                                : strip < last ? EARLY_STRIP
                                               : LAST_STRIP;
-        update_strip(args, optimizer, (uint32_t)((strip < 0 ? ~strip : strip) * width), task);
+        update_strip(args, optimizer, recipe_of_window(args),
+                     (uint32_t)((strip < 0 ? ~strip : strip) * width), task);
         last = (table.feature.table.columns - 1) / width;
     }
 }

@@ -61,11 +61,13 @@ static struct segments segments_of(const struct batch_plan *batch)
  * entries at both ends of a long run itself, so chunks are about as long as its range. */
 static void divide_sums(const pumice_device *device, int64_t entries, train_args *args)
 {
-    enum { LEAST_RANGE = 4, SHORT_RANGE = 16, MOST_RANGE = 128, MOST_CHUNK = 256 };
+    enum { LEAST_RANGE = 4, SHORT_RANGE = 16, MOST_RANGE = 64, MOST_CHUNK = 256 };
     const struct chip *chip = device->chip;
     int64_t resident = (int64_t)chip->compute_units * (MOST_WAVE_THREADS / chip->wave_size) *
                        builtin_module(VARIANT(FAMILY_TRAIN, .values = 1))->blocks_per_unit;
     int64_t each = entries / resident + 1, range = MAX(MIN(each, SHORT_RANGE), each / 10);
+    if (each >= 3 * (int64_t)chip->wave_size) /* enough for every wave to fill a window */
+        range = MAX(range, chip->wave_size);
     args->range = (uint32_t)MIN(MAX(range, LEAST_RANGE), MOST_RANGE);
     args->chunk_bits = __builtin_ctz((unsigned)chip->wave_size);
     while (1 << args->chunk_bits < MIN(each / 7, MOST_CHUNK))
