@@ -339,6 +339,15 @@ def test_complex_products_honour_lazy_views(place, dtype, ours, theirs, shapes):
         assert_same_gradients(found, expected, leaves)
 
 
+def test_a_conjugated_view_is_not_copied():
+    a = values("cpu", torch.complex64, 5, 3)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        pumice.matmul(a.mH, a)
+    called = {event.key for event in profile.key_averages()}
+    assert "aten::new_empty" in called
+    assert "aten::copy_" not in called
+
+
 @pytest.mark.parametrize("library", ["numpy", "jax.numpy"])
 def test_other_libraries_have_complex_products(library):
     convert = pytest.importorskip(library).asarray

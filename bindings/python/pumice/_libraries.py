@@ -84,6 +84,10 @@ def torch_library(torch: Any) -> Library:
     def public_stream(device: int) -> int:
         return int(torch.cuda.current_stream(device).cuda_stream)
 
+    def empty(like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        plain = like.conj() if like.is_conj() else like  # or PyTorch would first copy all of it
+        return plain.new_empty(size=shape, dtype=dtypes[dtype])
+
     dtypes = vars(torch)
     return Library(
         torch.Tensor,
@@ -93,7 +97,7 @@ def torch_library(torch: Any) -> Library:
         is_conjugated=torch.Tensor.is_conj,
         contiguous=lambda tensor: tensor.clone(memory_format=torch.contiguous_format),
         stream=getattr(torch._C, "_cuda_getCurrentRawStream", public_stream),
-        empty=lambda like, shape, dtype: like.new_empty(size=shape, dtype=dtypes[dtype]),
+        empty=empty,
         one=lambda like: like.new_ones(()),
         namespace=torch,
     )
