@@ -289,7 +289,7 @@ static pumice_status select_by_model(struct gemm_call *call, pumice_plan *plan)
 
 /* ---- By name ---- */
 
-static pumice_status select_named(struct gemm_call *call, const char *text)
+pumice_status choice_read(const pumice_device *device, const char *text, struct gemm_choice *choice)
 {
     char name[CHOICE_TEXT_BYTES];
     const char *slash = strchr(text, '/');
@@ -298,8 +298,16 @@ static pumice_status select_named(struct gemm_call *call, const char *text)
         return INVALID("kernel \"%s\": k can be cut into 1 to %d parts", text, MOST_SPLITS);
     snprintf(name, sizeof name, "%.*s", (int)MIN(strcspn(text, "/"), sizeof name - 1), text);
     const void *kernel;
-    TRY(kernel_named(gemm_kernels(), call->queue->device, name, &kernel));
-    apply(call, (struct gemm_choice){kernel, (int)splits});
+    TRY(kernel_named(gemm_kernels(), device, name, &kernel));
+    *choice = (struct gemm_choice){kernel, (int)splits};
+    return PUMICE_OK;
+}
+
+static pumice_status select_named(struct gemm_call *call, const char *text)
+{
+    struct gemm_choice choice;
+    TRY(choice_read(call->queue->device, text, &choice));
+    apply(call, choice);
     if (!refusal(call))
         return PUMICE_OK;
     char why[REFUSAL_BYTES];

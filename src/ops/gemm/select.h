@@ -29,3 +29,5 @@ int gemm_candidates(const struct gemm_call *call, struct gemm_choice choices[MOS
 
 /* As a caller would force it: "NAME" or "NAME/SPLITS". */
 void choice_write(struct gemm_choice choice, char text[CHOICE_TEXT_BYTES]);
+pumice_status choice_read(const pumice_device *device, const char *text,
+                          struct gemm_choice *choice);

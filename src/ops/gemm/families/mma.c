@@ -1,10 +1,8 @@
 /* The host's side of kernels/gemm/mma/: NVIDIA's tensor cores by mma.sync, in halves, TF32 or f64.
  */
-#include <string.h>
-
 #include "base/util.h"
 #include "kernels/gemm/mma/args.h"
-#include "ops/gemm/gemm.h"
+#include "ops/gemm/select.h"
 
 static const char *refusal(const struct gemm_call *call)
 {
@@ -27,18 +25,25 @@ static struct variant variant(const struct gemm_call *call, pumice_type type)
     return module;
 }
 
+static bool takes_complex(const pumice_device *device, pumice_type part,
+                          const struct gemm_kernel *kernel)
+{
+    if (kernel->family != &dmma_family)
+        return false;
+    const struct builtin_module *module = builtin_module(variant_of(kernel, part, true));
+    return module && device_has(device, module->features);
+}
+
 bool dmma_takes_complex(const pumice_device *device, pumice_type part, const char *name)
 {
+    struct gemm_choice named;
+    if (name)
+        return choice_read(device, name, &named) == PUMICE_OK &&
+               takes_complex(device, part, named.kernel);
     const struct gemm_kernel *kernel;
-    size_t length = name ? strcspn(name, "/") : 0;
-    for (int i = 0; (kernel = kernel_present(gemm_kernels(), device, i)); i++) {
-        if (kernel->family != &dmma_family ||
-            (name && (strncmp(kernel->info.name, name, length) != 0 || kernel->info.name[length])))
-            continue;
-        const struct builtin_module *module = builtin_module(variant_of(kernel, part, true));
-        if (module && device_has(device, module->features))
+    for (int i = 0; (kernel = kernel_present(gemm_kernels(), device, i)); i++)
+        if (takes_complex(device, part, kernel))
             return true;
-    }
     return false;
 }
 
