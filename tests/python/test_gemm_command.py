@@ -70,8 +70,8 @@ def test_explain_names_the_kernel_and_why():
     need_kernels("cpu")
     operands = (save("a", A, np.float64), save("b", B, np.float64))
     said = pumice("gemm", *operands, "--explain", "--device", "cpu:wave64", "-o", "o.npy").stdout
-    assert "kernel:    skinny-4x64" in said
-    assert "vector-1x32 is reckoned" in said
+    assert "kernel:    vector-1x32" in said
+    assert "tiny-64x64 is reckoned" in said
     assert "portable-128x128 has too few registers for f64" in said
 
 

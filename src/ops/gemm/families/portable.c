@@ -52,8 +52,11 @@ static double portable_cost(struct cost_query query)
 static double skinny_cost(struct cost_query query)
 {
     const struct amd_unit *unit = amd_unit_of(query.call->queue->device);
-    if (!unit)
-        return usual_cost(query);
+    if (!unit) {
+        struct cost_terms terms = usual_terms(query);
+        terms.k_ns *= query.shape->type == PUMICE_F64 ? 2 : 1;
+        return total_cost(query, terms);
+    }
     double products = query.call->kernel->tile_m * query.call->kernel->tile_n;
     double cycles = products / vector_rate(unit, query.shape->type) +
                     (has_eight_bits(query.call) ? 5 : 3) * products / 64;

@@ -48,6 +48,7 @@ static double cost(struct cost_query query)
     vector_args launch = plan(call);
     double steps =
         (double)divide_up(call->work.split_depth, step_of(&call->work.first) << launch.part_bits);
+    double wait_ns = times->wait_ns * (query.shape->transpose_b ? 1 : 1.5); /* rows lie far apart */
     double values = call->products * (1 + 1 / (double)MAX(query.shape->n, 1)) + call->outputs;
     if (is_half(query.shape->type) && query.shape->k >= CACHE_LINE &&
         shape_has_unaligned_operands(query.shape))
@@ -56,7 +57,7 @@ static double cost(struct cost_query query)
                                      .blocks = (double)launch.blocks * call->work.splits,
                                      .resident = RESIDENT,
                                      .block_ns = times->tile_ns + steps * times->k_ns,
-                                     .wait_ns = steps * times->wait_ns,
+                                     .wait_ns = steps * wait_ns,
                                      .bytes = values * pumice_type_bytes(query.shape->type),
                                  });
 }
