@@ -9,6 +9,8 @@
 #include "kernels/element.h"
 #include "kernels/nvidia/warp.h"
 
+typedef double f64x4 __attribute__((ext_vector_type(4)));
+
 #if defined(__NVPTX__)
 
 #define LDMATRIX(manner)                                                                          \
@@ -97,8 +99,6 @@ PUMICE_INLINE void mma_i32(uint32_t d[4], pumice_u32x4 a, uint32_t b_low, uint32
 #endif
 }
 
-typedef double f64x4 __attribute__((ext_vector_type(4)));
-
 /* The product in f64, from Ampere on. */
 PUMICE_INLINE void mma_f64(double d[4], f64x4 a, double b_low, double b_high)
 {
@@ -115,6 +115,39 @@ PUMICE_INLINE void mma_f64(double d[4], f64x4 a, double b_low, double b_high)
 }
 
 #else
+
+/* On the CPU the warp puts its words together, and each lane takes those that it needs. */
+static __attribute__((noinline, unused)) void mma_f64(double d[4], f64x4 a, double b_low,
+                                                      double b_high)
+{
+    PUMICE_SHARED double warps[PUMICE_BLOCK_THREADS / 32][16 + 8][8];
+    double (*lines)[8] = warps[pumice_thread() / 32];
+    int line = lane_now() / 4, word = lane_now() % 4;
+    for (int i = 0; i < 4; i++)
+        lines[line + i % 2 * 8][word + i / 2 * 4] = a[i];
+    lines[16 + line][word] = b_low, lines[16 + line][word + 4] = b_high;
+    warp_barrier();
+    for (int i = 0; i < 4; i++)
+        for (int k = 0; k < 8; k++)
+            d[i] += lines[line + i / 2 * 8][k] * lines[16 + 2 * word + i % 2][k];
+    warp_barrier();
+}
+
+/* Only for halves: the words' low ones, and then their high ones. */
+static __attribute__((noinline, unused)) void mma_f32(pumice_type type, float d[4], pumice_u32x4 a,
+                                                      uint32_t b_low, uint32_t b_high)
+{
+    double sums[4] = {0};
+    for (int half = 0; half < 2; half++) {
+        f64x4 values;
+        for (int i = 0; i < 4; i++)
+            values[i] = pumice_unpack_pair(type, a[i])[half];
+        mma_f64(sums, values, pumice_unpack_pair(type, b_low)[half],
+                pumice_unpack_pair(type, b_high)[half]);
+    }
+    for (int i = 0; i < 4; i++)
+        d[i] += (float)sums[i];
+}
 
 PUMICE_INLINE uint32_t round_to_tf32(float value)
 {

@@ -52,10 +52,11 @@ struct launch {
     const void *arguments;
     size_t argument_bytes;
     /* For NVIDIA's GPUs; the last two for Hopper. */
-    int shared_bytes; /* dynamic shared memory; the same at each launch of a function */
-    bool allowed;     /* an earlier launch has asked the driver for that much */
-    int cluster;      /* blocks in a cluster, or 0 */
-    bool pdl;         /* programmatic dependent launch: see kernels/nvidia/pdl.h */
+    int shared_bytes;      /* dynamic shared memory */
+    int most_shared_bytes; /* at any launch of the function, if they differ */
+    bool allowed;          /* an earlier launch has asked the driver for that much */
+    int cluster;           /* blocks in a cluster, or 0 */
+    bool pdl;              /* programmatic dependent launch: see kernels/nvidia/pdl.h */
 };
 
 /* A batch of matrices, and the box that TMA moves with the 128-byte swizzle. */

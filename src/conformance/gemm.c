@@ -312,7 +312,8 @@ pumice_status trial_gemm(struct trial *trial)
     bool on_cpu = !device_runs_kernels(pumice_queue_device(trial->queue));
     for (int draw = 0; draw < MOST_DRAWS; draw++) {
         draw_parameters(trial, &product);
-        bool tiny = strstr(trial->kernel, "tiny") || (on_cpu && random_one_in(&trial->random, 5));
+        bool tiny = strstr(trial->kernel, "tiny") || strstr(trial->kernel, "small") ||
+                    (on_cpu && random_one_in(&trial->random, 5));
         (tiny ? draw_tiny_shapes : draw_shapes)(trial, &product);
         if (kernel_takes(trial, &product, &(const void *){NULL}))
             return run_on_units(trial, &product, tiny ? 2 : INT_MAX, NULL);

@@ -38,6 +38,11 @@ static const struct fixed_case {
     {"", 1, 16, 16, 48, 1, 2, .kind = DIVIDED, .count = 3, .types = ANY_ONE,
      .ragged = PUMICE_RAGGED_K},
     {"tiny", 4, 3, 5, 2, 1, 1, .kind = STRIDED, .count = 200},
+    {"small", 4, 3, 5, 2, 1, 1, .kind = STRIDED, .count = 200},
+    {"small", 4, 17, 35, 41, 1, 1, .kind = STRIDED, .count = 13,
+     .unaligned = true},               /* by mma.sync */
+    {"decode", 2, 9, 20, 3208, 1, 64}, /* with the most warps, and several rounds */
+    {"decode", 2, 3, 140, 1101, 1, 2, .unaligned = true},
     {"vector", 2, 1, 5, 4200, 1, 64},       /* with the most parts */
     {"mma-nt-16x32", 2, 9, 20, 1304, 1, 2}, /* each deep enough to go round its stages */
     {"mma-nt-32x64", 2, 19, 40, 648, 1, 2},

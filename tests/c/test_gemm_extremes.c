@@ -51,6 +51,19 @@ static void visit_samples(const pumice_gemm_params *p, bool check)
         }
 }
 
+/* How many of a GPU's kernels refuse a C of that size, by the limits that they state. */
+static int refusing(int64_t m, int64_t n)
+{
+    int count = 0;
+    const char *name;
+    for (int i = 0; (name = pumice_gemm_kernel(device, i)); i++)
+        count += (strstr(name, "tiny") && MAX(m, n) > 64) ||
+                 (strstr(name, "small") && MAX(m, n) > 256) ||
+                 (strstr(name, "decode") && m > 256) ||
+                 (strstr(name, "vector") && m * n > INT32_MAX);
+    return count;
+}
+
 /* `c` has room for f64. Each kernel runs in the first of the types that it accepts. */
 static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void *c)
 {
@@ -85,8 +98,7 @@ static void run_every_kernel(int64_t m, int64_t n, int64_t k, int64_t ldc, void 
         OK(pumice_queue_free(queue, (void *)p.a));
         OK(pumice_queue_free(queue, (void *)p.b));
     }
-    /* One of a GPU's kernels takes only tiny products, and one fewer than 2^31 results. */
-    assert_int_equal(runs, kernels - (on_gpu() || is_emulated() ? 1 + (m * n > INT32_MAX) : 0));
+    assert_int_equal(runs, kernels - refusing(m, n));
 }
 
 static void run_dense(int64_t m, int64_t n, int64_t k)

@@ -155,6 +155,7 @@ def test_no_ptx_kernel_uses_local_memory(modules, target):
         ("sm_.*", "gemm_mma_f16_128x128", r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.f16"),
         ("sm_.*", "gemm_mma_nt_i8_128x128", r"mma\.sync\.aligned.*s32\.s8\.s8\.s32"),
         ("sm_(80|90a)", "gemm_mma_nt_bf16_i8_8x32", r"fma\.rn\.bf16x2"),
+        ("sm_(80|90a)", "gemm_small_bf16_256x256", r"mma\.sync\.aligned.*f32\.bf16"),
         ("sm_(80|90a)", "gemm_dmma_f64_128x64", r"mma\.sync\.aligned\.m\d+n8k\d\.row\.col\.f64"),
         ("sm_(80|90a)", "gemm_tf32_f32_128x64", r"mma\.sync\.aligned.*tf32"),
         ("sm_90a", "gemm_hopper_bf16_nn", r"wgmma\.mma_async"),

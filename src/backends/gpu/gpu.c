@@ -169,7 +169,8 @@ static int launch_kernel(const struct driver *driver, void *stream, const struct
 {
     int code = 0;
     if (launch->shared_bytes && !launch->allowed &&
-        (code = driver->allow_shared(launch->function, launch->shared_bytes)))
+        (code = driver->allow_shared(launch->function,
+                                     MAX(launch->shared_bytes, launch->most_shared_bytes))))
         return code;
     if (launch->cluster || launch->pdl)
         return driver->launch_extended(stream, launch);

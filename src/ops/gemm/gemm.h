@@ -74,9 +74,9 @@ struct gemm_family {
 };
 
 extern const struct gemm_family hopper_family, hopper_swapped_family, hopper_tf32_family,
-    mma_nt_family, mma_family, dmma_family, tf32_family, mfma_family, mfma32_family, wmma_family,
-    fma_family, skinny_family, tiny_family, vector_family, portable_family, cpu_family,
-    reference_family;
+    mma_nt_family, decode_family, mma_family, dmma_family, tf32_family, mfma_family, mfma32_family,
+    wmma_family, fma_family, skinny_family, small_family, tiny_family, vector_family,
+    portable_family, cpu_family, reference_family;
 
 /* For operands of one type, which is f16, bf16, f32 or f64. */
 pumice_status gemm_check_types(pumice_type type, pumice_type c_type);

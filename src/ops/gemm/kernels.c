@@ -22,6 +22,8 @@
 #define NT_80(m, n) LINEAR(m, n, FEATURE_MMA_80)
 #define TF32(m, n) TILED(tf32, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in TF32")
 #define DMMA(m, n) TILED(dmma, m, n, FEATURE_MMA_80, "NVIDIA's tensor cores, in f64")
+#define SMALL(m, n) TILED(small, m, n, FEATURE_MMA_80, "NVIDIA's kernel for many small products")
+#define DECODE(m, n) TILED(decode, m, n, FEATURE_MMA, "NVIDIA's tensor cores, for a few tokens")
 #define MFMA(m, n) TILED(mfma, m, n, FEATURE_MFMA, "CDNA's matrix cores")
 #define MFMA_2(m, n) TILED(mfma, m, n, FEATURE_MFMA_F64, "the matrix cores of CDNA2 and later")
 #define MFMA32(m, n) TILED(mfma32, m, n, FEATURE_FLUSHES_F16, "MI200's matrix cores, in f32")
@@ -93,6 +95,7 @@ static const struct gemm_kernel kernels[] = {
     {MMA_NT(32, 64),     {0,    0,       0}},
     {MMA_NT(16, 32),     {0,    0,       0}},
     {MMA_NT(8, 32),      {0,    0,       0}},
+    {DECODE(8, 16),      {0.031, 0,      970}},
     {MMA(128, 128),      {11.1, 2900,    3.4}},
     {MMA(64, 64),        {4.2,  460,     4}},
     {TF32(128, 64),      {23.2, 480,     6}},
@@ -104,6 +107,7 @@ static const struct gemm_kernel kernels[] = {
     {DMMA(32, 96),       {11.1, 478,     11.8}},
     {DMMA(32, 64),       {8.09, 385,     6.28}},
     {DMMA(32, 32),       {2.81, 379,     7}},
+    {SMALL(256, 256),    {0.15, 60,      200}},
     {MFMA_2(256, 256),   {0,    0,       0}},
     {MFMA(128, 128),     {0,    0,       0}},
     {MFMA(64, 64),       {0,    0,       0}},
