@@ -10,7 +10,8 @@ enum {
     PRODUCTS_PER_TASK = 1 << 16, /* fewer multiplications are not worth taking from the pool */
     ITEM_COST = 256,             /* of starting on a product, in multiplications */
     FEW_ROWS = 12,
-    NARROW_BYTES = 1024, /* of a row of C */
+    NARROW_BYTES = 1024, /* of a row of C, for which each value of A has few uses */
+    SHALLOW_DEPTH = 64,
 };
 
 #if defined(__x86_64__)
@@ -120,14 +121,19 @@ static int64_t real_bytes(const gemm_args *args)
 
 /* Packing is repaid by many uses of each value, and by operands that would otherwise come from
  * beyond the second cache for each use. A K-major A is read in long runs, and so may be larger. C
- * is both read and written. If its rows are narrow, each value of A has few uses. */
+ * is both read and written. */
 bool cpu_goes_unpacked(const gemm_args *args, int64_t rows, int64_t columns)
 {
+    int64_t row_bytes = columns * real_bytes(args), cache = second_cache_bytes();
+    if (!args->k)
+        return false;
+    if (rows <= FEW_ROWS || (is_k_major(args->a) && row_bytes <= NARROW_BYTES))
+        return true;
+    /* Unpacked tiles go down C's columns. With little to compute, they would wait for its lines. */
+    if (args->k < SHALLOW_DEPTH && rows * row_bytes > cache / 2)
+        return false;
     double values = (double)(rows + columns) * (double)args->k + 2.0 * (double)(rows * columns);
-    double caches = values * (double)real_bytes(args) / (double)second_cache_bytes();
-    bool is_narrow = columns * real_bytes(args) <= NARROW_BYTES;
-    return args->k &&
-           (rows <= FEW_ROWS || (is_k_major(args->a) ? is_narrow || caches <= 3 : caches <= 2));
+    return values * (double)real_bytes(args) <= (double)cache * (is_k_major(args->a) ? 3 : 2);
 }
 
 /* A strip of B falls out of the first cache if it is deep, or if its rows all map to a few sets.
