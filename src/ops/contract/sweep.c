@@ -281,11 +281,14 @@ static int64_t share_among_threads(const pumice_device *device, sweep_args *args
     return each - each / splits >= STRIPS_IN_A_LAUNCH ? splits : 1;
 }
 
-static int64_t share_among_tasks(sweep_args *args)
+/* A task of a transposition has enough rows to use the whole of each cache line that it reads. */
+static int64_t share_among_tasks(const struct sweep *sweep, sweep_args *args)
 {
-    enum { LONG_RUN = 1024 };
+    enum { LONG_RUN = 1024, TRANSPOSED_ROWS = 16 };
     int64_t results = args->results.count, terms = args->terms.count;
     int64_t each = MAX(divide_up(TASK_TERMS, terms), args->along_terms ? 1 : LONG_RUN);
+    if (!has_sums(args) && crossing_axis(sweep))
+        each = MAX(each, TRANSPOSED_ROWS * sweep->axes[0].size);
     args->blocks = (uint32_t)divide_up(results, each);
     int64_t splits =
         MIN(ENOUGH_TASKS / args->blocks, MIN(terms * MIN(results, each) / TASK_TERMS, terms / 64));
@@ -342,7 +345,7 @@ static sweep_args plan(const pumice_device *device, struct sweep *sweep)
         args.strips = cut_strips(sweep, 0, RESULT_STRIP, true);
     args.results = describe_axes(sweep, 0, results, &args);
     args.terms = describe_axes(sweep, results, sweep->rank, &args);
-    int64_t splits = on_gpu ? share_among_threads(device, &args) : share_among_tasks(&args);
+    int64_t splits = on_gpu ? share_among_threads(device, &args) : share_among_tasks(sweep, &args);
     args.split_terms = (uint32_t)divide_up(args.terms.count, splits);
     args.splits = (uint32_t)divide_up(args.terms.count, args.split_terms);
     return args;
