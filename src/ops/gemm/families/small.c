@@ -7,7 +7,7 @@
 _Static_assert(USUAL_STRIDE_LIMIT * sizeof(double) - 1 <= UINT32_MAX, "the kernel's strides fit");
 
 enum {
-    MOST_PADDING = 3 * SMALL_CHUNK, /* that pitch_for() adds to a run */
+    MOST_PADDING = 4 * SMALL_CHUNK, /* that pitch_for() adds to a run */
     USUAL_BYTES = 27 * 1024,        /* of a block, so that eight fit in an SM of Hopper's */
     LARGE_BYTES = 40 * 1024,
     USUAL_RESIDENT = 6, /* as many blocks as the registers of f32 and f64 allow */
@@ -17,33 +17,41 @@ enum {
 
 /* ---- Shared memory ---- */
 
-/* Whether neighbouring runs that are so far apart would mostly start on the same few banks. */
-static bool is_round(int64_t pitch)
+/* Whether runs that are so far apart would mostly start on the same few banks. A load for the
+ * tensor cores touches fewer runs than one for FMAs does. */
+static bool is_round(const small_args *launch, int64_t pitch)
 {
-    return pitch % 32 == 0 || (pitch > 32 && (pitch + 5) % 64 <= 10);
+    return (pitch % 32 == 0 && !launch->by_warps) || (pitch > 32 && (pitch + 5) % 64 <= 10);
 }
 
 /* Whether runs that are `stride` apart can be copied as one. */
-static bool can_join(int64_t run_bytes, int64_t stride)
+static bool can_join(const small_args *launch, int64_t run_bytes, int64_t stride)
 {
-    return stride < run_bytes + SMALL_CHUNK && !is_round(stride);
+    return stride < run_bytes + SMALL_CHUNK && !is_round(launch, stride);
+}
+
+/* The tensor cores then take two chunks of each row at a time, and not one. */
+static bool has_wide_steps(const small_args *launch)
+{
+    return launch->by_warps && launch->work.first.a.type == PUMICE_F64;
 }
 
 /* The least pitch that keeps the stride's alignment, gives no two runs one chunk, and is not round.
  */
-static int64_t pitch_for(int64_t bytes, int64_t stride, bool aligned)
+static int64_t pitch_for(const small_args *launch, int64_t bytes, int64_t stride, bool aligned)
 {
     int64_t least = aligned ? bytes : bytes + SMALL_CHUNK - 1;
     int64_t pitch = least + ((stride - least) & (SMALL_CHUNK - 1));
-    return is_round(pitch) ? pitch + SMALL_CHUNK : pitch;
+    return is_round(launch, pitch) ? pitch + (SMALL_CHUNK << has_wide_steps(launch)) : pitch;
 }
 
-/* A team reads two sectors at a time if its run has them, and more if threads are to spare. */
-static uint32_t team_bits(int64_t run_bytes, int64_t runs, int64_t threads)
+/* Small teams start fewer runs, and large ones read longer pieces. A team is larger still if
+ * threads are to spare, but never larger than its run. */
+static uint32_t team_bits(const small_args *launch, int64_t run_bytes, int64_t runs)
 {
-    uint32_t bits = 0;
+    uint32_t bits = 0, usual = has_wide_steps(launch) ? 4 : 2;
     while (SMALL_CHUNK << bits < run_bytes &&
-           (SMALL_CHUNK << bits < 64 || runs << (bits + 1) <= threads))
+           (bits < usual || runs << (bits + 1) <= launch->threads))
         bits++;
     return bits;
 }
@@ -61,13 +69,13 @@ static struct small_operand place_operand(const small_args *launch, bool of_a, i
     int64_t step = (of_a ? work->a_step : work->b_step) * bytes;
     int64_t extent = (rows - 1) * stride + run;
 
-    bool joins_rows = rows == 1 || can_join(run, stride);
-    bool joins_items = !step || (joins_rows && can_join(extent, step));
+    bool joins_rows = rows == 1 || can_join(launch, run, stride);
+    bool joins_items = !step || (joins_rows && can_join(launch, extent, step));
     bool aligned = is_aligned(operand.data, SMALL_CHUNK) &&
                    (step | (joins_rows ? 0 : stride)) % SMALL_CHUNK == 0;
-    int64_t row_pitch = joins_rows ? stride : pitch_for(run, stride, aligned);
+    int64_t row_pitch = joins_rows ? stride : pitch_for(launch, run, stride, aligned);
     int64_t item_bytes = (rows - 1) * row_pitch + run;
-    int64_t item_pitch = joins_items ? step : pitch_for(item_bytes, step, aligned);
+    int64_t item_pitch = joins_items ? step : pitch_for(launch, item_bytes, step, aligned);
     int64_t share_bytes = (items - 1) * item_pitch + item_bytes;
     if (joins_rows)
         run = joins_items ? share_bytes : item_bytes;
@@ -91,8 +99,7 @@ static struct small_operand place_operand(const small_args *launch, bool of_a, i
         .run_bytes = (int32_t)run,
         .items = (uint32_t)(joins_items ? 1 : items),
         .runs = divisor_of(joins_rows ? 1 : rows),
-        .team_bits =
-            team_bits(run, (joins_items ? 1 : items) * (joins_rows ? 1 : rows), launch->threads),
+        .team_bits = team_bits(launch, run, (joins_items ? 1 : items) * (joins_rows ? 1 : rows)),
     };
 }
 
