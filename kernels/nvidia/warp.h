@@ -75,6 +75,19 @@ PUMICE_INLINE void store_if(bool wanted, void *to, int bytes, uint32_t bits)
         : "memory");
 }
 
+/* Waits at one of the block's 16 barriers until so many threads have come, and orders their memory.
+ */
+PUMICE_INLINE void named_barrier(uint32_t name, uint32_t threads)
+{
+    __asm__ volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+/* Counts the warp's threads at such a barrier, and goes on. */
+PUMICE_INLINE void named_barrier_arrive(uint32_t name, uint32_t threads)
+{
+    __asm__ volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
 /* A warpgroup gives registers up (`dec`) or takes them (`inc`), until each thread has `count`. */
 #define SETMAXNREG(way, count) \
     __asm__ volatile("setmaxnreg." #way ".sync.aligned.u32 %0;" ::"n"(count))

@@ -11,7 +11,7 @@
  *
  * The host chooses the tile as it launches: 64 or 128 rows, by the number of consumers, and any
  * multiple of 8 columns up to 256. Only the main loop is compiled for each width. The TALL variant
- * has 192 or 256 rows, and from 136 to 192 columns. Since rows come in 64s, a product with a ragged
+ * has 192 or 256 rows, and from 72 to 192 columns. Since rows come in 64s, a product with a ragged
  * number of them is better done swapped, as the transpose of B'A'. In the variants for
  * ENDS, each block reads a batch's ends for itself, and finds its tiles from them (pipeline.h).
  *
@@ -41,15 +41,22 @@ _Static_assert(HOPPER_SHARED_BYTES <= 227 * 1024, "a block can have no more");
 
 extern PUMICE_IN_SHARED char dynamic_shared[];
 
-/* Every warp calls this once, before it uses an mbarrier. Those that are no consumers have no more
- * part in cluster split-K than to arrive at its barrier. */
+/* Every warp calls this once, before it uses an mbarrier. The consumers set those up, and so need
+ * wait only for each other. The rest have no more part in cluster split-K than to arrive at its
+ * barrier. */
 PUMICE_INLINE void await_barriers(const hopper_args *args, bool consumes)
 {
-    if (args->multicast > 1)
+    uint32_t consumers = 32 * args->consumer_warps;
+    if (__builtin_expect(args->multicast > 1, false)) {
         cluster_barrier();
-    __asm__ volatile("barrier.sync 0;" ::: "memory");
-    if (args->cluster_split_k && !consumes)
-        cluster_arrive();
+    } else if (consumes) {
+        named_barrier_arrive(WHOLE_BLOCK, 128 + consumers);
+        named_barrier(CONSUMERS, consumers);
+    } else {
+        named_barrier(WHOLE_BLOCK, 128 + consumers);
+        if (__builtin_expect(args->cluster_split_k, false))
+            cluster_arrive();
+    }
 }
 
 /* ---- The producers ---- */
@@ -128,12 +135,18 @@ PUMICE_INLINE void load_tile(const hopper_args *args, const struct loader *loade
     } while ((k += STAGE_DEPTH) < schedule->last_k);
 }
 
+/* A block must not end while its neighbours have yet to arrive at its mbarriers. */
+PUMICE_INLINE void await_releases(const hopper_args *args, struct pipeline pipeline)
+{
+    PUMICE_NO_UNROLL
+    for (uint32_t i = 0; i < args->stages; i++, advance(args, &pipeline))
+        mbarrier_wait(empty_barrier(pipeline), pipeline.parity ^ 1);
+}
+
 /* The first tile is found while the consumers set up the barriers. */
 PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bool is_a)
 {
     const struct loader loader = loader_of(args, is_a);
-    if (elect_one())
-        tma_prefetch_map(loader.map);
     struct schedule schedule = schedule_start();
     if (ENDS)
         pdl_wait();
@@ -144,7 +157,7 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
     pdl_wait();
     do {
         /* A small tile goes at the pace of this loop, so each manner of load has its own copy. */
-        if (__builtin_expect(args->evicts_first, false))
+        if (loader.loads.evicts_first)
             load_tile(args, &loader, (struct manner){loader.multicast, true}, &pipeline, &schedule);
         else if (__builtin_expect(loader.multicast, false))
             load_tile(args, &loader, (struct manner){loader.multicast}, &pipeline, &schedule);
@@ -152,6 +165,8 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
             load_tile(args, &loader, (struct manner){0}, &pipeline, &schedule);
     } while (schedule_next(args, &schedule));
     pdl_launch_dependents();
+    if (is_a && args->multicast > 1)
+        await_releases(args, pipeline);
 }
 
 /* An idle warp does this, once for the launch. */
@@ -167,11 +182,11 @@ PUMICE_INLINE void check_ends(const hopper_args *args)
 
 /* Stores the warp's rows a box at a time, each from the registers of the first, as a box's code is
  * long. */
-PUMICE_INLINE void store_boxes(const hopper_args *args, bool in_halves, float *accumulators,
-                               const float *lower, struct place place, uint32_t split,
-                               uint32_t warp, uint32_t staging)
+PUMICE_INLINE void store_boxes(const hopper_args *args, bool in_halves,
+                               const struct results *results, uint32_t split, uint32_t staging)
 {
-    struct place box = place;
+    float *accumulators = results->parts[0];
+    struct place box = results->place;
     PUMICE_NO_UNROLL
     for (int next = 1;; next++) {
         __asm__ volatile("" : "+r"(box.row), "+r"(box.item)); /* or addresses fill the registers */
@@ -182,16 +197,14 @@ PUMICE_INLINE void store_boxes(const hopper_args *args, bool in_halves, float *a
         warp_barrier();
         box.column += HOPPER_BOX, box.columns -= HOPPER_BOX;
         if (box.columns <= 0) {
-            if (!has_lower(args, warp * HOPPER_WARP_ROWS) || next > BOXES ||
-                box.row + HOPPER_UPPER_ROWS >= args->work.first.m)
+            if (!results->has_lower || next > BOXES)
                 return;
-            box = place, box.row += HOPPER_UPPER_ROWS, next = BOXES;
+            box = results->place, box.row += HOPPER_UPPER_ROWS, next = BOXES;
         }
         FOR_EACH (from, (TALL ? 2 : 1) * BOXES)
             if (from > 0 && from == next)
                 FOR_EACH (i, BOX_VALUES)
-                    accumulators[i] =
-                        (from < BOXES ? accumulators : lower)[from % BOXES * BOX_VALUES + i];
+                    accumulators[i] = results->parts[from / BOXES][from % BOXES * BOX_VALUES + i];
     }
 }
 
@@ -203,7 +216,8 @@ PUMICE_INLINE void set_up_barriers(const hopper_args *args, struct pipeline pipe
         for (pipeline.stage = warp; pipeline.stage < args->stages;
              pipeline.stage += args->consumer_warps) {
             mbarrier_init(full_barrier(pipeline), 2);
-            mbarrier_init(empty_barrier(pipeline), args->consumer_warps * args->multicast);
+            mbarrier_init(empty_barrier(pipeline),
+                          args->consumer_warps / HOPPER_GROUP_WARPS * args->multicast);
         }
         if (args->cluster_split_k)
             mbarrier_init(sums_barrier(pipeline, warp), 1);
@@ -212,17 +226,66 @@ PUMICE_INLINE void set_up_barriers(const hopper_args *args, struct pipeline pipe
     warp_barrier();
 }
 
-/* Waits until no consumer reads the stages any more. */
-PUMICE_INLINE void await_consumers(const hopper_args *args)
+/* After the block's only tile, each consumer takes one of the next stages, as a producer would. */
+PUMICE_INLINE uint32_t staging_in_stages(const hopper_args *args, struct pipeline pipeline,
+                                         uint32_t warp)
 {
-    __asm__ volatile("barrier.sync 1, %0;" ::"r"(32 * args->consumer_warps) : "memory");
+    if (warp >= HOPPER_GROUP_WARPS)
+        advance(args, &pipeline);
+    mbarrier_wait(empty_barrier(pipeline), pipeline.parity ^ 1);
+    return line_address(args, pipeline, 0) + warp % HOPPER_GROUP_WARPS * HOPPER_STAGING_BYTES;
+}
+
+/* A consumer warp, and what it keeps from tile to tile. */
+struct consumer {
+    uint32_t warp;
+    struct pipeline pipeline;
+    struct staging staging;
+    struct backlog backlog;
+};
+
+/* The two consumers stop for their backlogs after different stages. */
+PUMICE_INLINE void multiply_tile(const hopper_args *args, const struct schedule *tile,
+                                 struct consumer *self, const struct results *results)
+{
+    int depth = tile->last_k - tile->first_k, k = 0;
+    int due = self->warp < HOPPER_GROUP_WARPS ? STAGE_DEPTH : 2 * STAGE_DEPTH;
+    PUMICE_NO_UNROLL
+    do {
+        struct span span = {k, has_boxes(&self->backlog) ? __builtin_elementwise_min(due, depth)
+                                                         : depth};
+        if (!DEFERS || span.from < span.to)
+            multiply_span(args, tile, span, &self->pipeline, self->warp, results->parts[0],
+                          results->parts[1]);
+        k = span.to, due += args->pace * STAGE_DEPTH;
+        if (has_boxes(&self->backlog))
+            store_deferred_box(args, &self->backlog, &self->staging);
+    } while (DEFERS && (k < depth || has_boxes(&self->backlog)));
+    self->backlog.place = (struct place){0};
+}
+
+PUMICE_INLINE void store_tile(const hopper_args *args, const struct schedule *tile,
+                              struct consumer *self, const struct results *results)
+{
+    bool in_halves = ELEMENT_BYTES <= 2 && __builtin_expect(args->stores_halves, true);
+    if (in_halves) {
+        finish_results(args, results);
+        if (DEFERS && __builtin_expect(args->pace && tile->index < args->jobs, false))
+            return defer(args, results, &self->backlog);
+        if (__builtin_expect(args->c_aligned, true))
+            return store_by_tma(args, results, &self->staging);
+        store_boxes(args, true, results, 0, self->staging.start);
+    } else {
+        store_boxes(args, false, results, tile->split, self->staging.start);
+    }
+    self->backlog = (struct backlog){0}; /* or it would keep its registers meanwhile */
 }
 
 PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, uint32_t warp)
 {
     const gemm_work *work = &args->work;
-    uint32_t staging = pipeline.start + HOPPER_PIPELINE_BYTES + warp * HOPPER_STAGING_BYTES,
-             turn = 0;
+    struct consumer self = {warp, pipeline, staging_of(args, pipeline, warp)};
+    uint32_t leader = warp - self.staging.member;
     float accumulators[WGMMA_ACCUMULATORS] = {0}, lower[WGMMA_ACCUMULATORS] = {0};
     pdl_wait();
     for (struct schedule schedule = schedule_start(); schedule_next(args, &schedule);) {
@@ -230,29 +293,23 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
                               remaining(schedule.end, schedule.left, schedule.width),
                               schedule.item - (RAGGED_COLUMNS && schedule.item == work->ends.count),
                               is_empty(&schedule)};
+        int team_row = schedule.top + (int)leader * HOPPER_WARP_ROWS;
         struct results results = {place,
                                   {accumulators, lower},
                                   has_lower(args, warp * HOPPER_WARP_ROWS) &&
-                                      place.row + HOPPER_UPPER_ROWS < work->first.m};
+                                      team_row + HOPPER_UPPER_ROWS < work->first.m};
         if (work->first.bias || work->first.beta != 0)
             prefetch_terms(args, place);
         if (EIGHT_BIT)
             load_first_scales(&work->first, &results);
-        multiply_tile(args, &schedule, &pipeline, warp, accumulators, lower);
-        bool stores = place.row < work->first.m && place.columns > 0;
-        if (!TALL && !ENDS && args->cluster_split_k)
-            stores = reduce_in_cluster(args, pipeline, warp, stores, accumulators);
-        else if (!ENDS && args->stages_cover_staging)
-            await_consumers(args);
-        if (stores && ELEMENT_BYTES <= 2 && __builtin_expect(args->stores_halves, true)) {
-            finish_results(args, &results);
-            if (__builtin_expect(args->c_aligned, true))
-                store_by_tma(args, &results, staging, &turn);
-            else
-                store_boxes(args, true, accumulators, lower, place, 0, warp, staging);
-        } else if (stores) {
-            store_boxes(args, false, accumulators, lower, place, schedule.split, warp, staging);
-        }
+        multiply_tile(args, &schedule, &self, &results);
+        bool stores = team_row < work->first.m && place.columns > 0;
+        if (!TALL && !ENDS && __builtin_expect(args->cluster_split_k, false))
+            stores = reduce_in_cluster(args, self.pipeline, warp, stores, accumulators);
+        else if (!ENDS && args->stores_from_stages)
+            self.staging.start = staging_in_stages(args, self.pipeline, leader);
+        if (stores)
+            store_tile(args, &schedule, &self, &results);
         /* This shows the assembler that the lanes have joined again. Only then does it run the
          * main loop on the uniform registers, in half the instructions. */
         warp_barrier();
@@ -262,6 +319,9 @@ PUMICE_INLINE void consume(const hopper_args *args, struct pipeline pipeline, ui
 
 PUMICE_KERNEL(gemm, hopper_args, args)
 {
+    /* The first loads wait for the maps, so two idle warps ask for those before all else. */
+    if (pumice_wave() / 2 == 1 && elect_one())
+        tma_prefetch_map(pumice_wave() % 2 ? MAP(b_map) : MAP(a_map));
     struct pipeline pipeline = {(shared_address(dynamic_shared) + 1023) & ~1023U};
     /* The shuffle tells the assembler that the whole warp has the same number. */
     uint32_t warp = pumice_shuffle((uint32_t)pumice_wave(), 0);
@@ -286,6 +346,4 @@ PUMICE_KERNEL(gemm, hopper_args, args)
         SETMAXNREG(inc, CONSUMER_REGISTERS);
         consume(args, pipeline, warp - 4);
     }
-    if (args->multicast > 1)
-        cluster_barrier(); /* a block's barriers must outlive its neighbours' arrivals */
 }

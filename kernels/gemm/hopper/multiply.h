@@ -1,5 +1,9 @@
 /* The consumers' main loops, of which a module has one for each width.
  *
+ * While a consumer stores its rows it multiplies nothing, and an SM's stores leave it slowly. So
+ * the second consumer pauses a few stages before a tile's end, and lets the first run ahead at
+ * twice the pace. Each then stores while the other keeps the tensor cores busy.
+ *
  * The tensor cores keep only about 14 bits of a sum of fp8. So there each stage's 128 k are summed
  * from zero, and then added to the real accumulators, which is known as promotion. That is also
  * where scales by block apply. The tensor cores meanwhile work for the other consumer. */
@@ -15,13 +19,20 @@ PUMICE_INLINE bool has_lower(const hopper_args *args, uint32_t row)
     return TALL && row + HOPPER_UPPER_ROWS < args->tile_m;
 }
 
-/* Tells each block that may load into the stage that this warp has read it. */
+/* Tells each block that may load into the stage that this consumer has read it. A product ends for
+ * the whole warpgroup at once, so its warps share the blocks out. */
 PUMICE_INLINE void release(const hopper_args *args, uint32_t empty)
 {
-    uint32_t lane = (uint32_t)pumice_lane();
-    if (lane < args->multicast)
-        mbarrier_arrive(cluster_address(empty, cluster_rank() ^ lane));
+    uint32_t block =
+        (uint32_t)(pumice_lane() * HOPPER_GROUP_WARPS + pumice_wave() % HOPPER_GROUP_WARPS);
+    if (block < args->multicast)
+        mbarrier_arrive(cluster_address(empty, cluster_rank() ^ block));
 }
+
+/* A part of a tile's k, counted from its first. It starts with a stage. */
+struct span {
+    int from, to;
+};
 
 /* A warp's work on a tile. */
 struct main_loop {
@@ -30,7 +41,9 @@ struct main_loop {
     struct pipeline *pipeline;
     uint32_t warp;
     int depth;
-    uint32_t a, b; /* the descriptors in stage 0 */
+    struct span span; /* only halves are multiplied a part at a time */
+    int meeting;      /* the k at which it waits for the other consumer, or -1 */
+    uint32_t a, b;    /* the descriptors in stage 0 */
     float *upper, *lower;
 };
 
@@ -41,10 +54,12 @@ enum { LOWER_UNITS = HOPPER_UPPER_ROWS * HOPPER_SWIZZLE_BYTES / 16 }; /* in a de
 PUMICE_INLINE void multiply_stages(struct main_loop loop, int n, bool both)
 {
     uint32_t stage_units = loop.args->stage_bytes / 16, previous = 0;
-    int k = 0;
+    int k = loop.span.from;
     PUMICE_NO_UNROLL
     do {
         uint32_t on = loop.pipeline->stage * stage_units;
+        if (k == loop.meeting)
+            named_barrier(CONSUMERS, 2 * 128);
         mbarrier_wait(full_barrier(*loop.pipeline), loop.pipeline->parity);
         wgmma_fence();
         wgmma(n, loop.upper, loop.a + on, loop.b + on, k > 0);
@@ -52,11 +67,13 @@ PUMICE_INLINE void multiply_stages(struct main_loop loop, int n, bool both)
             wgmma(n, loop.lower, loop.a + LOWER_UNITS + on, loop.b + on, k > 0);
         wgmma_commit();
         wgmma_wait(1);
-        if (k > 0)
+        if (k > loop.span.from)
             release(loop.args, previous);
         previous = empty_barrier(*loop.pipeline);
         advance(loop.args, loop.pipeline);
-    } while ((k += STAGE_DEPTH) < loop.depth);
+    } while ((k += STAGE_DEPTH) < loop.span.to);
+    if (k == loop.meeting && k >= loop.depth)
+        named_barrier(CONSUMERS, 2 * 128);
     wgmma_wait(0);
     wgmma_results(loop.upper);
     if (both)
@@ -234,26 +251,37 @@ PUMICE_INLINE void multiply_width(struct main_loop loop, int n, bool both)
             multiply_width(loop, n, false);                      \
         break;
 
+PUMICE_INLINE int meeting_of(const hopper_args *args, uint32_t warp, int depth)
+{
+    int stages = __builtin_elementwise_max(depth - 1, 0) / STAGE_DEPTH + 1;
+    if (warp >= HOPPER_GROUP_WARPS)
+        stages = __builtin_elementwise_max(stages - args->lead, 0);
+    return args->lead ? stages * STAGE_DEPTH : -1;
+}
+
 // NOLINTNEXTLINE(readability-function-size): it has a case for each width
-PUMICE_INLINE void multiply_tile(const hopper_args *args, const struct schedule *tile,
-                                 struct pipeline *pipeline, uint32_t warp, float *upper,
-                                 float *lower)
+PUMICE_INLINE void multiply_span(const hopper_args *args, const struct schedule *tile,
+                                 struct span span, struct pipeline *pipeline, uint32_t warp,
+                                 float *upper, float *lower)
 {
     uint32_t first_row = warp / 4 * HOPPER_GROUP_ROWS, width = (uint32_t)tile->width;
+    int depth = tile->last_k - tile->first_k;
+    if (ENDS) { /* these tell the assembler that the whole warp has read the same ends */
+        span.to = depth = (int)pumice_shuffle((uint32_t)depth, 0);
+        width = RAGGED_COLUMNS ? pumice_shuffle(width, 0) : width;
+    }
     struct main_loop loop = {
         args,
         tile,
         pipeline,
         warp,
-        tile->last_k - tile->first_k,
+        depth,
+        span,
+        meeting_of(args, warp, depth),
         wgmma_descriptor(pipeline->start + first_row * HOPPER_SWIZZLE_BYTES),
         wgmma_descriptor(pipeline->start + args->tile_m * HOPPER_SWIZZLE_BYTES),
         upper,
         lower};
-    if (ENDS) { /* these tell the assembler that the whole warp has read the same ends */
-        loop.depth = (int)pumice_shuffle((uint32_t)loop.depth, 0);
-        width = RAGGED_COLUMNS ? pumice_shuffle(width, 0) : width;
-    }
     switch (width / 8) {
         EACH_WGMMA_WIDTH(CASE_OF_WIDTH)
     default: __builtin_unreachable();

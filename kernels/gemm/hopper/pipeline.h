@@ -3,7 +3,7 @@
 
 #include "kernels/gemm/accumulators.h"
 #include "kernels/gemm/hopper/args.h"
-#include "kernels/gemm/layout.h"
+#include "kernels/gemm/quick_job.h"
 #include "kernels/nvidia/cluster.h"
 #include "kernels/nvidia/mbarrier.h"
 #include "kernels/nvidia/tma.h"
@@ -26,6 +26,9 @@ enum {
     RAGGED_DEPTH = ENDS && !B_K_MAJOR,
     ACCUMULATORS = WIDEST / 2, /* of a thread, for one group of rows */
 };
+
+/* The block's named barriers. A team's is FIRST_TEAM plus the number of its first warp. */
+enum { WHOLE_BLOCK, CONSUMERS, FIRST_TEAM };
 
 /* A position in the pipeline. */
 struct pipeline {
@@ -128,13 +131,16 @@ PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *sc
 PUMICE_INLINE struct tile tile_of_job(const hopper_args *args, uint32_t job,
                                       struct schedule *schedule)
 {
-    const struct hopper_order *order = &args->order;
-    schedule->split += take_quotient(&job, order->split_tiles);
-    schedule->item = (int)take_quotient(&job, order->item_tiles);
-    uint32_t band = take_quotient(&job, order->band_tiles) * TILE_BAND;
-    struct tile tile = {band + job % TILE_BAND, job / TILE_BAND};
-    uint32_t column_in_last = take_quotient(&job, order->last_band_rows);
-    return band + TILE_BAND > order->rows ? (struct tile){band + job, column_in_last} : tile;
+    schedule->split = args->cluster_split_k ? cluster_rank() : 0;
+    struct divisor item = args->short_order.item_tiles, run = args->short_order.run_tiles;
+    if (!ENDS && __builtin_expect(run.value != 0, true)) {
+        schedule->item = (int)quotient(job, item);
+        job -= (uint32_t)schedule->item * item.value;
+        return (struct tile){job - quotient(job, run) * run.value, quotient(job, run)};
+    }
+    schedule->split += take_quotient(&job, args->order.split_tiles);
+    schedule->item = (int)take_quotient(&job, args->order.item_tiles);
+    return tile_in_bands(job, &args->order.bands);
 }
 
 PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *schedule)
@@ -146,11 +152,7 @@ PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *sched
     if (job >= args->jobs)
         return false;
     schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
-    schedule->split = args->cluster_split_k ? cluster_rank() : 0;
-    uint32_t runs = quotient(job, args->run);
-    struct tile tile = {job - runs * args->run.value, runs}, own = tile_in_cluster(args);
-    if (ENDS || __builtin_expect(!args->run.value, false))
-        tile = tile_of_job(args, job, schedule);
+    struct tile tile = tile_of_job(args, job, schedule), own = tile_in_cluster(args);
     if (args->across_first)
         tile = (struct tile){tile.column, tile.row};
     schedule->top = (int)((tile.row * args->b_loads.sharers + own.row) * args->tile_m);

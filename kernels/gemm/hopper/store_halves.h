@@ -1,127 +1,9 @@
-/* The quick way to finish C, for a layer's usual ending: halves, with at most scales, a bias and
- * ReLU. A warp rounds a box of 64 columns in its registers, and TMA writes it out of the staging.
- *
- * The tensor cores are idle meanwhile, and an SM has only these warps to run. Every load, test and
- * jump is therefore waited for in full. So the terms are loaded for the whole tile at once, and the
- * boxes are then stored by straight code. */
+/* The quick way to store a C of halves, once finish.h has applied its terms. A box of 64 columns is
+ * rounded in registers and put in the staging, from where TMA writes it out. */
 #pragma once
 
-#include "kernels/gemm/hopper/store.h"
+#include "kernels/gemm/hopper/finish.h"
 #include "kernels/nvidia/mma.h"
-
-enum { PARTS = TALL ? 2 : 1 };
-
-/* A warp's accumulators: the upper part's, and the lower's. */
-struct results {
-    struct place place;
-    float *parts[2];
-    bool has_lower;
-    float of_rows[2 * PARTS], of_column; /* see load_first_scales() */
-};
-
-/* The `i`th of the lane's rows, of which each part has two. */
-PUMICE_INLINE int row_of_lane(const struct results *results, int lane, int i)
-{
-    return results->place.row + lane / 4 + i % 2 * 8 + i / 2 * HOPPER_UPPER_ROWS;
-}
-
-/* Comes before the tile is multiplied. It loads the factors of the lane's rows and of its first
- * column, which is all that a narrow tile needs, and asks for the other columns'. */
-PUMICE_INLINE void load_first_scales(const gemm_args *args, struct results *results)
-{
-    struct place place = results->place;
-    int lane = lane_now();
-    FOR_EACH (i, 2 * PARTS) {
-        int row = row_of_lane(results, lane, i);
-        results->of_rows[i] = load_factor(scales_results(args->a.scale, place) && row < args->m,
-                                          factors_at(args->a.scale, place.item, row));
-    }
-    bool scaled = scales_results(args->b.scale, place);
-    int column = args->b.scale.line_stride ? lane : 0;
-    results->of_column = load_factor(scaled && column < place.columns,
-                                     factors_at(args->b.scale, place.item, place.column + column));
-    if (scaled && 32 + 8 * lane < place.columns)
-        prefetch_to_l1(factors_at(args->b.scale, place.item, place.column + 32 + 8 * lane));
-}
-
-/* Turns the sums of 8-bit operands into scaled floats. Unless `by_column`, which is a constant, all
- * columns share a factor. */
-PUMICE_INLINE void scale_results(const gemm_args *args, const struct results *results,
-                                 bool by_column)
-{
-    struct place place = results->place;
-    int lane = lane_now();
-    const float *of_rows = results->of_rows;
-    float of_lane[2 * BOXES] = {results->of_column};
-    PUMICE_UNROLL
-    for (int i = 1; by_column && i < 2 * BOXES; i++)
-        of_lane[i] =
-            load_factor(scales_results(args->b.scale, place) && lane + 32 * i < place.columns,
-                        factors_at(args->b.scale, place.item, place.column + lane + 32 * i));
-    FOR_EACH (block, ACCUMULATORS / 4) {
-        if (!TALL && block % 8 == 0 && 8 * block >= place.columns)
-            break;
-        real2 of_columns = of_lane[0];
-        if (by_column)
-            of_columns = (real2){factor_of_column(of_lane, lane, 4 * block),
-                                 factor_of_column(of_lane, lane, 4 * block + 1)};
-        FOR_EACH (part, PARTS) {
-            real4 scales = of_columns.xyxy * (real2){of_rows[2 * part], of_rows[2 * part + 1]}.xxyy;
-            apply_epilogue((struct epilogue){1, .scales = true, .integer_sums = INTEGER_SUMS},
-                           &results->parts[part][4 * block], 4, terms_at_hand,
-                           &(struct terms){(real *)&scales, 1});
-        }
-    }
-}
-
-/* A bias is zeros for the rows, or for the columns, which is quicker than to branch. A lane loads
- * two columns' in each box. */
-PUMICE_INLINE void add_terms(const gemm_work *work, const struct results *results)
-{
-    const gemm_args *args = &work->first;
-    struct place place = results->place;
-    int lane = lane_now();
-    uintptr_t bias = (uintptr_t)args->bias + 2 * (uint64_t)(place.item * work->bias_step);
-    uint32_t of_rows[2 * PARTS], of_lane[BOXES];
-    FOR_EACH (i, 2 * PARTS) {
-        int row = row_of_lane(results, lane, i);
-        of_rows[i] = load_if(args->bias && args->bias_by_row && row < args->m,
-                             (const uint16_t *)bias + row, 2);
-    }
-    FOR_EACH (i, BOXES)
-        of_lane[i] =
-            load_if(args->bias && !args->bias_by_row && 2 * lane + HOPPER_BOX * i < place.columns,
-                    (const uint16_t *)bias + place.column + (2 * lane + HOPPER_BOX * i), 4);
-    FOR_EACH (block, ACCUMULATORS / 4) {
-        if (!TALL && block % 8 == 0 && 8 * block >= place.columns)
-            break;
-        real2 of_columns =
-            unpack_c_pair(args, pumice_shuffle(of_lane[block / 8], block % 8 * 4 + lane % 4));
-        FOR_EACH (part, PARTS) {
-            real4 biases = of_columns.xyxy + (real2){unpack_c_pair(args, of_rows[2 * part]).x,
-                                                     unpack_c_pair(args, of_rows[2 * part + 1]).x}
-                                                 .xxyy;
-            apply_epilogue((struct epilogue){(float)args->alpha, .adds_bias = true},
-                           &results->parts[part][4 * block], 4, terms_at_hand,
-                           &(struct terms){(real *)&biases, 1});
-        }
-    }
-    if (args->activation == RELU)
-        FOR_EACH (part, PARTS)
-            apply_epilogue((struct epilogue){1, .activation = RELU}, results->parts[part],
-                           ACCUMULATORS, NULL, NULL);
-}
-
-PUMICE_INLINE void finish_results(const hopper_args *launch, const struct results *results)
-{
-    const gemm_args *args = &launch->work.first;
-    if (EIGHT_BIT && args->b.scale.line_stride && !args->b.scale.k_stride)
-        scale_results(args, results, true);
-    else if (INTEGER_SUMS || has_line_scales(args))
-        scale_results(args, results, false);
-    if (__builtin_expect(launch->has_terms, false))
-        add_terms(&launch->work, results);
-}
 
 /* ---- Staging ---- */
 
@@ -139,65 +21,140 @@ PUMICE_INLINE struct rounded_box round_box(bool is_f16, const float *values)
     return box;
 }
 
-/* The box becomes 16 swizzled rows of 128 bytes or, swapped, 64 rows of 32. stmatrix takes the
- * address of a row of an 8 x 8 matrix from each lane. */
-PUMICE_INLINE void stage_box(struct rounded_box box, bool swapped, int thread, uint32_t to)
+/* A team of warps stages a box together, each with its 16 rows, so that TMA writes whole cache
+ * lines even if the product is swapped. The team pools its staging, whose two halves take turns. */
+struct staging {
+    uint32_t start, turn;
+    uint32_t warps, member;
+    uint32_t barrier;
+    uint32_t offset; /* of the lane's first row in a box */
+};
+
+/* A box becomes swizzled rows of 128 bytes or, for a lone warp of a swapped product, 64 plain rows
+ * of 32. stmatrix takes the address of a row of an 8 x 8 matrix from each lane. */
+PUMICE_INLINE uint32_t offset_in_box(bool swapped, uint32_t warps, uint32_t member)
 {
-    uint32_t lane = (uint32_t)thread;
+    uint32_t lane = (uint32_t)lane_now();
+    if (!swapped)
+        return (HOPPER_WARP_ROWS * member + lane % 16) * 128 + (lane / 16 ^ lane % 8) * 16;
+    return 32 * warps * (lane / 16 * 8 + lane % 8) +
+           ((2 * member + lane / 8 % 2) ^ (warps > 1 ? lane % 8 : 0)) * 16;
+}
+
+PUMICE_INLINE struct staging staging_of(const hopper_args *args, struct pipeline pipeline,
+                                        uint32_t warp)
+{
+    uint32_t member = warp & (args->team - 1), first = warp - member;
+    return (struct staging){pipeline.start + HOPPER_BUFFER_BYTES -
+                                (args->consumer_warps - first) * HOPPER_STAGING_BYTES,
+                            0,
+                            args->team,
+                            member,
+                            FIRST_TEAM + first,
+                            offset_in_box(args->swapped, args->team, member)};
+}
+
+PUMICE_INLINE void stage_box(struct rounded_box box, bool swapped, uint32_t warps, uint32_t to)
+{
     PUMICE_UNROLL
     for (uint32_t i = 0; i < 4; i++) {
         if (swapped)
-            stmatrix_transposed(to + 32 * (16 * i + lane / 16 * 8 + lane % 8) + lane / 8 % 2 * 16,
-                                box.words[i]);
+            stmatrix_transposed(to + 16 * i * 32 * warps, box.words[i]);
         else
-            stmatrix(to + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, box.words[i]);
+            stmatrix(to ^ 32 * i, box.words[i]);
     }
 }
 
-/* The staging's two halves take turns, so that one fills while TMA copies the other out. A box is
- * cut to its columns by a window: see windows_of_c() in src/ops/gemm/families/hopper.c. */
-PUMICE_INLINE void store_results(const hopper_args *args, const struct results *results,
-                                 bool is_f16, bool swapped, uint32_t staging, uint32_t *turn)
+/* ---- An aligned C ---- */
+
+/* Stores the first box of a place, and moves the place on. The box is cut to its columns by a
+ * window: see windows_of_c() in src/ops/gemm/families/hopper.c. */
+PUMICE_INLINE void store_box(const hopper_args *args, struct rounded_box box, bool swapped,
+                             struct place *place, struct staging *staging)
 {
-    struct place place = results->place;
-    int lane = lane_now(), layer = args->work.c_step ? place.item : 0;
+    uint32_t from = staging->start + (staging->turn ^= staging->warps * HOPPER_STAGING_BYTES / 2);
+    tma_store_wait(1);
+    named_barrier(staging->barrier, 32 * staging->warps);
+    stage_box(box, swapped, staging->warps, from + staging->offset);
+    int columns = remaining(place->columns, 0, HOPPER_BOX);
+    int first = HOPPER_BOX - columns, end = place->column + columns;
+    struct tma_box to = {MAP(c_map), swapped ? place->row : first, swapped ? first : place->row,
+                         args->work.c_step ? place->item : 0};
+    tma_store_fence();
+    named_barrier(staging->barrier, 32 * staging->warps);
+    if (!staging->member && elect_one()) {
+        tma_store(to, swapped ? end : end >> 3, from);
+        tma_store_commit();
+    }
+    warp_barrier();
+    place->column += HOPPER_BOX, place->columns -= HOPPER_BOX;
+}
+
+PUMICE_INLINE void store_results(const hopper_args *args, const struct results *results,
+                                 bool is_f16, bool swapped, struct staging *staging)
+{
     FOR_EACH (part, PARTS) {
-        int row = place.row + part * HOPPER_UPPER_ROWS;
+        struct place place = results->place;
+        place.row += part * HOPPER_UPPER_ROWS;
         FOR_EACH (i, BOXES) {
-            if ((part && !results->has_lower) || (i && HOPPER_BOX * i >= place.columns))
+            if ((part && !results->has_lower) || (i && place.columns <= 0))
                 break;
-            struct rounded_box box = round_box(is_f16, &results->parts[part][i * BOX_VALUES]);
-            uint32_t from = staging + (*turn ^= HOPPER_STAGING_BYTES / 2);
-            tma_store_wait(1);
-            warp_barrier();
-            stage_box(box, swapped, lane, from);
-            tma_store_fence();
-            warp_barrier();
-            int columns = remaining(place.columns, HOPPER_BOX * i, HOPPER_BOX);
-            int first = HOPPER_BOX - columns, end = place.column + HOPPER_BOX * i + columns;
-            if (elect_one()) {
-                tma_store((struct tma_box){MAP(c_map), swapped ? row : first, swapped ? first : row,
-                                           layer},
-                          swapped ? end : end / 8, from);
-                tma_store_commit();
-            }
-            warp_barrier();
+            store_box(args, round_box(is_f16, &results->parts[part][i * BOX_VALUES]), swapped,
+                      &place, staging);
         }
     }
 }
 
 PUMICE_INLINE void store_by_tma(const hopper_args *args, const struct results *results,
-                                uint32_t staging, uint32_t *turn)
+                                struct staging *staging)
 {
     bool is_f16 = c_is_f16(&args->work.first);
     if (args->swapped && is_f16)
-        store_results(args, results, true, true, staging, turn);
+        store_results(args, results, true, true, staging);
     else if (args->swapped)
-        store_results(args, results, false, true, staging, turn);
+        store_results(args, results, false, true, staging);
     else if (is_f16)
-        store_results(args, results, true, false, staging, turn);
+        store_results(args, results, true, false, staging);
     else
-        store_results(args, results, false, false, staging, turn);
+        store_results(args, results, false, false, staging);
+}
+
+/* ---- The backlog ---- */
+
+/* All blocks end a tile together, and a burst of stores holds up their loads. So where there are
+ * registers to spare, a tile that is not the block's last is only rounded. Its boxes are stored
+ * one by one, between the stages of the next. */
+enum { DEFERS = ELEMENT_BYTES == 2 && !TALL && !ENDS };
+
+struct backlog {
+    struct place place; /* it has no columns once all are stored */
+    struct rounded_box boxes[BOXES];
+};
+
+PUMICE_INLINE void defer(const hopper_args *args, const struct results *results,
+                         struct backlog *backlog)
+{
+    backlog->place = results->place;
+    if (c_is_f16(&args->work.first)) {
+        FOR_EACH (i, BOXES)
+            backlog->boxes[i] = round_box(true, &results->parts[0][i * BOX_VALUES]);
+    } else {
+        FOR_EACH (i, BOXES)
+            backlog->boxes[i] = round_box(false, &results->parts[0][i * BOX_VALUES]);
+    }
+}
+
+PUMICE_INLINE bool has_boxes(const struct backlog *backlog)
+{
+    return DEFERS && __builtin_expect(backlog->place.columns > 0, false);
+}
+
+PUMICE_INLINE void store_deferred_box(const hopper_args *args, struct backlog *backlog,
+                                      struct staging *staging)
+{
+    store_box(args, backlog->boxes[0], args->swapped, &backlog->place, staging);
+    FOR_EACH (i, BOXES - 1)
+        backlog->boxes[i] = backlog->boxes[i + 1];
 }
 
 /* ---- A C that is not aligned ---- */
@@ -220,7 +177,7 @@ PUMICE_INLINE void store_unaligned(const gemm_work *work, const float *values, s
                                    uint32_t from)
 {
     const gemm_args *args = &work->first;
-    stage_box(round_box(c_is_f16(args), values), false, lane_now(), from);
+    stage_box(round_box(c_is_f16(args), values), false, 1, from + offset_in_box(false, 1, 0));
     warp_barrier();
     int lane = lane_now(), rows = (int)args->m - place.row;
     int columns = remaining(place.columns, 0, HOPPER_BOX);

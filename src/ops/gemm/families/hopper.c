@@ -158,6 +158,14 @@ static struct tensor_layout layout_of(const struct gemm_call *call, struct gemm_
     return call->work.ends.axis == RAGGED_K ? windows_of(layout) : layers_of(call, layout, step);
 }
 
+/* Whether an operand is most of the bytes, as a layer's weights are for a few tokens. It then only
+ * streams through the cache, and should push nothing else out: not the other operand, nor the
+ * kernels' own code and arguments, which they would wait for. */
+static bool dominates(const gemm_args *args, int64_t lines, int64_t other_lines)
+{
+    return (double)lines * (double)args->k > 4 * (double)other_lines * (double)(args->k + lines);
+}
+
 static pumice_status map_operands(const struct gemm_call *call, struct hopper_tiling tiling,
                                   hopper_args *launch)
 {
@@ -167,6 +175,8 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
         plan_loads(args->a, MIN(tiling.tile_m, args->m), tiling.cluster_n, tiling.cluster_m);
     struct hopper_loads b = plan_loads(args->b, MIN(tiling.tile_n, args->n), tiling.cluster_m, 1);
     a.batched = work->a_step != 0, b.batched = work->b_step != 0;
+    a.evicts_first = work->partials || (!work->ends.axis && dominates(args, args->m, args->n));
+    b.evicts_first = work->partials || (!work->ends.axis && dominates(args, args->n, args->m));
     launch->a_loads = a, launch->b_loads = b;
     launch->stage_bytes =
         HOPPER_SWIZZLE_BYTES *
@@ -178,7 +188,7 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
 /* A tile's last box must stop at the tile's edge, and TMA stops only at a matrix's. So along that
  * side C is described as overlapping windows of 64, one for each place where a box may end. A box
  * of w starts w before the end of its window. No address before C is ever used. */
-static struct tensor_layout windows_of_c(const gemm_args *args, bool swapped)
+static struct tensor_layout windows_of_c(const gemm_args *args, bool swapped, int rows)
 {
     enum { BYTES = 2, UNIT = MAP_ALIGNMENT / BYTES };
     const void *first = (const void *)((uintptr_t)args->c -
@@ -190,7 +200,7 @@ static struct tensor_layout windows_of_c(const gemm_args *args, bool swapped)
                                       args->m,
                                       args->ldc,
                                       HOPPER_BOX,
-                                      HOPPER_WARP_ROWS,
+                                      rows,
                                       .windows = args->n + 1,
                                       .window_stride = args->ldc};
     return (struct tensor_layout){first,
@@ -198,7 +208,7 @@ static struct tensor_layout windows_of_c(const gemm_args *args, bool swapped)
                                   args->m,
                                   HOPPER_BOX,
                                   args->ldc,
-                                  HOPPER_WARP_ROWS,
+                                  rows,
                                   HOPPER_BOX,
                                   .windows = args->n / UNIT + 1,
                                   .window_stride = UNIT};
@@ -221,13 +231,16 @@ static pumice_status map_output(const struct gemm_call *call, hopper_args *launc
         (uintptr_t)args->c / HOPPER_SWIZZLE_BYTES > (uintptr_t)args->ldc; /* room for the windows */
     launch->stores_halves = simple && bias_in_pairs && (launch->c_aligned || !launch->swapped);
     launch->has_terms = args->alpha != 1 || args->bias || args->activation;
-    if (!launch->stores_halves || !launch->c_aligned)
+    bool by_tma = launch->stores_halves && launch->c_aligned;
+    /* Cluster split-K leaves each warp's rows with a different block. */
+    int team = by_tma && !launch->cluster_split_k ? HOPPER_GROUP_WARPS : 1;
+    launch->team = (uint32_t)team;
+    if (!by_tma)
         return PUMICE_OK;
-    return make_map(call, layers_of(call, windows_of_c(args, launch->swapped), work->c_step),
-                    &launch->c_map);
+    struct tensor_layout windows = windows_of_c(args, launch->swapped, team * HOPPER_WARP_ROWS);
+    return make_map(call, layers_of(call, windows, work->c_step), &launch->c_map);
 }
 
-/* A single wave needs no bands, and so its blocks find their tiles sooner. */
 static void plan_order(struct hopper_tiling tiling, hopper_args *launch)
 {
     const gemm_work *work = &launch->work;
@@ -235,25 +248,32 @@ static void plan_order(struct hopper_tiling tiling, hopper_args *launch)
     launch->across_first = tiling.across_first;
     uint32_t rows = tiling.across_first ? work->tile_columns : work->tile_rows;
     uint32_t columns = tiling.across_first ? work->tile_rows : work->tile_columns;
-    if (work->count == 1 && !work->partials && launch->jobs <= tiling.resident)
-        launch->run = divisor_of(rows);
-    launch->order =
-        (struct hopper_order){wide_divisor_of(work->tiles), wide_divisor_of(rows * columns),
-                              wide_divisor_of(MIN(rows, (uint32_t)TILE_BAND) * columns),
-                              wide_divisor_of((rows - 1) % TILE_BAND + 1), rows};
+    if (!work->partials && launch->jobs <= tiling.resident)
+        launch->short_order =
+            (struct hopper_short_order){divisor_of((int64_t)rows * columns), divisor_of(rows)};
+    launch->order = (struct hopper_order){wide_divisor_of(work->tiles),
+                                          wide_divisor_of(rows * columns), bands_of(rows, columns)};
 }
 
-/* A block with only one tile loads nothing while it stores, so its stages may cover the staging. */
+/* A block with only one tile loads nothing while it stores, so its stages may cover the staging.
+ * Where it has more, a long lead would hold up the loads of the next. The backlog is spread over
+ * the stages before the consumers part. */
 static void plan_stages(struct hopper_tiling tiling, hopper_args *launch)
 {
     bool one_tile = launch->jobs <= tiling.resident && !launch->work.ends.axis;
-    int64_t bytes = one_tile ? HOPPER_BUFFER_BYTES : HOPPER_PIPELINE_BYTES;
-    int64_t stages = MIN(bytes / launch->stage_bytes, HOPPER_MOST_STAGES);
-    int64_t line_bytes =
-        (int64_t)launch->split_depth * pumice_type_bytes(launch->work.first.a.type);
-    launch->stages =
-        (uint32_t)(one_tile ? MIN(stages, divide_up(line_bytes, HOPPER_SWIZZLE_BYTES)) : stages);
-    launch->stages_cover_staging = launch->stages * launch->stage_bytes > HOPPER_PIPELINE_BYTES;
+    uint32_t beside_staging = HOPPER_BUFFER_BYTES - launch->consumer_warps * HOPPER_STAGING_BYTES;
+    int64_t room = MIN((one_tile ? HOPPER_BUFFER_BYTES : beside_staging) / launch->stage_bytes,
+                       HOPPER_MOST_STAGES);
+    int64_t steps =
+        divide_up((int64_t)launch->split_depth * pumice_type_bytes(launch->work.first.a.type),
+                  HOPPER_SWIZZLE_BYTES);
+    launch->stages = (uint32_t)(one_tile ? MIN(room, steps) : room);
+    if (launch->consumer_warps == HOPPER_GROUP_WARPS || tiling.cluster_split_k)
+        return;
+    launch->stores_from_stages = launch->stages * launch->stage_bytes > beside_staging;
+    launch->lead = (int32_t)MIN(one_tile ? 4 : 3, room - 1);
+    if (launch->stores_halves && launch->c_aligned)
+        launch->pace = steps >= 12 ? 2 : steps >= 8;
 }
 
 static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -264,7 +284,6 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
                           .errors = call->queue->errors->sink,
                           .k = (int32_t)call->work.first.k,
                           .split_depth = (int32_t)call->work.split_depth,
-                          .evicts_first = call->work.partials != NULL,
                           .splits = divisor_of(call->work.splits),
                           .tile_m = (uint32_t)tiling.tile_m,
                           .tile_n = (uint32_t)tiling.tile_n,
@@ -287,9 +306,10 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     plan_order(tiling, &launch);
     plan_stages(tiling, &launch);
     uint32_t cluster = tiling.cluster_split_k ? work->splits : launch.multicast;
-    uint32_t clusters = tiling.cluster_split_k
-                            ? work->tiles
-                            : MIN(work->tiles * work->splits, (uint32_t)tiling.resident);
+    /* The waves are made even, unless only the device knows how many jobs there are. */
+    int64_t clusters = work->ends.axis == RAGGED_N
+                           ? MIN(launch.jobs, tiling.resident)
+                           : divide_up(launch.jobs, divide_up(launch.jobs, tiling.resident));
     return gemm_launch(
         call->queue, kernel,
         (struct launch){.blocks = (uint64_t)clusters * cluster,

@@ -6,6 +6,8 @@
 #include "ops/gemm/select.h"
 #include "ops/gemm/transpose.h"
 
+enum { SHALLOW = 256 }; /* a k at which a tile takes longer to store than to multiply */
+
 /* A cluster lies in one group of SMs. The groups are of uneven sizes, so clusters of more than two
  * cannot fill the chip. The chips with 132 SMs have room for 30 of four, and 15 of six or eight. */
 static int64_t resident_clusters(const struct gemm_call *call, int blocks)
@@ -42,6 +44,9 @@ static struct hopper_tiling largest_tiles(const struct gemm_call *call, int clus
      * do. So they share the larger operand, which is the one that streams from memory. */
     tiling.across_first = multicast == 1 && !tiling.cluster_split_k &&
                           (tiling.n < tiling.m || call->work.ends.axis == RAGGED_M);
+    /* Where C is most of the bytes, they rather write along its rows. */
+    if (!call->work.ends.axis && args->k <= SHALLOW && MIN(args->m, args->n) > 2 * args->k)
+        tiling.across_first = !tiling.swapped;
     return tiling;
 }
 
