@@ -21,26 +21,39 @@ struct tma_box {
 
 #define TMA_OPERANDS(box) "l"((box).map), "r"((box).column), "r"((box).row), "r"((box).layer)
 
-#define TMA_LOAD(manner, extras)                                                             \
-    __asm__ volatile(                                                                        \
-        "{ .reg .b64 soon; createpolicy.fractional.L2::evict_first.b64 soon;"                \
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" manner \
-        " [%0], [%1, {%2, %3, %4}], [%5]" extras "; }" ::"r"(to),                            \
-        TMA_OPERANDS(box), "r"(barrier), "h"(multicast)                                      \
+/* How a box is loaded. Which fields count must be known to the compiler, or it tests them each
+ * time. */
+struct tma_manner {
+    bool multicasts, has_policy; /* even the policy evict_normal slows some loads */
+    uint16_t blocks;             /* a bit for each block of the cluster that gets the box */
+    uint64_t policy;
+};
+
+/* The policy that makes a box the first thing that the L2 cache gives up. */
+PUMICE_INLINE uint64_t evict_first_policy(void)
+{
+    uint64_t policy;
+    __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+#define TMA_LOAD(suffixes, extras)                                                             \
+    __asm__ volatile(                                                                          \
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffixes \
+        " [%0], [%1, {%2, %3, %4}], [%5]" extras ";" ::"r"(to),                                \
+        TMA_OPERANDS(box), "r"(barrier), "h"(manner.blocks), "l"(manner.policy)                \
         : "memory")
 
-/* Loads the box, and counts its bytes on the mbarrier. `multicast` has a bit for each block of the
- * cluster that gets it, or is 0 for this block alone. With `evict_first` the box is the first thing
- * that the L2 cache gives up. Otherwise there is no hint, as even evict_normal slows some loads. */
-PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier, uint16_t multicast,
-                            bool evict_first)
+/* Loads the box, and counts its bytes on the mbarrier. */
+PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier,
+                            struct tma_manner manner)
 {
-    if (multicast && evict_first)
-        TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, soon");
-    else if (multicast)
+    if (manner.multicasts && manner.has_policy)
+        TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
+    else if (manner.multicasts)
         TMA_LOAD(".multicast::cluster", ", %6");
-    else if (evict_first)
-        TMA_LOAD(".L2::cache_hint", ", soon");
+    else if (manner.has_policy)
+        TMA_LOAD(".L2::cache_hint", ", %7");
     else
         TMA_LOAD("", "");
 }

@@ -41,19 +41,22 @@ _Static_assert(HOPPER_SHARED_BYTES <= 227 * 1024, "a block can have no more");
 
 extern PUMICE_IN_SHARED char dynamic_shared[];
 
+enum role { PRODUCER, CONSUMER, IDLE };
+
 /* Every warp calls this once, before it uses an mbarrier. The consumers set those up, and so need
  * wait only for each other. The rest have no more part in cluster split-K than to arrive at its
  * barrier. */
-PUMICE_INLINE void await_barriers(const hopper_args *args, bool consumes)
+PUMICE_INLINE void await_barriers(const hopper_args *args, enum role role)
 {
-    uint32_t consumers = 32 * args->consumer_warps;
+    uint32_t consumers = 32 * args->consumer_warps, producers = 2 * 32;
     if (__builtin_expect(args->multicast > 1, false)) {
         cluster_barrier();
-    } else if (consumes) {
-        named_barrier_arrive(WHOLE_BLOCK, 128 + consumers);
+    } else if (role == CONSUMER) {
+        named_barrier_arrive(SET_UP, producers + consumers);
         named_barrier(CONSUMERS, consumers);
     } else {
-        named_barrier(WHOLE_BLOCK, 128 + consumers);
+        if (role == PRODUCER)
+            named_barrier(SET_UP, producers + consumers);
         if (__builtin_expect(args->cluster_split_k, false))
             cluster_arrive();
     }
@@ -68,12 +71,6 @@ struct loader {
     uint32_t first_box, first_line; /* the second in a stage */
     uint16_t multicast;
     bool is_a, k_major;
-};
-
-/* As tma_load() takes them. */
-struct manner {
-    uint16_t multicast;
-    bool evicts_first;
 };
 
 PUMICE_INLINE struct loader loader_of(const hopper_args *args, bool is_a)
@@ -92,7 +89,7 @@ PUMICE_INLINE struct loader loader_of(const hopper_args *args, bool is_a)
 
 /* Starts the loads of the block's own boxes, of which a K-major operand has exactly one. */
 PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *loader,
-                              struct manner manner, struct pipeline pipeline,
+                              struct tma_manner manner, struct pipeline pipeline,
                               const struct schedule *schedule, int k)
 {
     PUMICE_NO_UNROLL
@@ -107,12 +104,12 @@ PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *load
             from.layer = k;
         }
         tma_load(line_address(args, pipeline, loader->first_line + in_tile), from,
-                 full_barrier(pipeline), manner.multicast, manner.evicts_first);
+                 full_barrier(pipeline), manner);
         if (WIDENS && !loader->is_a) {
             from.column += HOPPER_BOX;
             tma_load(line_address(args, pipeline,
                                   loader->first_line + lines_between_halves(args) + in_tile),
-                     from, full_barrier(pipeline), manner.multicast, manner.evicts_first);
+                     from, full_barrier(pipeline), manner);
         }
         if (loader->k_major)
             break;
@@ -120,7 +117,7 @@ PUMICE_INLINE void load_stage(const hopper_args *args, const struct loader *load
 }
 
 PUMICE_INLINE void load_tile(const hopper_args *args, const struct loader *loader,
-                             struct manner manner, struct pipeline *pipeline,
+                             struct tma_manner manner, struct pipeline *pipeline,
                              const struct schedule *schedule)
 {
     uint32_t bytes = loader->loads.boxes * loader->loads.box_lines * HOPPER_SWIZZLE_BYTES *
@@ -147,22 +144,22 @@ PUMICE_INLINE void await_releases(const hopper_args *args, struct pipeline pipel
 PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bool is_a)
 {
     const struct loader loader = loader_of(args, is_a);
+    uint64_t policy = evict_first_policy();
     struct schedule schedule = schedule_start();
     if (ENDS)
         pdl_wait();
     bool has_tiles = schedule_next(args, &schedule) || !ENDS;
-    await_barriers(args, false);
+    await_barriers(args, PRODUCER);
     if (!elect_one() || !has_tiles)
         return;
     pdl_wait();
     do {
         /* A small tile goes at the pace of this loop, so each manner of load has its own copy. */
-        if (loader.loads.evicts_first)
-            load_tile(args, &loader, (struct manner){loader.multicast, true}, &pipeline, &schedule);
-        else if (__builtin_expect(loader.multicast, false))
-            load_tile(args, &loader, (struct manner){loader.multicast}, &pipeline, &schedule);
-        else
-            load_tile(args, &loader, (struct manner){0}, &pipeline, &schedule);
+        FOR_EACH (i, 4)
+            if (i == 2 * (int)loader.loads.evicts_first + (loader.multicast != 0))
+                load_tile(args, &loader,
+                          (struct tma_manner){i % 2, i / 2, loader.multicast, policy}, &pipeline,
+                          &schedule);
     } while (schedule_next(args, &schedule));
     pdl_launch_dependents();
     if (is_a && args->multicast > 1)
@@ -331,7 +328,7 @@ PUMICE_KERNEL(gemm, hopper_args, args)
             if (warp == 2 && args->stores_halves && args->c_aligned && elect_one())
                 tma_prefetch_map(MAP(c_map));
             warp_barrier();
-            await_barriers(args, false);
+            await_barriers(args, IDLE);
             if (ENDS && warp == 3 && pumice_block() == 0)
                 check_ends(args);
         } else if (warp & 1) {
@@ -342,7 +339,7 @@ PUMICE_KERNEL(gemm, hopper_args, args)
         warp_barrier();
     } else {
         set_up_barriers(args, pipeline, warp - 4);
-        await_barriers(args, true);
+        await_barriers(args, CONSUMER);
         SETMAXNREG(inc, CONSUMER_REGISTERS);
         consume(args, pipeline, warp - 4);
     }

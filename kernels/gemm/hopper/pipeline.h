@@ -28,7 +28,7 @@ enum {
 };
 
 /* The block's named barriers. A team's is FIRST_TEAM plus the number of its first warp. */
-enum { WHOLE_BLOCK, CONSUMERS, FIRST_TEAM };
+enum { SET_UP, CONSUMERS, FIRST_TEAM };
 
 /* A position in the pipeline. */
 struct pipeline {

@@ -3,7 +3,7 @@
 
 #include "ops/gemm/gemm.h"
 
-enum { CHOICE_TEXT_BYTES = 48, MOST_CANDIDATES = 416 };
+enum { CHOICE_TEXT_BYTES = 48, MOST_CANDIDATES = 480 };
 
 struct gemm_choice {
     const struct gemm_kernel *kernel;

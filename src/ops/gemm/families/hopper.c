@@ -158,12 +158,16 @@ static struct tensor_layout layout_of(const struct gemm_call *call, struct gemm_
     return call->work.ends.axis == RAGGED_K ? windows_of(layout) : layers_of(call, layout, step);
 }
 
-/* Whether an operand is most of the bytes, as a layer's weights are for a few tokens. It then only
- * streams through the cache, and should push nothing else out: not the other operand, nor the
- * kernels' own code and arguments, which they would wait for. */
-static bool dominates(const gemm_args *args, int64_t lines, int64_t other_lines)
+/* Whether the cache should give an operand up first. So it should if that is most of the bytes, as
+ * a layer's weights are for a few tokens, and would push out even the kernels' own arguments. But
+ * where rows start within cache lines, the next stage needs each line again. */
+static bool only_streams(const gemm_work *work, struct gemm_operand operand, int64_t lines,
+                         int64_t other_lines)
 {
-    return (double)lines * (double)args->k > 4 * (double)other_lines * (double)(args->k + lines);
+    double k = (double)work->first.k, other_values = (double)other_lines * (k + (double)lines);
+    return work->partials ||
+           (!work->ends.axis && (double)lines * k > 4 * other_values &&
+            operand.stride * pumice_type_bytes(operand.type) % HOPPER_SWIZZLE_BYTES == 0);
 }
 
 static pumice_status map_operands(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -175,8 +179,8 @@ static pumice_status map_operands(const struct gemm_call *call, struct hopper_ti
         plan_loads(args->a, MIN(tiling.tile_m, args->m), tiling.cluster_n, tiling.cluster_m);
     struct hopper_loads b = plan_loads(args->b, MIN(tiling.tile_n, args->n), tiling.cluster_m, 1);
     a.batched = work->a_step != 0, b.batched = work->b_step != 0;
-    a.evicts_first = work->partials || (!work->ends.axis && dominates(args, args->m, args->n));
-    b.evicts_first = work->partials || (!work->ends.axis && dominates(args, args->n, args->m));
+    a.evicts_first = only_streams(work, args->a, args->m, args->n);
+    b.evicts_first = only_streams(work, args->b, args->n, args->m);
     launch->a_loads = a, launch->b_loads = b;
     launch->stage_bytes =
         HOPPER_SWIZZLE_BYTES *
