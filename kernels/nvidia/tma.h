@@ -21,46 +21,42 @@ struct tma_box {
 
 #define TMA_OPERANDS(box) "l"((box).map), "r"((box).column), "r"((box).row), "r"((box).layer)
 
-/* How a box is loaded. Which fields count must be known to the compiler, or it tests them each
- * time. */
+/* The whole warp calls what follows, and this elects the thread that acts for it. A branch in C
+ * would cost more than the instruction. */
+#define TMA_ELECT ".reg .pred me; elect.sync _|me, 0xffffffff;"
+
 struct tma_manner {
-    bool multicasts, has_policy; /* even the policy evict_normal slows some loads */
-    uint16_t blocks;             /* a bit for each block of the cluster that gets the box */
-    uint64_t policy;
+    bool multicasts;
+    bool evicts_first; /* from the L2 cache; even the hint evict_normal would slow some loads */
+    uint16_t blocks;   /* a bit for each block of the cluster that gets a multicast box */
 };
 
-/* The policy that makes a box the first thing that the L2 cache gives up. */
-PUMICE_INLINE uint64_t evict_first_policy(void)
-{
-    uint64_t policy;
-    __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    return policy;
-}
-
-#define TMA_LOAD(suffixes, extras)                                                             \
-    __asm__ volatile(                                                                          \
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffixes \
-        " [%0], [%1, {%2, %3, %4}], [%5]" extras ";" ::"r"(to),                                \
-        TMA_OPERANDS(box), "r"(barrier), "h"(manner.blocks), "l"(manner.policy)                \
-        : "memory")
+/* clang-format off */
+#define TMA_LOAD(number, suffixes, extras)                                                     \
+    "setp.eq.and.u32 go, %7, " #number ", me;"                                                 \
+    "@go cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" suffixes \
+    " [%0], [%1, {%2, %3, %4}], [%5]" extras ";"
 
 /* Loads the box, and counts its bytes on the mbarrier. */
 PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier,
                             struct tma_manner manner)
 {
-    if (manner.multicasts && manner.has_policy)
-        TMA_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
-    else if (manner.multicasts)
-        TMA_LOAD(".multicast::cluster", ", %6");
-    else if (manner.has_policy)
-        TMA_LOAD(".L2::cache_hint", ", %7");
-    else
-        TMA_LOAD("", "");
+    uint64_t evict_first;
+    __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(evict_first));
+    __asm__ volatile("{ .reg .pred go;" TMA_ELECT
+                     TMA_LOAD(0, "", "")
+                     TMA_LOAD(1, ".multicast::cluster", ", %6")
+                     TMA_LOAD(2, ".L2::cache_hint", ", %8")
+                     TMA_LOAD(3, ".multicast::cluster.L2::cache_hint", ", %6, %8") "}"
+                     :: "r"(to), TMA_OPERANDS(box), "r"(barrier), "h"(manner.blocks),
+                        "r"(manner.multicasts + 2 * manner.evicts_first), "l"(evict_first)
+                     : "memory");
 }
+/* clang-format on */
 
 PUMICE_INLINE void tma_prefetch_map(uint64_t map)
 {
-    __asm__ volatile("prefetch.tensormap [%0];" ::"l"(map));
+    __asm__ volatile("{" TMA_ELECT "@me prefetch.tensormap [%0]; }" ::"l"(map));
 }
 
 /* Lets a TMA store see what this thread has written to shared memory. */
@@ -69,20 +65,14 @@ PUMICE_INLINE void tma_store_fence(void)
     __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* For a map that has windows. */
+/* Starts a store, as a group of its own. The map has windows. */
 PUMICE_INLINE void tma_store(struct tma_box box, int window, uint32_t from)
 {
     __asm__ volatile(
-        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %5, %3}], [%4];" ::
-            TMA_OPERANDS(box),
+        "{" TMA_ELECT "@me cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+        " [%0, {%1, %2, %5, %3}], [%4]; @me cp.async.bulk.commit_group; }" ::TMA_OPERANDS(box),
         "r"(from), "r"(window)
         : "memory");
-}
-
-/* Makes a group of the thread's stores since the last group. It may be empty. */
-PUMICE_INLINE void tma_store_commit(void)
-{
-    __asm__ volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 /* Waits until all but the latest `pending` groups have read their shared memory. */

@@ -45,7 +45,7 @@ PUMICE_INLINE uint32_t shared_address(PUMICE_IN_SHARED void *pointer)
 }
 
 /* True in one thread of the warp. Unlike a test of the lane, it tells the assembler that there is
- * only one; otherwise each TMA copy becomes a loop over threads, and the copies fall behind. */
+ * only one, so that what follows needs no loop over threads. */
 PUMICE_INLINE bool elect_one(void)
 {
     uint32_t elected;

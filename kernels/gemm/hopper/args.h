@@ -65,7 +65,8 @@ struct hopper_short_order {
  * lies together, after the maps, and flags are words, which are the quicker to read. */
 typedef struct {
     struct tensor_map a_map, b_map, c_map;
-    uint32_t jobs;
+    uint32_t jobs, clusters;
+    struct divisor cluster_blocks;
     struct hopper_short_order short_order; /* or zeros */
     int32_t k, split_depth;
     uint32_t tile_m, tile_n;

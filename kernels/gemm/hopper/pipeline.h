@@ -30,6 +30,27 @@ enum {
 /* The block's named barriers. A team's is FIRST_TEAM plus the number of its first warp. */
 enum { SET_UP, CONSUMERS, FIRST_TEAM };
 
+enum role { PRODUCER, CONSUMER, IDLE };
+
+/* Every warp calls this once, before it uses an mbarrier. The consumers set those up, and so need
+ * wait only for each other. The rest have no more part in cluster split-K than to arrive at its
+ * barrier. */
+PUMICE_INLINE void await_barriers(const hopper_args *args, enum role role)
+{
+    uint32_t consumers = 32 * args->consumer_warps, producers = 2 * 32;
+    if (__builtin_expect(args->multicast > 1, false)) {
+        cluster_barrier();
+    } else if (role == CONSUMER) {
+        named_barrier_arrive(SET_UP, producers + consumers);
+        named_barrier(CONSUMERS, consumers);
+    } else {
+        if (role == PRODUCER)
+            named_barrier(SET_UP, producers + consumers);
+        if (__builtin_expect(args->cluster_split_k, false))
+            cluster_arrive();
+    }
+}
+
 /* A position in the pipeline. */
 struct pipeline {
     uint32_t start; /* of stage 0, aligned to the swizzle's 1,024 bytes */
@@ -88,9 +109,10 @@ PUMICE_INLINE bool is_empty(const struct schedule *schedule)
     return ENDS && schedule->last_k <= schedule->first_k;
 }
 
-PUMICE_INLINE struct schedule schedule_start(void)
+PUMICE_INLINE struct schedule schedule_start(const hopper_args *args)
 {
-    return (struct schedule){.index = (uint32_t)__nvvm_read_ptx_sreg_clusterid_x()};
+    return (struct schedule){
+        .index = quotient((uint32_t)__nvvm_read_ptx_sreg_ctaid_x(), args->cluster_blocks)};
 }
 
 /* Walks on through the ends to the item that has the tile. An item's columns are shared evenly by
@@ -114,7 +136,7 @@ PUMICE_INLINE bool find_ragged_tile(const hopper_args *args, struct schedule *sc
     uint32_t in_item = schedule->index - schedule->tiles_before;
     struct tile tile = args->across_first ? (struct tile){in_item / across, in_item % across}
                                           : tile_at(in_item, work->tile_rows, across);
-    schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
+    schedule->index += args->clusters;
     schedule->width =
         (int)(has_block_scales(&work->first) ? args->tile_n
                                              : ((size - 1) / across | (WIDTH_STEP - 1)) + 1);
@@ -151,7 +173,7 @@ PUMICE_INLINE bool schedule_next(const hopper_args *args, struct schedule *sched
     uint32_t job = schedule->index;
     if (job >= args->jobs)
         return false;
-    schedule->index += (uint32_t)__nvvm_read_ptx_sreg_nclusterid_x();
+    schedule->index += args->clusters;
     struct tile tile = tile_of_job(args, job, schedule), own = tile_in_cluster(args);
     if (args->across_first)
         tile = (struct tile){tile.column, tile.row};

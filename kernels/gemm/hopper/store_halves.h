@@ -82,11 +82,8 @@ PUMICE_INLINE void store_box(const hopper_args *args, struct rounded_box box, bo
                          args->work.c_step ? place->item : 0};
     tma_store_fence();
     named_barrier(staging->barrier, 32 * staging->warps);
-    if (!staging->member && elect_one()) {
+    if (!staging->member)
         tma_store(to, swapped ? end : end >> 3, from);
-        tma_store_commit();
-    }
-    warp_barrier();
     place->column += HOPPER_BOX, place->columns -= HOPPER_BOX;
 }
 

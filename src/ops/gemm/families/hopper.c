@@ -314,6 +314,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     int64_t clusters = work->ends.axis == RAGGED_N
                            ? MIN(launch.jobs, tiling.resident)
                            : divide_up(launch.jobs, divide_up(launch.jobs, tiling.resident));
+    launch.clusters = (uint32_t)clusters, launch.cluster_blocks = divisor_of(cluster);
     return gemm_launch(
         call->queue, kernel,
         (struct launch){.blocks = (uint64_t)clusters * cluster,
