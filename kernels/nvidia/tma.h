@@ -29,7 +29,15 @@ struct tma_manner {
     bool multicasts;
     bool evicts_first; /* from the L2 cache; even the hint evict_normal would slow some loads */
     uint16_t blocks;   /* a bit for each block of the cluster that gets a multicast box */
+    uint64_t policy;
 };
+
+PUMICE_INLINE struct tma_manner tma_manner_of(bool multicasts, uint32_t blocks, bool evicts_first)
+{
+    struct tma_manner manner = {multicasts, evicts_first, (uint16_t)blocks};
+    __asm__ volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(manner.policy));
+    return manner;
+}
 
 /* clang-format off */
 #define TMA_LOAD(number, suffixes, extras)                                                     \
@@ -41,15 +49,13 @@ struct tma_manner {
 PUMICE_INLINE void tma_load(uint32_t to, struct tma_box box, uint32_t barrier,
                             struct tma_manner manner)
 {
-    uint64_t evict_first;
-    __asm__("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(evict_first));
     __asm__ volatile("{ .reg .pred go;" TMA_ELECT
                      TMA_LOAD(0, "", "")
                      TMA_LOAD(1, ".multicast::cluster", ", %6")
                      TMA_LOAD(2, ".L2::cache_hint", ", %8")
                      TMA_LOAD(3, ".multicast::cluster.L2::cache_hint", ", %6, %8") "}"
                      :: "r"(to), TMA_OPERANDS(box), "r"(barrier), "h"(manner.blocks),
-                        "r"(manner.multicasts + 2 * manner.evicts_first), "l"(evict_first)
+                        "r"(manner.multicasts + 2 * manner.evicts_first), "l"(manner.policy)
                      : "memory");
 }
 /* clang-format on */

@@ -85,6 +85,8 @@ PUMICE_KERNEL(gemm, hopper_args, args)
                 check_ends(args);
         }
         warp_barrier();
+        if (!TALL && !ENDS && args->cluster_split_k)
+            cluster_arrive(); /* for reduce_in_cluster() */
     } else {
         set_up_barriers(args, pipeline, warp - HOPPER_GROUP_WARPS);
         await_barriers(args, CONSUMER);

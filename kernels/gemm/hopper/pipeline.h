@@ -33,8 +33,7 @@ enum { SET_UP, CONSUMERS, FIRST_TEAM };
 enum role { PRODUCER, CONSUMER, IDLE };
 
 /* Every warp calls this once, before it uses an mbarrier. The consumers set those up, and so need
- * wait only for each other. The rest have no more part in cluster split-K than to arrive at its
- * barrier. */
+ * wait only for each other. */
 PUMICE_INLINE void await_barriers(const hopper_args *args, enum role role)
 {
     uint32_t consumers = 32 * args->consumer_warps, producers = 2 * 32;
@@ -43,11 +42,8 @@ PUMICE_INLINE void await_barriers(const hopper_args *args, enum role role)
     } else if (role == CONSUMER) {
         named_barrier_arrive(SET_UP, producers + consumers);
         named_barrier(CONSUMERS, consumers);
-    } else {
-        if (role == PRODUCER)
-            named_barrier(SET_UP, producers + consumers);
-        if (__builtin_expect(args->cluster_split_k, false))
-            cluster_arrive();
+    } else if (role == PRODUCER) {
+        named_barrier(SET_UP, producers + consumers);
     }
 }
 

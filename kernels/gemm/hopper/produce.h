@@ -32,7 +32,7 @@ PUMICE_INLINE struct loader loader_of(const hopper_args *args, bool is_a)
                            loads,
                            is_a ? own.column : own.row,
                            is_a ? 0 : args->tile_m,
-                           {loads.sharers > 1, loads.evicts_first, (uint16_t)blocks},
+                           tma_manner_of(loads.sharers > 1, blocks, loads.evicts_first),
                            is_a,
                            is_a ? A_K_MAJOR : B_K_MAJOR};
 }
