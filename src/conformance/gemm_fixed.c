@@ -62,7 +62,8 @@ static const struct fixed_case {
     {"fma", 4, 19, 70, 72, 1, 2},
     {"mfma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true}, /* large enough to be repacked */
     {"wmma-32x128", 1, 256, 256, 3, 1, 2, .unaligned = true},
-    {"hopper", 4, 200, 264, 520, 1, 2}, /* several tiles for each block, mostly by multicast */
+    {"hopper", 4, 200, 264, 520, 1, 2}, /* several tiles for each block */
+    {"hopper", 1, 264, 392, 776, 1, 2}, /* and a backlog at the slower pace */
     {"hopper", 1, 200, 264, 528, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_LINES},
     {"hopper", 1, 200, 264, 528, 1, 2, .types = EACH_EIGHT_BIT, .scaling = BY_BLOCKS},
     {"hopper", 4, 700, 264, 272, 1, 2, .kind = DIVIDED, .count = 5},
@@ -72,8 +73,8 @@ static const struct fixed_case {
     {"hopper", 1, 200, 72, 1152, 3, 2},
     {"hopper", 1, 72, 72, 192, 3, 64},
     {"hopper", 1, 72, 72, 512, 8, 64},
-    {"hopper-64x64", 4, 256, 256, 1024, 1, 2, "multicast clusters"},
-    {"hopper-swapped-64x64", 4, 256, 256, 1024, 1, 2, "multicast clusters"},
+    {"hopper-64x64", 8, 512, 512, 256, 1, 2, "multicast clusters"},
+    {"hopper-swapped-64x64", 8, 512, 512, 256, 1, 2, "multicast clusters"},
     {"hopper-64x64", 1, 72, 72, 192, 3, 64, "cluster split-K"},
     {"hopper-swapped-64x64", 1, 72, 72, 512, 8, 64, "cluster split-K"},
 };

@@ -108,9 +108,16 @@ PUMICE_INLINE void produce(const hopper_args *args, struct pipeline pipeline, bo
     if (!has_tiles)
         return;
     pdl_wait();
-    do
-        load_tile(args, &loader, &pipeline, &schedule);
-    while (schedule_next(args, &schedule));
+    struct loader plain = loader;
+    plain.manner = (struct tma_manner){0};
+    do {
+        /* A small tile goes at the pace of the loop over boxes, so that has a copy with no tests.
+         */
+        if (!(A_K_MAJOR && B_K_MAJOR) && !loader.manner.multicasts && !loader.manner.evicts_first)
+            load_tile(args, &plain, &pipeline, &schedule);
+        else
+            load_tile(args, &loader, &pipeline, &schedule);
+    } while (schedule_next(args, &schedule));
     pdl_launch_dependents();
     if (is_a && args->multicast > 1)
         await_releases(args, pipeline);

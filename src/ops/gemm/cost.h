@@ -27,16 +27,17 @@ struct gemm_rates {
     double unaligned_store_ns; /* for each value of an unaligned C */
 
     /* Hopper's kernel, whose tiles vary. The first seven are for each k, in halves. */
-    double wgmma_ns;                           /* for each 1,024 values of a tile */
-    double wgmma_extra_columns;                /* that reading A costs as much as */
-    double wgmma_least_ns, wgmma_column_ns;    /* for a tile too small to keep the cores busy */
-    double promotion_ns, promotion_column_ns;  /* the same for fp8 */
-    double widening_ns, widening_start_ns;     /* and for 64 rows of 8-bit weights */
-    double intake_rate, tma_rate;              /* into an SM, and out of the cache */
-    double tma_drag, split_traffic, rereading; /* see cost_of() in hopper_tiling.c */
-    double multicast_ns, multicast_factor;     /* to start such a cluster, and to keep it in step */
-    double wgmma_tile_ns, wgmma_value_ns;      /* to store a tile */
-    double swapped_value_ns, swapped_slow_ns, swapped_slow_value_ns;
+    double wgmma_ns;                             /* for each 1,024 values of a tile */
+    double wgmma_extra_columns;                  /* that reading A costs as much as */
+    double wgmma_least_ns, wgmma_column_ns;      /* for a tile too small to keep the cores busy */
+    double promotion_ns, promotion_column_ns;    /* the same for fp8 */
+    double widening_ns, widening_start_ns;       /* and for 64 rows of 8-bit weights */
+    double intake_rate, tma_rate;                /* into an SM, and out of the cache */
+    double tma_drag, cluster_traffic, rereading; /* see cost_of() in hopper_tiling.c */
+    double multicast_ns, multicast_factor; /* to start such a cluster, and to keep it in step */
+    double wgmma_tile_ns, wgmma_value_ns;  /* to store a tile */
+    double burst_factor, backlog_factor;   /* and if another follows it */
+    double swapped_slow_ns, swapped_slow_value_ns;
 };
 
 extern const struct gemm_rates gemm_rates;

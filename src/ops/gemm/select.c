@@ -16,6 +16,7 @@ enum {
     SPLIT_UNIT = 64, /* a part of k is a multiple of every kernel's slice */
     SHALLOWEST_SPLIT = 128,
     MOST_SPLITS = 1024,
+    SPLIT_CHOICES = 8,       /* that are weighed for each kernel */
     MOST_PARTIALS = 1 << 26, /* values; kernels index them in 32 bits */
     REFUSAL_BYTES = 128,
 };
@@ -138,7 +139,7 @@ static int add_candidates(struct gemm_call *call, const struct gemm_shape *shape
     int64_t tiles = MAX(gemm_tiles(call), 1);
     int64_t places = (int64_t)call->queue->device->chip->compute_units * kernel->family->resident;
     struct gemm_rates rates = gemm_rates_of(call->queue->device);
-    const int64_t wanted[] = {1, 2, 3, 4, 6, 8, places / tiles / 2, places / tiles};
+    const int64_t wanted[SPLIT_CHOICES] = {1, 2, 3, 4, 6, 8, places / tiles / 2, places / tiles};
     int count = 0;
     for (int i = 0; i < COUNT_OF(wanted); i++) {
         if (i > 0 && (wanted[i] * tiles > 2 * places || wanted[i] * SHALLOWEST_SPLIT > shape->k))
@@ -185,7 +186,8 @@ static int list_candidates(const struct gemm_call *call, const char *arithmetic,
     struct gemm_call trial = *call;
     int count = 0;
     for (int i = 0; (trial.kernel = kernel_present(gemm_kernels(), call->queue->device, i)); i++)
-        if (!refusal(&trial) && has_arithmetic(trial.kernel, arithmetic))
+        if (!refusal(&trial) && has_arithmetic(trial.kernel, arithmetic) &&
+            count + SPLIT_CHOICES <= MOST_CANDIDATES)
             count += add_candidates(&trial, &shape, choices + count);
     qsort(choices, (size_t)count, sizeof *choices, by_cost);
     return drop_repeats(choices, count);

@@ -260,8 +260,7 @@ static void plan_order(struct hopper_tiling tiling, hopper_args *launch)
 }
 
 /* A block with only one tile loads nothing while it stores, so its stages may cover the staging.
- * Where it has more, a long lead would hold up the loads of the next. The backlog is spread over
- * the stages before the consumers part. */
+ * Where it has more, a long lead would hold up the loads of the next. */
 static void plan_stages(struct hopper_tiling tiling, hopper_args *launch)
 {
     bool one_tile = launch->jobs <= tiling.resident && !launch->work.ends.axis;
@@ -276,8 +275,6 @@ static void plan_stages(struct hopper_tiling tiling, hopper_args *launch)
         return;
     launch->stores_from_stages = launch->stages * launch->stage_bytes > beside_staging;
     launch->lead = (int32_t)MIN(one_tile ? 4 : 3, room - 1);
-    if (launch->stores_halves && launch->c_aligned)
-        launch->pace = steps >= 12 ? 2 : steps >= 8;
 }
 
 static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_tiling tiling,
@@ -309,6 +306,7 @@ static pumice_status launch_tiles(const struct gemm_call *call, struct hopper_ti
     work->tiles = (uint32_t)MIN(work->count * tiling.rows * tiling.columns, INT32_MAX);
     plan_order(tiling, &launch);
     plan_stages(tiling, &launch);
+    launch.pace = launch.stores_halves && launch.c_aligned ? backlog_pace(call, tiling) : 0;
     uint32_t cluster = tiling.cluster_split_k ? work->splits : launch.multicast;
     /* The waves are made even, unless only the device knows how many jobs there are. */
     int64_t clusters = work->ends.axis == RAGGED_N

@@ -82,6 +82,11 @@ static struct hopper_tiling fit(const struct gemm_call *call, int cluster_m, int
 
 /* ---- Costs ---- */
 
+static bool is_clustered(struct hopper_tiling tiling)
+{
+    return tiling.cluster_m * tiling.cluster_n > 1 || tiling.cluster_split_k;
+}
+
 /* The bytes that a block takes in for each k, of an operand with `lines`, cut into tiles. */
 static double bytes_of_lines(struct cost_query query, struct gemm_operand operand, int64_t lines,
                              int tile)
@@ -93,19 +98,23 @@ static double bytes_of_lines(struct cost_query query, struct gemm_operand operan
            (copied ? 1 : straddling_factor(query, is_k_major(operand) ? query.shape->k : lines));
 }
 
-/* The time to store a tile's values. Swapped, only an aligned C has a quick way. */
-static double store_ns(struct cost_query query, struct hopper_tiling tiling, double values)
+/* The time to store the values of so many tiles, one after another. All but the last hold up the
+ * next tile's loads, though less so from a backlog. Swapped, only an aligned C has a quick way. */
+static double stores_ns(struct cost_query query, struct hopper_tiling tiling, double values,
+                        int64_t tiles)
 {
     const struct gemm_rates *rates = query.rates;
     uint32_t splits = query.call->work.splits;
-    bool is_slow = tiling.swapped && (!query.shape->aligned || query.shape->wide ||
-                                      (splits > 1 && !tiling.cluster_split_k));
-    double value_ns =
-        rates->wgmma_value_ns + (query.shape->aligned ? 0 : rates->unaligned_store_ns);
-    if (tiling.swapped)
-        value_ns = is_slow ? rates->swapped_slow_value_ns : rates->swapped_value_ns;
+    bool is_quick =
+        query.shape->aligned && !query.shape->wide && (splits == 1 || tiling.cluster_split_k);
     values *= output_bytes(query) / 2.0 / (tiling.cluster_split_k ? splits : 1);
-    return rates->wgmma_tile_ns + (is_slow ? rates->swapped_slow_ns : 0) + values * value_ns;
+    double ns =
+        values * (rates->wgmma_value_ns + (query.shape->aligned ? 0 : rates->unaligned_store_ns));
+    if (tiling.swapped && !is_quick)
+        ns = rates->swapped_slow_ns + values * rates->swapped_slow_value_ns;
+    double share =
+        is_quick && backlog_pace(query.call, tiling) ? rates->backlog_factor : rates->burst_factor;
+    return ns + (double)(tiles - 1) * (rates->wgmma_tile_ns + share * ns);
 }
 
 /* What adds up the splits, and what comes before the kernel. */
@@ -164,21 +173,15 @@ static double cores_ns(struct cost_query query, struct hopper_tiling tiling, dou
            (tiling.cluster_m * tiling.cluster_n > 1 ? rates->multicast_factor : 1);
 }
 
-/* The bytes that a cluster takes out of the L2 cache for each k. Blocks that are in no cluster
- * share the loads of one operand in pairs, for the few waves that they keep in step. */
-static double traffic_of(struct cost_query query, struct hopper_tiling tiling, struct jobs jobs,
-                         double a_bytes, double b_bytes)
+/* The bytes that a cluster takes out of the L2 cache for each k. Blocks that are in no cluster find
+ * some of their loads merged with their neighbours', so a cluster's bytes count for more. */
+static double traffic_of(struct cost_query query, struct hopper_tiling tiling, double a_bytes,
+                         double b_bytes)
 {
-    enum { WAVES_IN_STEP = 6 };
-    int multicast = tiling.cluster_m * tiling.cluster_n;
-    if (tiling.cluster_split_k)
-        return query.call->work.splits * (a_bytes + b_bytes) * query.rates->split_traffic;
-    if (multicast > 1)
-        return tiling.cluster_m * a_bytes + tiling.cluster_n * b_bytes;
-    if ((tiling.across_first ? tiling.columns : tiling.rows) < 2 ||
-        jobs.count > WAVES_IN_STEP * tiling.resident)
+    if (!is_clustered(tiling))
         return a_bytes + b_bytes;
-    return tiling.across_first ? a_bytes / 2 + b_bytes : a_bytes + b_bytes / 2;
+    return (tiling.cluster_m * a_bytes + tiling.cluster_n * b_bytes) *
+           (tiling.cluster_split_k ? query.call->work.splits : 1) * query.rates->cluster_traffic;
 }
 
 /* Clusters that need the same part of the larger operand do not share their loads as neighbouring
@@ -188,8 +191,7 @@ static double reread_bytes(struct cost_query query, struct hopper_tiling tiling)
     const gemm_args *args = &query.call->work.first;
     bool is_a = tiling.n < tiling.m;
     double sharers = (double)MAX(is_a ? tiling.columns : tiling.rows, 1);
-    if (query.call->work.ends.axis ||
-        (tiling.cluster_m * tiling.cluster_n == 1 && !tiling.cluster_split_k))
+    if (query.call->work.ends.axis || !is_clustered(tiling))
         return 0;
     return query.rates->rereading * (1 - 1 / sharers) * (double)MAX(tiling.m, tiling.n) *
            (double)args->k * (double)query.shape->count *
@@ -211,16 +213,16 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
     struct jobs jobs = jobs_of(query, tiling);
     double product_ns = cores_ns(query, tiling, jobs.width);
     double intake_ns = (a_bytes + b_bytes) / rates->intake_rate;
-    double cache_ns = traffic_of(query, tiling, jobs, a_bytes, b_bytes) /
+    double cache_ns = traffic_of(query, tiling, a_bytes, b_bytes) /
                       (rates->tma_rate * query.call->queue->device->chip->compute_units);
     double depth =
         (double)round_up(work->ends.axis ? query.shape->k : work->split_depth, HOPPER_BOX);
     double values = (double)round_up(MIN(tiling.m, tiling.tile_m), HOPPER_WARP_ROWS) * jobs.width;
-    double end_ns = store_ns(query, tiling, values);
+    int64_t waves = MAX(divide_up(jobs.count, tiling.resident), 1);
 
     double k_ns =
-        overlapped(product_ns, intake_ns, (double)MIN(jobs.count, tiling.resident) * cache_ns);
-    double ns = (double)divide_up(jobs.count, tiling.resident) * (end_ns + depth * k_ns) +
+        overlapped(product_ns, intake_ns, (double)divide_up(jobs.count, waves) * cache_ns);
+    double ns = (double)waves * depth * k_ns + stores_ns(query, tiling, values, waves) +
                 (double)jobs.count * depth * cache_ns * rates->tma_drag;
     return surroundings_ns(query, tiling, values) +
            overlapped(ns, memory_ns(query, least_bytes(query) + reread_bytes(query, tiling)), 0);
@@ -228,7 +230,7 @@ static double cost_of(struct cost_query query, struct hopper_tiling tiling)
 
 struct hopper_tiling hopper_tiling_of(const struct gemm_call *call)
 {
-    static const int clusters[][2] = {{2, 1}, {1, 2}, {4, 1}};
+    static const int clusters[][2] = {{2, 1}, {1, 2}, {4, 1}, {4, 2}};
     struct gemm_shape shape = gemm_shape_of(call);
     struct cost_query query = {call, &shape, &gemm_rates};
     const struct hopper_tiling alone = fit(call, 1, 1);

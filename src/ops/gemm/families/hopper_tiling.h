@@ -4,6 +4,7 @@
  * that the last tile of a row is as full as the others, and the last wave nearly so. */
 #pragma once
 
+#include "base/util.h"
 #include "kernels/gemm/hopper/args.h"
 #include "ops/gemm/gemm.h"
 
@@ -51,6 +52,17 @@ static inline bool promotes_by_column(const struct gemm_call *call)
 static inline bool widens(const gemm_args *args)
 {
     return is_half(args->a.type) != is_half(args->b.type);
+}
+
+/* The stages between two boxes of a backlog (see kernels/gemm/hopper/store_halves.h), or 0 for
+ * none. Its four boxes should be stored before the consumers part, near the tile's end. */
+static inline int backlog_pace(const struct gemm_call *call, struct hopper_tiling tiling)
+{
+    int64_t stages = divide_up(call->work.split_depth, HOPPER_BOX);
+    if (tiling.tile_m != HOPPER_UPPER_ROWS || !is_half(call->work.first.a.type) ||
+        widens(&call->work.first) || call->work.ends.axis)
+        return 0;
+    return stages >= 12 ? 2 : stages >= 8;
 }
 
 /* It depends only on the call's shape, kernel and splits. */
