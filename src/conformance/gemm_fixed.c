@@ -73,8 +73,10 @@ static const struct fixed_case {
     {"hopper", 1, 200, 72, 1152, 3, 2},
     {"hopper", 1, 72, 72, 192, 3, 64},
     {"hopper", 1, 72, 72, 512, 8, 64},
-    {"hopper-64x64", 8, 512, 512, 256, 1, 2, "multicast clusters"},
-    {"hopper-swapped-64x64", 8, 512, 512, 256, 1, 2, "multicast clusters"},
+    {"hopper-128x64", 4, 512, 512, 520, 1, 8, "multicast clusters"},
+    {"hopper-64x64", 1, 512, 512, 528, 1, 8, .types = EACH_EIGHT_BIT},
+    {"hopper-64x64", 4, 512, 512, 256, 1, 8, "multicast clusters"},
+    {"hopper-swapped-64x64", 4, 512, 512, 256, 1, 8, "multicast clusters"},
     {"hopper-64x64", 1, 72, 72, 192, 3, 64, "cluster split-K"},
     {"hopper-swapped-64x64", 1, 72, 72, 512, 8, 64, "cluster split-K"},
 };
