@@ -31,7 +31,7 @@ define build
 	MAKEFLAGS=--no-print-directory cmake --build $1 -j $(JOBS) $4
 endef
 
-.PHONY: all run install wheel with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-aarch64 test-real bench docs lint format clean
+.PHONY: all run install wheel with-tests with-frameworks downloads test test-amd test-python test-torchrec test-sanitizers test-address test-thread test-aarch64 test-real bench docs lint format clean
 
 # Every target, or those in PUMICE_TARGETS.
 all:
@@ -91,10 +91,15 @@ build/torchrec/%: tests/torchrec/requirements.txt $(FRAMEWORKS)/pytest
 # Enough targets for the tests that pose as GPUs. Fibers and ThreadSanitizer do not mix.
 SANITIZED = -DPUMICE_TESTS=ON -DPUMICE_PYTHON=$$(scripts/find-python) \
 	-DCMAKE_C_COMPILER=$$(scripts/find-llvm clang) -DPUMICE_BUNDLES=$(CURDIR)/build/kernels
-test-sanitizers: with-tests
+test-sanitizers: test-address test-thread
+
+test-address: with-tests
 	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/address,cpu sm_90a gfx942,$(SANITIZED) '-DPUMICE_SANITIZE=address$(COMMA)undefined')
 	$(CTEST) build/address
+
+test-thread: with-tests
+	@scripts/install-packages build $(PARTS) kernels tests sanitizers
 	$(call build,build/thread,$(PUMICE_TARGETS),$(SANITIZED) -DPUMICE_SANITIZE=thread,--target c_tests)
 	PUMICE_DEVICE=cpu TSAN_OPTIONS=die_after_fork=0 $(CTEST) build/thread -E 'python|kernels'
 
