@@ -22,6 +22,7 @@ struct load {
     double strips_each; /* for each group that the GPU runs at once */
     int64_t resident;   /* blocks */
     bool is_even;       /* the bags divide the indices, so the tables are most likely alike */
+    bool is_ragged;     /* the batch does not, as it would if each table's bags had one length */
 };
 
 /* Weighing costs each block a microsecond, and gains nothing where tiles are already the smallest.
@@ -35,7 +36,7 @@ static bool is_worth_weighing(const struct pooling_work *work, struct load load)
 /* A block balances its waves the better, the more strips each group gets. But unless tables are
  * weighed, one's bags may be ten times as long as the average, and its blocks must not outlast the
  * rest of the launch. Bags of one entry go eight to a round, and so want full tiles. */
-static int64_t strips_of_tile(struct load load, bool weighs)
+static int64_t strips_of_tile(const struct pooling_work *work, struct load load, bool weighs)
 {
     if (load.length <= 1)
         return GROUPS * within(load.strips_each, GROUP_LANES / 2, GROUP_LANES);
@@ -44,9 +45,10 @@ static int64_t strips_of_tile(struct load load, bool weighs)
         return INT64_C(2) * GROUPS;
     if (load.is_even)
         return GROUPS * within(MIN(load.strips_each / 3.5, 96 / load.length), 1, GROUP_LANES);
-    double blocks_in_turn = weighs ? 4 : 7;
-    return GROUPS *
-           within(MIN(load.strips_each / blocks_in_turn, 128 / load.length), 1, GROUP_LANES);
+    double blocks_in_turn = weighs ? 4 : 7, strips = load.strips_each / blocks_in_turn;
+    if (load.is_ragged && work->tables > MOST_WEIGHED_TABLES && load.strips_each >= 1)
+        strips = MAX(strips, load.strips_each < 8 ? 3 : 4); /* so many tables even out */
+    return GROUPS * within(MIN(strips, 128 / load.length), 1, GROUP_LANES);
 }
 
 /* A block spends more on each row than a group does, and microseconds on each bag. So the longer
@@ -96,16 +98,16 @@ static bool is_better_direct(const struct pooling_work *work, struct load load)
            load.length <= 24 + 32 * load.strips_each;
 }
 
-/* If each table has bags of one length, the batch divides the indices. Otherwise some bags are
- * likely to be long, and more of them count as such, since direct.c is slower on any one bag. */
+/* Some ragged bags are likely to be long, and more of them count as such, since direct.c is slower
+ * on any one bag. */
 static struct division divide_directly(const struct bags *bags, const struct pooling_work *work,
                                        struct load load)
 {
-    bool seems_fixed = bags->index_count % work->most_bags == 0;
     int64_t least = least_long_length(load);
-    least = seems_fixed ? least : MAX(least * 7 / 10, (int64_t)(2 * load.length));
+    if (load.is_ragged)
+        least = MAX(least * 7 / 10, (int64_t)(2 * load.length));
     return (struct division){GROUPS, .long_bags = divide_long_bags(bags, work, load, least),
-                             .scans_last = seems_fixed, .is_direct = true};
+                             .scans_last = !load.is_ragged, .is_direct = true};
 }
 
 struct division divide_pooling(const struct bags *bags, const struct pooling_work *work,
@@ -116,12 +118,13 @@ struct division divide_pooling(const struct bags *bags, const struct pooling_wor
             GROUPS, GROUP_LANES * MAX(1, GROUPS / work->least_strips), {UINT32_MAX}};
     struct load load = {(double)bags->index_count / (double)bags->bag_count,
                         work->strips / (double)(resident * GROUPS), resident,
-                        bags->index_count % bags->bag_count == 0};
+                        bags->index_count % bags->bag_count == 0,
+                        bags->index_count % work->most_bags != 0};
     if (is_better_direct(work, load))
         return divide_directly(bags, work, load);
     bool weighs = is_worth_weighing(work, load);
     return (struct division){
-        strips_of_tile(load, weighs),
+        strips_of_tile(work, load, weighs),
         .long_bags = divide_long_bags(bags, work, load, least_long_length(load)),
         .weighs_tables = weighs, .scans_last = load.is_even && !expects_long_bags(load)};
 }
