@@ -199,10 +199,11 @@ PUMICE_INLINE void prefetch_row(uint32_t number, pumice_optimizer optimizer, pum
         prefetch_line((uintptr_t)staged_runs[number].destination + (uint64_t)column * bytes);
 }
 
-/* An optimizer's state takes their registers. Vega has 128 for each of two waves on a SIMD. */
+/* An optimizer's state takes their registers. Vega has 128 for each of two waves on a SIMD, and
+ * NVIDIA 64 for each of the most blocks that an SM can hold. */
 PUMICE_INLINE int terms_in_flight(pumice_optimizer optimizer)
 {
-    return element_slots(optimizer) && LEAST_LANES == 64 ? 1 : TERMS_IN_FLIGHT;
+    return element_slots(optimizer) >= (LEAST_LANES == 64 ? 1 : 2) ? 1 : TERMS_IN_FLIGHT;
 }
 
 /* Most rows have one term, which is worth a path of its own. The whole wave must call it. */
