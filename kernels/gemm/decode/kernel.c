@@ -47,6 +47,21 @@ PUMICE_INLINE pumice_u32x4 load_chunk(bool wanted, const element *from)
     return wanted ? pumice_load_bits(from, 16) : 0;
 }
 
+/* The caches give these up first, and so keep what the program will use again. */
+PUMICE_INLINE pumice_u32x4 load_weights(bool wanted, const element *from)
+{
+#if defined(__NVPTX__)
+    uint32_t x = 0, y = 0, z = 0, w = 0;
+    __asm__ volatile("{ .reg .pred go; setp.ne.b32 go, %4, 0;"
+                     "@go ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+                     : "+r"(x), "+r"(y), "+r"(z), "+r"(w)
+                     : "r"((int)wanted), "l"(from));
+    return (pumice_u32x4){x, y, z, w};
+#else
+    return load_chunk(wanted, from);
+#endif
+}
+
 /* The chunks from `start` up to `end`. `shifts` is a constant. */
 PUMICE_INLINE void multiply_chunks(struct lines lines, int32_t start, int32_t end, bool shifts,
                                    float sums[4])
@@ -61,8 +76,8 @@ PUMICE_INLINE void multiply_chunks(struct lines lines, int32_t start, int32_t en
         struct lines from = {lines.token + first, lines.upper + first, lines.lower + first};
         FOR_EACH (i, STEPS) {
             bool exists = first + i * STEP < end;
-            steps[i].upper = load_chunk(exists, from.upper + i * STEP);
-            steps[i].lower = load_chunk(exists, from.lower + i * STEP);
+            steps[i].upper = load_weights(exists, from.upper + i * STEP);
+            steps[i].lower = load_weights(exists, from.lower + i * STEP);
             steps[i].token = load_chunk(exists, from.token + i * STEP);
             following[i] = load_chunk(exists && shifts, from.token + i * STEP + CHUNK);
         }

@@ -6,7 +6,7 @@
 enum {
     MOST_TOKENS = 256,
     MOST_USEFUL_WARPS = 16,
-    QUICKER_START_NS = 750, /* than that of the kernels with stages */
+    QUICKER_START_NS = 900, /* than that of the kernels with stages */
 };
 
 static const char *refusal(const struct gemm_call *call)
