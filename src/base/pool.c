@@ -14,9 +14,8 @@
 #include "base/util.h"
 
 /* How long an idle thread looks for news before it sleeps. It spans the gap between the calls of
- * a loop in Python, where waking a sleeper would cost more than a small job. A longer spin would
- * take cores from other libraries' threads. */
-enum { LINGER_NS = 300000 };
+ * a loop, where waking a sleeper would cost more than a small job. */
+enum { LINGER_NS = 100000 };
 
 struct job {
     pool_task *run;
