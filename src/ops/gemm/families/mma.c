@@ -71,7 +71,13 @@ static double cost(struct cost_query query)
         terms.k_ns += later_waits_ns(query.call);
     if (query.call->kernel->family == &dmma_family && query.shape->type == PUMICE_F32)
         terms.k_ns *= MAX(chip->f64_slowdown / 2.0, 1);
-    return (chip->emulated ? 100 : 1) * total_cost(query, terms);
+    double ns = total_cost(query, terms);
+    /* In a batch of halves, these times look better beside those of Hopper's kernel than they are.
+     */
+    if (is_half(query.shape->type) && query.shape->count > 1 &&
+        device_has(query.call->queue->device, FEATURE_WGMMA))
+        ns += 0.2 * (ns - query.rates->start_ns);
+    return (chip->emulated ? 100 : 1) * ns;
 }
 
 /* A run hides each tile's loads behind the stores of the one before. That pays where a tile has few

@@ -261,6 +261,9 @@ static double cost(struct cost_query query)
                                                    instructions * ISSUE_NS,
                    .bytes = least_bytes(query),
                });
+    /* The cost of Hopper's kernel is not too short where it reads the items in place. */
+    if (query.shape->aligned && is_half(query.shape->type) && device_has(device, FEATURE_WGMMA))
+        ns += 0.3 * (ns - query.rates->start_ns);
     return (device->chip->emulated ? 100 : 1) * ns;
 }
 
