@@ -6,10 +6,9 @@
 
 enum {
     DECODE_MOST_WARPS = 24, /* whose registers an SM has room for, in one block or several */
-    DECODE_WARPS_STEP =
-        4,              /* a block has a multiple of this many, and so a thread for each result */
-    DECODE_CHUNK = 8,   /* the halves in 16 bytes */
-    DECODE_ROUND = 128, /* the k whose loads a warp has on their way together */
+    DECODE_WARPS_STEP = 4,  /* the fewest that give a thread for each result */
+    DECODE_CHUNK = 8,       /* the halves in 16 bytes */
+    DECODE_ROUND = 128,     /* the k whose loads a warp has on their way together */
 };
 
 typedef struct {

@@ -2,9 +2,10 @@
  * B_TYPE).
  *
  * The kernel is persistent: there is a block for each SM, which works through tiles. Its warps are
- * specialised. In the first warpgroup two warps, the producers, keep a pipeline of stages full
- * with TMA loads of A and of B, running ahead into the next tile. Each other warpgroup is a
- * consumer, which multiplies 64 rows with the accumulators in its registers. Shared memory holds:
+ * specialised. In the first warpgroup two warps, the producers, keep a pipeline of stages full with
+ * TMA loads of A and of B, running ahead into the next tile (produce.h). Each other warpgroup is a
+ * consumer, which multiplies 64 rows with the accumulators in its registers (consume.h). Shared
+ * memory holds:
  *
  *     | stage 0           | stage 1 | ... | epilogue staging | mbarriers of each stage |
  *     | A lines | B lines |         |     | 4 KiB a warp     | full, empty             |
