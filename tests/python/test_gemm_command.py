@@ -1,7 +1,7 @@
-from pathlib import re
+import re
+from pathlib import Path
 
 import numpy as np
-import Path
 import pytest
 from support import need_kernels, pumice, read_safetensors, refusal, safetensors_bytes, save
 

@@ -64,6 +64,7 @@ PUMICE_INLINE void multiply_tile(const hopper_args *args, const struct schedule 
         if (!DEFERS || span.from < span.to)
             multiply_span(args, tile, span, &self->pipeline, self->warp, results->parts[0],
                           results->parts[1]);
+        // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): unless it DEFERS
         k = span.to, due += args->pace * STAGE_DEPTH;
         if (has_boxes(&self->backlog))
             store_deferred_box(args, &self->backlog, &self->staging);

@@ -150,6 +150,7 @@ PUMICE_INLINE struct tile tile_of_job(const hopper_args *args, uint32_t job,
                                       struct schedule *schedule)
 {
     schedule->split = args->cluster_split_k ? cluster_rank() : 0;
+    // NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): with ENDS
     struct divisor item = args->short_order.item_tiles, run = args->short_order.run_tiles;
     if (!ENDS && __builtin_expect(run.value != 0, true)) {
         schedule->item = (int)quotient(job, item);
