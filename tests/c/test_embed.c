@@ -461,7 +461,7 @@ static void tables_of_one_width_give_the_bits_and_reports_of_any_others(void **s
     for (int i = 0; i < COUNT_OF(rows); i++)
         rows[i] = weights[i % COUNT] = sinf((float)i);
     for (int i = 0; i < FAULTS * COUNT_OF(widths); i++) {
-        enum fault fault = i % FAULTS;
+        enum fault fault = (enum fault)(i % FAULTS);
         int64_t indices[COUNT], count = COUNT - i % 2;
         int64_t offsets[BAGS + 1] = {0, 1, 1, 3, 6, 10, 15, 85, 94, 127, 127, 400, 402, 410, count};
         for (int at = 0; at < COUNT; at++)

@@ -99,6 +99,7 @@ def contract_all(equation: str, arrays: list[Any], allow_tf32: bool, batch_invar
         return product(f"{terms[0]},->{result}", a, one, *options)
 
     sizes = sizes_of(terms, [array.shape for array in arrays])
+    terms = list(terms)  # torch.compile cannot change a list that str.split made
     if batch_invariant:  # every pair then looks as good as the first
         sizes = dict.fromkeys(sizes, 1)
     while len(arrays) > 2:
