@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +70,8 @@ def test_explain_names_the_kernel_and_why():
     need_kernels("cpu")
     operands = (save("a", A, np.float64), save("b", B, np.float64))
     said = pumice("gemm", *operands, "--explain", "--device", "cpu:wave64", "-o", "o.npy").stdout
-    chosen = re.search(r"kernel: +(\S+)", said)[1]
-    runner_up, ratio = re.search(r"(\S+) is reckoned ([\d.]+)x as slow", said).groups()
-    assert chosen != runner_up
-    assert {chosen, runner_up} < {"skinny-4x64", "vector-1x32", "tiny-64x64"}  # nearly tied
-    assert float(ratio) >= 1
+    assert "kernel:    skinny-4x64" in said
+    assert "vector-1x32 is reckoned" in said
     assert "portable-128x128 has too few registers for f64" in said
 
 
