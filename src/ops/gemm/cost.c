@@ -112,6 +112,11 @@ double repack_ns(struct cost_query query)
            operand_bytes(query) / (query.rates->repack_rate * units_of(query));
 }
 
+double tensor_core_ns(struct cost_query query, double ns)
+{
+    return (query.call->queue->device->chip->emulated ? 100 : 1) * ns;
+}
+
 double overlapped(double a, double b, double c)
 {
     return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));

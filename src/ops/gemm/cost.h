@@ -71,6 +71,9 @@ double memory_ns(struct cost_query query, double bytes);
 
 double repack_ns(struct cost_query query);
 
+/* The time of an mma.sync kernel that takes `ns` on a GPU. The CPU's model of one is far slower. */
+double tensor_core_ns(struct cost_query query, double ns);
+
 /* What multiplies the traffic for an operand whose stored rows have that many elements. */
 double straddling_factor(struct cost_query query, int64_t row_length);
 

@@ -57,7 +57,7 @@ static double cost(struct cost_query query)
                    .wait_ns = (double)divide_up(depth, DECODE_ROUND) * times->wait_ns,
                    .bytes = 1.1 * least_bytes(query),
                });
-    return (call->queue->device->chip->emulated ? 100 : 1) * (ns - QUICKER_START_NS);
+    return tensor_core_ns(query, ns - QUICKER_START_NS);
 }
 
 static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *kernel)

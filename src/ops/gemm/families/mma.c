@@ -77,7 +77,7 @@ static double cost(struct cost_query query)
     if (is_half(query.shape->type) && query.shape->count > 1 &&
         device_has(query.call->queue->device, FEATURE_WGMMA))
         ns += 0.2 * (ns - query.rates->start_ns);
-    return (chip->emulated ? 100 : 1) * ns;
+    return tensor_core_ns(query, ns);
 }
 
 /* A run hides each tile's loads behind the stores of the one before. That pays where a tile has few

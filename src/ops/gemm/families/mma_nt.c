@@ -189,18 +189,16 @@ static double skewed_ns(struct cost_query query)
                      3 * copies + (unskews(call) ? 3.5 * sums : SCATTERED_BYTES * call->outputs));
 }
 
-/* The CPU models tensor cores slowly. */
 static double cost(struct cost_query query)
 {
     const struct gemm_call *call = query.call;
-    const struct chip *chip = call->queue->device->chip;
     bool skews = repack_is_expected(query) && repack_may_skew(call) && query.shape->k % SKEWS != 0;
     double ns = skews ? skewed_ns(query) : usual_ns(query);
     /* These times were taken with a foreign kernel between the calls, as Hopper's were. The other
      * kernels' were not, and look better by about a quarter. */
     if (!device_has(call->queue->device, FEATURE_WGMMA))
         ns *= 0.75;
-    return (chip->emulated ? 100 : 1) * ns;
+    return tensor_core_ns(query, ns);
 }
 
 static int64_t workspace_bytes(const struct gemm_call *call)

@@ -264,7 +264,7 @@ static double cost(struct cost_query query)
     /* The cost of Hopper's kernel is not too short where it reads the items in place. */
     if (query.shape->aligned && is_half(query.shape->type) && device_has(device, FEATURE_WGMMA))
         ns += 0.3 * (ns - query.rates->start_ns);
-    return (device->chip->emulated ? 100 : 1) * ns;
+    return tensor_core_ns(query, ns);
 }
 
 static pumice_status enqueue(const struct gemm_call *call, const pumice_kernel *kernel)
